@@ -1,0 +1,1 @@
+"""Deciding what should happen. Pure: no Redis, Celery, network, clock or dice."""

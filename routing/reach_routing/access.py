@@ -1,0 +1,89 @@
+"""Who is asking, and what they may do."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Literal, Self
+
+from pydantic import BaseModel, model_validator
+
+from reach_routing.cards import Card, Patterns
+from reach_routing.errors import ReachError
+from reach_routing.fields import Model, Name
+
+Role = Literal["producer", "operator", "admin", "agent"]
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+
+
+class Caller(BaseModel, frozen=True):
+    """Tasks, sessions and idempotency keys belong to `name`."""
+
+    name: str
+    role: Role
+    may_call: tuple[str, ...] = ("*",)
+    #: For an agent's token; None allows what its card already has.
+    offers: tuple[str, ...] | None = None
+
+    @classmethod
+    def of_agent(cls, card: Card) -> "Caller":
+        return cls(name=card.agent_id, role="agent", may_call=tuple(card.may_call))
+
+    def check_calls(self, capabilities: Iterable[str]) -> None:
+        if self.may_call == ("*",):
+            return
+        for capability in capabilities:
+            if not matches(capability, self.may_call):
+                where = "its card's may_call" if self.role == "agent" else "its token's --may-call"
+                raise denied(f"{self.name} may not call {capability}; see {where}")
+
+    def sees(self, owner: str) -> bool:
+        return self.role in ("operator", "admin") or owner == self.name
+
+
+class Grant(Model):
+    """What a new token may do."""
+
+    name: Name
+    role: Role
+    may_call: Patterns | None = None
+    offers: Patterns | None = None
+
+    @model_validator(mode="after")
+    def _fits_role(self) -> Self:
+        if self.role == "agent" and self.may_call is not None:
+            raise ValueError("an agent may call what its card's may_call lists, so set it there")
+        if self.role != "agent" and self.offers is not None:
+            raise ValueError("only an agent's token offers anything")
+        return self
+
+    def holder(self) -> Caller:
+        may_call = () if self.role == "agent" else ("*",) if self.may_call is None else self.may_call
+        return Caller.model_validate(dict(self) | {"may_call": may_call})
+
+
+DIRECT = Caller(name="", role="admin")
+"""Whoever can reach Redis."""
+
+
+def denied(cause: str) -> ReachError:
+    return ReachError("permission_denied", cause)
+
+
+def check_own_card(caller: Caller, new: Card, old: Card | None) -> None:
+    """An agent may describe itself, but never give itself more than an admin gave it."""
+    if new.agent_id != caller.name:
+        raise denied(f"this token registers {caller.name} only")
+    old = old or Card(agent_id=caller.name)
+    before = {each.name: each for each in old.capabilities}
+    for each in new.capabilities:
+        if not (each.name in before if caller.offers is None else matches(each.name, caller.offers)):
+            raise denied(f"{caller.name} may not offer {each.name}; see its token's --offers")
+    for field in ("may_call", "scopes", "subscribes"):
+        if added := set(getattr(new, field)) - set(getattr(old, field)):
+            raise denied(f"only an admin adds to {field}: {', '.join(sorted(added))}")
+    if any(old.headers.get(name) != header for name, header in new.headers.items()):
+        raise denied("only an admin adds to headers")
+    if new.priority > old.priority:
+        raise denied("only an admin raises priority")

@@ -1,0 +1,136 @@
+"""Which agents may serve a step, in tiers of preference. Live state plays no part here."""
+
+from dataclasses import dataclass, field
+
+from reach_routing.catalog import Catalog, Offer
+from reach_routing.errors import ReachError
+from reach_routing.expressions import MissingField, expression
+from reach_routing.fleet import Route
+from reach_routing.payload import Object
+from reach_routing.steps import History
+
+
+@dataclass(slots=True)
+class Need:
+    """What a step asks for, and where it has been."""
+
+    capability: str
+    params: Object
+    metadata: Object = field(default_factory=dict)
+    #: Each agent is sent only the params that it declares.
+    cuts: bool = False
+    history: History = field(default=History())
+    #: The (agent, capability) that it is with now.
+    current: tuple[str, str] | None = None
+    only_agent: str | None = None
+    callers: tuple[str, ...] = ()
+    #: Params that a person has just typed, which a schema should judge rather than cut.
+    kept: frozenset[str] = frozenset()
+
+    def sent_to(self, offer: Offer) -> Object:
+        if not self.cuts and offer.capability.name == self.capability:
+            return self.params
+        cut = offer.cut(self.params)
+        return cut | {name: self.params[name] for name in self.kept} if self.kept else cut
+
+
+@dataclass(slots=True)
+class Candidates:
+    """A later tier serves only when no agent of an earlier one can."""
+
+    tiers: list[list[Offer]]
+    lost: dict[str, str]
+    route: Route | None
+    route_index: int | None
+
+
+def matching_route(catalog: Catalog, need: Need) -> tuple[int, Route] | tuple[None, None]:
+    values = {"params": need.params, "metadata": need.metadata}
+    for index, route in catalog.routes.get(need.capability, ()):
+        try:
+            if route.when is None or expression(route.when).holds(lambda path: values.get(str(path[0]))):
+                return index, route
+        except MissingField:
+            continue
+    return None, None
+
+
+def permitted(catalog: Catalog, capability: str, route: Route | None) -> set[str]:
+    """The agents that a step may ever reach."""
+    if route:
+        return route.agents
+    routes = [each for _, each in catalog.routes.get(capability, ())]
+    conditional = {agent for each in routes if each.when is not None for agent in each.agents}
+    return catalog.offers.get(capability, {}).keys() - conditional
+
+
+def candidates(catalog: Catalog, need: Need) -> Candidates:
+    """Raises if no agent can ever serve the step."""
+    if need.only_agent:
+        found = Candidates([[catalog.offer(need.only_agent, need.capability)]], {}, None, None)
+    else:
+        found = _by_route(catalog, need)
+    objections, waiting = [], False
+    tiers, seen = [], set()
+    for tier in found.tiers:
+        kept = []
+        for offer in tier:
+            if offer.key in seen:
+                continue
+            seen.add(offer.key)
+            if offer.key in need.history.left:
+                found.lost[offer.agent_id] = "already failed this step"
+            elif offer.agent_id in need.callers:
+                found.lost[offer.agent_id], waiting = "is waiting for this call", True
+            elif objection := offer.input_schema and offer.input_schema.objection(need.sent_to(offer), "params"):
+                found.lost[offer.agent_id] = "its schema refuses the params"
+                objections.append(f"{offer.agent_id} refuses {objection}")
+            else:
+                kept.append(offer)
+        if kept:
+            tiers.append(kept)
+    if not tiers:
+        raise _nobody(need, found, objections, waiting)
+    found.tiers = tiers
+    return found
+
+
+def _by_route(catalog: Catalog, need: Need) -> Candidates:
+    offers, history = catalog.offers[catalog.exactly(need.capability)], need.history
+    index, route = matching_route(catalog, need)
+    allowed = permitted(catalog, need.capability, route)
+    lost = dict.fromkeys(offers.keys() - allowed, "not in the route" if route else "serves only under a route's `when`")
+    tiers = []
+    if need.current and history.tries and need.current[0] in allowed:
+        tiers.append(_offered(catalog, *need.current))
+    if history.sent_to in allowed and (history.sent_to, need.capability) not in history.left:
+        tiers.append([offers[history.sent_to]])
+        return Candidates(tiers, lost, route, index)
+    for agent_id, capability in history.left:
+        for offer in _offered(catalog, agent_id, capability) if agent_id in allowed else ():
+            tiers.append(_offered(catalog, agent_id, offer.capability.fallback))
+    if route:
+        if not history.failed_over:
+            tiers.append([offers[agent_id] for agent_id, weight in route.targets.items() if weight])
+        tiers += [[offers[agent_id]] for agent_id in route.fallback]
+    elif not history.refused:
+        tiers.append([offer for agent_id, offer in offers.items() if agent_id in allowed])
+    return Candidates(tiers, lost, route, index)
+
+
+def _offered(catalog: Catalog, agent_id: str, capability: str | None) -> list[Offer]:
+    offer = catalog.offers.get(capability or "", {}).get(agent_id)
+    return [offer] if offer else []
+
+
+def _nobody(need: Need, found: Candidates, objections: list[str], waiting: bool) -> ReachError:
+    if need.history.left:
+        return ReachError(need.history.failure.code, need.history.failure.message)
+    if waiting:
+        back = next(agent for agent in need.callers if found.lost.get(agent) == "is waiting for this call")
+        return ReachError("call_cycle", f"a call back into a waiting agent: {' → '.join([*need.callers, back])}")
+    if objections:
+        return ReachError("invalid_params", "; ".join(objections[:3]))
+    return ReachError(
+        "capability_not_found", f"no route for {need.capability} matches, and its agents serve only under one"
+    )

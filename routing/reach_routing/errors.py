@@ -1,0 +1,53 @@
+"""The one exception that users meet, and the wording of "did you mean"."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any, Self
+
+Path = tuple[str | int, ...]
+
+
+class ReachError(Exception):
+    """A refusal or a failure. `code` is for programs; `task` is the task document, where there is one."""
+
+    def __init__(self, code: str, message: str, task: dict[str, Any] | None = None) -> None:
+        super().__init__(code, message)
+        self.code, self.message, self.task = code, message, task
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class BadFile(ReachError):
+    """A mistake in a file, with its place."""
+
+
+class Mistake(Exception):
+    """Something wrong at one place in a fleet, a card or a workflow."""
+
+    code: str | None = None
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = path, cause
+
+    def __str__(self) -> str:
+        return f"{spell(self.path)}: {self.cause}" if self.path else self.cause
+
+    def under(self, *prefix: str | int) -> Self:
+        return type(self)((*prefix, *self.path), self.cause)
+
+
+def spell(path: Iterable[str | int]) -> str:
+    """`("agents", 0, "name")` as `agents[0].name`."""
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A clause to append to a complaint about `name`: the nearest known names, or a few to choose from."""
+    by_folded = {each.casefold(): each for each in known}
+    if near := get_close_matches(name.casefold()[:200], by_folded, n=3):
+        return f"; did you mean {' or '.join(by_folded[each] for each in near)}?"
+    if not by_folded:
+        return ""
+    return f"; known: {', '.join(sorted(by_folded.values())[:20])}{', …' if len(by_folded) > 20 else ''}"

@@ -1,0 +1,126 @@
+"""CEL expressions over a task's values.
+
+The CEL runtime cuts text at NUL, has no integers past 64 bits, and copies all that it is given. So a plain
+path such as `steps.a.b` never enters it, and any other expression is given only the parts that it names.
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+from cel_expr_python import cel
+
+from reach_routing.errors import Path, ReachError, spell
+
+Lookup = Callable[[Path], Any]
+"""Gives a variable: `("params",)`, `("item",)` and so on, or `("steps", ID)`."""
+
+VARIABLES = ("params", "metadata", "item", "steps", "result")
+_STRING = r"""(?:"{3}.*?"{3}|'{3}.*?'{3}|\b[rR]"[^"]*"|\b[rR]'[^']*'|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
+_PART = r"""\s*\.\s*([A-Za-z_]\w*)\b(?!\s*\()|\s*\[\s*(?:"([^"\\]*)"|'([^'\\]*)'|(\d+))\s*\]"""
+_TOKEN = re.compile(rf"{_STRING}|//[^\n]*|(?<![\w.])(?P<root>{'|'.join(VARIABLES)})\b(?P<parts>(?:{_PART})*)", re.S)
+_LOOP_VARIABLE = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)\s*,")
+
+
+class MissingField(ReachError):
+    """The expression read a field that is not there."""
+
+
+@cache
+def _environment() -> cel.Env:
+    return cel.NewEnv(variables=dict.fromkeys(VARIABLES, cel.Type.DYN))
+
+
+@lru_cache(maxsize=4096)
+def expression(text: str) -> "Expression":
+    """The compiled form of `text`. Raises ValueError if it does not parse."""
+    return Expression(text)
+
+
+class Expression:
+    def __init__(self, text: str) -> None:
+        try:
+            self._program = _environment().compile(text)
+        except RuntimeError as error:
+            cause = re.sub(r"^.*?<input>:-?\d+:-?\d+: | \(in container ''\)", "", str(error).splitlines()[0])
+            raise ValueError(f"`{text[:200]}` does not parse: {cause}") from None
+        matches = [match for match in _TOKEN.finditer(text) if match["root"]]
+        self.text = text
+        self.paths = [_path(match) for match in matches]
+        self.loop_variables = set(_LOOP_VARIABLE.findall(text))
+        self.is_path = len(matches) == 1 and matches[0][0] == text.strip()
+
+    def value(self, lookup: Lookup) -> Any:
+        if self.is_path:
+            found, value = _follow(self.paths[0], lookup)
+            if found != self.paths[0]:
+                raise self._missing(self.paths[0][: len(found) + 1])
+            return value
+        answer = self._program.eval(data=self._data(lookup))
+        if answer.type() != cel.Type.ERROR:
+            return answer.plain_value()
+        cause = str(answer.plain_value())
+        for path in self.paths:
+            found, value = _follow(path, lookup)
+            if found != path and (value is None or "key not found" in cause.lower()):
+                raise self._missing(path[: len(found) + 1])
+        raise self._failure(cause.partition(": ")[2] or cause)
+
+    def holds(self, lookup: Lookup) -> bool:
+        value = self.value(lookup)
+        if not isinstance(value, bool):
+            raise self._failure("it gives neither true nor false")
+        return value
+
+    def _data(self, lookup: Lookup) -> dict[str, Any]:
+        data: dict[Any, Any] = {}
+        whole: set[Path] = set()
+        for path in sorted(self.paths, key=len):
+            found, value = _follow(path, lookup, into_lists=False)
+            if any(found[:size] in whole for size in range(1, len(found) + 1)):
+                continue
+            holder = data
+            for part in found[:-1]:
+                holder = holder.setdefault(part, {})
+            if found != path and isinstance(value, dict):
+                holder.setdefault(found[-1], {})
+            elif _beyond_cel(value):
+                raise self._failure(
+                    f"{spell(found)} holds a NUL or an integer past 64 bits; only a plain path can carry it"
+                )
+            else:
+                holder[found[-1]] = value
+                whole.add(found)
+        return data
+
+    def _failure(self, cause: str) -> ReachError:
+        return ReachError("expression_failed", f"`{self.text[:200]}` failed: {cause[:300]}")
+
+    def _missing(self, path: Path) -> MissingField:
+        return MissingField(*self._failure(f"there is no {spell(path)}").args)
+
+
+def _path(match: re.Match[str]) -> Path:
+    parts = re.findall(_PART, match["parts"])
+    return (match["root"], *(int(index) if index else "".join(names) for *names, index in parts))
+
+
+def _follow(path: Path, lookup: Lookup, *, into_lists: bool = True) -> tuple[Path, Any]:
+    """The longest start of `path` that exists, and the value there."""
+    size = 2 if path[0] == "steps" else 1
+    value = lookup(path[:size])
+    for part in path[size:]:
+        in_list = into_lists and isinstance(value, list) and isinstance(part, int) and part < len(value)
+        if not (in_list or (isinstance(value, dict) and part in value)):
+            break
+        value, size = value[part], size + 1
+    return path[:size], value
+
+
+def _beyond_cel(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(map(_beyond_cel, [*value, *value.values()]))
+    if isinstance(value, list):
+        return any(map(_beyond_cel, value))
+    return "\0" in value if isinstance(value, str) else isinstance(value, int) and not -(2**63) <= value < 2**64

@@ -1,0 +1,116 @@
+"""The base of every model that people write by hand, and the field types they share."""
+
+import json
+import re
+from typing import Annotated, Any, ClassVar, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
+
+from reach_routing.errors import Mistake, suggest
+
+
+class Written:
+    """A number that remembers its spelling, so that `version: 1.10` can stay 1.10."""
+
+    text: str
+
+
+def _as_written(value: object) -> object:
+    return value.text if isinstance(value, Written) else value
+
+
+def _not_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _plain(value: object) -> object:
+    return json.loads(json.dumps(value))
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,127}", text):
+        raise ValueError(f"{text[:140]!r} is not a name: use up to 128 letters, digits, '_', '-' and '.'")
+    return text
+
+
+def _url(text: str) -> str:
+    parts = urlsplit(text)
+    if (
+        parts.scheme not in ("http", "https")
+        or not parts.hostname
+        or parts.port == 0
+        or re.search(r"[\x00-\x20]", text)
+    ):
+        raise ValueError("should be a URL that starts with http:// or https://")
+    if parts.username is not None:
+        raise ValueError("a password in a URL would be stored; send credentials in a header")
+    return text
+
+
+Text = Annotated[str, BeforeValidator(_as_written)]
+Name = Annotated[Text, AfterValidator(_name)]
+CapabilityName = Annotated[Name, AfterValidator(str.lower)]
+Url = Annotated[str, Field(max_length=2048), AfterValidator(_url)]
+Integer = Annotated[int, Field(ge=-(10**12), le=10**12), BeforeValidator(_not_bool)]
+Count = Annotated[int, Field(ge=0, le=10**12), BeforeValidator(_not_bool)]
+Positive = Annotated[int, Field(gt=0, le=10**12), BeforeValidator(_not_bool)]
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_bool)]
+JsonValue = Annotated[Any, BeforeValidator(_plain)]
+JsonObject = Annotated[dict[Text, Any], BeforeValidator(_plain)]
+one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+
+class Model(BaseModel):
+    """Refuses an unknown key by name, takes synonyms, and reads a key with no value as its default."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    synonyms: ClassVar[dict[str, str]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_keys(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        fields, read = cls.model_fields, {}
+        for key, value in given.items():
+            name = cls.synonyms.get(key, key)
+            if name not in fields:
+                raise _bad_key(key, f"unknown key{suggest(str(key), [*fields, *cls.synonyms])}")
+            if name in read:
+                raise _bad_key(key, f"{name} is given twice, under two names")
+            blank = value is None and not fields[name].is_required()
+            read[name] = fields[name].get_default(call_default_factory=True) if blank else value
+        return read
+
+    @classmethod
+    def read(cls, data: object) -> Self:
+        """Validate `data`, or raise the first `Mistake` in it."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+        path = tuple(part for part in error["loc"] if part != "[key]")
+        if error["type"] == "bad_key":
+            path = (*path, error["ctx"]["key"])
+        cause = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        raise Mistake(path, _PLAIN_WORDS.get(error["type"], cause))
+
+    def written(self) -> dict[str, Any]:
+        """What a person would write to get this model."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+_PLAIN_WORDS = {
+    "missing": "is required",
+    "model_type": "should be a mapping of keys and values",
+    "dict_type": "should be a mapping of keys and values",
+    "string_type": "should be text",
+}
+
+
+def _bad_key(key: object, cause: str) -> PydanticCustomError:
+    return PydanticCustomError("bad_key", "{cause}", {"key": str(key), "cause": cause})

@@ -1,0 +1,60 @@
+"""A step's params: literal, worked out from expressions, or inherited."""
+
+from typing import Any
+
+from reach_routing.errors import Path
+from reach_routing.expressions import Lookup, expression
+from reach_routing.payload import Object
+from reach_routing.plans import Node, is_item, scope_of, sibling
+from reach_routing.steps import Task
+
+
+def variables(task: Task, step_id: str, result: Any = None) -> Lookup:
+    """What this step's expressions see."""
+
+    def lookup(path: Path) -> Any:
+        match path:
+            case ("steps", name):
+                return task.result(sibling(step_id, str(name)))
+            case ("params",):
+                return task.params(scope_of(step_id))
+            case ("metadata",):
+                return task.metadata
+            case ("item",):
+                return task.item(step_id) if is_item(step_id) else None
+        return result
+
+    return lookup
+
+
+def own_params(task: Task, step_id: str, node: Node) -> Object | None:
+    """None when the step has just the params of its task or workflow, which need no second copy."""
+    spec = node.spec
+    if not spec.inherits:
+        lookup = variables(task, step_id)
+        return (spec.params or {}) | {
+            name: expression(text).value(lookup) for name, text in (spec.inputs or {}).items()
+        }
+    if is_item(step_id):
+        return _without_the_list(_inherited(task, step_id, node), node) | {"item": task.item(step_id)}
+    return _inherited(task, step_id, node) if node.hop or node.steps else None
+
+
+def _inherited(task: Task, step_id: str, node: Node) -> Object:
+    if not node.hop:
+        return task.params(scope_of(step_id))
+    before = sibling(step_id, node.spec.depends_on[0])
+    result = task.result(before)
+    return task.params(before) | (result if isinstance(result, dict) else {})
+
+
+def _without_the_list(params: Object, node: Node) -> Object:
+    """Or every item would carry every other."""
+    source = expression(node.spec.for_each or "")
+    listed = source.paths[0][-1] if source.is_path else None
+    return {name: value for name, value in params.items() if name != listed}
+
+
+def carried_params(task: Task, step_id: str, node: Node) -> Object | None:
+    """What a hop that makes no call of its own (skipped, or a for_each) passes down its chain."""
+    return _inherited(task, step_id, node) if node.hop and not is_item(step_id) else None

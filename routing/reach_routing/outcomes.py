@@ -1,0 +1,119 @@
+"""How an attempt ended, in the same terms for every protocol."""
+
+import json
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from reach_routing.payload import Object
+from reach_routing.policies import RetryPolicy
+
+_LONGEST_CAUSE = 500
+
+
+class Kind(StrEnum):
+    SUCCESS = "success"
+    RETRYABLE = "retryable"
+    THROTTLED = "throttled"
+    #: The agent is broken for this step.
+    FINAL = "final"
+    #: The agent works, and says no.
+    REFUSED = "refused"
+    HANDOVER = "handover"
+    LOST = "lost"
+    DEFERRED = "deferred"
+
+
+@dataclass(slots=True)
+class Outcome:
+    kind: Kind
+    code: str = "agent_failed"
+    cause: str = ""
+    #: There is proof that the call had no effect.
+    did_not_happen: bool = False
+    retry_after_ms: int | None = None
+    result: Any = None
+    warnings: tuple[str, ...] = ()
+    state: Object = field(default_factory=dict)
+    private: bool = False
+
+    @property
+    def blames_agent(self) -> bool:
+        return self.kind in (Kind.RETRYABLE, Kind.FINAL)
+
+
+def invalid(cause: str, code: str = "invalid_result") -> Outcome:
+    return Outcome(Kind.FINAL, code, cause)
+
+
+def timed_out(timeout_ms: int, policy: RetryPolicy) -> Outcome:
+    kind = Kind.RETRYABLE if policy.retry_on_timeout else Kind.FINAL
+    return Outcome(kind, "agent_timeout", f"no reply within {timeout_ms} ms")
+
+
+def unreachable(cause: str, *, connected: bool) -> Outcome:
+    return Outcome(Kind.RETRYABLE, "agent_unavailable", cause, did_not_happen=not connected)
+
+
+def lost(cause: str = "its worker was lost") -> Outcome:
+    return Outcome(Kind.LOST, "worker_lost", cause)
+
+
+def of_status(status: int, body: bytes, policy: RetryPolicy, retry_after_ms: int | None = None) -> Outcome:
+    """An HTTP reply that is not a 2xx."""
+    if status == 429:
+        kind = Kind.THROTTLED
+    elif status in policy.retry_on_status:
+        kind = Kind.RETRYABLE
+    elif 400 <= status < 500 and not 401 <= status <= 404:
+        kind = Kind.REFUSED
+    else:
+        kind = Kind.FINAL
+    said = "a redirect, which Reach does not follow" if 300 <= status < 400 else _said(body)
+    cause = f"HTTP {status}: {said}" if said else f"HTTP {status}"
+    return Outcome(kind, cause=cause, did_not_happen=400 <= status < 500, retry_after_ms=retry_after_ms)
+
+
+_STATUSES = {"failed_retryable": Kind.RETRYABLE, "failed_final": Kind.REFUSED, "need_handover": Kind.HANDOVER}
+
+
+def of_body(body: bytes) -> Outcome:
+    try:
+        return of_reply(json.loads(body))
+    except (ValueError, RecursionError):
+        return invalid("the reply is not JSON")
+
+
+def of_reply(reply: object) -> Outcome:
+    if not isinstance(reply, dict):
+        return invalid('the reply should be an object, such as {"result": …}')
+    status = "success" if reply.get("status") is None else str(reply["status"]).lower()
+    if status in _STATUSES:
+        return Outcome(_STATUSES[status], cause=_text(reply.get("error")) or status, did_not_happen=True)
+    if status != "success":
+        return invalid(f"the reply has the unknown status {status[:40]!r}")
+    if "result" not in reply and "data" not in reply:
+        return invalid(f"the reply claims success and has no result. {_text(reply.get('error'))}".strip(". "))
+    state, warnings = reply.get("state") or {}, reply.get("warnings") or []
+    if not isinstance(state, dict):
+        return invalid("the reply's state should be an object")
+    return Outcome(
+        Kind.SUCCESS,
+        result=reply["result"] if "result" in reply else reply["data"],
+        warnings=tuple(map(_text, warnings[:20] if isinstance(warnings, list) else [warnings])),
+        state=state,
+        private=bool(reply.get("private")),
+    )
+
+
+def _said(body: bytes) -> str:
+    try:
+        reply = json.loads(body)
+    except (ValueError, RecursionError):
+        return _text(" ".join(body[:200].decode(errors="replace").split()))
+    return _text(reply.get("error") or reply.get("detail") or reply.get("message")) if isinstance(reply, dict) else ""
+
+
+def _text(said: object) -> str:
+    text = said if isinstance(said, str) else "" if said is None else json.dumps(said, ensure_ascii=False)
+    return text[:_LONGEST_CAUSE].encode(errors="replace").decode()

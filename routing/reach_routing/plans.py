@@ -1,0 +1,96 @@
+"""A plan is a task's own copy of what it will run: checked, with names resolved and workflows written out."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Self
+
+from pydantic import BaseModel
+
+from reach_routing.catalog import Resolved
+from reach_routing.workflows import StepSpec
+
+MAIN = "main"
+
+
+class Node(BaseModel, frozen=True, defer_build=True):
+    spec: StepSpec
+    dependents: list[str] = []
+    #: The steps of the workflow that this step runs.
+    steps: dict[str, "Node"] = {}
+    #: Inherits from the hop before it, not from the task.
+    hop: bool = False
+    #: Is sent its params whole, so a schema may refuse them.
+    whole: bool = False
+    #: Goes to this agent, whatever the routes say.
+    agent_id: str | None = None
+    warning: str | None = None
+
+    @property
+    def cuts(self) -> bool:
+        return self.spec.inherits and not self.whole
+
+
+class Plan(BaseModel, frozen=True, defer_build=True):
+    """A step's id is its path: `a`, `a[3]` for an item of a for_each, `a/b` inside a nested workflow."""
+
+    steps: dict[str, Node]
+
+    @classmethod
+    def single(cls, name: Resolved, *, approval: bool = False) -> Self:
+        spec = StepSpec.model_construct(id=MAIN, capability=name.capability, approval=approval)
+        return cls(steps={MAIN: Node(spec=spec, whole=True, agent_id=name.agent_id, warning=name.warning)})
+
+    @cached_property
+    def text(self) -> str:
+        return self.model_dump_json(exclude_unset=True)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()[:24]
+
+    @cached_property
+    def capabilities(self) -> set[str]:
+        return {node.spec.capability for node in walk(self.steps) if node.spec.capability}
+
+    def node(self, step_id: str) -> Node:
+        if step_id in self.steps:
+            return self.steps[step_id]
+        first, *rest = re.sub(r"\[\d+\]", "", step_id).split("/")
+        node = self.steps[first]
+        for name in rest:
+            node = node.steps[name]
+        return node
+
+
+def walk(steps: dict[str, Node]) -> Iterator[Node]:
+    for node in steps.values():
+        yield node
+        yield from walk(node.steps)
+
+
+def last_steps(steps: dict[str, Node]) -> list[str]:
+    return [name for name, node in steps.items() if not node.dependents]
+
+
+def is_item(step_id: str) -> bool:
+    return step_id.endswith("]")
+
+
+def scope_of(step_id: str) -> str:
+    """The step whose workflow this one belongs to; "" at the top."""
+    return step_id.rpartition("/")[0]
+
+
+def parent_of(step_id: str) -> str:
+    """The step that gathers this one's result; "" at the top."""
+    return step_id.rpartition("[")[0] if is_item(step_id) else scope_of(step_id)
+
+
+def within(scope: str, name: str) -> str:
+    return f"{scope}/{name}" if scope else name
+
+
+def sibling(step_id: str, name: str) -> str:
+    return within(scope_of(step_id), name)

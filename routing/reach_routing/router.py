@@ -1,0 +1,101 @@
+"""The routing decision: of a step's candidates, the one that gets it now."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from reach_routing.candidates import Need, candidates
+from reach_routing.catalog import Catalog, Offer
+from reach_routing.fleet import Route
+from reach_routing.payload import Object
+from reach_routing.ranking import Contest, Health, best
+
+OUTAGES = {
+    "gone": "it is not in the fleet",
+    "paused": "it is paused",
+    "offline": "it is offline",
+    "breaker_open": "its breaker is open",
+    "no_worker": "it has no live worker",
+}
+_MOST_LOSERS = 20
+
+
+class Vitals:
+    """Agents' health, read only if the choice depends on it.
+
+    While `hopeful`, every agent is taken to be up. The ledger refuses an order for one that is not, and the
+    decision is made again without hope. So the common case costs no read.
+    """
+
+    def __init__(self, read: Callable[[list[str]], dict[str, Health]], *, hopeful: bool = False) -> None:
+        self._read, self.hopeful = read, hopeful
+        self._known: dict[str, Health] = {}
+
+    def of(self, agent_id: str, along_with: list[Offer]) -> Health:
+        if agent_id not in self._known:
+            self._known |= self._read(list({agent_id, *(offer.agent_id for offer in along_with)} - self._known.keys()))
+        return self._known[agent_id]
+
+    def outage(self, agent_id: str, along_with: list[Offer]) -> str | None:
+        return None if self.hopeful and agent_id not in self._known else self.of(agent_id, along_with).outage
+
+    def give_work(self, agent_id: str) -> None:
+        if agent_id in self._known:
+            self._known[agent_id].load += 1
+
+
+@dataclass(slots=True)
+class Decision:
+    offer: Offer
+    #: Set when no candidate can take the step now: the state of the one that it waits for.
+    waits: Health | None
+    lost: dict[str, str]
+    route: Route | None
+    route_index: int | None
+
+    def explained(self) -> Object:
+        lost = [(agent_id, why) for agent_id, why in self.lost.items() if agent_id != self.offer.agent_id]
+        explanation: Object = {"lost": dict(lost[-_MOST_LOSERS:])} if lost else {}
+        if self.route_index is not None:
+            explanation["route"] = self.route_index
+        if self.waits:
+            explanation["waits"] = OUTAGES[self.waits.outage or ""]
+        return explanation
+
+
+def decide(catalog: Catalog, need: Need, vitals: Vitals, seed: str) -> Decision:
+    """`seed` stands in for chance: the session under a route, so that it sticks, else the step."""
+    found = candidates(catalog, need)
+    everyone = [offer for tier in found.tiers for offer in tier]
+    contest = Contest(lambda agent_id: vitals.of(agent_id, everyone), found.route.targets if found.route else {}, seed)
+    lost, waits = found.lost, None
+    for tier in found.tiers:
+        if winner := _best_able(tier, contest, vitals, everyone, lost):
+            break
+    else:
+        winner = min(
+            everyone,
+            key=lambda o: (
+                contest.health(o.agent_id).outage != "no_worker",
+                o.key != need.current,
+                -o.card.priority * (not found.route),
+            ),
+        )
+        waits = contest.health(winner.agent_id)
+    for offer in everyone:
+        lost.setdefault(offer.agent_id, "kept in reserve")
+    vitals.give_work(winner.agent_id)
+    return Decision(winner, waits, lost, found.route, found.route_index)
+
+
+def _best_able(
+    tier: list[Offer], contest: Contest, vitals: Vitals, everyone: list[Offer], lost: dict[str, str]
+) -> Offer | None:
+    outages = {offer.agent_id: vitals.outage(offer.agent_id, everyone) for offer in tier}
+    lost |= {agent_id: OUTAGES[outage] for agent_id, outage in outages.items() if outage}
+    able = [offer for offer in tier if not outages[offer.agent_id]]
+    if not able:
+        return None
+    winner = best(able, contest, lost)
+    if len(able) > 1 and any(vitals.outage(offer.agent_id, everyone) for offer in able):  # learnt while ranking
+        return _best_able(tier, contest, vitals, everyone, lost)
+    return winner

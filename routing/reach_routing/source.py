@@ -1,0 +1,156 @@
+"""A YAML or JSON file as plain data, with the line of every value.
+
+Values mean what their writer meant: only what JSON would call a number is one, so `NO`, `007` and a date stay text.
+"""
+
+import io
+import re
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.representer import SafeRepresenter
+
+from reach_routing.errors import BadFile, Mistake, Path, ReachError
+from reach_routing.fields import Written
+from reach_routing.limits import Limits
+
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_NUMBER = re.compile(
+    r"[-+]?(?:(?P<whole>0|[1-9][0-9]{0,999})|(?:0|[1-9][0-9]*)?\.[0-9]+)(?P<exponent>[eE][-+]?[0-9]{1,3})?"
+)
+_SYNONYMS = {"capability": "intent", "name": "display_name", "input_schema": "params"}
+
+
+class _Int(Written, int):
+    pass
+
+
+class _Float(Written, float):
+    pass
+
+
+class Source:
+    def __init__(self, name: str, content: bytes, limits: Limits) -> None:
+        self.name, self._limits, self._size = name, limits, 0
+        self._lines: dict[Path, int] = {}
+        self._grow(len(content))
+        self._size = 0
+        try:
+            documents = [node for node in YAML(typ="safe", pure=True).compose_all(content) if node.value != ""]
+        except ReaderError as error:
+            line = content.count(b"\n", 0, error.position) + 1
+            raise self._at(line, f"not readable as text ({error.reason}); save the file as UTF-8") from None
+        except MarkedYAMLError as error:
+            began = f"{error.context} that starts on line {error.context_mark.line + 1}, " if error.context_mark else ""
+            tabs = "; indent with spaces, not tabs" if "\\t" in error.problem else ""
+            raise self._at(error.problem_mark.line + 1, f"{began}{error.problem}{tabs}") from None
+        except RecursionError:
+            raise self._too_large("max_depth") from None
+        if not documents:
+            raise self._at(1, "the file is empty")
+        if len(documents) > 1:
+            raise self._at(documents[1].start_mark.line + 1, "a second document starts here; the file should hold one")
+        self.data = self._read(documents[0], (), documents[0])
+
+    def blame(self, mistake: Mistake) -> ReachError:
+        path: Path = ()
+        for part in mistake.path:
+            if found := [p for p in (part, _SYNONYMS.get(str(part))) if p is not None and (*path, p) in self._lines]:
+                path = (*path, found[0])
+            else:
+                break
+        error = self._at(self._lines[path], str(mistake))
+        # A conflict is a refusal by the fleet, not a fault of the file.
+        return ReachError(mistake.code, error.message) if mistake.code == "capability_conflict" else error
+
+    def _read(self, node: Node, path: Path, marker: Node) -> Any:
+        self._lines[path] = marker.start_mark.line + 1
+        self._grow(len(node.value) + 1 if isinstance(node, ScalarNode) else 2)
+        if len(path) > self._limits.max_depth:
+            raise self._too_large("max_depth")
+        if not str(node.tag).startswith("tag:yaml.org,2002:") or "python" in str(node.tag):
+            raise self._at(self._lines[path], f"unknown tag {node.tag}; put text that starts with ! in quotes")
+        if isinstance(node, ScalarNode):
+            return self._scalar(node)
+        if isinstance(node, MappingNode):
+            return self._mapping(node, path)
+        return [self._read(member, (*path, index), member) for index, member in enumerate(node.value)]
+
+    def _mapping(self, node: MappingNode, path: Path) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in sorted(node.value, key=lambda pair: pair[0].value != "<<"):
+            line = key.start_mark.line + 1
+            if not isinstance(key, ScalarNode):
+                raise self._at(line, "a key should be text; put a value that starts with { in quotes")
+            if key.value == "<<" and not key.style:
+                for other in (
+                    value.value if isinstance(value.value, list) and not isinstance(value, MappingNode) else [value]
+                ):
+                    if not isinstance(other, MappingNode) or other is node:
+                        raise self._at(line, "<< should name another mapping")
+                    merged = self._mapping(other, path) | merged
+            elif (name := self._text(key)) in own:
+                raise self._at(line, f"duplicate key {name}, first given on line {self._lines[*path, name]}")
+            else:
+                self._grow(len(name))
+                own[name] = self._read(value, (*path, name), key)
+        return merged | own
+
+    def _scalar(self, node: ScalarNode) -> object:
+        text = self._text(node)
+        if node.style or (str(node.tag).endswith(":str") and _NUMBER.fullmatch(text)):
+            return text
+        if text.lower() in _WORDS:
+            return _WORDS[text.lower()]
+        if match := _NUMBER.fullmatch(text):
+            number = _Int(text) if match["whole"] and not match["exponent"] else _Float(text)
+            number.text = text
+            return number
+        return text
+
+    def _text(self, node: ScalarNode) -> str:
+        """JSON writes an emoji as two escapes, which YAML leaves as two halves."""
+        try:
+            return str(node.value.encode("utf-16", "surrogatepass").decode("utf-16"))
+        except UnicodeDecodeError:
+            raise self._at(node.start_mark.line + 1, "half of a surrogate pair is not text") from None
+
+    def _grow(self, size: int) -> None:
+        self._size += size
+        if self._size > self._limits.max_fleet_bytes:
+            raise self._too_large("max_fleet_bytes")
+
+    def _too_large(self, limit: str) -> BadFile:
+        return BadFile(*self._limits.refusal(limit, self.name).args)
+
+    def _at(self, line: int, cause: str) -> BadFile:
+        return BadFile("invalid_fleet", f"{self.name}, line {line}: {cause}")
+
+
+def as_yaml(data: dict[str, Any]) -> str:
+    """The inverse of `Source`: reading this text gives `data` again."""
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width = False, 4096
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.Representer = _Representer
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    if data:
+        yaml.dump(data, text)
+    return text.getvalue()
+
+
+class _Representer(SafeRepresenter):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def text(self, text: str) -> ScalarNode:
+        looks_typed = text.lower() in (*_WORDS, "yes", "no", "on", "off", "y", "n") or _NUMBER.fullmatch(text)
+        style = '"' if looks_typed or not text.isprintable() else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
+
+
+_Representer.add_representer(str, _Representer.text)

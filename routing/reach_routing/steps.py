@@ -1,0 +1,124 @@
+"""A step as the ledger holds it, and what deciding about one needs to know of its task."""
+
+from typing import Any, Protocol, Self
+
+from pydantic import BaseModel, Json
+
+from reach_routing.payload import Object
+from reach_routing.plans import Plan
+from reach_routing.policies import RetryPolicy
+
+FINAL = ("SUCCEEDED", "FAILED", "TERMINATED")
+STATUSES = ("PENDING", "ROUTING", "DISPATCHED", "RUNNING", "RETRYING", "WAITING", "NEED_HANDOVER", *FINAL)
+
+
+class Failure(BaseModel, frozen=True):
+    code: str
+    message: str
+
+
+class History(BaseModel, frozen=True):
+    """What routing and the failure policy remember of a step. The ledger stores it without reading it."""
+
+    #: Its params are worked out and stored.
+    prepared: bool = False
+    approved: bool = False
+    #: Failed attempts that count against the current agent's retries.
+    tries: int = 0
+    #: The (agent, capability) pairs that it has left, and never goes back to.
+    left: tuple[tuple[str, str], ...] = ()
+    failed_over: bool = False
+    refused: bool = False
+    #: The agent that an `on_fail` rule named, and the rules that are used up.
+    sent_to: str | None = None
+    rules: tuple[int, ...] = ()
+    losses: int = 0
+    #: An at-most-once call went through, though the step failed.
+    happened: bool = False
+    code: str | None = None
+    causes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    #: What the matching route set.
+    timeout_ms: int | None = None
+    retry_policy: RetryPolicy | None = None
+    #: How many copies of it the enclosing for_each steps make.
+    width: int = 1
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def text(self) -> str:
+        return self.model_dump_json(exclude_unset=True)
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(code=self.code or "agent_failed", message="; ".join(self.causes))
+
+
+class Handover(BaseModel, frozen=True):
+    id: str
+    reason: str
+    at: int
+    note: str = ""
+    expires_at: int | None = None
+
+
+class Step(BaseModel, frozen=True):
+    id: str
+    status: str = "ROUTING"
+    #: Rises with every change, so that an order about an older state does nothing.
+    version: int = 0
+    history: Json[History] = History()
+    #: `queued`, `held`, `running`, `deferred` or `handover`.
+    place: str | None = None
+    agent: str | None = None
+    capability: str | None = None
+    attempts: int = 0
+    waiting_since: int | None = None
+    #: Dependencies that have not ended.
+    waits_for: int = 0
+    #: When the sweeper looks at it, if nothing else has.
+    due_at: int | None = None
+    #: The running attempt: its token, its reply credential, and whether it is a probe or at-most-once.
+    lease: str | None = None
+    secret: str | None = None
+    probe: int | None = None
+    once: bool = False
+    handover: Handover | None = None
+    error: Failure | None = None
+    #: It ended without a result that its dependents can use.
+    blocks: bool = False
+    blocked_by: str | None = None
+    #: For a for_each or a nested workflow: how many steps it has, and how many are unfinished or failed.
+    size: int | None = None
+    open: int = 0
+    failed: int = 0
+
+
+class Task(Protocol):
+    """One task's values. They are read from the ledger only when asked for."""
+
+    id: str
+
+    @property
+    def plan(self) -> Plan: ...
+    @property
+    def metadata(self) -> Object: ...
+    @property
+    def session_id(self) -> str | None: ...
+    @property
+    def callers(self) -> tuple[str, ...]:
+        """The agents that wait for this task, outermost first."""
+
+    def params(self, step_id: str) -> Object:
+        """What the step has: its own params, else those of its workflow. "" gives the task's."""
+
+    def shown(self, step: Step) -> Object:
+        """The params that a person saw and let through, else `params`."""
+
+    def item(self, step_id: str) -> Any: ...
+    def result(self, step_id: str) -> Any: ...
+    def results(self, step_ids: list[str]) -> list[str]:
+        """As JSON text; refuses more than one join may gather."""
+
+    def steps(self, step_ids: list[str]) -> list[Step]: ...

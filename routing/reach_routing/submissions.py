@@ -1,0 +1,80 @@
+"""What a producer asks for. The same model serves `.delay()`, `reach submit` and the gateway."""
+
+import hashlib
+import json
+from functools import lru_cache
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from reach_routing.catalog import Catalog, Resolved
+from reach_routing.compiler import compile_workflow
+from reach_routing.errors import Mistake, ReachError, suggest
+from reach_routing.fields import Model, Positive, Url
+from reach_routing.limits import Limits
+from reach_routing.payload import encode
+from reach_routing.plans import Plan
+from reach_routing.workflows import Workflow
+
+Label = Annotated[str, Field(min_length=1, max_length=512)]
+_KINDS = ("capability", "workflow", "steps")
+
+
+class Submission(Model):
+    synonyms = {"intent": "capability"}
+
+    capability: Annotated[str, Field(pattern=r"^\P{Cc}+$", max_length=200)] | None = None
+    workflow: Label | None = None
+    steps: list[Any] | None = None
+    params: dict[str, Any] = Field(default_factory=dict)
+    session_id: Label | None = None
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    idempotency_key: Label | None = None
+    priority: Literal["high", "normal", "low"] = "normal"
+    deadline_ms: Positive | None = None
+    callback_url: Url | None = None
+
+    @classmethod
+    def of(cls, given: object) -> "Submission":
+        try:
+            return cls.read(given)
+        except Mistake as mistake:
+            raise ReachError(
+                "invalid_workflow" if mistake.path[:1] == ("steps",) else "invalid_params", str(mistake)
+            ) from None
+
+    def fingerprint(self) -> str:
+        """Equal for the same work; how soon it is wanted does not count."""
+        work = {
+            name: value for name, value in self if value and name not in ("idempotency_key", "priority", "deadline_ms")
+        }
+        work["capability"] = (self.capability or "").lower()
+        return hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:32]
+
+    def plan(self, catalog: Catalog, limits: Limits) -> Plan:
+        if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
+            raise ReachError("invalid_params", f"give exactly one of {', '.join(_KINDS)}")
+        if self.capability is not None:
+            return single_plan(catalog.resolve(self.capability))
+        if self.steps is None:
+            return _workflow_plan(catalog, limits, self.workflow, None)
+        limits.check("max_steps", len(self.steps), "steps")
+        return _workflow_plan(catalog, limits, None, encode(self.steps, "steps", limits, "invalid_workflow"))
+
+
+@lru_cache(maxsize=64)
+def _workflow_plan(catalog: Catalog, limits: Limits, name: str | None, steps: str | None) -> Plan:
+    workflows = catalog.fleet.workflows
+    try:
+        if name is None:
+            return compile_workflow(Workflow.read({"steps": json.loads(steps or "")}), catalog, limits)
+        if name not in workflows:
+            raise Mistake((), f"there is no workflow {name!r}{suggest(name, workflows)}")
+        return compile_workflow(workflows[name], catalog, limits, name)
+    except Mistake as mistake:
+        raise ReachError(mistake.code or "invalid_workflow", str(mistake)) from None
+
+
+@lru_cache(maxsize=16384)
+def single_plan(name: Resolved) -> Plan:
+    return Plan.single(name)

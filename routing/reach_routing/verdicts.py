@@ -1,0 +1,111 @@
+"""From an attempt's outcome to the order that follows it."""
+
+from dataclasses import dataclass, replace
+
+from reach_routing import outcomes
+from reach_routing.advance import need_of, sendable
+from reach_routing.candidates import matching_route, permitted
+from reach_routing.cards import Capability, Card
+from reach_routing.catalog import Catalog, Offer
+from reach_routing.errors import ReachError
+from reach_routing.failure import after_failure, matching_rule
+from reach_routing.groups import unmet_requirement
+from reach_routing.limits import Limits
+from reach_routing.orders import Defer, End, HandOver, Order, fail
+from reach_routing.outcomes import Kind, Outcome
+from reach_routing.payload import Object, dumps, encode
+from reach_routing.policies import RetryPolicy, layered
+from reach_routing.ranking import draw
+from reach_routing.steps import History, Step, Task
+
+
+@dataclass(slots=True)
+class Terms:
+    """What binds one attempt."""
+
+    offer: Offer
+    timeout_ms: int
+    policy: RetryPolicy
+
+    @classmethod
+    def of(cls, step: Step, catalog: Catalog) -> "Terms":
+        agent_id, capability = step.agent or "", step.capability or ""
+        try:
+            offer = catalog.offer(agent_id, capability)
+        except ReachError:  # unregistered in mid-attempt
+            offer = Offer(
+                Card(agent_id=agent_id), Capability.model_construct(name=capability), catalog.fleet.retry_policy
+            )
+        return cls(
+            offer, step.history.timeout_ms or offer.timeout_ms, layered(offer.retry_policy, step.history.retry_policy)
+        )
+
+
+def sent_params(task: Task, step: Step, offer: Offer) -> Object:
+    return need_of(task, step, task.plan.node(step.id), task.shown(step)).sent_to(offer)
+
+
+def checked_result(result: object, offer: Offer | None, limits: Limits) -> str:
+    """`result` as JSON text, if the ledger and the output schema take it."""
+    text = encode(result, "result", limits, "invalid_result")
+    if objection := offer and offer.output_schema and offer.output_schema.objection(result, "result"):
+        raise ReachError("invalid_result", objection)
+    return text
+
+
+def verdict(
+    task: Task, step: Step, terms: Terms, outcome: Outcome, catalog: Catalog, limits: Limits
+) -> tuple[Order, Outcome]:
+    """The order, and the outcome as it stands once its result has been checked."""
+    order: Order
+    history, result = step.history, ""
+    if outcome.kind is Kind.SUCCESS:
+        try:
+            result = checked_result(outcome.result, terms.offer, limits)
+            if outcome.state:
+                encode(outcome.state, "state", limits, "invalid_result")
+        except ReachError as error:
+            outcome = outcomes.invalid(error.message, error.code)
+    if outcome.kind is Kind.SUCCESS:
+        order, history = _succeeded(task, step, outcome, result)
+    elif outcome.kind is Kind.DEFERRED:
+        order = Defer(timeout_ms=terms.timeout_ms)
+    else:
+        order, history = _failed(task, step, terms, outcome, catalog)
+    if isinstance(order, HandOver):
+        order.shown = dumps(_for_a_person(task, step, catalog))
+    return order.about(step, history), outcome
+
+
+def _succeeded(task: Task, step: Step, outcome: Outcome, result: str) -> tuple[Order, History]:
+    node, history = task.plan.node(step.id), step.history
+    if outcome.warnings:
+        history = history.but(warnings=(*history.warnings, *outcome.warnings))
+    if not (unmet := unmet_requirement(task, step, node, outcome.result)):
+        return End(status="SUCCEEDED", result=result), history
+    index, rule = matching_rule(node, history, retryable=False, may_go_to=lambda agent_id: False)
+    if rule:
+        return HandOver(reason="rule", shown="", note=unmet.message), history.but(rules=(*history.rules, index))
+    return fail(node, unmet), history.but(happened=step.once)
+
+
+def _failed(task: Task, step: Step, terms: Terms, outcome: Outcome, catalog: Catalog) -> tuple[Order, History]:
+    node = task.plan.node(step.id)
+
+    def may_go_to(agent_id: str) -> bool:
+        need = need_of(task, step, node, task.shown(step))
+        visited = agent_id == step.agent or (agent_id, need.capability) in step.history.left
+        try:
+            return not visited and agent_id in permitted(catalog, need.capability, matching_route(catalog, need)[1])
+        except ReachError:
+            return False
+
+    return after_failure(step, node, outcome, terms.policy, draw(f"{task.id} {step.id} {step.attempts}"), may_go_to)
+
+
+def _for_a_person(task: Task, step: Step, catalog: Catalog) -> Object:
+    need = need_of(task, step, task.plan.node(step.id), task.shown(step))
+    try:
+        return sendable(catalog, replace(need, history=History(), current=None))
+    except ReachError:  # the fleet has changed under it
+        return need.params
