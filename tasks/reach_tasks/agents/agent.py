@@ -1,0 +1,82 @@
+"""What the author of a Python agent uses: `Agent`, `@tool`, `Context`, and the exceptions that pick an outcome."""
+
+import asyncio
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any, Protocol, TypeVar, overload
+
+from reach_routing.payload import Object
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+TOOL = "__reach_tool__"
+
+
+class Agent:
+    """Subclass this, set `name`, and mark methods with `@tool`. Any other card field is a class attribute too."""
+
+    name: str
+
+
+class Retryable(Exception):
+    """Nothing happened, and another attempt may work."""
+
+
+class Final(Exception):
+    """The answer is no. Reach tries only a fallback that was named."""
+
+
+class NeedHandover(Exception):
+    """A person should decide."""
+
+
+@overload
+def tool(name: Method) -> Method: ...
+@overload
+def tool(name: str | None = None, **capability: Any) -> Callable[[Method], Method]: ...
+def tool(name: Method | str | None = None, **capability: Any) -> Method | Callable[[Method], Method]:
+    """Offer a method as a capability. Takes any field of one: `description`, `examples`, `fallback`, `timeout_ms`…"""
+
+    def mark(method: Method) -> Method:
+        setattr(method, TOOL, {"name": name if isinstance(name, str) else method.__name__, **capability})
+        return method
+
+    return mark(name) if callable(name) else mark
+
+
+class Link(Protocol):
+    """A tool's way back to Reach: through Redis in a worker, through the gateway under `reach serve`."""
+
+    def call(self, capability: str, params: Object, options: Object) -> Any: ...
+    def progress(self, data: Any) -> None: ...
+
+
+class Context:
+    """The attempt that a tool is serving. Changes to `state` are saved to the session if the tool succeeds."""
+
+    def __init__(self, request: Object, link: Link) -> None:
+        self._link = link
+        context = request["context"]
+        self.task_id: str = request["task_id"]
+        self.step_id: str = request["step_id"]
+        self.attempt: int = request["attempt"]
+        self.trace_id: str = request["trace_id"]
+        self.idempotency_key: str = request["idempotency_key"]
+        self.session_id: str | None = context["session_id"]
+        self.messages: list[Object] = context["messages"]
+        self.summary: str = context["summary"]
+        self.state: Object = deepcopy(context["state"])
+        self.upstream: Object = context["upstream"]
+        self.metadata: Object = context["metadata"]
+        #: Set this to keep the reply out of other agents' `messages`.
+        self.private = False
+
+    def call(self, capability: str, params: Object | None = None, **options: Any) -> Any:
+        """Another agent's result. Raises `ReachError` if its task fails, or the card's `may_call` lacks it."""
+        return self._link.call(capability, params or {}, options)
+
+    async def call_async(self, capability: str, params: Object | None = None, **options: Any) -> Any:
+        return await asyncio.to_thread(self.call, capability, params, **options)
+
+    def progress(self, data: Any) -> None:
+        """Add an event to the task's trace."""
+        self._link.progress(data)

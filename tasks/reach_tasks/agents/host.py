@@ -1,0 +1,105 @@
+"""The process that holds one instance of a Python agent, and runs one attempt at a time for its worker."""
+
+import asyncio
+import contextvars
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Awaitable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING, Any
+
+from reach_routing.errors import ReachError
+from reach_routing.payload import Object, dumps, encode
+from reach_tasks.agents.toolbox import load
+from reach_tasks.logs import frames, start_logging
+from reach_tasks.settings import settings
+
+if TYPE_CHECKING:
+    from reach_tasks.nesting import Attempt
+
+
+class _LedgerLink:
+    """Imports the ledger on first use, since most tools never call out."""
+
+    def __init__(self, agent_id: str, lease: str) -> None:
+        self._agent_id, self._lease = agent_id, lease
+        self._repeats: Counter[str] = Counter()
+        self._counting = threading.Lock()
+
+    def call(self, capability: str, params: Object, options: Object) -> Any:
+        from reach_routing.submissions import Submission
+        from reach_tasks import reading
+        from reach_tasks.store import StoreUnavailable
+
+        encode(params, "params", settings())
+        submission = Submission.of({"capability": capability, "params": params, **options})
+        with self._counting:
+            self._repeats[submission.fingerprint()] += 1
+            repeat = self._repeats[submission.fingerprint()]
+        while True:  # until the attempt's own timeout
+            try:
+                return reading.raise_if_failed(reading.wait_for(self._attempt().call(submission, repeat)) or {})[
+                    "result"
+                ]
+            except StoreUnavailable:
+                time.sleep(0.2)
+
+    def progress(self, data: Any) -> None:
+        text = encode(data, "progress", settings())
+        with suppress(ReachError):  # a lost report should not fail the work
+            self._attempt().note(text)
+
+    def _attempt(self) -> "Attempt":
+        from reach_tasks.nesting import Attempt
+
+        if attempt := Attempt.find(self._agent_id, self._lease):
+            return attempt
+        raise ReachError("cancelled", "this attempt has ended")
+
+
+def _die_with_worker() -> None:
+    """The worker holds the other end of this pipe, and never writes to it."""
+    os.read(int(sys.argv[3]), 1)
+    os._exit(1)
+
+
+def main() -> None:
+    worker = Connection(int(sys.argv[2]))
+    for descriptor in sys.argv[2:]:
+        os.set_inheritable(int(descriptor), False)
+    for stop in (signal.SIGINT, signal.SIGTERM):  # the worker decides when attempts end
+        signal.signal(stop, lambda *_: None)
+    threading.Thread(target=_die_with_worker, daemon=True).start()
+    start_logging()
+    try:
+        toolbox = load(sys.argv[1])
+        agent = toolbox.agent_class()
+    except Exception as error:
+        worker.send_bytes(f"{type(error).__name__}: {error} ({frames(error)['frames'][-1]})".encode(errors="replace"))
+        return
+    worker.send_bytes(b"")
+    runner = asyncio.Runner()  # one loop for the instance's life, so that its async clients keep working
+
+    def wait(pending: Awaitable[Any]) -> Any:
+        async def result() -> Any:
+            return await pending
+
+        return runner.run(result(), context=contextvars.copy_context())
+
+    with suppress(EOFError, OSError):
+        while True:
+            lease, request = json.loads(worker.recv_bytes())
+            reply = contextvars.copy_context().run(
+                toolbox.run, agent, request, _LedgerLink(toolbox.card.agent_id, lease), wait
+            )
+            worker.send_bytes(dumps(reply).encode())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""One attempt, in a worker: claim the step, call its agent, record the outcome."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from reach_routing import outcomes, sessions
+from reach_routing.catalog import Catalog
+from reach_routing.errors import ReachError
+from reach_routing.outcomes import Kind, Outcome
+from reach_routing.payload import Object
+from reach_routing.verdicts import Terms, sent_params
+from reach_tasks import ledger, registry, store
+from reach_tasks.leases import Leases
+from reach_tasks.ledger import Claim
+from reach_tasks.logs import frames, log
+from reach_tasks.protocols import protocol
+from reach_tasks.protocols.call import Call
+from reach_tasks.records import Progress, TaskView
+from reach_tasks.settings import settings
+from reach_tasks.settle import Settled, settle
+from reach_tasks.store import StoreUnavailable
+
+T = TypeVar("T")
+
+
+def attempt(task_id: str, step_id: str, leases: Leases) -> Settled | Progress:
+    """Gives just the task's progress when the step is not this worker's to run."""
+    tokens = os.urandom(24).hex()
+    lease, secret = tokens[:16], tokens[16:]
+    with leases.holding(lease):
+        progress, claim = _patiently(
+            leases, lambda: ledger.claim(task_id, step_id, leases.agent_id, lease, secret, leases.worker)
+        )
+        if claim is None:
+            return progress
+        task, catalog = progress.task, _patiently(leases, lambda: registry.catalog(progress.revision))
+        call = _patiently(leases, lambda: _call(task, claim, catalog))
+        leases.watch(lease, call)
+        outcome = _objection(call, claim, catalog, leases) or _dispatch(call, claim)
+        agent_ms = round((time.monotonic() - call.began) * 1000, 1)
+        return _patiently(leases, lambda: settle(task, claim.step, outcome, catalog, agent_ms=agent_ms, in_worker=True))
+
+
+def _call(task: TaskView, claim: Claim, catalog: Catalog) -> Call:
+    terms = Terms.of(claim.step, catalog)
+    context: Object = {"session_id": task.session_id, "messages": [], "summary": "", "state": {}}
+    if task.session_id:
+        context |= sessions.view(ledger.session_of(task), terms.offer.card)
+    context["upstream"] = {name.rpartition("/")[2]: json.loads(text) for name, text in (claim.upstream or {}).items()}
+    context["metadata"] = task.metadata
+    return Call(task, claim.step, terms, sent_params(task, claim.step, terms.offer), context, claim.signing_secret)
+
+
+def _objection(call: Call, claim: Claim, catalog: Catalog, leases: Leases) -> Outcome | None:
+    """A reason not to make the call after all."""
+    step = claim.step
+    if claim.upstream is None:
+        cause = settings().refusal("max_gather_bytes", "the results gathered for one join").message
+        return Outcome(Kind.REFUSED, "too_large", cause, did_not_happen=True)
+    if step.agent not in catalog.offers.get(step.capability or "", ()) and not call.task.plan.node(step.id).agent_id:
+        return Outcome(Kind.LOST, "agent_unavailable", "it no longer offers this capability", did_not_happen=True)
+    if step.once and store.uses_sentinel():
+        while not call.aborted and not _patiently(leases, ledger.replicated):
+            log.warning("an at-most-once step waits for a Redis replica", task_id=call.task.id)
+        if _patiently(leases, lambda: ledger.look(call.task.id, [step.id]))[1][0].lease != step.lease:
+            return outcomes.lost("Redis failed over")
+    return None
+
+
+def _dispatch(call: Call, claim: Claim) -> Outcome:
+    if claim.wait_ms:
+        time.sleep(claim.wait_ms / 1000)
+    try:
+        return protocol(call.card.protocol)(call)
+    except StoreUnavailable as error:
+        return outcomes.lost(error.message)
+    except ReachError as error:
+        return Outcome(Kind.FINAL, cause=error.message, did_not_happen=True)
+    except Exception as error:
+        log.error("the call raised", task_id=call.task.id, trace_id=call.task.head.trace_id, **frames(error))
+        return Outcome(Kind.RETRYABLE, cause=f"{type(error).__name__}: {error}"[:300].encode(errors="replace").decode())
+
+
+def _patiently(leases: Leases, action: Callable[[], T]) -> T:
+    """Outlast a Redis outage, so that a result in hand is not lost to it. Every action here is safe to repeat."""
+    while True:
+        try:
+            return action()
+        except StoreUnavailable:
+            if leases.has_given_up:
+                raise
+            time.sleep(0.2)

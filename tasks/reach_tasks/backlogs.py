@@ -1,0 +1,63 @@
+"""Backlog rescue: the steps that wait for an agent that is down move to others, or fail when they have waited enough."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from reach_routing.cards import CONTROL
+from reach_routing.catalog import Catalog
+from reach_routing.errors import ReachError
+from reach_tasks import ledger
+from reach_tasks.launch import launch
+from reach_tasks.scripts import Script
+
+_backlog = Script("backlog")
+
+
+@dataclass
+class _Pass:
+    """One walk through an agent's backlog, page by page."""
+
+    situation: object
+    cursors: dict[str, str | None] = field(default_factory=lambda: {"queued": None, "held": None})
+
+
+class Backlogs:
+    """A backlog is walked again only when something changes that could give its steps another home."""
+
+    def __init__(self) -> None:
+        self._passes: dict[str, _Pass] = {}
+
+    def tend(self, down: dict[str, int], catalog: Catalog) -> bool:
+        """`down` gives how long each agent has been so. True if there is more to do at once."""
+        down.pop(CONTROL.agent_id, None)
+        self._passes = {agent_id: each for agent_id, each in self._passes.items() if agent_id in down}
+        more, limit = False, catalog.fleet.routing.max_wait_ms
+        for agent_id, down_ms in down.items():
+            health = ledger.health_in_detail([agent_id])[agent_id]
+            peers = ledger.health(list(catalog.peers(agent_id) - {agent_id}))
+            situation = (catalog.revision, {peer: each.outage for peer, each in peers.items()}, health["workers"] > 0)
+            if agent_id not in self._passes or self._passes[agent_id].situation != situation:
+                self._passes[agent_id] = _Pass(situation)
+            cursors = self._passes[agent_id].cursors
+            probing = health["breaker"] == "half-open" and health["workers"]
+            for place in ["held"] if probing else ["queued", "held"]:
+                page = _backlog(agent=agent_id, place=place, after=cursors[place])
+                cursors[place] = page.get("cursor", cursors[place])
+                more |= "refs" in page
+                _reroute(page.get("refs", ()), agent_id)
+                if down_ms >= limit:
+                    _reroute(_backlog(agent=agent_id, place=place, waited_ms=limit).get("refs", ()), agent_id)
+        return more
+
+
+def _reroute(refs: list[str], agent_id: str) -> None:
+    by_task = defaultdict(list)
+    for ref in refs:
+        task_id, _, step_id = ref.partition("|")
+        by_task[task_id].append(step_id)
+    for task_id, step_ids in by_task.items():
+        with suppress(ReachError):  # the task is gone, or Redis is; the next round finds out which
+            progress, steps = ledger.look(task_id, step_ids)
+            progress.ready = [step for step in steps if step.agent == agent_id and step.place in ("queued", "held")]
+            launch(progress, hopeful=False)

@@ -1,0 +1,166 @@
+"""The inbox of steps that wait for a person, and the three things a person can do."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from reach_routing.advance import need_of
+from reach_routing.candidates import candidates
+from reach_routing.errors import ReachError
+from reach_routing.orders import End, Order, Reroute
+from reach_routing.payload import Object, encode
+from reach_routing.plans import sibling
+from reach_routing.steps import Failure, History, Step
+from reach_routing.verdicts import checked_result
+from reach_tasks import keys, ledger, registry, store
+from reach_tasks.launch import launch
+from reach_tasks.records import Progress, TaskView
+from reach_tasks.scripts import Script
+from reach_tasks.settings import settings
+
+_decide = Script("decide")
+_HOPS_SHOWN = 3
+
+
+def find(handover_id: str) -> tuple[TaskView, Step]:
+    [ref] = store.exchange(("HGET", keys.HANDOVER_STEPS, handover_id.encode(errors="replace")))
+    if ref:
+        task_id, _, step_id = ref.decode().partition("|")
+        progress, [step] = ledger.look(task_id, [step_id])
+        if step.handover and step.handover.id == handover_id:
+            return progress.task, step
+    raise _not_open(handover_id)
+
+
+def _not_open(handover_id: str) -> ReachError:
+    return ReachError(
+        "handover_not_found", f"no handover {handover_id[:40]!r} is open; it may have been decided already"
+    )
+
+
+def count() -> int:
+    return int(store.exchange(("ZCARD", keys.HANDOVERS))[0])
+
+
+def page(limit: int, after: tuple[int, str] | None = None) -> tuple[list[Object], tuple[int, str] | None]:
+    """Open handovers, oldest first, and where to go on from."""
+    since = after[0] if after else 0
+    [ties] = store.exchange(("ZCOUNT", keys.HANDOVERS, since, since))
+    [found] = store.exchange(
+        ("ZRANGE", keys.HANDOVERS, since, "+inf", "BYSCORE", "LIMIT", 0, ties + limit + 1, "WITHSCORES")
+    )
+    positions = [(int(at), name.decode()) for name, at in zip(found[::2], found[1::2], strict=True)]
+    positions = [position for position in positions if not after or position > after]
+    rows = []
+    for _, handover_id in positions[:limit]:
+        try:
+            rows.append(row(*find(handover_id)))
+        except ReachError as error:
+            if error.code != "handover_not_found":
+                raise
+    return rows, positions[limit - 1] if len(positions) > limit else None
+
+
+def row(task: TaskView, step: Step) -> Object:
+    assert step.handover
+    spec = task.plan.node(step.id).spec
+    return {
+        "handover_id": step.handover.id,
+        "task_id": task.id,
+        "step_id": step.id,
+        "capability": spec.capability or spec.workflow,
+        "agent_id": step.agent,
+        "reason": step.handover.reason,
+        "note": step.handover.note,
+        "params": task.shown(step),
+        "created_at": step.handover.at,
+        "expires_at": step.handover.expires_at,
+    }
+
+
+def show(handover_id: str) -> Object:
+    """The handover, with the input and output of the hops that led to it, ending with its own."""
+    task, step = find(handover_id)
+    ids = [step.id]
+    for step_id in ids:
+        if len(ids) <= _HOPS_SHOWN:
+            ids += [
+                each for name in task.plan.node(step_id).spec.depends_on if (each := sibling(step_id, name)) not in ids
+            ]
+    hops = [
+        {
+            "step_id": hop.id,
+            "agent_id": hop.agent,
+            "status": hop.status,
+            "input": task.shown(hop),
+            "output": task.result(hop.id),
+            "causes": list(hop.history.causes),
+        }
+        for hop in task.steps(ids[: _HOPS_SHOWN + (not step.attempts)][::-1])
+        if hop.id != step.id or hop.attempts
+    ]
+    return row(task, step) | {"hops": hops}
+
+
+def resume(handover_id: str, edits: Object, by: str) -> str:
+    task, step = find(handover_id)
+    if task.state.stopped:
+        raise ReachError(
+            "task_finished", f"{task.state.stopped.error.message}, so nothing more starts; complete or reject"
+        )
+    shown = task.shown(step) | edits
+    old, node = step.history, task.plan.node(step.id)
+    history = History(
+        prepared=True, approved=True, rules=old.rules, causes=old.causes, warnings=old.warnings, width=old.width
+    )
+    if old.sent_to and old.sent_to == step.agent:
+        history = history.but(sent_to=old.sent_to)
+    order = Reroute(shown=encode(shown, "params", settings()))
+    if not node.steps:
+        need = replace(need_of(task, step, node, shown), history=history, current=None, kept=frozenset(edits))
+        candidates(registry.fresh(), need)
+    params = encode(task.params(step.id) | edits, "params", settings())
+    return _record(task, step, "resume", by, order=order.about(step, history, params), edited=sorted(edits) or None)
+
+
+def complete(handover_id: str, result: Any, by: str) -> str:
+    task, step = find(handover_id)
+    offers = registry.fresh().offers.get(step.capability or task.plan.node(step.id).spec.capability or "", {})
+    judges = [offers[step.agent]] if step.agent in offers else list(offers.values())
+    text = None
+    for offer in judges[1:]:  # before any attempt, any provider's output schema will do
+        with suppress(ReachError):
+            text = text or checked_result(result, offer, settings())
+    order = End(status="SUCCEEDED", result=text or checked_result(result, judges[0] if judges else None, settings()))
+    return _record(task, step, "complete", by, order=order.about(step, step.history))
+
+
+def reject(handover_id: str, reason: str | None, by: str) -> str:
+    task, step = find(handover_id)
+    because = f": {reason[:1000].encode(errors='replace').decode()}" if reason else ""
+    return _record(
+        task, step, "reject", by, error=Failure(code="rejected", message=f"{by} rejected step {step.id}{because}")
+    )
+
+
+def expire(task: TaskView, step: Step) -> None:
+    error = Failure(code="rejected", message=f"nobody decided step {step.id} before its handover expired")
+    _send(task, step, "expire", "reach", error=error)
+
+
+def _record(task: TaskView, step: Step, decision: str, by: str, **more: Order | Failure | list[str] | None) -> str:
+    assert step.handover
+    if not (progress := _send(task, step, decision, by, **more)).recorded:
+        raise _not_open(step.handover.id)
+    for name in ("params", "shown", "result"):
+        task.forget(f"{name}:{step.id}")
+    with suppress(store.StoreUnavailable):  # the decision is stored, and the sweeper will launch the rest
+        launch(progress)
+    return task.id
+
+
+def _send(task: TaskView, step: Step, decision: str, by: str, **more: object) -> Progress:
+    assert step.handover
+    return Progress.of(
+        task, _decide(task=task.id, step=step.id, handover=step.handover.id, decision=decision, by=by, **more)
+    )

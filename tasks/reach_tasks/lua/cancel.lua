@@ -1,0 +1,10 @@
+-- Stops a task and the calls that it made. Running attempts learn of it at their next heartbeat.
+-- In:     task, by
+-- Out:    progress
+-- Events: stopped, and one for each unfinished step
+-- Uses: queues, endings
+
+local task = open_live_task(args.task)
+if not task then return {gone = true} end
+stop(task, 'TERMINATED', {code = 'cancelled', message = 'the task was cancelled'}, args.by)
+return progress(task)

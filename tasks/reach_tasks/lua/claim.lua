@@ -1,0 +1,57 @@
+-- Starts an attempt: takes a lease on a step and a slot of its agent. Succeeds once, however many messages ask.
+-- In:     task, step, agent, lease, secret, worker, max_gather_bytes
+-- Out:    progress and head; if claimed, also step, fields (params and session), upstream, wait_ms, signing_secret
+-- Events: started
+-- Uses: queues, endings
+
+local task = open_live_task(args.task)
+if not task then return {gone = true} end
+local step, agent = open_step(task, args.step), open_agent(args.agent)
+
+local function start()
+  local wait_ms = math.max((step.not_before or now) - now, 0)
+  if agent.interval_ms then
+    wait_ms = math.max(wait_ms, (agent.next_call_at or now) - now)
+    set_agent(agent, 'next_call_at', now + wait_ms + agent.interval_ms)
+  end
+  move(task, step, 'RUNNING')
+  step.place, step.lease, step.secret, step.started_at = 'running', args.lease, args.secret, now + math.ceil(wait_ms)
+  step.attempts, step.probe = step.attempts + 1, agent.opened_at
+  step.once = call('SISMEMBER', KEY.AT_MOST_ONCE, step.capability) == 1 or nil
+  if step.probe then set_agent(agent, 'probes', (agent.probes or 0) + 1) end
+  task.state.running = task.state.running + 1
+  call('HSET', KEY.RUNNING .. agent.id, args.lease, ref_of(task, step))
+  call('ZADD', KEY.LEASES, now + LEASE_MS, ref_of(task, step))
+  emit(task, step, {type = 'started', attempt = step.attempts, worker = args.worker, queue_wait_ms = math.max(step.started_at - step.queued_at, 0)})
+end
+
+local function upstream()
+  local results, size = {}, 0
+  for _, id in ipairs(decode(step.upstream_of and get(task, 'needs:' .. step.upstream_of) or '[]')) do
+    results[id] = get(task, 'result:' .. id) or 'null'
+    size = size + #results[id]
+    if size > args.max_gather_bytes then return nil end
+  end
+  return results
+end
+
+local ours = step and step.agent == agent.id
+local backed_off = ours and step.status == 'RETRYING' and step.not_before <= now + RATE_HORIZON_MS
+if ours and (step.place == 'queued' or backed_off) then
+  if room(agent, task.state.caller) > 0 then start() else make_ready(task, step) end
+end
+
+local reply = progress(task)
+reply.head = get(task, 'head')
+if ours and step.lease == args.lease then -- also when the reply to this same claim was lost
+  reply.step, reply.upstream, reply.wait_ms = step, upstream(), math.max(step.started_at - now, 0)
+  -- The first of these that exists is what the step is sent.
+  reply.fields = {}
+  for _, field in ipairs({'shown:' .. step.id, 'params:' .. step.id, 'params:' .. (step.id:match('^(.*)/') or '')}) do
+    reply.fields[field] = get(task, field) or cjson.null
+    if reply.fields[field] ~= cjson.null then break end
+  end
+  reply.fields.session = task.state.session and get(task, 'session') or cjson.null
+  reply.signing_secret = agent.alive_until and call('HGET', KEY.WEBHOOK_SECRETS, agent.id) or nil
+end
+return reply

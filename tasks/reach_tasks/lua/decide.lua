@@ -1,0 +1,29 @@
+-- A person's decision on a handover, or its expiry. The first one wins.
+-- In:     task, step, handover, decision, by, and an order, or an error that ends the task
+-- Out:    progress, and `recorded` if this decision was the first
+-- Events: decided, then those of the order or the stop
+-- Uses: orders
+
+local task = open_live_task(args.task)
+if not task then return {gone = true} end
+local step = open_step(task, args.step)
+if not step or not step.handover or step.handover.id ~= args.handover then return progress(task) end
+if task.state.stopped and args.decision == 'resume' then return progress(task) end
+
+emit(task, step, {type = 'decided', handover_id = args.handover, decision = args.decision, by = args.by, edited = args.edited})
+if args.order then
+  carry_out(task, step, args.order, {})
+else
+  move(task, step, 'TERMINATED')
+  step.error, step.blocks = args.error, true
+  emit(task, step, {type = 'terminated'})
+  if task.state.stopped then
+    task.state.stopped = {status = 'TERMINATED', error = task.state.stopped.status == 'TERMINATED' and task.state.stopped.error or args.error}
+    end_if_stopped(task)
+  else
+    stop(task, 'TERMINATED', args.error, args.by)
+  end
+end
+local reply = progress(task)
+reply.recorded = true
+return reply

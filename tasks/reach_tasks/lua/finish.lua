@@ -1,0 +1,49 @@
+-- Ends an attempt, if its lease is still the step's, and carries out the order that follows from it.
+-- In:     task, step, lease, order, session (writes), if_expired, closes_breaker,
+--         attempt {outcome, label, agent_ms, error, blamed}
+-- Out:    progress, and `recorded` unless the attempt was stale
+-- Events: that of the order, with the attempt's times and error
+-- Uses: orders, sessions
+
+local DURATION_BUCKETS_MS = {5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 30000, 60000, 300000}
+
+local function count(agent, attempt)
+  local bucket = 'inf'
+  for _, bound in ipairs(DURATION_BUCKETS_MS) do
+    if attempt.agent_ms <= bound then bucket = bound break end
+  end
+  call('HINCRBY', KEY.COUNTS .. agent.id, attempt.label .. '|' .. attempt.outcome .. '|' .. bucket, 1)
+  call('HINCRBY', KEY.COUNTS .. agent.id, attempt.label .. '|microseconds', math.floor(attempt.agent_ms * 1000))
+  if attempt.outcome ~= 'success' and not attempt.blamed then return end
+  local score = attempt.blamed and 0 or 1
+  set_agent(agent, 'success_rate', math.floor(((agent.success_rate or 1) * 0.95 + score * 0.05) * 1e4 + 0.5) / 1e4)
+  if call('LPUSH', KEY.RECENT .. agent.id, score .. ' ' .. attempt.agent_ms .. ' ' .. now) > 250 then
+    call('LTRIM', KEY.RECENT .. agent.id, 0, 199)
+  end
+end
+
+local task = open_live_task(args.task)
+if not task then return {gone = true} end
+local step, attempt = open_step(task, args.step), args.attempt
+if not step or step.lease ~= args.lease then return progress(task) end
+if args.order.kind == 'defer' and step.place == 'deferred' then return progress(task) end
+if args.if_expired and (tonumber(call('ZSCORE', KEY.LEASES, ref_of(task, step))) or math.huge) > now then return progress(task) end
+
+local agent, event = open_agent(step.agent), {}
+if args.order.kind ~= 'defer' then
+  attempt.agent_ms = attempt.agent_ms or math.max(now - step.started_at, 0)
+  event = {attempt = step.attempts, outcome = attempt.outcome, agent_ms = attempt.agent_ms, error = attempt.error}
+  count(agent, attempt)
+  if attempt.error then task.state.troubled_at = task.state.troubled_at or now end
+  -- A failed probe does not restart the step's wait for an agent.
+  step.front, step.queued_at, step.not_before, step.waiting_since = true, nil, nil, step.probe and step.waiting_since
+end
+if args.closes_breaker and step.probe == agent.opened_at then
+  for _, field in ipairs({'failures', 'opened_at', 'probes'}) do set_agent(agent, field, nil) end
+end
+if args.session then write_session(task, args.session) end
+carry_out(task, step, args.order, event)
+
+local reply = progress(task)
+reply.recorded = true
+return reply

@@ -1,0 +1,70 @@
+-- An agent's live state, and how much more work it has room for.
+
+local RATE_HORIZON_MS = 300 -- how far ahead a rate-limited call may be booked; longer than a sweeper's tick
+local AGENT_FIELDS = {
+  'registered', 'max_concurrency', 'interval_ms', 'open_ms', 'max_probes', 'paused', 'alive_until',
+  'failures', 'opened_at', 'probes', 'next_call_at', 'seq', 'success_rate', 'down_since',
+}
+local agents = {}
+
+local function open_agent(id)
+  if agents[id] then return agents[id] end
+  local agent = {id = id, key = KEY.AGENT .. id}
+  for index, value in ipairs(call('HMGET', agent.key, unpack(AGENT_FIELDS))) do
+    agent[AGENT_FIELDS[index]] = tonumber(value)
+  end
+  agent.registered = agent.registered or id == KEY.CONTROL_QUEUE
+  agents[id] = agent
+  return agent
+end
+
+local function set_agent(agent, field, value)
+  if agent[field] == value then return end
+  agent[field] = value
+  if value then call('HSET', agent.key, field, value) else call('HDEL', agent.key, field) end
+end
+
+local function breaker_of(agent)
+  if not agent.opened_at then return 'closed' end
+  return now < agent.opened_at + (agent.open_ms or 0) and 'open' or 'half-open'
+end
+
+local function workers_of(agent)
+  agent.workers = agent.workers or call('ZCOUNT', KEY.WORKERS .. agent.id, now, '+inf')
+  return agent.workers
+end
+
+-- Why no attempt may start, whatever the workers do.
+local function barred(agent)
+  return not agent.registered and 'gone' or agent.paused and 'paused'
+    or agent.alive_until and agent.alive_until < now and 'offline'
+    or breaker_of(agent) == 'open' and 'breaker_open' or nil
+end
+
+-- How many more attempts may start now. A nested call may use the slots of attempts that wait on
+-- calls of their own; otherwise two full agents that call each other would wait for ever.
+local function room(agent, nested)
+  if barred(agent) then return 0 end
+  local free = math.huge
+  if agent.max_concurrency then
+    free = agent.max_concurrency - call('HLEN', KEY.RUNNING .. agent.id) + (nested and call('SCARD', KEY.CALLING .. agent.id) or 0)
+  end
+  if agent.interval_ms then
+    local booked = math.max((agent.next_call_at or now) - now, 0)
+    free = math.min(free, math.floor((RATE_HORIZON_MS - booked) / agent.interval_ms) + 1)
+  end
+  if agent.opened_at then free = math.min(free, agent.max_probes - (agent.probes or 0)) end
+  return free
+end
+
+-- The room that queued steps have not spoken for.
+local function spare_room(agent, nested)
+  local free = room(agent, nested)
+  return (free == math.huge or free <= 0) and free or free - call('ZCARD', KEY.QUEUED .. agent.id)
+end
+
+-- Why the agent should be given no more steps.
+local function outage(agent)
+  local probing = agent.opened_at and (agent.probes or 0) + call('ZCARD', KEY.QUEUED .. agent.id) >= (agent.max_probes or 0)
+  return barred(agent) or probing and 'breaker_open' or workers_of(agent) == 0 and 'no_worker' or nil
+end

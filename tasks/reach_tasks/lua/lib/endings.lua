@@ -1,0 +1,111 @@
+-- Uses: steps
+-- How steps and tasks end, and what each ending sets in motion.
+
+local function count_task(state)
+  local key = KEY.TOTALS .. math.floor(now / 3600000)
+  local kind = table.concat({state.workflow and 'workflow' or 'single', state.status, state.troubled_at and 'troubled' or 'smooth', state.handed_over and 'person' or 'alone'}, '|')
+  if call('HINCRBY', key, kind, 1) == 1 then call('EXPIRE', key, 8 * 86400) end
+  if state.troubled_at and state.status == 'SUCCEEDED' then call('HINCRBY', key, 'recovery_ms', now - state.troubled_at) end
+end
+
+local function end_task(task, status)
+  local state = task.state
+  state.status, state.ended_at, task.ended = status, now, true
+  emit(task, nil, {type = 'task_ended', status = status})
+  call('RPUSH', KEY.DONE .. task.id, 1)
+  if state.deadline_at then call('ZREM', KEY.DUE, 'deadline|' .. task.id) end
+  if state.follow_up then call('ZADD', KEY.DUE, now, 'ended|' .. task.id) end
+  if not state.chore then
+    call('ZREM', KEY.INDEX .. 'OPEN', task.id)
+    call('ZADD', KEY.INDEX .. status, now, task.id)
+    count_task(state)
+  end
+end
+
+-- A stopped task still waits for people to settle its unknown outcomes.
+local function end_if_stopped(task)
+  if task.state.handovers == 0 then end_task(task, task.state.stopped.status) end
+end
+
+local function count_down(task, step)
+  local id = parent_id(step.id)
+  local parent = id and open_step(task, id) or task.state
+  parent.open = parent.open - 1
+  if step.error and (step.blocks or id) then parent.failed = (parent.failed or 0) + 1 end
+  if id then task.changed[id] = parent end
+  if parent.open > 0 then return end
+  if id then make_ready(task, parent) else end_task(task, parent.failed and 'FAILED' or 'SUCCEEDED') end
+end
+
+-- `ending` has a status, and maybe a result, an error, and whether the step blocks its dependents.
+local function end_step(task, step, ending, event)
+  move(task, step, ending.status)
+  step.error, step.blocks = ending.error, ending.blocks or nil
+  step.waiting_since, step.queued_at, step.not_before, step.front = nil, nil, nil, nil
+  if ending.result then put(task, 'result:' .. step.id, ending.result) end
+  event.type, event.error = event.type or ending.status:lower(), event.error or ending.error
+  emit(task, step, event)
+  if task.state.stopped then return end_if_stopped(task) end
+  local ended = {step}
+  for _, each in ipairs(ended) do
+    for _, id in ipairs(decode(get(task, 'dependents:' .. each.id) or '[]')) do
+      local dependent = open_step(task, id)
+      if dependent.status == 'PENDING' and each.blocks then
+        move(task, dependent, 'SKIPPED')
+        dependent.blocks, dependent.blocked_by = true, each.id
+        emit(task, dependent, {type = 'skipped'})
+        ended[#ended + 1] = dependent
+      elseif dependent.status == 'PENDING' then
+        dependent.waits_for, task.changed[id] = dependent.waits_for - 1, dependent
+        if dependent.waits_for == 0 then make_ready(task, dependent) end
+      end
+    end
+    count_down(task, each)
+  end
+end
+
+local function hand_over(task, step, reason, note, event)
+  local expires_ms, notify = unpack(call('HMGET', KEY.FLEET, 'handover_expires_ms', 'handover_notifies'))
+  local expires_at = reason ~= 'outcome_unknown' and tonumber(expires_ms) and now + expires_ms or nil
+  move(task, step, 'NEED_HANDOVER', expires_at)
+  local id = redis.sha1hex(ref_of(task, step) .. step.version .. now):sub(1, 16)
+  step.place, step.handover = 'handover', {id = id, reason = reason, note = note, at = now, expires_at = expires_at}
+  step.waiting_since, step.queued_at, step.not_before, step.front = nil, nil, nil, nil
+  task.state.handovers, task.state.handed_over = task.state.handovers + 1, true
+  call('ZADD', KEY.HANDOVERS, now, id)
+  call('HSET', KEY.HANDOVER_STEPS, id, ref_of(task, step))
+  if tonumber(notify) then call('ZADD', KEY.DUE, now, 'handover|' .. id) end
+  event.type, event.handover_id, event.reason = 'handed_over', id, reason
+  emit(task, step, event)
+end
+
+-- Cancel, reject or deadline: nothing more starts, here or in the tasks that this one called.
+local function stop(task, status, error, by)
+  local state = task.state
+  if FINAL[state.status] or state.stopped then return end
+  state.stopped = {status = status, error = error}
+  emit(task, nil, {type = 'stopped', error = error, by = by})
+  for _, step in ipairs(all_steps(task)) do
+    if step.once then
+      hand_over(task, step, 'outcome_unknown', error.message .. ', in mid-attempt', {attempt = step.attempts})
+    elseif not FINAL[step.status] and not (step.handover and step.handover.reason == 'outcome_unknown') then
+      move(task, step, status)
+      step.error, step.blocks = error, true
+      emit(task, step, {type = status:lower()})
+    end
+  end
+  for _, id in ipairs(state.calls and call('SMEMBERS', KEY.CALLS .. task.id) or {}) do
+    local child = open_task(id)
+    if child then stop(child, status, error, by) end
+  end
+  end_if_stopped(task)
+end
+
+-- Every script opens a task this way, so a deadline holds even when no sweeper is running.
+local function open_live_task(id)
+  local task = open_task(id)
+  if task and task.state.deadline_at and task.state.deadline_at <= now then
+    stop(task, 'FAILED', {code = 'deadline_exceeded', message = 'the task passed its deadline'})
+  end
+  return task
+end

@@ -1,0 +1,76 @@
+-- Uses: tasks, agents
+-- A step has one place at a time: an agent's queue or hold, an attempt, a person's inbox, or none.
+
+local LAUNCH_GRACE_MS = 1500 -- how long whoever readied a step has to route it, before the sweeper does
+
+local function vacate(task, step)
+  local place, ref, state = step.place, ref_of(task, step), task.state
+  if place == 'queued' then
+    call('ZREM', KEY.QUEUED .. step.agent, ref)
+  elseif place == 'held' then
+    call('ZREM', KEY.HELD .. step.agent, ref)
+    call('HDEL', task.key, 'message:' .. step.id)
+    task.writes['message:' .. step.id] = nil
+  elseif place == 'running' or place == 'deferred' then
+    local agent = open_agent(step.agent)
+    call('HDEL', KEY.RUNNING .. agent.id, step.lease)
+    call('ZREM', KEY.LEASES, ref)
+    if state.calls then call('SREM', KEY.CALLING .. agent.id, step.lease) end
+    if step.probe and step.probe == agent.opened_at then set_agent(agent, 'probes', (agent.probes or 1) - 1) end
+    if place == 'running' then state.running = state.running - 1 end
+    step.lease, step.secret, step.probe, step.started_at, step.once, agent.freed = nil, nil, nil, nil, nil, true
+  elseif place == 'handover' then
+    call('ZREM', KEY.HANDOVERS, step.handover.id)
+    call('HDEL', KEY.HANDOVER_STEPS, step.handover.id)
+    state.handovers, step.handover = state.handovers - 1, nil
+  end
+  step.place = nil
+end
+
+-- A change of status in place. `due` is when the sweeper should look at the step if nothing else has.
+local function mark(task, step, status, due)
+  step.status, step.version = status, step.version + 1
+  task.changed[step.id], task.due[step.id] = step, due
+  if not FINAL[status] and status ~= 'NEED_HANDOVER' then task.state.phase = status end
+end
+
+local function move(task, step, status, due)
+  vacate(task, step)
+  mark(task, step, status, due)
+end
+
+local function make_ready(task, step)
+  -- Later steps of a large fan-out get longer, since they are routed in turn.
+  move(task, step, 'ROUTING', now + LAUNCH_GRACE_MS + #task.ready)
+  task.ready[#task.ready + 1] = step
+end
+
+local function parent_id(id)
+  return id:match('^(.*)%[%d+%]$') or id:match('^(.*)/')
+end
+
+local function create_steps(task, seeds)
+  for _, seed in ipairs(seeds) do
+    local step = {id = seed.id, status = 'PENDING', version = 0, attempts = 0, history = seed.history}
+    task.steps[step.id], task.changed[step.id] = step, step
+    if seed.item then put(task, 'item:' .. step.id, seed.item) end
+    if #seed.dependents > 0 then put(task, 'dependents:' .. step.id, encode(seed.dependents)) end
+    if seed.upstream_of ~= '' then step.upstream_of = seed.upstream_of end
+    if #seed.needs > 0 then
+      put(task, 'needs:' .. step.id, encode(seed.needs))
+      step.waits_for, step.upstream_of = #seed.needs, step.id
+    elseif task.state.start_at and task.state.start_at > now then
+      task.due[step.id] = task.state.start_at
+    else
+      make_ready(task, step)
+    end
+  end
+end
+
+local function all_steps(task)
+  local steps = {}
+  for _, field in ipairs(call('HKEYS', task.key)) do
+    if field:sub(1, 5) == 'step:' then steps[#steps + 1] = open_step(task, field:sub(6)) end
+  end
+  return steps
+end

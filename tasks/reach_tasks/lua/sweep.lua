@@ -1,0 +1,80 @@
+-- One round of the sweeper: tends each backlog, and lends out whatever has come due.
+-- In:     sweeper (its id)
+-- Out:    nothing unless it is this sweeper's turn; then due, expired (leases), down {agent: ms}, revision
+-- Events: released, rescued
+-- Uses: queues
+
+local TURN_MS, LOAN_MS, SIGHTING_MS, MOST = 700, 2000, 750, 200
+
+local holder = call('GET', KEY.SWEEPER)
+if holder and holder ~= args.sweeper then return {} end
+call('SET', KEY.SWEEPER, args.sweeper, 'PX', TURN_MS)
+
+-- Queues are first in, first out. So a step older than the oldest message has been popped, and if it
+-- is still unclaimed at the next sighting, whoever popped it is dead.
+local function rescue_lost(agent)
+  local last = decode(call('HGET', agent.key, 'sighting') or '{"at": 0}')
+  if now - last.at < SIGHTING_MS then return end
+  local sighting = {at = now}
+  for band = 0, 3 do
+    local name, first = 'band' .. band, band * BAND_SPAN
+    local popped = last[name] and call('ZRANGE', KEY.QUEUED .. agent.id, first, first + last[name] - 1, 'BYSCORE', 'LIMIT', 0, 1000)
+    for _, ref in ipairs(popped or {}) do
+      local task, step = open_ref(ref)
+      if step then
+        move(task, step, 'ROUTING', now)
+        step.front = true
+        emit(task, step, {type = 'rescued'})
+      else
+        call('ZREM', KEY.QUEUED .. agent.id, ref)
+      end
+    end
+    local oldest = oldest_seq(queue_list(agent, band))
+    if oldest == false then oldest = (agent.seq or 0) + 1 end
+    sighting[name] = oldest and string.format('%.0f', oldest)
+  end
+  call('HSET', agent.key, 'sighting', encode(sighting))
+end
+
+-- Messages whose steps have moved on would make an autoscaler start a worker for nothing.
+local function drop_stale_messages(agent)
+  for band = 0, 3 do
+    local list = queue_list(agent, band)
+    for _ = 1, 1000 do
+      local seq = oldest_seq(list)
+      if not seq or call('ZCOUNT', KEY.QUEUED .. agent.id, band * BAND_SPAN + seq, band * BAND_SPAN + seq) > 0 then break end
+      call('RPOP', list)
+    end
+  end
+end
+
+local down = {}
+for _, id in ipairs(call('SMEMBERS', KEY.BUSY)) do
+  local agent = open_agent(id)
+  local is_down = agent.opened_at or barred(agent) or workers_of(agent) == 0
+  set_agent(agent, 'down_since', is_down and (agent.down_since or now) or nil)
+  if workers_of(agent) == 0 then drop_stale_messages(agent) end
+  if call('EXISTS', KEY.QUEUED .. id, KEY.HELD .. id) == 0 then
+    call('SREM', KEY.BUSY, id)
+  else
+    down[id] = agent.down_since and now - agent.down_since
+    rescue_lost(agent)
+    release(agent)
+  end
+end
+
+for _, status in ipairs({'SUCCEEDED', 'FAILED', 'TERMINATED'}) do
+  for _ = 1, 2000 do
+    local id = call('ZRANGE', KEY.INDEX .. status, 0, 0)[1]
+    if not id or call('EXISTS', KEY.TASK .. id) == 1 then break end
+    call('ZREM', KEY.INDEX .. status, id)
+  end
+end
+
+local due = call('ZRANGE', KEY.DUE, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST)
+for _, entry in ipairs(due) do call('ZADD', KEY.DUE, now + LOAN_MS, entry) end
+local expired = call('ZRANGE', KEY.LEASES, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST)
+return {
+  turn = true, more = #due == MOST or #expired == MOST, due = some(due), expired = some(expired), down = down,
+  revision = tonumber(call('HGET', KEY.FLEET, 'revision')) or 0,
+}

@@ -1,0 +1,57 @@
+"""What people do to a task: cancel it, retry it, delete it."""
+
+from reach_routing.errors import ReachError
+from reach_routing.payload import Object
+from reach_routing.reopening import reopen
+from reach_tasks import ledger
+from reach_tasks.launch import launch
+from reach_tasks.reading import Filter, checked_id, search
+from reach_tasks.records import Progress, not_found
+from reach_tasks.scripts import Script
+
+_cancel, _delete, _reopen = map(Script, ("cancel", "delete", "reopen"))
+
+
+def cancel(task_id: str, by: str) -> None:
+    """Cancelling twice is fine; cancelling what has succeeded or failed is refused."""
+    reply = _cancel(task=checked_id(task_id), by=by)
+    if "gone" in reply:
+        raise not_found(task_id)
+    if (status := reply["state"]["status"]) in ("SUCCEEDED", "FAILED"):
+        raise ReachError("task_finished", f"task {task_id} has already ended as {status}")
+
+
+def retry(task_id: str, by: str, *, dry_run: bool = False) -> list[str]:
+    """Run again what failed, or was skipped by a failure. Gives those steps."""
+    progress, steps = ledger.look(checked_id(task_id), everything=True)
+    task = progress.task
+    if task.state.status != "FAILED":
+        raise ReachError("task_not_failed", f"task {task_id} is {task.state.status}; only a FAILED task can be retried")
+    resets, at_the_top = reopen(task.plan, {step.id: step for step in steps})
+    if not at_the_top:
+        raise ReachError("task_not_failed", f"task {task_id} has no step that could run again; submit it anew")
+    if not dry_run:
+        reply = _reopen(task=task_id, ended_at=task.state.ended_at, steps=resets, open=at_the_top, by=by)
+        if not (progress := Progress.of(task, reply)).recorded:
+            raise ReachError("task_not_failed", f"someone else has just retried task {task_id}")
+        launch(progress)
+    return [reset.id for reset in resets]
+
+
+def retry_failed(wanted: Filter, by: str, *, dry_run: bool = False) -> list[Object]:
+    retried = []
+    for task_id in [row["task_id"] for row in search(wanted)]:
+        try:
+            retried.append({"task_id": task_id, "steps": retry(task_id, by, dry_run=dry_run)})
+        except ReachError as error:
+            if error.code not in ("task_not_failed", "task_not_found"):
+                raise
+    return retried
+
+
+def delete(task_id: str) -> None:
+    reply = _delete(task=checked_id(task_id))
+    if "gone" in reply:
+        raise not_found(task_id)
+    if "state" in reply:
+        raise ReachError("task_unfinished", f"task {task_id} is {reply['state']['status']}; cancel it first")

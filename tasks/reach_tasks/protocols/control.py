@@ -1,0 +1,15 @@
+"""The control pool's own protocol: each capability is one of Reach's chores."""
+
+from importlib import import_module
+
+from reach_routing.outcomes import Outcome
+from reach_tasks.protocols.call import Call, Protocol
+
+
+class Caller(Protocol):
+    def __call__(self, call: Call) -> Outcome:
+        """The chore `reach.NAME` is `run` in `reach_tasks/chores/NAME.py`."""
+        outcome: Outcome = import_module(
+            f"reach_tasks.chores.{(call.step.capability or '').removeprefix('reach.')}"
+        ).run(call)
+        return outcome

@@ -1,0 +1,39 @@
+"""`protocol: envelope`: POST a message. The response to a request comes back through the gateway."""
+
+from datetime import UTC, datetime
+
+from reach_routing.catalog import MESSAGE
+from reach_routing.outcomes import Kind, Outcome
+from reach_routing.payload import Object
+from reach_tasks import reading
+from reach_tasks.protocols.call import Call, Protocol
+from reach_tasks.protocols.posting import Answer, post_to_agent
+from reach_tasks.settings import settings
+
+
+class Caller(Protocol):
+    def __call__(self, call: Call) -> Outcome:
+        one_way = dict(call.task.head.envelope or {})
+        answer_of = one_way.pop("answer_of", None)
+        message = {
+            # A request is a new message each time, since each attempt awaits its own response.
+            "message_id": call.idempotency_key if one_way else f"{call.idempotency_key}-{call.step.attempts}",
+            "message_type": "request",
+            "protocol_version": "1.0",
+            "timestamp": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+            "sender_id": "reach",
+            "target_capability": (call.step.capability or "").removeprefix(MESSAGE),
+            "reply_to": f"{settings().public_url.rstrip('/')}/agent/message",
+            "correlation_id": call.ticket,
+            "payload": _response(answer_of) if answer_of else call.params,
+            "idempotency_key": call.idempotency_key,
+            "max_hop": call.task.hops_left,
+        }
+        answer = post_to_agent(call, message | one_way)
+        return Outcome(Kind.SUCCESS if one_way else Kind.DEFERRED) if isinstance(answer, Answer) else answer
+
+
+def _response(task_id: str) -> Object:
+    document = reading.get_task(task_id)
+    status = "success" if document["status"] == "SUCCEEDED" else "failed_final"
+    return {"status": status, "result": document["result"], "error": document["error"], "task_id": task_id}

@@ -1,0 +1,124 @@
+"""`protocol: python`: the tool runs in a child of the worker.
+
+The worker itself only waits on a socket. So a tool that hangs can be killed, one that crashes is noticed at
+once, and one that holds the interpreter for minutes cannot make its worker miss a heartbeat.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections import deque
+from multiprocessing import Pipe
+
+from reach_routing import outcomes
+from reach_routing.cards import Card
+from reach_routing.errors import ReachError
+from reach_routing.outcomes import Kind, Outcome
+from reach_routing.payload import Object, dumps
+from reach_tasks.protocols.call import Call, Protocol
+
+_KINDS = {"raised": Kind.RETRYABLE, "call_failed": Kind.REFUSED, "invalid": Kind.FINAL}
+
+
+class _Host:
+    def __init__(self, target: str) -> None:
+        self.connection, theirs = Pipe()
+        watched, self._lifeline = os.pipe()
+        command = [
+            sys.executable,
+            "-P",
+            "-u",
+            "-m",
+            "reach_tasks.agents.host",
+            target,
+            str(theirs.fileno()),
+            str(watched),
+        ]
+        self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=(theirs.fileno(), watched))
+        theirs.close()
+        os.close(watched)
+        self._ready = False
+
+    def await_ready(self) -> None:
+        """Loading a model can take long, so this is not part of any attempt's timeout."""
+        if not self._ready:
+            try:
+                complaint = self.connection.recv_bytes().decode()
+            except (EOFError, OSError):
+                complaint = f"its process exited with status {self.process.wait()}"
+            if complaint:
+                raise ReachError("invalid_agent", f"the agent cannot be made: {complaint}")
+            self._ready = True
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self.connection.close()
+        os.close(self._lifeline)
+
+
+class Caller(Protocol):
+    #: From the worker's command line, the only place that code is ever loaded from.
+    target = ""
+    processes = 1
+
+    def __init__(self) -> None:
+        self._idle: deque[_Host] = deque()
+
+    def prepare(self, card: Card) -> None:
+        if not self.target:
+            raise ReachError(
+                "invalid_agent", f"{card.agent_id} is a Python agent; start it with `reach worker module:AgentClass`"
+            )
+        self._idle.extend(_Host(self.target) for _ in range(self.processes))
+        for host in self._idle:
+            host.await_ready()
+
+    def __call__(self, call: Call) -> Outcome:
+        host, reusable = self._take(), False
+        try:
+            with call.interruptible(host.process.kill):
+                host.await_ready()
+                if call.aborted:
+                    return outcomes.lost()
+                call.start_clock()
+                host.connection.send_bytes(dumps([call.step.lease, call.request()]).encode())
+                reply = json.loads(host.connection.recv_bytes())
+            reusable = not call.aborted
+            return _outcome(reply)
+        except (EOFError, OSError):
+            if call.aborted:
+                return outcomes.timed_out(call.terms.timeout_ms, call.terms.policy)
+            return outcomes.lost("its process died")
+        finally:
+            self._give_back(host, reusable)
+
+    def _take(self) -> _Host:
+        while True:
+            try:
+                host = self._idle.pop()
+            except IndexError:  # a slot lent by an attempt that waits on a nested call
+                return _Host(self.target)
+            if host.process.poll() is None:
+                return host
+            host.close()
+
+    def _give_back(self, host: _Host, reusable: bool) -> None:
+        wanted = len(self._idle) < self.processes
+        if reusable and wanted:
+            self._idle.append(host)
+            return
+        host.close()
+        if wanted:
+            self._idle.appendleft(_Host(self.target))
+
+
+def _outcome(reply: Object) -> Outcome:
+    outcome = (
+        Outcome(_KINDS[reply["status"]], cause=reply["error"])
+        if reply["status"] in _KINDS
+        else outcomes.of_reply(reply)
+    )
+    outcome.code = reply.get("code") or outcome.code
+    return outcome

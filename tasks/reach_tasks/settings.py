@@ -1,0 +1,66 @@
+"""Settings, from the environment, then `.env`, then what `reach up` left in `.reach/`."""
+
+import os
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Literal
+
+from dotenv import dotenv_values
+from pydantic import BeforeValidator, Field, PositiveFloat, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from reach_routing.errors import ReachError
+from reach_routing.limits import Limits
+
+LOCAL_STATE = Path(".reach")
+LOCAL_ENV = LOCAL_STATE / "env"
+_DAY_S = 86_400
+
+
+class Settings(BaseSettings, Limits):
+    model_config = SettingsConfigDict(
+        env_prefix="REACH_",
+        env_file=(LOCAL_ENV, ".env"),
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+    )
+    __hash__ = Limits.__hash__
+
+    redis_url: SecretStr | None = None
+    sentinel_master: str = "mymaster"
+    sentinel_password: SecretStr | None = None
+    #: Run on a Redis with no AOF, which forgets accepted tasks when it restarts.
+    accept_data_loss: bool = False
+    #: New tasks are refused above this share of `maxmemory`. The rest is for accepted tasks' results.
+    memory_share: Annotated[float, Field(gt=0, le=1)] = 0.75
+
+    admin_token: SecretStr | None = None
+    flower_password: SecretStr | None = None
+    #: Where agents reach the gateway.
+    public_url: str = "http://127.0.0.1:8787"
+    #: Private hosts and networks that a `callback_url` may name, with commas between.
+    callback_allow: str = ""
+
+    keep_succeeded_s: PositiveFloat = _DAY_S
+    keep_finished_s: PositiveFloat = 7 * _DAY_S
+    keep_session_s: PositiveFloat = 7 * _DAY_S
+
+    log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)] = "INFO"
+
+
+@cache
+def settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        raise ReachError("invalid_settings", f"REACH_{str(error['loc'][0]).upper()}: {error['msg']}") from None
+    except UnicodeDecodeError:
+        raise ReachError("invalid_settings", ".env is not readable as text; save it as UTF-8") from None
+
+
+@cache
+def agent_secret(name: str) -> str | None:
+    """A `REACH_AGENT_…` variable, which a card names for a header."""
+    return os.environ.get(name) or dotenv_values(".env", encoding="utf-8-sig").get(name)

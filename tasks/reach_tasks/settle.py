@@ -1,0 +1,82 @@
+"""Recording an outcome: the one way an attempt ends, whether a worker, the gateway or the sweeper learns of it."""
+
+from dataclasses import dataclass
+
+from reach_routing import sessions
+from reach_routing.catalog import Catalog
+from reach_routing.orders import End, Order, Retry
+from reach_routing.outcomes import Kind, Outcome
+from reach_routing.steps import Step
+from reach_routing.verdicts import Terms, sent_params, verdict
+from reach_tasks import breaker, ledger
+from reach_tasks.logs import log
+from reach_tasks.records import Progress, TaskView
+from reach_tasks.settings import settings
+
+#: Celery keeps a countdown in a worker's memory, so only a short backoff travels as one. The sweeper times the rest.
+LONGEST_COUNTDOWN_MS = 5000
+_COUNTDOWN_GRACE_MS = 1000
+
+
+@dataclass(slots=True)
+class Settled:
+    progress: Progress
+    order: Order
+    outcome: Outcome
+
+
+def settle(
+    task: TaskView,
+    step: Step,
+    outcome: Outcome,
+    catalog: Catalog,
+    *,
+    agent_ms: float | None = None,
+    in_worker: bool = False,
+    if_expired: bool = False,
+) -> Settled:
+    terms = Terms.of(step, catalog)
+    card, writes = terms.offer.card, None
+    if task.session_id and outcome.kind is Kind.SUCCESS:
+        writes = _session_writes(task, step, terms, outcome)
+    order, outcome = verdict(task, step, terms, outcome, catalog, settings())
+    if in_worker and isinstance(order, Retry) and order.delay_ms <= LONGEST_COUNTDOWN_MS:
+        order.grace_ms = _COUNTDOWN_GRACE_MS
+    succeeded = isinstance(order, End) and order.status == "SUCCEEDED"
+    progress = ledger.finish(
+        task,
+        step,
+        order,
+        outcome,
+        label=step.capability if step.capability in catalog.offers or card.protocol == "control" else "other",
+        agent_ms=agent_ms,
+        closes_breaker=breaker.report(task.id, step, outcome, catalog.breaker_policy(card)),
+        session=writes if succeeded else None,
+        if_expired=if_expired,
+    )
+    if progress.recorded and isinstance(order, End) and order.result is not None:
+        task.known[f"result:{step.id}"] = order.result
+    log.info(
+        "attempt ended" if progress.recorded else "stale attempt dropped",
+        trace_id=task.head.trace_id,
+        task_id=task.id,
+        step_id=step.id,
+        agent_id=step.agent,
+        attempt=step.attempts,
+        outcome=outcome.kind.value if outcome.kind in (Kind.SUCCESS, Kind.DEFERRED) else outcome.code,
+        agent_ms=agent_ms,
+    )
+    return Settled(progress, order, outcome)
+
+
+def _session_writes(task: TaskView, step: Step, terms: Terms, outcome: Outcome) -> sessions.Writes | None:
+    # The items of a fan-out and the calls between agents are not turns of the conversation.
+    asked = None if "]" in step.id or task.callers else sent_params(task, step, terms.offer)
+    try:
+        writes, warnings = sessions.writes(
+            ledger.session_of(task), terms.offer.card, outcome, task.id, asked, settings()
+        )
+    except (ValueError, TypeError, RecursionError):  # not JSON: the verdict will say where
+        return None
+    outcome.warnings = (*outcome.warnings, *warnings)
+    return writes

@@ -1,0 +1,74 @@
+"""A Celery worker that serves one agent's queue. `reach worker` and `celery -A reach worker` both start this."""
+
+import os
+import socket
+from typing import Any
+
+from celery import bootsteps
+from celery.apps.worker import Worker as CeleryWorker
+from celery.utils.text import str_to_list
+
+from reach_routing.cards import CONTROL, Card
+from reach_routing.errors import ReachError
+from reach_tasks import keys, registry
+from reach_tasks.leases import Leases
+from reach_tasks.logs import log, start_logging
+from reach_tasks.pool import ThreadPool
+from reach_tasks.protocols import protocol
+from reach_tasks.run_step import RunStep
+from reach_tasks.sweeper import Sweeper
+
+
+def card_for(queues: list[str]) -> Card:
+    if len(queues) > 1:
+        raise ReachError("invalid_params", "a pool serves one queue, since agents that share one starve each other")
+    if not queues or queues == [keys.CONTROL_QUEUE]:
+        return CONTROL
+    if not queues[0].startswith(keys.QUEUE):
+        raise ReachError(
+            "invalid_params", f"{queues[0]} is not a queue of Reach's: use {keys.QUEUE}ID or {keys.CONTROL_QUEUE}"
+        )
+    return registry.fresh().card(queues[0].removeprefix(keys.QUEUE))
+
+
+class Worker(CeleryWorker):
+    def __init__(self, hostname: str | None = None, **options: Any) -> None:
+        try:
+            registry.fresh()
+            card = card_for(str_to_list(options.get("queues")) or [])
+            protocol(card.protocol).prepare(card)
+        except ReachError as error:
+            raise SystemExit(f"This worker cannot start. {error}") from None
+        if not hostname or hostname.startswith("celery@"):
+            hostname = f"{card.agent_id}.{os.getpid()}@{socket.gethostname()}"
+        RunStep.leases = Leases(card.agent_id, f"{hostname}#{os.urandom(2).hex()}")
+        options |= {
+            "queues": [keys.queue(card.agent_id)],
+            "pool": ThreadPool,
+            "without_gossip": True,
+            "without_mingle": True,
+        }
+        self.app.steps["worker"].add(Presence)
+        super().__init__(hostname=hostname, **options)
+
+    def setup_logging(self, colorize: bool | None = None) -> bool:
+        start_logging()
+        return True
+
+    def on_consumer_ready(self, consumer: Any) -> None:
+        log.info("worker ready", agent_id=RunStep.leases.agent_id, worker=self.hostname, concurrency=self.concurrency)
+
+
+class Presence(bootsteps.StartStopStep):
+    """Runs the heartbeat and the sweeper beside the pool."""
+
+    requires = ("celery.worker.components:Pool",)
+
+    def start(self, worker: Worker) -> None:
+        worker.pool.leases = RunStep.leases
+        RunStep.leases.on_calling = worker.pool.wake
+        RunStep.leases.start()
+        Sweeper().start()
+
+    def close(self, worker: Worker) -> None:
+        RunStep.leases.leave()
