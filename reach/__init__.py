@@ -1,0 +1,44 @@
+"""Agent-Reach: say what you need, and the right agent does it.
+
+Names are imported when first used, so an agent's process loads no Celery and a producer no web framework.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reach.client import ReachClient
+    from reach_routing.errors import ReachError
+    from reach_tasks.agents.agent import Agent, Context, Final, NeedHandover, Retryable, tool
+    from reach_tasks.app import app
+    from reach_tasks.reading import get_task
+    from reach_tasks.submit_task import submit_task
+
+__all__ = [
+    "Agent",
+    "Context",
+    "Final",
+    "NeedHandover",
+    "ReachClient",
+    "ReachError",
+    "Retryable",
+    "app",
+    "get_task",
+    "submit_task",
+    "tool",
+]
+
+_HOMES = {
+    "ReachClient": "reach.client",
+    "ReachError": "reach_routing.errors",
+    "app": "reach_tasks.app",
+    "get_task": "reach_tasks.reading",
+    "submit_task": "reach_tasks.submit_task",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'reach' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_HOMES.get(name, "reach_tasks.agents.agent")), name)
+    return value

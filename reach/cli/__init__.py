@@ -1,0 +1,29 @@
+"""The `reach` command. Each command imports what it needs when it runs, so that the others start quickly."""
+
+import sys
+
+import typer
+
+from reach.cli import fleet, handovers, identity, processes, tasks
+from reach.cli.output import complain
+from reach_routing.errors import ReachError
+
+app = typer.Typer(
+    help="Route tasks to the right agent, and never lose one.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for commands in (processes.app, tasks.app, fleet.app):
+    app.add_typer(commands)
+app.add_typer(handovers.app, name="handover", rich_help_panel="Tasks")
+app.add_typer(identity.app)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="reach")
+    except ReachError as error:
+        sys.exit(complain(error))

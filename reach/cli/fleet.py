@@ -1,0 +1,206 @@
+"""Commands that change or show the fleet."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from reach.cli.output import AsJson, console, duration, emit, json_object, percent, say, show_table, table
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+app = typer.Typer()
+PANEL = "Fleet"
+File = Annotated[Path, typer.Option("--file", "-f", help="YAML or JSON.")]
+
+
+@app.command(rich_help_panel=PANEL)
+def apply(
+    file: File = Path("reach.yaml"),
+    prune: Annotated[
+        bool, typer.Option(help="Remove the agents that an earlier apply set and this file lacks.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Store a fleet file: its sections replace the stored ones, and its agents are added or updated."""
+    from reach.files import reading
+    from reach_tasks import changing, registry
+
+    with reading(file) as data:
+        change, missing = changing.apply(changing.FleetFile.read(data), registry.local_author(), prune=prune)
+    report = {"revision": change.revision, "diff": change.diff, "removed" if prune else "not_in_file": missing}
+    emit(report, as_json, _show_change)
+
+
+def _show_change(report: dict[str, Any]) -> None:
+    say(
+        f"Applied as revision {report['revision']}."
+        if report["diff"]
+        else f"Nothing changed; the fleet is at revision {report['revision']}."
+    )
+    if report.get("removed"):
+        say(f"Removed: {', '.join(report['removed'])}")
+    if report.get("not_in_file"):
+        say(f"Kept, though this file lacks them: {', '.join(report['not_in_file'])}. --prune removes them.", "yellow")
+
+
+@app.command(rich_help_panel=PANEL)
+def validate(file: File = Path("reach.yaml"), as_json: AsJson = False) -> None:
+    """Check a fleet file and change nothing. Redis is asked only about agents that the file does not define."""
+    from reach.files import reading
+    from reach_routing import changes
+    from reach_routing.errors import Mistake, ReachError
+    from reach_routing.fleet import Fleet
+    from reach_tasks import changing, registry
+    from reach_tasks.settings import settings
+
+    with reading(file) as data:
+        given = changing.FleetFile.read(data).sections()
+        try:
+            changes.apply(Fleet(), given, settings())
+        except Mistake as mistake:
+            try:
+                stored = registry.fresh().fleet
+            except ReachError:
+                raise mistake from None
+            changes.apply(stored, given, settings())
+    counts = {"agents": len(given.agents), "routes": len(given.routes), "workflows": len(given.workflows)}
+    emit(
+        {"valid": True, **counts},
+        as_json,
+        f"{file} is valid: {', '.join(f'{n} {what[: -1 if n == 1 else None]}' for what, n in counts.items())}.",
+    )
+
+
+@app.command(rich_help_panel=PANEL)
+def register(
+    file: Annotated[Path, typer.Option("--file", "-f", help="One card, as YAML or JSON.")], as_json: AsJson = False
+) -> None:
+    """Add or update one agent."""
+    from reach.files import reading
+    from reach_routing.cards import Card
+    from reach_routing.errors import Mistake
+    from reach_tasks import changing, registry
+
+    with reading(file) as data:
+        if isinstance(data, dict) and "agents" in data:
+            raise Mistake(("agents",), "this is a fleet file; use `reach apply`")
+        card = Card.read(data)
+        change = changing.register(card, registry.local_author())
+    emit({"agent_id": card.agent_id, "revision": change.revision}, as_json, f"Registered {card.agent_id}.")
+
+
+@app.command(rich_help_panel=PANEL)
+def unregister(agent_id: str, as_json: AsJson = False) -> None:
+    """Remove an agent. Its waiting steps move to other providers."""
+    from reach_tasks import changing, registry
+
+    change = changing.unregister(agent_id, registry.local_author())
+    emit({"agent_id": agent_id, "revision": change.revision}, as_json, f"Unregistered {agent_id}.")
+
+
+@app.command(rich_help_panel=PANEL)
+def export(as_json: AsJson = False) -> None:
+    """Print the stored fleet as a file that `apply` takes."""
+    from reach_routing.source import as_yaml
+    from reach_tasks import changing
+
+    emit(changing.export(), as_json, lambda fleet: print(as_yaml(fleet), end=""))
+
+
+@app.command("list", rich_help_panel=PANEL)
+def list_agents(
+    watch: Annotated[bool, typer.Option(help="Keep it up to date.")] = False, as_json: AsJson = False
+) -> None:
+    """Show each agent's live state."""
+    from reach_tasks import overview
+
+    if watch and not as_json and console().is_terminal:
+        from rich.live import Live
+
+        with Live(console=console(), auto_refresh=False) as live:
+            while True:
+                live.update(agents_table(overview.agents()), refresh=True)
+                time.sleep(1)
+    while True:
+        emit(overview.agents(), as_json, lambda rows: console().print(agents_table(rows)))
+        if not watch:
+            return
+        print(end="", flush=True)
+        time.sleep(1)
+
+
+def agents_table(rows: list[dict[str, Any]]) -> "RenderableType":
+    if not rows:
+        return "No agents yet. Add one with `reach apply --file reach.yaml` or `reach worker module:AgentClass`."
+    return table(
+        ["Agent", "Status", "Workers", "Queued", "Running", "Breaker", "Oldest", "Success", "Mean", "P95"],
+        [
+            [
+                *(row[name] for name in ("agent_id", "status", "workers", "queued", "running", "breaker")),
+                duration(row["oldest_wait_ms"] or None),
+                percent(row["success_rate"]),
+                duration(row["mean_ms"]),
+                duration(row["p95_ms"]),
+            ]
+            for row in rows
+        ],
+    )
+
+
+@app.command(rich_help_panel=PANEL)
+def capabilities(as_json: AsJson = False) -> None:
+    """Show what can be asked for, and who offers it."""
+    from reach_tasks import overview
+
+    def show(rows: list[dict[str, Any]]) -> None:
+        cells = [
+            [row["name"], ", ".join(row["providers"]), ", ".join(row["aliases"]) or None, row["description"]]
+            for row in rows
+        ]
+        show_table(["Capability", "Providers", "Aliases", "Description"], cells, "No capabilities yet: add an agent.")
+
+    emit(overview.capabilities(), as_json, show)
+
+
+@app.command(rich_help_panel=PANEL)
+def explain(
+    capability: str,
+    params: Annotated[str, typer.Option(metavar="JSON")] = "{}",
+    metadata: Annotated[str, typer.Option(metavar="JSON")] = "{}",
+    session_id: str | None = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show which agent would get a task now, and why the others would not."""
+    from reach_tasks import overview
+
+    def show(decision: dict[str, Any]) -> None:
+        waits = f", and would wait: {decision['waits']}" if decision["waits"] else ""
+        say(f"{decision['capability']} would go to {decision['agent_id']}{waits}", "bold")
+        if route := decision["route"]:
+            weights = ", ".join(f"{agent_id} {weight:g}" for agent_id, weight in route["targets"].items())
+            say(f"  by the route {'when ' + route['when'] if route.get('when') else 'with no condition'}: {weights}")
+        for candidate in decision["candidates"][1:]:
+            say(f"  not {candidate['agent_id']}: {candidate['lost']}")
+        for warning in decision["warnings"]:
+            say(f"  {warning}", "yellow")
+
+    emit(
+        overview.explain(capability, json_object(params, "--params"), json_object(metadata, "--metadata"), session_id),
+        as_json,
+        show,
+    )
+
+
+@app.command(rich_help_panel=PANEL)
+def graph(name: str, as_json: AsJson = False) -> None:
+    """Print a workflow as a Mermaid flowchart."""
+    from reach_routing.mermaid import flowchart
+    from reach_routing.submissions import Submission
+    from reach_tasks import registry
+    from reach_tasks.settings import settings
+
+    chart = flowchart(Submission.of({"workflow": name}).plan(registry.fresh(), settings()))
+    emit({"workflow": name, "mermaid": chart}, as_json, chart)

@@ -1,0 +1,104 @@
+"""`reach handover`: the inbox of steps that wait for a person."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from reach.cli.output import AsJson, brief, clock, emit, json_object, json_value, say, show_table
+
+app = typer.Typer(help="Decide the steps that wait for a person.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_handovers(
+    limit: Annotated[int | None, typer.Option(min=1, help="Default: 50, or all with --json.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List open handovers, oldest first."""
+    from reach_tasks import handovers
+
+    most = limit or (None if as_json else 50)
+    rows, position = handovers.page(most or 500)
+    while position and most is None:
+        more, position = handovers.page(500, position)
+        rows += more
+
+    def show(rows: list[dict[str, Any]]) -> None:
+        cells = [
+            [
+                row["handover_id"],
+                row["reason"],
+                row["step_id"],
+                clock(row["created_at"]),
+                brief(row["params"], 50),
+                row["task_id"],
+            ]
+            for row in rows
+        ]
+        show_table(["Handover", "Reason", "Step", "Since", "Params", "Task"], cells, "Nothing waits for a person.")
+        if position:
+            say(f"These are the oldest {len(rows)} of {handovers.count()}; --limit shows more.", "dim")
+
+    emit(rows, as_json, show)
+
+
+@app.command()
+def show(handover_id: str, as_json: AsJson = False) -> None:
+    """Show a handover, with the input and output of the last three hops."""
+    from reach_tasks import handovers
+
+    def show_it(handover: dict[str, Any]) -> None:
+        say(
+            f"{handover['reason']}: step {handover['step_id']} ({handover['capability']}) of task {handover['task_id']}",
+            "bold",
+        )
+        if handover["note"]:
+            say(handover["note"])
+        for hop in handover["hops"]:
+            say(f"\n{hop['step_id']} at {hop['agent_id'] or 'no agent'}: {hop['status']}", "cyan")
+            say(f"  input:  {json.dumps(hop['input'], ensure_ascii=False)}")
+            say(f"  output: {json.dumps(hop['output'], ensure_ascii=False)}")
+            for cause in hop["causes"]:
+                say(f"  {cause}", "red")
+        say(f"\nParams: {json.dumps(handover['params'], indent=2, ensure_ascii=False)}")
+        say(f"\nDecide with: reach handover resume|complete|reject {handover_id}", "dim")
+
+    emit(handovers.show(handover_id), as_json, show_it)
+
+
+@app.command()
+def resume(
+    handover_id: str,
+    params: Annotated[str, typer.Option(metavar="JSON", help="Edits to lay over the params shown.")] = "{}",
+    as_json: AsJson = False,
+) -> None:
+    """Run the step with the params shown."""
+    from reach_tasks import handovers, registry
+
+    _report(handovers.resume(handover_id, json_object(params, "--params"), registry.local_author()), "Resumed", as_json)
+
+
+@app.command()
+def complete(handover_id: str, result: Annotated[str, typer.Option(metavar="JSON")], as_json: AsJson = False) -> None:
+    """Take this as the step's result, without calling an agent."""
+    from reach_tasks import handovers, registry
+
+    _report(
+        handovers.complete(handover_id, json_value(result, "--result"), registry.local_author()), "Completed", as_json
+    )
+
+
+@app.command()
+def reject(handover_id: str, reason: str | None = None, as_json: AsJson = False) -> None:
+    """End the task as TERMINATED."""
+    from reach_tasks import handovers, registry
+
+    _report(handovers.reject(handover_id, reason, registry.local_author()), "Rejected", as_json)
+
+
+def _report(task_id: str, verb: str, as_json: bool) -> None:
+    from reach_tasks import reading
+
+    document = reading.get_task(task_id)
+    emit(document, as_json, f"{verb}. Task {task_id} is {document['status']}.")

@@ -1,0 +1,119 @@
+"""Commands about tokens, webhook secrets and sessions."""
+
+import json
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from reach.cli.output import AsJson, emit, say, show_table
+
+app = typer.Typer()
+PANEL = "Identity and sessions"
+token = typer.Typer(help="Create, list and revoke the gateway's tokens.", no_args_is_help=True)
+context = typer.Typer(help="Show or erase a session.", no_args_is_help=True)
+app.add_typer(token, name="token", rich_help_panel=PANEL)
+app.add_typer(context, name="context", rich_help_panel=PANEL)
+Owner = Annotated[
+    str | None, typer.Option(help="The token's name. Needed only if several callers use this session id.")
+]
+
+
+class Role(StrEnum):
+    producer = "producer"
+    operator = "operator"
+    admin = "admin"
+    agent = "agent"
+
+
+@token.command()
+def create(
+    name: str,
+    role: Annotated[Role, typer.Option()],
+    may_call: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Such as 'weather.*'; repeat for more.")
+    ] = None,
+    offers: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="What an agent's card may offer.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a token, and print it this once."""
+    from reach_routing.access import Grant
+    from reach_routing.errors import Mistake
+    from reach_tasks import tokens
+
+    def listed(patterns: list[str] | None) -> list[str] | None:
+        return patterns and [each.strip() for pattern in patterns for each in pattern.split(",")]
+
+    try:
+        grant = Grant.read({"name": name, "role": role.value, "may_call": listed(may_call), "offers": listed(offers)})
+    except Mistake as mistake:
+        raise typer.BadParameter(str(mistake)) from None
+    made = tokens.create(grant.holder())
+    emit(
+        made,
+        as_json,
+        f"token: {made['token']}\nwebhook_secret: {made['webhook_secret']}\nThe token is not stored, so copy it now.",
+    )
+
+
+@token.command("list")
+def list_tokens(as_json: AsJson = False) -> None:
+    """List who holds a token."""
+    from reach_tasks import tokens
+
+    def show(rows: list[dict[str, Any]]) -> None:
+        cells = [
+            [
+                row["name"],
+                row["role"],
+                "as its card says" if row["role"] == "agent" else ", ".join(row["may_call"]),
+                ", ".join(row["offers"] or ()) or None,
+            ]
+            for row in rows
+        ]
+        show_table(
+            ["Name", "Role", "May call", "May offer"],
+            cells,
+            "No tokens yet: `reach token create NAME --role producer`.",
+        )
+
+    emit([holder.model_dump() for holder in tokens.holders()], as_json, show)
+
+
+@token.command()
+def revoke(name: str, as_json: AsJson = False) -> None:
+    """End a token at once."""
+    from reach_tasks import tokens
+
+    tokens.revoke(name)
+    emit({"name": name, "revoked": True}, as_json, f"Revoked {name}.")
+
+
+@app.command(rich_help_panel=PANEL)
+def webhook_secret(as_json: AsJson = False) -> None:
+    """Print the secret that signs direct producers' callbacks and handover notices."""
+    from reach_tasks import tokens
+
+    secret = tokens.webhook_secret()
+    emit({"webhook_secret": secret}, as_json, secret)
+
+
+@context.command()
+def dump(session_id: str, owner: Owner = None, as_json: AsJson = False) -> None:
+    """Print a session's messages, summary and state, private parts included."""
+    from reach_tasks import session_store
+
+    emit(
+        session_store.dump(session_id, owner),
+        as_json,
+        lambda session: say(json.dumps(session, indent=2, ensure_ascii=False)),
+    )
+
+
+@context.command()
+def delete(session_id: str, owner: Owner = None, as_json: AsJson = False) -> None:
+    """Erase a session."""
+    from reach_tasks import session_store
+
+    session_store.delete(session_id, owner)
+    emit({"session_id": session_id, "deleted": True}, as_json, f"Deleted session {session_id}.")

@@ -1,0 +1,142 @@
+"""How commands print, and the options that they share."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from reach_routing.errors import BadFile, ReachError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+COLOURS = {
+    **dict.fromkeys(("SUCCEEDED", "idle", "closed", "promoted", "ok"), "green"),
+    **dict.fromkeys(("RUNNING", "running"), "cyan"),
+    **dict.fromkeys(("RETRYING", "WAITING", "retrying", "half-open", "paused", "warning"), "yellow"),
+    **dict.fromkeys(("FAILED", "TERMINATED", "dead", "offline", "blocked", "open", "rolled_back", "problem"), "red"),
+    "NEED_HANDOVER": "magenta",
+    "SKIPPED": "dim",
+}
+_UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+
+
+@cache
+def console() -> "Console":
+    from rich.console import Console
+
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 160)
+
+
+def safe(text: object) -> str:
+    """Agents' and users' words, without the control characters that would drive a terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
+
+
+def say(text: object = "", style: str | None = None) -> None:
+    console().print(safe(text), style=style, soft_wrap=True)
+
+
+def emit(data: Any, as_json: bool, show: Callable[[Any], None] | str) -> None:
+    if as_json:
+        print(
+            json.dumps(
+                data,
+                indent=2 if sys.stdout.isatty() else None,
+                ensure_ascii=(sys.stdout.encoding or "").lower() != "utf-8",
+            )
+        )
+    elif isinstance(show, str):
+        say(show)
+    else:
+        show(data)
+
+
+def complain(error: ReachError) -> int:
+    """The one way that an error is shown. Gives the exit status."""
+    if "--json" in sys.argv:
+        print(json.dumps({"error": {"code": error.code, "message": error.message}}))
+    print(f"Error: {safe(error)}", file=sys.stderr)
+    return 2 if isinstance(error, BadFile) or error.code in ("invalid_settings", "invalid_agent") else 1
+
+
+def cell(value: object) -> "Text":
+    from rich.text import Text
+
+    if isinstance(value, Text):
+        return value
+    return Text("-" if value is None else safe(value), style=COLOURS.get(str(value), ""))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
+    from rich.table import Table
+
+    made = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        made.add_column(heading, overflow="fold")
+    for row in rows:
+        made.add_row(*map(cell, row))
+    return made
+
+
+def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str) -> None:
+    console().print(table(headings, rows) if rows else if_empty)
+
+
+def duration(ms: float | None) -> str | None:
+    if ms is None:
+        return None
+    for unit, least in (("d", 2 * _UNIT_MS["d"]), ("h", 2 * _UNIT_MS["h"]), ("m", 120_000), ("s", 1000)):
+        if ms >= least:
+            return f"{ms / _UNIT_MS[unit]:.1f} {unit.replace('m', 'min')}"
+    return f"{ms:.0f} ms" if ms >= 10 or not ms else f"{ms:.1f} ms"
+
+
+def percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.1%}".replace(".0%", "%")
+
+
+def clock(at_ms: int) -> str:
+    return f"{datetime.fromtimestamp(at_ms / 1000):%Y-%m-%d %H:%M:%S}"
+
+
+def brief(value: Any, most: int = 80) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def span_ms(text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*(ms|s|m|h|d)", text.strip().lower())):
+        raise typer.BadParameter(f"{text!r} should be a span such as 90s, 15m, 2h or 7d", param_hint="--since")
+    return int(float(match[1]) * _UNIT_MS[match[2]])
+
+
+def json_value(text: str, option: str) -> Any:
+    """JSON from the command line; `-` reads standard input, for what is too long to pass."""
+    try:
+        return json.loads(sys.stdin.buffer.read() if text == "-" else text)
+    except (ValueError, RecursionError) as error:
+        raise typer.BadParameter(
+            f"""not JSON ({error}); write it like '{{"city": "Oslo"}}'""", param_hint=option
+        ) from None
+
+
+def json_object(text: str, option: str) -> dict[str, Any]:
+    if not isinstance(value := json_value(text, option), dict):
+        raise typer.BadParameter("""should be a JSON object, like '{"city": "Oslo"}'""", param_hint=option)
+    return value
+
+
+Since = Annotated[str | None, typer.Option(help="Only this recent, such as 90s, 15m, 2h or 7d.")]
+ByAgent = Annotated[str | None, typer.Option("--agent", help="Only tasks that were routed to this agent.")]

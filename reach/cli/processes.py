@@ -1,0 +1,89 @@
+"""Commands that run something until it is stopped."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+PANEL = "Run"
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=1, max=65535)]
+Concurrency = Annotated[
+    int | None,
+    typer.Option("--concurrency", "-c", min=1, help="Attempts at once. Default: 16, or 4 for a Python agent."),
+]
+
+
+@app.command(rich_help_panel=PANEL)
+def demo() -> None:
+    """Watch real tasks survive a broken agent and a killed worker, in a temporary stack."""
+    from reach.demo import run
+
+    run()
+
+
+@app.command(rich_help_panel=PANEL)
+def up(
+    agents: Annotated[list[str] | None, typer.Argument(metavar="[module:AgentClass]...")] = None,
+    file: Annotated[Path | None, typer.Option("--file", "-f", help="Default: reach.yaml, if there is one.")] = None,
+    concurrency: Concurrency = None,
+) -> None:
+    """Run the local stack: Redis, a pool per agent, the gateway and Flower."""
+    from reach.local.up import run
+
+    run(agents or [], file, concurrency)
+
+
+@app.command(rich_help_panel=PANEL)
+def worker(
+    target: Annotated[str | None, typer.Argument(metavar="[module:AgentClass]")] = None,
+    agent: Annotated[str | None, typer.Option(help="Serve this remote agent's queue.")] = None,
+    control: Annotated[
+        bool, typer.Option("--control", help="Serve free text, webhooks and tasks sent by name.")
+    ] = False,
+    concurrency: Concurrency = None,
+) -> None:
+    """Run one pool; with no argument, the control pool and one for every remote agent."""
+    from reach.local import pools
+
+    if sum(map(bool, (target, agent, control))) > 1:
+        raise typer.BadParameter("a pool serves one agent: give one of module:AgentClass, --agent and --control")
+    if target:
+        pools.run_python_agent(target, concurrency)
+    elif agent or control:
+        pools.run_pool(agent, concurrency)
+    else:
+        pools.run_every_pool(concurrency)
+
+
+@app.command(rich_help_panel=PANEL)
+def gateway(host: Host = "127.0.0.1", port: Port = 8787) -> None:
+    """Serve the HTTP API."""
+    from reach.gateway import run
+
+    run(host, port)
+
+
+@app.command(rich_help_panel=PANEL)
+def flower(host: Host = "127.0.0.1", port: Port = 5555) -> None:
+    """Serve Flower, behind the password in REACH_FLOWER_PASSWORD or a new one."""
+    from reach.local.flower import run
+
+    run(host, port)
+
+
+@app.command(rich_help_panel=PANEL)
+def serve(
+    target: Annotated[str, typer.Argument(metavar="module:AgentClass")],
+    gateway: Annotated[str | None, typer.Option(help="Default: REACH_PUBLIC_URL.")] = None,
+    host: Host = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free one.")] = 0,
+    url: Annotated[
+        str | None, typer.Option(help="Where workers reach this agent, if not at its host and port.")
+    ] = None,
+) -> None:
+    """Run a Python agent as an HTTP agent, which needs no Redis. It registers with REACH_TOKEN."""
+    from reach.serve import run
+
+    run(target, gateway, host, port, url)

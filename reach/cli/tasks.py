@@ -1,0 +1,173 @@
+"""Commands about tasks."""
+
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+
+from reach.cli.output import (
+    AsJson,
+    ByAgent,
+    Since,
+    clock,
+    duration,
+    emit,
+    json_object,
+    json_value,
+    say,
+    show_table,
+    span_ms,
+)
+
+app = typer.Typer()
+PANEL = "Tasks"
+Json = Annotated[str, typer.Option(metavar="JSON", help="A JSON object; - reads it from standard input.")]
+
+
+@app.command(rich_help_panel=PANEL)
+def submit(
+    capability: Annotated[str | None, typer.Argument()] = None,
+    params: Json = "{}",
+    workflow: Annotated[str | None, typer.Option(help="Run this workflow instead of one capability.")] = None,
+    steps: Annotated[str | None, typer.Option(metavar="JSON", help="Run this list of steps.")] = None,
+    session_id: Annotated[str | None, typer.Option("--session-id", "--session")] = None,
+    metadata: Json = "{}",
+    idempotency_key: Annotated[str | None, typer.Option(help="The same key gives the same task.")] = None,
+    priority: Annotated[str, typer.Option(help="high, normal or low.")] = "normal",
+    deadline_ms: int | None = None,
+    callback_url: Annotated[str | None, typer.Option(help="Gets the final document, signed.")] = None,
+    wait: Annotated[bool, typer.Option(help="Show progress until the task ends.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Ask for a capability or a workflow."""
+    from reach.cli import views
+    from reach_routing.submissions import Submission
+    from reach_tasks import reading
+    from reach_tasks.submit import submit as accept
+
+    if [capability, workflow, steps].count(None) != 2:
+        raise typer.BadParameter("give one of CAPABILITY, --workflow and --steps")
+    task_id = accept(
+        Submission.of(
+            {
+                "capability": capability,
+                "workflow": workflow,
+                "steps": steps and json_value(steps, "--steps"),
+                "params": json_object(params, "--params"),
+                "session_id": session_id,
+                "metadata": json_object(metadata, "--metadata"),
+                "idempotency_key": idempotency_key,
+                "priority": priority,
+                "deadline_ms": deadline_ms,
+                "callback_url": callback_url,
+            }
+        )
+    )
+    if not wait:
+        emit(reading.get_task(task_id), as_json, task_id)
+        return
+    document = reading.wait_for(task_id) if as_json else views.follow(task_id)
+    emit(document, as_json, views.show_task)
+    raise typer.Exit(0 if document and document["status"] == "SUCCEEDED" else 1)
+
+
+@app.command(rich_help_panel=PANEL)
+def status(task_id: str, as_json: AsJson = False) -> None:
+    """Show a task's status, steps and result."""
+    from reach.cli import views
+    from reach_tasks import reading
+
+    emit(reading.get_task(task_id), as_json, views.show_task)
+
+
+@app.command(rich_help_panel=PANEL)
+def trace(task_id: str, as_json: AsJson = False) -> None:
+    """Draw a task's attempts as a waterfall, and say why each agent was chosen. --json gives every event."""
+    from reach.cli.waterfall import show_trace
+    from reach_tasks import reading
+
+    emit(reading.events(task_id), as_json, lambda events: show_trace(reading.get_task(task_id), events))
+
+
+@app.command(rich_help_panel=PANEL)
+def tasks(
+    status: Annotated[str | None, typer.Option(help="Such as FAILED or RUNNING.")] = None,
+    agent: ByAgent = None,
+    since: Since = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Default: 50, or all with --json.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List tasks, newest first."""
+    from reach_tasks import reading
+
+    most = limit or (None if as_json else 50)
+
+    def show(rows: list[dict[str, Any]]) -> None:
+        cells = [
+            [
+                row["task_id"],
+                row["status"],
+                row["name"],
+                row["agent_id"],
+                clock(row["created_at"]),
+                duration(row["ended_at"] and row["ended_at"] - row["created_at"]),
+            ]
+            for row in rows
+        ]
+        show_table(["Task", "Status", "Asked for", "Agent", "Submitted", "Took"], cells, "No tasks match.")
+        if len(rows) == most:
+            say(f"These are the newest {most}; --limit shows more.", "dim")
+
+    emit(list(islice(reading.search(reading.Filter(status, agent, span_ms(since))), most)), as_json, show)
+
+
+@app.command(rich_help_panel=PANEL)
+def cancel(task_id: str, as_json: AsJson = False) -> None:
+    """End a task, and drop any attempt that is running."""
+    from reach_tasks import managing, reading, registry
+
+    managing.cancel(task_id, registry.local_author())
+    document = reading.get_task(task_id)
+    unknown = " An at-most-once call was under way, so a person must settle it: see `reach handover list`."
+    emit(document, as_json, f"Cancelled {task_id}.{unknown if document['status'] == 'NEED_HANDOVER' else ''}")
+
+
+@app.command(rich_help_panel=PANEL)
+def retry(
+    task_id: Annotated[str | None, typer.Argument()] = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Every failed task that the filters match.")] = False,
+    agent: ByAgent = None,
+    since: Since = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would run again.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run again only what failed, or was skipped by a failure."""
+    from reach_tasks import managing, reading, registry
+
+    if (task_id is None) != failed or (task_id and (agent or since)):
+        raise typer.BadParameter("give a task id, or --failed with any of --agent and --since")
+    author, verb = registry.local_author(), "Would retry" if dry_run else "Retrying"
+    if task_id:
+        steps = managing.retry(task_id, author, dry_run=dry_run)
+        emit(reading.get_task(task_id) | {"retried_steps": steps}, as_json, f"{verb} {_some(steps)} of {task_id}.")
+        return
+
+    def show(rows: list[dict[str, Any]]) -> None:
+        for row in rows:
+            say(f"{row['task_id']}  {_some(row['steps'])}")
+        say(f"{verb} {len(rows)} task{'s' * (len(rows) != 1)}.")
+
+    emit(managing.retry_failed(reading.Filter("FAILED", agent, span_ms(since)), author, dry_run=dry_run), as_json, show)
+
+
+def _some(steps: list[str]) -> str:
+    return ", ".join(steps[:8]) + (f" and {len(steps) - 8} more" if len(steps) > 8 else "")
+
+
+@app.command(rich_help_panel=PANEL)
+def delete(task_id: str, as_json: AsJson = False) -> None:
+    """Erase a finished task's params, results and events."""
+    from reach_tasks import managing
+
+    managing.delete(task_id)
+    emit({"task_id": task_id, "deleted": True}, as_json, f"Deleted {task_id}.")

@@ -1,0 +1,84 @@
+"""A task on the terminal: its document, and its progress while it runs."""
+
+import json
+import sys
+import time
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from reach.cli.output import cell, console, duration, say, table
+from reach_routing.payload import Object
+from reach_routing.steps import FINAL
+from reach_tasks import reading
+from reach_tasks.store import StoreUnavailable
+
+_BAR = 20
+_HINTS = {
+    "NEED_HANDOVER": "It waits for a person: see `reach handover list`.",
+    "WAITING": "It waits for an agent: `reach list` shows which are up.",
+}
+
+
+def show_task(document: Object) -> None:
+    took = document["ended_at"] and f" in {duration(document['ended_at'] - document['created_at'])}"
+    by = f" by {document['agent_id']}" if document["agent_id"] and len(document["steps"]) == 1 else ""
+    console().print(Text.assemble(cell(document["status"]), f"{by}{took or ''}  ", (document["task_id"], "dim")))
+    if len(document["steps"]) > 1 or any("progress" in step for step in document["steps"].values()):
+        console().print(_steps(document))
+    for warning in document["warnings"][:20]:
+        say(f"Warning: {warning}", "yellow")
+    if (more := len(document["warnings"]) - 20) > 0:
+        say(f"{more} more warnings are in --json.", "yellow")
+    if error := document["error"]:
+        say(f"{error['code']}: {error['message']}", "red")
+    if document["status"] == "SUCCEEDED":
+        say(json.dumps(document["result"], indent=2, ensure_ascii=False))
+    elif hint := _HINTS.get(document["status"]):
+        say(hint)
+
+
+def _steps(document: Object) -> RenderableType:
+    rows = [
+        [name, step["status"], step["agent_id"], step["attempts"] or None, _progress(step)]
+        for name, step in document["steps"].items()
+    ]
+    return table(["Step", "Status", "Agent", "Attempts", ""], rows)
+
+
+def _progress(step: Object) -> Text:
+    if not (count := step.get("progress")) or not count["total"]:
+        return cell(step["error"]["code"] if step["error"] else "")
+    done = _BAR * count["finished"] // count["total"]
+    failed = (f", {count['failed']} failed", "red") if count["failed"] else ""
+    return Text.assemble(
+        ("█" * done, "green"), ("░" * (_BAR - done), "dim"), f" {count['finished']}/{count['total']}", failed
+    )
+
+
+def follow(task_id: str) -> Object:
+    """Show progress until the task ends: live on a terminal, else a line on stderr for each change."""
+    seen: dict[str, str] = {}
+    with Live(console=console(), transient=True, auto_refresh=False) as live:
+        while True:
+            try:
+                document = reading.final_document(task_id, 0.2) or reading.get_task(task_id)
+            except StoreUnavailable:
+                time.sleep(0.5)
+                continue
+            if document["status"] in FINAL:
+                return document
+            if console().is_terminal:
+                live.update(
+                    Group(Text(task_id, "dim"), _steps(document), Text(_HINTS.get(document["status"], ""))),
+                    refresh=True,
+                )
+                continue
+            lines = {
+                name: f"{name}: {step['status']} {_progress(step)}".strip() for name, step in document["steps"].items()
+            }
+            for name, line in ({"": f"task {task_id}. {_HINTS.get(document['status'], '')}".strip()} | lines).items():
+                if seen.get(name) != line:
+                    print(line, file=sys.__stderr__, flush=True)
+                seen[name] = line

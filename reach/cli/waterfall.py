@@ -1,0 +1,96 @@
+"""`reach trace`: where a task's time went."""
+
+from collections import Counter
+
+from rich.text import Text
+
+from reach.cli.output import cell, console, duration, safe, say, table
+from reach_routing.payload import Object
+from reach_routing.spans import Span, spans
+
+_MOST_ITEMS = 12
+
+
+def show_trace(document: Object, events: list[Object]) -> None:
+    began, ended = events[0]["at"], max(events[-1]["at"], events[0]["at"] + 1)
+    title = (f"  {safe(document['name'])}  {duration(ended - began)}  ", (f"task {document['task_id']}", "dim"))
+    console().print(Text.assemble(cell(document["status"]), *title))
+    shown, hidden = _without_most_items(spans(events))
+    width = max(12, min(40, console().width - 66 - max((len(span.step_id) for span in shown), default=0)))
+    rows = [
+        [
+            span.step_id,
+            span.agent_id or "a person",
+            span.attempt,
+            duration(span.started_at - span.queued_at) if span.attempt and span.started_at else None,
+            duration(span.agent_ms if span.kind != "person" else (span.ended_at or ended) - span.queued_at),
+            _bar(span, began, ended, width),
+            Text(span.outcome or ("waiting" if span.kind != "attempt" else "running"), _colour(span)),
+        ]
+        for span in shown
+    ]
+    console().print(table(["Step", "Agent", "Try", "Queue", "Work", "░ queue █ agent"[: width + 3], "Outcome"], rows))
+    if hidden:
+        say(f"… and {hidden} more items that succeeded; --json has them all.", "dim")
+    _show_story(events, shown, began)
+
+
+def _without_most_items(found: list[Span]) -> tuple[list[Span], int]:
+    seen: Counter[str] = Counter()
+    shown = []
+    for span in found:
+        group = span.step_id.partition("[")[0]
+        seen[group] += "[" in span.step_id
+        if seen[group] <= _MOST_ITEMS or span.outcome not in ("success", None):
+            shown.append(span)
+    return shown, len(found) - len(shown)
+
+
+def _colour(span: Span) -> str:
+    return "magenta" if span.kind == "person" else {"success": "green", None: "cyan"}.get(span.outcome, "red")
+
+
+def _bar(span: Span, began: int, ended: int, width: int) -> Text:
+    def column(at: int) -> int:
+        return min(max((at - began) * width // (ended - began), 0), width - 1)
+
+    queued, last = column(span.queued_at), column(span.ended_at or ended)
+    started = column(span.started_at) if span.started_at else last + 1
+    return Text.assemble(" " * queued, ("░" * (started - queued), "dim"), ("█" * (last + 1 - started), _colour(span)))
+
+
+def _show_story(events: list[Object], shown: list[Span], began: int) -> None:
+    """What the bars cannot say: why each agent was chosen, and what went wrong."""
+    steps = {span.step_id for span in shown}
+    notes = [(span.ended_at or span.queued_at, 0, span.step_id, span.note) for span in shown if span.note]
+    for event in events:
+        if (text := _note(event)) and (event["type"] != "routed" or event["step_id"] in steps):
+            notes.append((event["at"], event["id"], event["step_id"] or "task", text))
+    if notes:
+        say()
+        console().print(
+            table(
+                ["At", "Step", "What happened"],
+                [[f"+{duration(at - began)}", step, text] for at, _, step, text in sorted(notes)],
+            )
+        )
+
+
+def _note(event: Object) -> str | None:
+    match event["type"]:
+        case "routed" if event["lost"] or event.get("waits"):
+            others = "".join(f"; {agent_id}: {why}" for agent_id, why in event["lost"].items())
+            return f"{'waits for' if event.get('waits') else 'routed to'} {event['agent_id']}{': ' + event['waits'] if event.get('waits') else ''}{others}"
+        case "rescued":
+            return "its message was lost, and was sent again"
+        case "skipped":
+            return "skipped"
+        case "progress":
+            return f"progress: {event['data']}"[:200]
+        case "reopened":
+            return f"retried by {event['by']}"
+        case "stopped" | "failed" if not event.get("outcome") or event.get("outcome") == "success":
+            return f"{event['error']['code']}{' by ' + event['by'] if event.get('by') else ''}: {event['error']['message']}"[
+                :300
+            ]
+    return None

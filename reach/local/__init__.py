@@ -1,0 +1,1 @@
+"""Running Reach's processes on one machine."""

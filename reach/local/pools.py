@@ -1,0 +1,66 @@
+"""The forms of `reach worker`."""
+
+from contextlib import suppress
+
+from reach.local.supervisor import Command, Supervisor, reach
+from reach_routing.cards import CONTROL, Card
+from reach_routing.errors import Mistake, ReachError
+from reach_tasks import changing, keys, registry
+from reach_tasks.logs import log, start_logging
+from reach_tasks.store import StoreUnavailable
+
+PYTHON_CONCURRENCY = 4
+FOLLOW_S = 0.5
+
+
+def run_pool(agent_id: str | None, concurrency: int | None) -> None:
+    from reach_tasks.app import app
+
+    worker = app.Worker(queues=[keys.queue(agent_id or CONTROL.agent_id)], concurrency=concurrency, quiet=True)
+    worker.start()
+    raise SystemExit(worker.exitcode)
+
+
+def register_class(target: str) -> Card:
+    from reach_tasks.agents.toolbox import load
+
+    card = load(target).card
+    try:
+        changing.register(card, registry.local_author())
+    except Mistake as mistake:
+        raise ReachError(mistake.code or "invalid_agent", f"{target}: {mistake}") from None
+    return card
+
+
+def run_python_agent(target: str, concurrency: int | None) -> None:
+    from reach_tasks.protocols.python import Caller
+
+    Caller.target, Caller.processes = target, concurrency or PYTHON_CONCURRENCY
+    run_pool(register_class(target).agent_id, Caller.processes)
+
+
+def worker_command(*words: str, concurrency: int | None) -> Command:
+    return reach("worker", *words, *(["--concurrency", concurrency] if concurrency else []))
+
+
+def remote_pools(concurrency: int | None) -> dict[str, Command]:
+    """The control pool, and one for each remote agent, as far as Redis has last said."""
+    with suppress(StoreUnavailable):
+        registry.fresh()
+    remote = [card.agent_id for card in registry.catalog().cards.values() if card.is_remote]
+    pools = {f"pool {agent_id}": worker_command("--agent", agent_id, concurrency=concurrency) for agent_id in remote}
+    return {"control pool": worker_command("--control", concurrency=concurrency)} | pools
+
+
+def run_every_pool(concurrency: int | None) -> None:
+    start_logging()
+    registry.fresh()
+    supervisor = Supervisor(log.warning)
+    supervisor.catch_signals()
+    try:
+        while True:
+            supervisor.keep(remote_pools(concurrency))
+            if supervisor.stopping.wait(FOLLOW_S):
+                return
+    finally:
+        supervisor.stop()

@@ -1,0 +1,91 @@
+"""A Redis of our own: the one on PATH, else conda-forge's Valkey, fetched once."""
+
+import asyncio
+import os
+import shutil
+import socket
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import redis
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from reach_routing.errors import ReachError
+
+
+def free_port(preferred: int = 0) -> int:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", preferred))
+        except OSError:
+            probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def program() -> str:
+    if found := shutil.which("redis-server") or shutil.which("valkey-server"):
+        return found
+    prefix = user_cache_path("agent-reach", ensure_exists=True) / "valkey"
+    with FileLock(prefix.with_suffix(".lock")):
+        if not (prefix / "complete").exists():
+            print(
+                f"No Redis on PATH: fetching Valkey from conda-forge into {prefix}, this once…",
+                file=sys.stderr,
+                flush=True,
+            )
+            _fetch(prefix)
+            (prefix / "complete").touch()
+    return str(prefix / "bin" / "valkey-server")
+
+
+def _fetch(prefix: Path) -> None:
+    from rattler import VirtualPackage, install, solve
+
+    async def solve_and_install() -> None:
+        records = await solve(["conda-forge"], ["valkey-server"], virtual_packages=VirtualPackage.detect())
+        await install(records, prefix, show_progress=sys.stderr.isatty())
+
+    try:
+        asyncio.run(solve_and_install())
+    except Exception as error:  # rattler's errors share no base class
+        advice = "install Redis 7 or Valkey, or set REACH_REDIS_URL"
+        raise ReachError(
+            "store_unavailable", f"could not fetch Valkey ({str(error).splitlines()[0]}); {advice}"
+        ) from None
+
+
+def command(folder: Path, port: int, password: str) -> list[str]:
+    """Durable, on loopback, with the password in a file where `ps` cannot show it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lines = [
+        "bind 127.0.0.1",
+        f"port {port}",
+        f"requirepass {password}",
+        "appendonly yes",
+        'save ""',
+        "maxmemory-policy noeviction",
+    ]
+    config = folder / "redis.conf"
+    config.touch(mode=0o600)
+    config.write_text("\n".join(lines) + "\n")
+    return [program(), os.fspath(config.resolve()), "--dir", os.fspath(folder.resolve())]
+
+
+def url(port: int, password: str) -> str:
+    return f"redis://:{password}@127.0.0.1:{port}/0"
+
+
+def await_ready(address: str, is_running: Callable[[], bool], log: Path | None) -> None:
+    with redis.Redis.from_url(address, retry=None, socket_timeout=2) as client:
+        while is_running():
+            try:
+                client.ping()
+                return
+            except redis.RedisError:
+                time.sleep(0.02)
+    said = log.read_text(errors="replace").strip().rpartition("\n")[2] if log else ""
+    raise ReachError("store_unavailable", f"Redis did not start: {said}")
