@@ -29,8 +29,7 @@ def apply(
     from reach_tasks import changing, registry
 
     with reading(file) as data:
-        change, missing = changing.apply(changing.FleetFile.read(data), registry.local_author(), prune=prune)
-    report = {"revision": change.revision, "diff": change.diff, "removed" if prune else "not_in_file": missing}
+        report = changing.apply(changing.FleetFile.read(data), registry.local_author(), prune=prune)
     emit(report, as_json, _show_change)
 
 

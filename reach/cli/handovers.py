@@ -50,7 +50,7 @@ def show(handover_id: str, as_json: AsJson = False) -> None:
 
     def show_it(handover: dict[str, Any]) -> None:
         say(
-            f"{handover['reason']}: step {handover['step_id']} ({handover['capability']}) of task {handover['task_id']}",
+            f"{handover['reason']}: step {handover['step_id']} ({handover['capability']}), task {handover['task_id']}",
             "bold",
         )
         if handover["note"]:

@@ -15,7 +15,7 @@ context = typer.Typer(help="Show or erase a session.", no_args_is_help=True)
 app.add_typer(token, name="token", rich_help_panel=PANEL)
 app.add_typer(context, name="context", rich_help_panel=PANEL)
 Owner = Annotated[
-    str | None, typer.Option(help="The token's name. Needed only if several callers use this session id.")
+    str | None, typer.Option(help="The token's name, or agent:ID. Needed only if several callers use this session id.")
 ]
 
 

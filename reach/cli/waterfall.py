@@ -80,7 +80,9 @@ def _note(event: Object) -> str | None:
     match event["type"]:
         case "routed" if event["lost"] or event.get("waits"):
             others = "".join(f"; {agent_id}: {why}" for agent_id, why in event["lost"].items())
-            return f"{'waits for' if event.get('waits') else 'routed to'} {event['agent_id']}{': ' + event['waits'] if event.get('waits') else ''}{others}"
+            if waits := event.get("waits"):
+                return f"waits for {event['agent_id']}: {waits}{others}"
+            return f"routed to {event['agent_id']}{others}"
         case "rescued":
             return "its message was lost, and was sent again"
         case "skipped":
@@ -90,7 +92,6 @@ def _note(event: Object) -> str | None:
         case "reopened":
             return f"retried by {event['by']}"
         case "stopped" | "failed" if not event.get("outcome") or event.get("outcome") == "success":
-            return f"{event['error']['code']}{' by ' + event['by'] if event.get('by') else ''}: {event['error']['message']}"[
-                :300
-            ]
+            by = f" by {event['by']}" if event.get("by") else ""
+            return f"{event['error']['code']}{by}: {event['error']['message']}"[:300]
     return None

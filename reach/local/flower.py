@@ -26,6 +26,6 @@ def run(host: str, port: int) -> None:
     os.environ["FLOWER_BASIC_AUTH"] = f"{USER}:{password}"
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]
-    Metrics.get = authenticated(Metrics.get)  # type: ignore[method-assign]  # Flower leaves it open
+    Metrics.get = authenticated(Metrics.get)  # Flower leaves it open
     sys.argv = ["celery", "-A", "reach", "flower", f"--address={host}", f"--port={port}", "--purge-offline-workers=300"]
     celery()

@@ -89,9 +89,8 @@ class Supervisor:
         if child.process and (status := child.process.poll()) is not None:
             child.pause = 0 if now - child.started > _STEADY_S else min(child.pause * 2 or 0.5, _LONGEST_PAUSE_S)
             child.process, child.not_before = None, now + child.pause
-            self._report(
-                f"{name} exited with status {status}; restarting it{f' (see {self.log_of(name)})' if self._logs else ''}"
-            )
+            where = f" (see {self.log_of(name)})" if self._logs else ""
+            self._report(f"{name} exited with status {status}; restarting it{where}")
         if child.process is None and now >= child.not_before:
             child.process, child.started = spawn(child.command, self.log_of(name)), now
 

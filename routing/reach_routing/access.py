@@ -18,8 +18,6 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 class Caller(BaseModel, frozen=True):
-    """Tasks, sessions and idempotency keys belong to `name`."""
-
     name: str
     role: Role
     may_call: tuple[str, ...] = ("*",)
@@ -30,16 +28,25 @@ class Caller(BaseModel, frozen=True):
     def of_agent(cls, card: Card) -> "Caller":
         return cls(name=card.agent_id, role="agent", may_call=tuple(card.may_call))
 
+    @property
+    def owner(self) -> str:
+        """Whose tasks, sessions and idempotency keys these are."""
+        return f"agent:{self.name}" if self.role == "agent" else self.name
+
+    def may(self, capability: str) -> bool:
+        return matches(capability, self.may_call)
+
     def check_calls(self, capabilities: Iterable[str]) -> None:
         if self.may_call == ("*",):
             return
         for capability in capabilities:
-            if not matches(capability, self.may_call):
+            if not self.may(capability):
                 where = "its card's may_call" if self.role == "agent" else "its token's --may-call"
                 raise denied(f"{self.name} may not call {capability}; see {where}")
 
-    def sees(self, owner: str) -> bool:
-        return self.role in ("operator", "admin") or owner == self.name
+    @property
+    def sees_all(self) -> bool:
+        return self.role in ("operator", "admin")
 
 
 class Grant(Model):
@@ -71,11 +78,16 @@ def denied(cause: str) -> ReachError:
     return ReachError("permission_denied", cause)
 
 
-def check_own_card(caller: Caller, new: Card, old: Card | None) -> None:
-    """An agent may describe itself, but never give itself more than an admin gave it."""
+def own_card(caller: Caller, new: Card, old: Card | None) -> Card:
+    """An agent may describe itself, but never give itself more than an admin gave it.
+
+    What only an admin grants is kept when the agent does not mention it.
+    """
     if new.agent_id != caller.name:
         raise denied(f"this token registers {caller.name} only")
     old = old or Card(agent_id=caller.name)
+    granted = old.model_fields_set & {"may_call", "scopes", "subscribes", "headers", "priority"}
+    new = new.model_copy(update={field: getattr(old, field) for field in sorted(granted - new.model_fields_set)})
     before = {each.name: each for each in old.capabilities}
     for each in new.capabilities:
         if not (each.name in before if caller.offers is None else matches(each.name, caller.offers)):
@@ -87,3 +99,4 @@ def check_own_card(caller: Caller, new: Card, old: Card | None) -> None:
         raise denied("only an admin adds to headers")
     if new.priority > old.priority:
         raise denied("only an admin raises priority")
+    return new

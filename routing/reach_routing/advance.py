@@ -107,5 +107,6 @@ def _check_patience(step: Step, decision: Decision, catalog: Catalog, now: int) 
     if decision.waits is None or agent_id == CONTROL.agent_id:
         return
     if min(now - (step.waiting_since or now), decision.waits.down_ms) >= limit:
-        cause = f"no agent could take it within {limit} ms (routing.max_wait_ms); {agent_id}: {OUTAGES[decision.waits.outage or '']}"
+        outage = OUTAGES[decision.waits.outage or ""]
+        cause = f"no agent could take it within {limit} ms (routing.max_wait_ms); {agent_id}: {outage}"
         raise ReachError("agent_unavailable", "; ".join([*step.history.causes, cause]))

@@ -123,7 +123,11 @@ class Card(Model):
         return self.protocol != "python"
 
 
-CONTROL = Card.model_construct(
+class _ControlCard(Card):
+    protocol: Literal["control"]  # type: ignore[assignment]
+
+
+CONTROL: Card = _ControlCard.model_construct(
     agent_id="reach.control",
     protocol="control",
     retry_policy=RetryPolicy(),
@@ -135,4 +139,4 @@ CONTROL = Card.model_construct(
         ),
     ],
 )
-"""The control pool is an agent too. Reach's own chores are its capabilities, and get leases and retries like any step."""
+"""The control pool is an agent too. Reach's chores are its capabilities, and get leases and retries like any step."""

@@ -34,3 +34,11 @@ class Envelope(Model):
             if getattr(self, name) is None:
                 raise ValueError(f"a {self.message_type} needs {name}")
         return self
+
+    @classmethod
+    def published_schema(cls) -> dict[str, Any]:
+        needs = [
+            {"if": {"properties": {"message_type": {"const": kind}}}, "then": {"required": list(names)}}
+            for kind, names in _NEEDED.items()
+        ]
+        return {"$schema": "https://json-schema.org/draft/2020-12/schema", **cls.model_json_schema(), "allOf": needs}

@@ -19,10 +19,10 @@ def backoff_ms(policy: RetryPolicy, tries: int, outcome: Outcome, chance: float)
     """The wait after `tries` failures; `chance` is between 0 and 1."""
     if outcome.retry_after_ms is not None:
         return min(outcome.retry_after_ms, LONGEST_WAIT_MS)
-    full = (
+    full: int = (
         policy.backoff_base_ms * 2 ** min(tries - 1, 40) * (_THROTTLED_FACTOR if outcome.kind is Kind.THROTTLED else 1)
     )
-    return int(round(min(full, LONGEST_WAIT_MS) * (1 + chance) / 2))
+    return round(min(full, LONGEST_WAIT_MS) * (1 + chance) / 2)
 
 
 def after_failure(

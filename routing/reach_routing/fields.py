@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import urlsplit
 
@@ -92,12 +93,7 @@ class Model(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as invalid:
-            error = invalid.errors()[0]
-        path = tuple(part for part in error["loc"] if part != "[key]")
-        if error["type"] == "bad_key":
-            path = (*path, error["ctx"]["key"])
-        cause = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        raise Mistake(path, _PLAIN_WORDS.get(error["type"], cause))
+            raise mistake_of(invalid.errors()[0]) from None
 
     def written(self) -> dict[str, Any]:
         """What a person would write to get this model."""
@@ -107,10 +103,22 @@ class Model(BaseModel):
 _PLAIN_WORDS = {
     "missing": "is required",
     "model_type": "should be a mapping of keys and values",
+    "model_attributes_type": "should be a mapping of keys and values",
     "dict_type": "should be a mapping of keys and values",
     "string_type": "should be text",
 }
 
 
+def mistake_of(error: Mapping[str, Any]) -> Mistake:
+    """One of pydantic's errors, in plain words."""
+    path = tuple(part for part in error["loc"] if part != "[key]")
+    if error["type"] == "bad_key":
+        path = (*path, error["ctx"]["key"])
+    cause = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return Mistake(path, _PLAIN_WORDS.get(error["type"], cause))
+
+
 def _bad_key(key: object, cause: str) -> PydanticCustomError:
-    return PydanticCustomError("bad_key", "{cause}", {"key": str(key), "cause": cause})
+    return PydanticCustomError(
+        "bad_key", "{cause}", {"key": str(key)[:200].encode(errors="replace").decode(), "cause": cause}
+    )

@@ -9,6 +9,12 @@ from reach_routing.payload import Object
 from reach_routing.policies import RetryPolicy
 
 _LONGEST_CAUSE = 500
+#: Codes reach Flower and the logs, so an agent cannot make up its own.
+CODES = tuple(
+    """agent_failed agent_timeout agent_unavailable call_cycle cancelled capability_not_found deadline_exceeded
+    expression_failed idempotency_conflict invalid_params invalid_result invalid_workflow max_hop_exceeded
+    needs_clarification overloaded permission_denied rejected require_failed too_large worker_lost""".split()
+)
 
 
 class Kind(StrEnum):
@@ -89,7 +95,7 @@ def of_reply(reply: object) -> Outcome:
         return invalid('the reply should be an object, such as {"result": …}')
     status = "success" if reply.get("status") is None else str(reply["status"]).lower()
     if status in _STATUSES:
-        return Outcome(_STATUSES[status], cause=_text(reply.get("error")) or status, did_not_happen=True)
+        return _declared_failure(_STATUSES[status], _text(reply.get("error")) or status, reply.get("meta"))
     if status != "success":
         return invalid(f"the reply has the unknown status {status[:40]!r}")
     if "result" not in reply and "data" not in reply:
@@ -104,6 +110,15 @@ def of_reply(reply: object) -> Outcome:
         state=state,
         private=bool(reply.get("private")),
     )
+
+
+def _declared_failure(kind: Kind, cause: str, meta: object) -> Outcome:
+    """Reach's own Python agents add `meta.reach`: the code of a nested failure, and whether they failed midway."""
+    ours = meta.get("reach") if isinstance(meta, dict) else None
+    if not isinstance(ours, dict):
+        return Outcome(kind, cause=cause, did_not_happen=True)
+    code = ours["code"] if ours.get("code") in CODES else "agent_failed"
+    return Outcome(Kind.FINAL if ours.get("broken") else kind, code, cause, did_not_happen=not ours.get("midway"))
 
 
 def _said(body: bytes) -> str:

@@ -10,7 +10,10 @@ from reach_routing.payload import Object
 
 _TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 _KEYWORDS = frozenset(
-    ["$comment", "$ref", "additionalProperties", "allOf", "anyOf", "const", "contains", "default", "deprecated", "description", "enum", "examples", "exclusiveMaximum", "exclusiveMinimum", "format", "items", "maxItems", "maxLength", "maxProperties", "maximum", "minItems", "minLength", "minProperties", "minimum", "multipleOf", "not", "oneOf", "pattern", "patternProperties", "prefixItems", "properties", "propertyNames", "required", "title", "type", "uniqueItems"]
+    """$comment $ref additionalProperties allOf anyOf const contains default deprecated description enum examples
+    exclusiveMaximum exclusiveMinimum format items maxItems maxLength maxProperties maximum minItems minLength
+    minProperties minimum multipleOf not oneOf pattern patternProperties prefixItems properties propertyNames
+    required title type uniqueItems""".split()
 )
 
 

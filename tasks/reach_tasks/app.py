@@ -13,12 +13,12 @@ from reach_tasks.settings import settings
 DEFAULT_CONCURRENCY = 16
 
 
-class _Loader(AppLoader):
+class _Loader(AppLoader):  # type: ignore[misc]
     def read_configuration(self, env: str = "") -> None:
         """CELERY_CONFIG_MODULE is the user's."""
 
 
-class ProducersBackend(RedisBackend):
+class ProducersBackend(RedisBackend):  # type: ignore[misc]
     """Writes results where a producer that has only Celery looks for them."""
 
     def __init__(self, app: Celery, **_: Any) -> None:
@@ -33,7 +33,7 @@ class ProducersBackend(RedisBackend):
         return {"status": "PENDING", "result": None}
 
 
-class ReachCelery(Celery):
+class ReachCelery(Celery):  # type: ignore[misc]
     """Finds its Redis when first used, and in Reach's settings alone: CELERY_BROKER_URL is the user's."""
 
     def _connection(self, url: str | None, *args: Any, **options: Any) -> Any:
@@ -54,7 +54,7 @@ class ReachCelery(Celery):
         return ProducersBackend(self)
 
     @cached_property
-    def Worker(self) -> Any:  # type: ignore[override]
+    def Worker(self) -> Any:
         return self.subclass_with_self("reach_tasks.worker:Worker")
 
 

@@ -1,4 +1,4 @@
-"""Backlog rescue: the steps that wait for an agent that is down move to others, or fail when they have waited enough."""
+"""Backlog rescue: steps that wait for an agent that is down move to others, or fail after `max_wait_ms`."""
 
 from collections import defaultdict
 from contextlib import suppress

@@ -60,7 +60,11 @@ def message(
     chain = chain or [link(task_id, each) for each in reversed(run_after(plan, order.step))] or None
     join = None if chain else join_of(plan, order.step)
     args, celery_id = (task_id, order.step), os.urandom(16).hex()
-    body = (args, {}, {"callbacks": None, "errbacks": None, "chain": chain, "chord": join and link(task_id, join)})
+    body: object = (
+        args,
+        {},
+        {"callbacks": None, "errbacks": None, "chain": chain, "chord": join and link(task_id, join)},
+    )
     headers = {
         "lang": "py",
         "task": RUN_STEP,

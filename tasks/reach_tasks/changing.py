@@ -23,27 +23,33 @@ class FleetFile(Fleet):
         return Fleet.model_construct(**{name: getattr(self, name) for name in self.model_fields_set - {"revision"}})
 
 
-def apply(file: FleetFile, author: str, *, prune: bool = False, dry_run: bool = False) -> tuple[Change, list[str]]:
-    """Also gives the agents that an earlier apply set and this file lacks."""
+def apply(
+    file: FleetFile, author: str, *, prune: bool = False, dry_run: bool = False, only_at: int | None = None
+) -> Object:
+    """Gives the revision, the diff, and the agents that an earlier apply set and this file lacks."""
     named = {card.agent_id for card in file.agents}
 
     def missing(current: Stored) -> frozenset[str]:
         return current.applied - named if "agents" in file.model_fields_set else frozenset()
 
     def edit(current: Stored, revision: int) -> Stored:
-        # A file from a newer revision than Redis has seen is a restore into a new Redis.
-        if file.revision is not None and file.revision != revision and revision:
-            advice = "see `reach history`, then export it again, or remove its `revision` line to overwrite"
-            raise ReachError(
-                "stale_revision",
-                f"this file is from revision {file.revision}, and the fleet is at {revision}; {advice}",
-            )
+        # An empty Redis takes a file of any revision: that is a restore.
+        for expected in (only_at, file.revision if revision else None):
+            if expected not in (None, revision):
+                advice = "see `reach history`, then export it again, or remove its `revision` line to overwrite"
+                raise ReachError(
+                    "stale_revision", f"this is based on revision {expected}, and the fleet is at {revision}; {advice}"
+                )
         removed = missing(current) if prune else frozenset()
         fleet = changes.apply(current.fleet, file.sections(), settings(), removed)
         return Stored(fleet, (current.applied | {card.agent_id for card in file.agents if card.is_remote}) - removed)
 
     change = registry.change(edit, author, "apply", dry_run=dry_run)
-    return change, sorted(missing(change.before))
+    return {
+        "revision": change.revision,
+        "diff": change.diff,
+        "removed" if prune else "not_in_file": sorted(missing(change.before)),
+    }
 
 
 def register(card: Card, author: str, vet: Callable[[Card | None], Card] | None = None) -> Change:

@@ -3,35 +3,36 @@
 The ledger keeps each as due until it is done or stored as a chore, so none is lost to a crash.
 """
 
+import json
+
 from reach_routing.cards import CONTROL
 from reach_routing.catalog import Resolved
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object
 from reach_routing.plans import Plan
 from reach_routing.submissions import Submission
-from reach_tasks import envelopes, handovers, keys, ledger, reading, registry, store
+from reach_tasks import envelopes, handovers, keys, reading, registry, store
+from reach_tasks.records import Progress
 from reach_tasks.scripts import Script
 from reach_tasks.submit import Origin, submit
 
-_followed_up, _take_canvas = Script("followed_up"), Script("take_canvas")
+_begin, _end = Script("begin_follow_up"), Script("end_follow_up")
 
 
 def after_task(task_id: str) -> None:
-    task = ledger.look(task_id)[0].task
-    canvas = None
-    if task.state.is_final and task.state.follow_up:
-        occasion = f"{task_id}:{task.state.round}"
-        if task.head.callback_url:
-            _webhook(f"callback:{occasion}", {"task_id": task_id}, task.head.trace_id)
-        if task.head.respond_to:
-            envelopes.respond(task, occasion)
-        if "lent" in (loan := _take_canvas(task=task_id)):
-            return
-        if canvas := loan.get("canvas"):
+    if "head" not in (loan := _begin(task=task_id)):
+        return
+    task = Progress.opened(task_id, loan).task
+    if task.head.callback_url:
+        _webhook(f"callback:{task_id}:{task.state.round}", {"task_id": task_id}, task.head.trace_id)
+    for listener in json.loads(loan.get("listeners", "[]")):
+        if "envelope" in listener:
+            envelopes.respond(task, listener["envelope"])
+        else:
             from reach_tasks.own_canvas import carry_on  # Celery is heavy, and most callers never need it
 
-            carry_on(canvas, reading.get_task(task_id))
-    _followed_up(task=task_id, ended_at=task.state.ended_at, canvas_size=len((canvas or "").encode()))
+            carry_on(listener["celery"], reading.get_task(task_id))
+    _end(task=task_id, ended_at=task.state.ended_at, listeners=loan.get("listeners"))
 
 
 def announce_handover(handover_id: str) -> None:

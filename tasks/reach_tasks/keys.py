@@ -15,7 +15,7 @@ REVISIONS = "reach:revisions"  # hash: revision → author, time and diff
 DOCUMENTS = "reach:documents"  # hash: revision → the fleet as it stood
 AT_MOST_ONCE = "reach:at-most-once"  # set of capabilities
 TOKENS = "reach:tokens"  # hash: a token's SHA-256 → its holder
-TOKEN_NAMES = "reach:token-names"  # hash: name → that SHA-256
+TOKEN_NAMES = "reach:token-names"  # hash: name → the SHA-256s of its tokens
 WEBHOOK_SECRETS = "reach:webhook-secrets"  # hash: caller → secret
 
 TASK = "reach:task:"  # hash: state, head, plan, and each step's state, params and result

@@ -1,4 +1,4 @@
-"""A worker's two clocks: the heartbeat that keeps its presence and its leases, and the watchdog that ends late calls."""
+"""A worker's two clocks: a heartbeat that keeps its presence and its leases, and a watchdog that ends late calls."""
 
 import threading
 import time

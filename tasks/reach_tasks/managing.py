@@ -1,9 +1,10 @@
 """What people do to a task: cancel it, retry it, delete it."""
 
+from reach_routing.access import Caller
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object
 from reach_routing.reopening import reopen
-from reach_tasks import ledger
+from reach_tasks import ledger, registry
 from reach_tasks.launch import launch
 from reach_tasks.reading import Filter, checked_id, search
 from reach_tasks.records import Progress, not_found
@@ -36,6 +37,13 @@ def retry(task_id: str, by: str, *, dry_run: bool = False) -> list[str]:
             raise ReachError("task_not_failed", f"someone else has just retried task {task_id}")
         launch(progress)
     return [reset.id for reset in resets]
+
+
+def retry_as(task_id: str, caller: Caller) -> None:
+    """A caller whose rights have shrunk cannot use an old task to get round that."""
+    if not caller.sees_all:
+        registry.with_rights(caller).check_calls(ledger.look(task_id)[0].task.plan.capabilities)
+    retry(task_id, caller.name)
 
 
 def retry_failed(wanted: Filter, by: str, *, dry_run: bool = False) -> list[Object]:

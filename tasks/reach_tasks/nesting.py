@@ -1,9 +1,11 @@
 """A call from one agent to another. It shares its caller's trace, deadline and cancel, and a retry rejoins it."""
 
+import re
 from dataclasses import dataclass
 
 from reach_routing.access import Caller
 from reach_routing.errors import ReachError
+from reach_routing.payload import encode
 from reach_routing.steps import Step
 from reach_routing.submissions import Submission
 from reach_tasks import keys, ledger, registry, store
@@ -13,6 +15,7 @@ from reach_tasks.settings import settings
 from reach_tasks.submit import Origin, submit
 
 _note = Script("note")
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
 
 
 @dataclass
@@ -34,10 +37,15 @@ class Attempt:
     def note(self, data: str) -> None:
         _note(task=self.task.id, step=self.step.id, lease=self.step.lease, data=data)
 
-    def count_repeat(self, submission: Submission) -> int:
-        """How many times this attempt has now made this very call."""
-        key = f"{keys.REPEATS}{self.step.lease}"
-        return int(store.exchange(("HINCRBY", key, submission.fingerprint(), 1), ("EXPIRE", key, 86_400))[0])
+    def count_repeat(self, submission: Submission, message: str | None) -> int:
+        """How many times this attempt has now made this very call. A message that is sent again counts once."""
+        key, work = f"{keys.REPEATS}{self.step.lease}", submission.fingerprint()
+        message = message and f"message {message}"
+        if message and (before := store.exchange(("HGET", key, message))[0]):
+            return int(before)
+        [count] = store.exchange(("HINCRBY", key, work, 1))
+        store.exchange(("HSET", key, message or work, count), ("EXPIRE", key, 86_400))
+        return int(count)
 
     def call(self, submission: Submission, repeat: int, origin: Origin | None = None) -> str:
         """The same call, made for the `repeat`th time in any attempt at the step, is the same task."""
@@ -56,3 +64,18 @@ class Attempt:
             submission.model_copy(update={"idempotency_key": key, "metadata": task.metadata | submission.metadata}),
             origin,
         )
+
+
+def submit_as(submission: Submission, origin: Origin, traceparent: str | None, message_id: str | None = None) -> str:
+    """A task from the gateway. An agent that forwards the `traceparent` of its attempt makes a nested call."""
+    origin.caller = registry.with_rights(origin.caller)
+    if match := _TRACEPARENT.fullmatch(traceparent or ""):
+        origin.head["trace_id"] = match[1]
+        if origin.caller.role == "agent":
+            if not (attempt := Attempt.find(origin.caller.name, match[2])):
+                cause = "the attempt in this traceparent has ended; forward Reach's own header unchanged, or none"
+                raise ReachError("cancelled", cause)
+            for name in ("params", "metadata", "steps"):
+                encode(getattr(submission, name), name, settings())
+            return attempt.call(submission, attempt.count_repeat(submission, message_id), origin)
+    return submit(submission, origin)

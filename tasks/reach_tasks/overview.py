@@ -3,6 +3,7 @@
 import math
 import os
 
+from reach_routing.access import DIRECT, Caller
 from reach_routing.candidates import Need
 from reach_routing.cards import Card
 from reach_routing.payload import Object, encode
@@ -51,13 +52,16 @@ def _status(health: Object) -> str:
     return "running" if health["running"] or health["queued"] else "idle"
 
 
-def capabilities() -> list[Object]:
-    catalog = registry.fresh()
+def capabilities(caller: Caller = DIRECT) -> list[Object]:
+    """Those that the caller may call."""
+    catalog, caller = registry.fresh(), registry.with_rights(caller)
     aliases: dict[str, list[str]] = {}
     for alias in catalog.fleet.aliases:
         aliases.setdefault(catalog.canonical(alias), []).append(alias)
     rows = []
     for name, offers in sorted(catalog.offers.items()):
+        if not caller.may(name):
+            continue
         described = next((offer for offer in offers.values() if offer.capability.description), None)
         schema = next((offer.input_schema for offer in offers.values() if offer.input_schema), None)
         rows.append(

@@ -1,5 +1,6 @@
 """`submit_task` inside a producer's own canvas. The rest of that canvas waits in the ledger until the task ends."""
 
+import json
 from typing import Any
 
 from celery import current_app
@@ -27,18 +28,12 @@ def from_options(options: Object) -> str | None:
     for link in _all_links(canvas):
         router = (getattr(link, "_app", None) or current_app).amqp.router
         link["options"].setdefault("queue", router.route(dict(link["options"]), link["task"])["queue"].name)
-    return str(
-        dumps(
-            [
-                canvas
-                | {
-                    "id": options.get("task_id"),
-                    "group": options.get("group_id"),
-                    "group_index": options.get("group_index"),
-                }
-            ]
-        )
-    )
+    ids = {"id": options.get("task_id"), "group": options.get("group_id"), "group_index": options.get("group_index")}
+    return _listener(canvas | ids)
+
+
+def _listener(canvas: Object) -> str:
+    return json.dumps([{"celery": dumps(canvas)}])
 
 
 def take_over(request: Any) -> str:
@@ -50,7 +45,7 @@ def take_over(request: Any) -> str:
     request.chain = request.callbacks = request.errbacks = request.chord = None
     for link in _all_links(canvas):
         link["options"].setdefault("queue", request.get(HOME_QUEUE) or "celery")
-    return str(dumps([canvas]))
+    return _listener(canvas)
 
 
 def _all_links(canvas: Object) -> list[Any]:
@@ -74,15 +69,15 @@ def _links(signatures: list[Any]) -> list[Any]:
     return found
 
 
-def carry_on(canvases: str, document: Object) -> None:
+def carry_on(stored: str, document: Object) -> None:
     """Do what a Celery worker does when a task returns or raises."""
-    for canvas in loads(canvases):
-        request = Context(canvas, id=canvas["id"] or document["task_id"], delivery_info={})
-        if error := document["error"]:
-            app.backend.mark_as_failure(request.id, ReachError(**error), request=request)
-            continue
-        for callback in request.callbacks or ():
-            app.signature(callback).apply_async((document,), parent_id=request.id)
-        if request.chain:
-            app.signature(request.chain[-1]).apply_async((document,), chain=request.chain[:-1], parent_id=request.id)
-        app.backend.mark_as_done(request.id, document, request)
+    canvas = loads(stored)
+    request = Context(canvas, id=canvas["id"] or document["task_id"], delivery_info={})
+    if error := document["error"]:
+        app.backend.mark_as_failure(request.id, ReachError(**error), request=request)
+        return
+    for callback in request.callbacks or ():
+        app.signature(callback).apply_async((document,), parent_id=request.id)
+    if request.chain:
+        app.signature(request.chain[-1]).apply_async((document,), chain=request.chain[:-1], parent_id=request.id)
+    app.backend.mark_as_done(request.id, document, request)

@@ -18,9 +18,10 @@ _EVENT_DELAY_S = 0.1
 _MOST_THREADS = 100_000
 
 
-class ThreadPool(TaskPool):
+class ThreadPool(TaskPool):  # type: ignore[misc]
     """Attempts that wait on nested calls lend their slots, to the front band only, where nested calls travel."""
 
+    limit: int
     leases: Leases | None = None
 
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -61,17 +62,17 @@ def _nothing() -> None:
     pass
 
 
-class Request(CeleryRequest):
+class Request(CeleryRequest):  # type: ignore[misc]
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         if self._type != RUN_STEP:  # a task sent by name carries its params, and Flower would show them
-            self._argsrepr, self._kwargsrepr, self._args, self._kwargs = "(…)", "{…}", [], {}
+            self._argsrepr, self._kwargsrepr, self._args, self._kwargs = "(…)", "{…}", (), None
 
     def acknowledge(self) -> None:
         self.acknowledged = True
 
 
-class Consumer(CeleryConsumer):
+class Consumer(CeleryConsumer):  # type: ignore[misc]
     _flush_is_due = False
 
     def connect(self) -> Any:

@@ -7,12 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from reach_routing import documents
+from reach_routing.access import Caller
 from reach_routing.errors import ReachError, suggest
 from reach_routing.payload import Object
 from reach_routing.plans import Plan, sibling
 from reach_routing.steps import FINAL, STATUSES, Step
 from reach_tasks import keys, ledger, store
-from reach_tasks.records import Head, State, not_found
+from reach_tasks.records import Head, State, TaskView, not_found
 from reach_tasks.scripts import Script
 from reach_tasks.store import StoreUnavailable
 
@@ -88,12 +89,25 @@ def raise_if_failed(document: Object) -> Object:
     return document
 
 
-def events(task_id: str, after: int = 0) -> list[Object]:
-    """A task's events are numbered from 1, with no gaps."""
+def owned(task_id: str, caller: Caller) -> TaskView:
+    """The task, unless it is someone else's, which looks the same as if there were none."""
+    task = ledger.look(checked_id(task_id))[0].task
+    if not caller.sees_all and task.head.owner != caller.owner:
+        raise not_found(task_id)
+    return task
+
+
+def events(task_id: str) -> list[Object]:
+    return events_so_far(task_id, 0)[0]
+
+
+def events_so_far(task_id: str, after: int) -> tuple[list[Object], bool]:
+    """Events are numbered from 1, with no gaps. Also gives whether the task had ended by then."""
     task = ledger.look(checked_id(task_id))[0].task
     [texts] = store.exchange(("LRANGE", keys.EVENTS + task_id, after, -1))
     common = {"task_id": task_id, "trace_id": task.head.trace_id}
-    return [common | _event(number, json.loads(text), task.plan) for number, text in enumerate(texts, after + 1)]
+    found = [common | _event(number, json.loads(text), task.plan) for number, text in enumerate(texts, after + 1)]
+    return found, task.state.is_final
 
 
 def _event(number: int, stored: Object, plan: Plan) -> Object:

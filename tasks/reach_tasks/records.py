@@ -32,8 +32,6 @@ class Head(BaseModel, frozen=True):
     hops_left: int | None = None
     #: For an envelope message that expects no reply: its type and fields.
     envelope: Object | None = None
-    #: For a task that an envelope agent asked for: where the response goes.
-    respond_to: Object | None = None
 
 
 class Stopped(BaseModel, frozen=True):

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from reach_routing.access import Caller
 from reach_routing.cards import Card
 from reach_routing.catalog import Catalog
 from reach_routing.fleet import Fleet
@@ -49,6 +50,19 @@ def catalog(revision: int | None = None) -> Catalog:
 
 def fresh() -> Catalog:
     return _load()[0]
+
+
+def with_rights(caller: Caller) -> Caller:
+    """An agent's rights are on its card, not its token."""
+    if caller.role != "agent":
+        return caller
+    card = fresh().cards.get(caller.name)
+    return Caller.of_agent(card) if card else caller
+
+
+def forget() -> None:
+    global _current
+    _current = None
 
 
 def _load() -> tuple[Catalog, Stored]:
@@ -137,7 +151,7 @@ def diff(before: Fleet, after: Fleet) -> str:
         fleet["agents"] = [card for agent_id, card in sorted(own.items()) if other.get(agent_id) != card]
     sections = [name for name in Fleet.model_fields if (old.get(name) or None) != (new.get(name) or None)]
     texts = [as_yaml({name: fleet[name] for name in sections if fleet.get(name)}) for fleet in (old, new)]
-    lines = difflib.unified_diff(*(text.splitlines() for text in texts), lineterm="", n=12)
+    lines = difflib.unified_diff(texts[0].splitlines(), texts[1].splitlines(), lineterm="", n=12)
     return "\n".join("…" if line.startswith("@@") else line for line in list(lines)[3:])
 
 

@@ -30,7 +30,7 @@ class TryAgain(AttemptFailed):
     pass
 
 
-class LedgerChords(DisabledBackend):
+class LedgerChords(DisabledBackend):  # type: ignore[misc]
     """The ledger counts a chord's members, so a chord needs no keys of its own and outlives any failure."""
 
     def on_chord_part_return(self, request: Any, state: str, result: object, **_: Any) -> None:
@@ -40,7 +40,7 @@ class LedgerChords(DisabledBackend):
         """The ledger has skipped the later links, or will launch them after a fallback."""
 
 
-class RunStep(Task):
+class RunStep(Task):  # type: ignore[misc]
     autoretry_for = (TryAgain,)
     max_retries = None
     throws = (AttemptFailed,)
@@ -70,7 +70,7 @@ class RunStep(Task):
             raise AttemptFailed(done.outcome.code)
         return done.outcome.kind.value
 
-    def retry(self, *_: Any, exc: Exception | None = None, **__: Any) -> Any:  # type: ignore[override]
+    def retry(self, *_: Any, exc: Exception | None = None, **__: Any) -> Any:
         """Celery's autoretry lands here. Each attempt keeps its own id, so Flower shows every one."""
         backoff: Retry = self.request.backoff
         seconds = backoff.delay_ms / 1000
@@ -86,20 +86,19 @@ class RunStep(Task):
                 super().apply_async(
                     request.args,
                     countdown=seconds,
-                    exchange="",
-                    routing_key=request.delivery_info["routing_key"],
+                    queue=request.delivery_info["routing_key"],
                     **options,
                 )
         return CeleryRetry(exc=exc, when=seconds)
 
-    def apply_async(self, args: Any = None, *_: Any, chain: list[Object] | None = None, **__: Any) -> None:  # type: ignore[override]
+    def apply_async(self, args: Any = None, *_: Any, chain: list[Object] | None = None, **__: Any) -> None:
         """Celery publishes the next link or a chord's body: route it now, if the ledger has made it ready."""
         if progress := self.request.get("progress"):
             link = [step for step in progress.ready if step.id == args[1]]
             progress.ready = [step for step in progress.ready if step.id != args[1]]
             self._launch(replace(progress, ready=link), chain)
 
-    def after_return(self, *_: Any) -> None:  # type: ignore[override]
+    def after_return(self, *_: Any) -> None:
         """Launch whatever the canvas did not carry."""
         if progress := self.request.get("progress"):
             self._launch(progress)
@@ -113,7 +112,7 @@ class RunStep(Task):
                 launch(progress, chain=chain, parent_id=self.request.id)
 
 
-@app.task(name=canvas.RUN_STEP, base=RunStep, bind=True, shared=False, lazy=False)
+@app.task(name=canvas.RUN_STEP, base=RunStep, bind=True, shared=False, lazy=False)  # type: ignore[untyped-decorator]
 def run_step(self: RunStep, task_id: str, step_id: str) -> str:
     return self.run_once(task_id, step_id)
 

@@ -36,6 +36,8 @@ class Settings(BaseSettings, Limits):
     memory_share: Annotated[float, Field(gt=0, le=1)] = 0.75
 
     admin_token: SecretStr | None = None
+    #: What `reach serve` registers with; without it, the admin token.
+    token: SecretStr | None = None
     flower_password: SecretStr | None = None
     #: Where agents reach the gateway.
     public_url: str = "http://127.0.0.1:8787"

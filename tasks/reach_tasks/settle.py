@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from reach_routing import sessions
+from reach_routing.cards import CONTROL
 from reach_routing.catalog import Catalog
 from reach_routing.orders import End, Order, Retry
 from reach_routing.outcomes import Kind, Outcome
@@ -48,7 +49,7 @@ def settle(
         step,
         order,
         outcome,
-        label=step.capability if step.capability in catalog.offers or card.protocol == "control" else "other",
+        label=terms.offer.capability.name if step.capability in catalog.offers or card is CONTROL else "other",
         agent_ms=agent_ms,
         closes_breaker=breaker.report(task.id, step, outcome, catalog.breaker_policy(card)),
         session=writes if succeeded else None,

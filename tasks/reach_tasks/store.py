@@ -75,7 +75,7 @@ def sentinel_addresses() -> list[tuple[str, int]]:
 @cache
 def client() -> redis.Redis:
     """A client that has not checked its server; see `checked`."""
-    no_retry = {"retry": Retry(NoBackoff(), 0), "protocol": 2}
+    no_retry: dict[str, Any] = {"retry": Retry(NoBackoff(), 0), "protocol": 2}
     options = connection_options() | no_retry
     options |= {"socket_timeout": TIMEOUT_S, "socket_connect_timeout": 1, "max_connections": 100_000}
     if not uses_sentinel():
@@ -209,3 +209,12 @@ def exchange(*requests: tuple[Any, ...]) -> list[Any]:
 def exchange_apart(*requests: tuple[Any, ...]) -> list[Any]:
     """The same, without queueing for a connection: for commands that block, and for heartbeats."""
     return _lines.exchange(requests)
+
+
+def disconnect() -> None:
+    """Forget this Redis, so that the next use reads the settings again."""
+    if client.cache_info().currsize:
+        client().connection_pool.disconnect()
+    for cached in (client, checked, settings):
+        cached.cache_clear()
+    _lines.reset()

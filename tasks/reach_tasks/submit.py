@@ -50,8 +50,8 @@ class Origin:
     parent: Object | None = None
     #: More of the task's `Head`.
     head: Object = field(default_factory=dict)
-    #: What follows in the producer's own Celery canvas, as JSON.
-    celery: str | None = None
+    #: Who waits for its end, as a JSON list of one: a producer's own Celery canvas, or an envelope agent.
+    listener: str | None = None
     #: For a task of Reach's own making: the plan to run, and whether it is hidden from listings.
     plan: Plan | None = None
     chore: bool = False
@@ -147,7 +147,7 @@ def _is_refusal(error: Failure, submission: Submission) -> bool:
 def _arguments(
     task_id: str, submission: Submission, params: str, origin: Origin, plan: Plan, catalog: Catalog
 ) -> tuple[TaskView, Object]:
-    options, owner = settings(), origin.head.get("owner", origin.caller.name)
+    options, owner = settings(), origin.head.get("owner", origin.caller.owner)
     head = Head(
         **{
             "trace_id": os.urandom(16).hex(),
@@ -160,8 +160,8 @@ def _arguments(
         | origin.head
     )
     # The calls of a step belong to the step, so that its fallback agent rejoins them too.
-    key_owner = f"{origin.parent['task']}|{origin.parent['step']}" if origin.parent else origin.caller.name
-    follows_up = bool(submission.callback_url or origin.celery or head.respond_to) or None
+    key_owner = f"{origin.parent['task']}|{origin.parent['step']}" if origin.parent else origin.caller.owner
+    follows_up = bool(submission.callback_url or origin.listener) or None
     state = {
         "plan": plan.digest,
         "band": _BANDS[submission.priority],
@@ -189,7 +189,7 @@ def _arguments(
             "plan": plan.text,
             "outline": dumps({"steps": list(plan.steps), "last": last_steps(plan.steps)}),
             "params:": params,
-            "celery": origin.celery,
+            "listeners": origin.listener,
         },
         "seeds": seeds(plan.steps),
         "orders": [],
@@ -231,8 +231,8 @@ def _send(args: Object) -> Object:
 
 
 def _rejoin(task_id: str, origin: Origin) -> str:
-    if origin.celery and task_id != origin.task_id:
-        _attach(task=task_id, canvas=origin.celery)
+    if origin.listener and task_id != origin.task_id:
+        _attach(task=task_id, listener=origin.listener)
     return task_id
 
 

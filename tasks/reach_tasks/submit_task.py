@@ -28,11 +28,11 @@ _CELERY_STATES = {
 }
 
 
-class WaitTimeout(CeleryTimeout, TimeoutError):
+class WaitTimeout(CeleryTimeout, TimeoutError):  # type: ignore[misc]
     """`.get()` stopped waiting. The task goes on."""
 
 
-class TaskResult(AsyncResult):
+class TaskResult(AsyncResult):  # type: ignore[misc]
     """Celery's result object, answered from the ledger."""
 
     #: False for a link of a chain, which may not have been submitted yet.
@@ -44,7 +44,7 @@ class TaskResult(AsyncResult):
         propagate: bool = True,
         on_interval: Callable[[], None] | None = None,
         **_: Any,
-    ) -> Object:  # type: ignore[override]
+    ) -> Object:
         """The task document. Raises `ReachError` if the task failed or was terminated."""
         ends = None if timeout is None else time.monotonic() + timeout
         while True:
@@ -62,7 +62,7 @@ class TaskResult(AsyncResult):
             raise WaitTimeout(f"task {self.id} has not ended within {timeout} s; see `reach status {self.id}`")
         return reading.raise_if_failed(document) if propagate else document
 
-    wait = get  # type: ignore[assignment]
+    wait = get
 
     def _get_task_meta(self) -> Object:
         try:
@@ -105,7 +105,7 @@ def _milliseconds(when: datetime | str) -> int:
     return int((when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp() * 1000)
 
 
-class SubmitTask(Task):
+class SubmitTask(Task):  # type: ignore[misc]
     typing = False
     throws = (ReachError,)
     Request = "reach_tasks.pool:Request"
@@ -122,7 +122,7 @@ class SubmitTask(Task):
 
     subtask = signature
 
-    def apply_async(  # type: ignore[override]
+    def apply_async(
         self,
         args: Any = None,
         kwargs: Object | None = None,
@@ -138,7 +138,7 @@ class SubmitTask(Task):
             start_at=_milliseconds(eta) if eta else None,
         )
         if options:
-            origin.celery = own_canvas.from_options(options)
+            origin.listener = own_canvas.from_options(options)
             submission = _with_celery_options(submission, origin, options)
         result = self.AsyncResult(submit(submission, origin))
         result.stored = True
@@ -146,7 +146,7 @@ class SubmitTask(Task):
 
     def submit_by_name(self, args: Any, kwargs: Object) -> str:
         """Store the task under the message's id. Its result, and the rest of its canvas, follow when it ends."""
-        origin = Origin(task_id=self.request.id, celery=own_canvas.take_over(self.request))
+        origin = Origin(task_id=self.request.id, listener=own_canvas.take_over(self.request))
         while True:
             try:
                 return self._store(args, kwargs, origin)
@@ -174,7 +174,7 @@ def _with_celery_options(submission: Submission, origin: Origin, options: Object
     return Submission.of(dict(submission) | changes) if changes else submission
 
 
-@app.task(name="reach.submit_task", base=SubmitTask, bind=True, shared=False, lazy=False)
+@app.task(name="reach.submit_task", base=SubmitTask, bind=True, shared=False, lazy=False)  # type: ignore[untyped-decorator]
 def submit_task(self: SubmitTask, *args: Any, **kwargs: Any) -> str:
     """Ask for a capability, a workflow or steps: `submit_task.delay("weather.query", {"city": "Oslo"})`."""
     if self.request.called_directly:

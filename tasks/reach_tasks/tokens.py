@@ -24,13 +24,18 @@ def _new_secret() -> str:
     return f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}"
 
 
-def create(holder: Caller, *, replace: bool = False) -> Object:
-    """The token, which is never shown again. With `replace`, it takes over from the agent's earlier one."""
+def create(holder: Caller, *, another: bool = False) -> Object:
+    """The token, which is never shown again. With `another`, an agent that has one gets one more like it."""
     if holder.name == ADMIN.name:
         raise ReachError("token_exists", "the name admin belongs to REACH_ADMIN_TOKEN")
     token = f"reach_{secrets.token_urlsafe(32)}"
     reply = _token(
-        name=holder.name, digest=_digest(token), holder=holder.model_dump_json(), secret=_new_secret(), replace=replace
+        name=holder.name,
+        digest=_digest(token),
+        holder=holder.model_dump_json(),
+        secret=_new_secret(),
+        owner=holder.owner,
+        another=another,
     )
     if "exists" in reply:
         raise ReachError(
@@ -48,22 +53,13 @@ def revoke(name: str) -> None:
 
 def holders() -> list[Caller]:
     [texts] = store.exchange(("HVALS", keys.TOKENS))
-    return sorted(map(Caller.model_validate_json, texts), key=lambda each: each.name)
-
-
-def holder_named(name: str) -> Caller | None:
-    [digest] = store.exchange(("HGET", keys.TOKEN_NAMES, name))
-    return _holder(digest) if digest else None
+    return sorted(map(Caller.model_validate_json, set(texts)), key=lambda each: each.name)
 
 
 def holder_of(token: str) -> Caller | None:
     digest, first = _digest(token), settings().admin_token
     if first and hmac.compare_digest(digest, _digest(first.get_secret_value())):
         return ADMIN
-    return _holder(digest)
-
-
-def _holder(digest: str) -> Caller | None:
     [text] = store.exchange(("HGET", keys.TOKENS, digest))
     return Caller.model_validate_json(text) if text else None
 

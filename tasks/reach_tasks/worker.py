@@ -31,7 +31,7 @@ def card_for(queues: list[str]) -> Card:
     return registry.fresh().card(queues[0].removeprefix(keys.QUEUE))
 
 
-class Worker(CeleryWorker):
+class Worker(CeleryWorker):  # type: ignore[misc]
     def __init__(self, hostname: str | None = None, **options: Any) -> None:
         try:
             registry.fresh()
@@ -59,7 +59,7 @@ class Worker(CeleryWorker):
         log.info("worker ready", agent_id=RunStep.leases.agent_id, worker=self.hostname, concurrency=self.concurrency)
 
 
-class Presence(bootsteps.StartStopStep):
+class Presence(bootsteps.StartStopStep):  # type: ignore[misc]
     """Runs the heartbeat and the sweeper beside the pool."""
 
     requires = ("celery.worker.components:Pool",)

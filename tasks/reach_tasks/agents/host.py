@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object, dumps, encode
 from reach_tasks.agents.toolbox import load
-from reach_tasks.logs import frames, start_logging
+from reach_tasks.logs import start_logging
 from reach_tasks.settings import settings
 
 if TYPE_CHECKING:
@@ -79,9 +79,9 @@ def main() -> None:
     start_logging()
     try:
         toolbox = load(sys.argv[1])
-        agent = toolbox.agent_class()
-    except Exception as error:
-        worker.send_bytes(f"{type(error).__name__}: {error} ({frames(error)['frames'][-1]})".encode(errors="replace"))
+        agent = toolbox.instantiate()
+    except ReachError as error:
+        worker.send_bytes(error.message.encode(errors="replace"))
         return
     worker.send_bytes(b"")
     runner = asyncio.Runner()  # one loop for the instance's life, so that its async clients keep working

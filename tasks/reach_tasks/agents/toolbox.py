@@ -125,8 +125,15 @@ class Toolbox:
             raise ReachError("invalid_agent", f"{title}.{mistake}".replace(".agent_id", ".name")) from None
         self._tools = {capability.name: tool for capability, tool in zip(self.card.capabilities, tools, strict=True)}
 
+    def instantiate(self) -> Agent:
+        try:
+            return self.agent_class()
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error} ({frames(error)['frames'][-1]})"
+            raise ReachError("invalid_agent", f"{self.agent_class.__name__}() raised {cause}") from None
+
     def run(self, agent: Agent, request: Object, link: Link, wait: Callable[[Awaitable[Any]], Any]) -> Object:
-        """The reply, as an HTTP agent would give it, but with the status `raised` for an exception of no known kind."""
+        """The reply, as an HTTP agent would give it."""
         tool = self._tools.get(request["intent"])
         if tool is None and len(self._tools) == 1:  # as the default agent
             [tool] = self._tools.values()
@@ -136,7 +143,9 @@ class Toolbox:
             arguments = tool.arguments(request["params"])
         except ValidationError as invalid:
             error = invalid.errors()[0]
-            return _failure("failed_final", f"{spell(['params', *error['loc']])}: {error['msg']}", "invalid_params")
+            return _failure(
+                "failed_final", f"{spell(['params', *error['loc']])}: {error['msg']}", code="invalid_params"
+            )
         context = Context(request, link)
         try:
             result = getattr(agent, tool.attribute)(
@@ -154,9 +163,9 @@ def _raised(error: Exception, request: Object) -> Object:
         if isinstance(error, kind):
             return _failure(status, str(error))
     if isinstance(error, ReachError):
-        return _failure("call_failed", error.message, error.code)
+        return _failure("failed_final", error.message, code=error.code, midway=True)
     log.warning("a tool raised", trace_id=request["trace_id"], task_id=request["task_id"], **frames(error))
-    return _failure("raised", f"{type(error).__name__}: {error}")
+    return _failure("failed_retryable", f"{type(error).__name__}: {error}", midway=True)
 
 
 def _success(tool: _Tool, result: Any, context: Context, state_before: Object) -> Object:
@@ -169,11 +178,12 @@ def _success(tool: _Tool, result: Any, context: Context, state_before: Object) -
         encode(result, "result", settings(), "invalid_result")
         encode(state, "state", settings(), "invalid_result")
     except ReachError as error:
-        return _failure("invalid", error.message, error.code)
+        return _failure("failed_final", error.message, code=error.code, midway=True, broken=True)
     except ValueError as error:
-        return _failure("invalid", f"the result is not what its type hint says: {error}", "invalid_result")
+        cause = f"the result is not what its type hint says: {error}"
+        return _failure("failed_final", cause, code="invalid_result", midway=True, broken=True)
     return {"status": "success", "result": result, "state": state, "private": context.private}
 
 
-def _failure(status: str, message: str, code: str | None = None) -> Object:
-    return {"status": status, "error": message[:1000].encode(errors="replace").decode(), "code": code}
+def _failure(status: str, message: str, **details: object) -> Object:
+    return {"status": status, "error": message[:1000].encode(errors="replace").decode(), "meta": {"reach": details}}

@@ -14,11 +14,9 @@ from multiprocessing import Pipe
 from reach_routing import outcomes
 from reach_routing.cards import Card
 from reach_routing.errors import ReachError
-from reach_routing.outcomes import Kind, Outcome
-from reach_routing.payload import Object, dumps
+from reach_routing.outcomes import Outcome
+from reach_routing.payload import dumps
 from reach_tasks.protocols.call import Call, Protocol
-
-_KINDS = {"raised": Kind.RETRYABLE, "call_failed": Kind.REFUSED, "invalid": Kind.FINAL}
 
 
 class _Host:
@@ -46,9 +44,9 @@ class _Host:
             try:
                 complaint = self.connection.recv_bytes().decode()
             except (EOFError, OSError):
-                complaint = f"its process exited with status {self.process.wait()}"
+                complaint = f"the agent's process exited as it started, with status {self.process.wait()}"
             if complaint:
-                raise ReachError("invalid_agent", f"the agent cannot be made: {complaint}")
+                raise ReachError("invalid_agent", complaint)
             self._ready = True
 
     def close(self) -> None:
@@ -86,7 +84,7 @@ class Caller(Protocol):
                 host.connection.send_bytes(dumps([call.step.lease, call.request()]).encode())
                 reply = json.loads(host.connection.recv_bytes())
             reusable = not call.aborted
-            return _outcome(reply)
+            return outcomes.of_reply(reply)
         except (EOFError, OSError):
             if call.aborted:
                 return outcomes.timed_out(call.terms.timeout_ms, call.terms.policy)
@@ -112,13 +110,3 @@ class Caller(Protocol):
         host.close()
         if wanted:
             self._idle.appendleft(_Host(self.target))
-
-
-def _outcome(reply: Object) -> Outcome:
-    outcome = (
-        Outcome(_KINDS[reply["status"]], cause=reply["error"])
-        if reply["status"] in _KINDS
-        else outcomes.of_reply(reply)
-    )
-    outcome.code = reply.get("code") or outcome.code
-    return outcome

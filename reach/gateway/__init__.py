@@ -1,0 +1,67 @@
+"""The HTTP gateway. It keeps no state, so any number of them serve one Redis."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import FastAPI
+
+from reach.gateway import agents, errors, fleet, handovers, health, tasks, tokens
+from reach.gateway.guard import Guard
+from reach.gateway.waiting import watcher
+from reach.local.listening import listen
+from reach_routing.errors import ReachError
+from reach_tasks import registry, store
+from reach_tasks.logs import log, start_logging
+from reach_tasks.settings import settings
+from reach_tasks.sweeper import Sweeper
+
+_SHORTEST_ADMIN_TOKEN = 16
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    watcher.start(asyncio.get_running_loop())
+    Sweeper().start()
+    yield
+
+
+def create_app() -> FastAPI:
+    app = FastAPI(
+        title="Agent-Reach",
+        version=version("agent-reach-celery"),
+        lifespan=_lifespan,
+        docs_url=None,  # its pages would load from a CDN
+        redoc_url=None,
+        responses=errors.RESPONSES,
+        redirect_slashes=False,
+    )
+    for module in (tasks, handovers, fleet, agents, tokens, health):
+        app.include_router(module.router)
+    errors.install(app)
+    app.add_middleware(Guard)
+    return app
+
+
+def run(host: str, port: int) -> None:
+    start_logging()
+    first = settings().admin_token
+    if first and len(first.get_secret_value()) < _SHORTEST_ADMIN_TOKEN:
+        raise ReachError("invalid_settings", f"REACH_ADMIN_TOKEN should be at least {_SHORTEST_ADMIN_TOKEN} characters")
+    store.connection_options()
+    with suppress(store.StoreUnavailable):  # it answers 503 until Redis is back; an unfit Redis stops it here
+        registry.fresh()
+    listener = listen(host, port)
+    log.info("gateway ready", url=f"http://{host}:{port}")
+    # No access log: a reply_to URL is a credential.
+    config = uvicorn.Config(
+        create_app(),
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=3,
+        timeout_keep_alive=65,
+        backlog=4096,
+    )
+    uvicorn.Server(config).run([listener])

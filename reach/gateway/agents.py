@@ -1,0 +1,76 @@
+"""Routes that agents call."""
+
+import json
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from reach.gateway.blocking import blocking
+from reach.gateway.guard import AgentOrAdmin, Anyone, bearer
+from reach.gateway.shapes import Done, MessageTaken, Registered, answer
+from reach_routing import outcomes
+from reach_routing.access import denied
+from reach_routing.cards import Card
+from reach_routing.envelope import Envelope
+from reach_routing.errors import ReachError
+from reach_routing.fields import Model, Name
+from reach_routing.payload import encode
+from reach_tasks import envelopes, liveness, replies
+from reach_tasks.settings import settings
+
+router = APIRouter(tags=["agents"])
+_ANY_JSON: dict[str, Any] = {"requestBody": {"required": True, "content": {"application/json": {"schema": {}}}}}
+
+
+class Heartbeat(Model):
+    agent_id: Name
+
+
+@router.post("/agent/register", response_model=Registered)
+async def register(card: Card, caller: AgentOrAdmin, request: Request) -> Response:
+    """Add or update a card. The agent is then offline whenever it misses three heartbeats."""
+    encode(await request.json(), "card", settings(), "invalid_card")
+    return answer(await blocking(liveness.register, card, caller, bearer(request.headers)))
+
+
+@router.post("/agent/heartbeat", response_model=Done)
+async def heartbeat(body: Heartbeat, caller: AgentOrAdmin) -> Response:
+    if caller.role == "agent" and body.agent_id != caller.name:
+        raise denied(f"this token speaks for {caller.name} only")
+    await blocking(liveness.heartbeat, body.agent_id)
+    return answer({"ok": True})
+
+
+@router.post("/agent/message", response_model=MessageTaken)
+async def message(envelope: Envelope, caller: AgentOrAdmin, request: Request) -> Response:
+    """An envelope agent's request, response, event or heartbeat."""
+    return answer(await blocking(envelopes.receive, envelope, caller, request.headers.get("traceparent")))
+
+
+@router.get("/v1/schemas/envelope", response_model=dict[str, Any])
+async def envelope_schema(caller: Anyone) -> Response:
+    """The JSON Schema of an envelope."""
+    return answer(Envelope.published_schema())
+
+
+@router.post("/v1/replies/{ticket}", response_model=Done, openapi_extra=_ANY_JSON)
+async def deferred_reply(ticket: str, request: Request) -> Response:
+    """The `reply_to` of an attempt. The URL is its own credential, and is good once."""
+    await blocking(replies.attempt_of, ticket)  # before a stranger's body is read
+    await blocking(replies.accept, ticket, outcomes.of_reply(await _json(request)))
+    return answer({"ok": True})
+
+
+@router.post("/v1/replies/{ticket}/progress", response_model=Done, openapi_extra=_ANY_JSON)
+async def progress(ticket: str, request: Request) -> Response:
+    """Add an event to the trace of a running attempt."""
+    attempt = await blocking(replies.attempt_of, ticket)
+    await blocking(attempt.note, encode(await _json(request), "progress", settings()))
+    return answer({"ok": True})
+
+
+async def _json(request: Request) -> Any:
+    try:
+        return json.loads(await request.body())
+    except (ValueError, RecursionError):
+        raise ReachError("invalid_json", "the body is not JSON; the attempt still waits for its reply") from None

@@ -1,0 +1,60 @@
+"""Routes that show and change the fleet."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Request, Response
+
+from reach.gateway import shapes
+from reach.gateway.blocking import blocking
+from reach.gateway.guard import Admin, Anyone, Operator
+from reach.gateway.shapes import AgentRow, CapabilityRow, Cursor, FleetChange, Limit, answer
+from reach_routing.errors import Mistake, ReachError
+from reach_routing.payload import Object
+from reach_routing.source import Source
+from reach_tasks import changing, overview, registry
+from reach_tasks.settings import settings
+
+router = APIRouter(prefix="/v1", tags=["fleet"])
+_FLEET_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}}
+
+
+@router.get("/agents", response_model=list[AgentRow])
+async def list_agents(caller: Operator, request: Request, limit: Limit = 200, cursor: Cursor = None) -> Response:
+    after = shapes.position(cursor)
+    cards = (await blocking(registry.fresh)).cards
+    wanted = [cards[agent_id] for agent_id in sorted(cards) if after is None or agent_id > after[1]][: limit + 1]
+    return shapes.page_by_name(await blocking(overview.agents, wanted), "agent_id", limit, cursor, request)
+
+
+@router.get("/capabilities", response_model=list[CapabilityRow])
+async def list_capabilities(caller: Anyone, request: Request, limit: Limit = 200, cursor: Cursor = None) -> Response:
+    """Those that this token may call."""
+    return shapes.page_by_name(await blocking(overview.capabilities, caller), "name", limit, cursor, request)
+
+
+@router.get("/fleet", response_model=dict[str, Any])
+async def get_fleet(caller: Admin) -> Response:
+    """The fleet, as a file that PUT takes. Its `ETag` is its revision."""
+    fleet = await blocking(changing.export)
+    return answer(fleet, headers={"ETag": f'"{fleet["revision"]}"'})
+
+
+@router.put("/fleet", response_model=FleetChange, openapi_extra=_FLEET_BODY)
+async def put_fleet(
+    caller: Admin, request: Request, if_match: Annotated[str | None, Header()] = None, prune: bool = False
+) -> Response:
+    """Like `reach apply`, in JSON or YAML."""
+    if if_match is None:
+        raise ReachError("revision_required", "send If-Match with the ETag of GET /v1/fleet")
+    if not (revision := if_match.removeprefix("W/").strip('" ')).isdecimal() or len(revision) > 12:
+        raise ReachError("stale_revision", "If-Match should be the ETag of GET /v1/fleet")
+    report = await blocking(_apply, await request.body(), int(revision), caller.name, prune)
+    return answer(report, headers={"ETag": f'"{report["revision"]}"'})
+
+
+def _apply(body: bytes, revision: int, author: str, prune: bool) -> Object:
+    source = Source("the body", body, settings())
+    try:
+        return changing.apply(changing.FleetFile.read(source.data), author, prune=prune, only_at=revision)
+    except Mistake as mistake:
+        raise source.blame(mistake) from None

@@ -1,0 +1,88 @@
+"""Who may come in. A token is checked before any body is read, and a route is closed unless it is named here."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPBearer
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from reach.gateway import errors
+from reach.gateway.blocking import blocking
+from reach_routing.access import Caller, denied
+from reach_routing.errors import ReachError
+from reach_tasks import tokens
+from reach_tasks.settings import settings
+
+OPEN_PATHS = ("/healthz", "/readyz")
+OPEN_PREFIXES = ("/v1/replies/",)
+#: A body holds params, metadata and JSON's escapes, so it may be this many times the payload limit.
+BODY_SLACK = 4
+
+
+def bearer(headers: Headers) -> str:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+async def authenticate(headers: Headers) -> Caller:
+    if not (token := bearer(headers)):
+        raise ReachError("unauthenticated", "send a token as `Authorization: Bearer TOKEN`")
+    if caller := await blocking(tokens.holder_of, token):
+        return caller
+    raise ReachError("unauthenticated", "this token is unknown or revoked")
+
+
+class Guard:
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self.app(scope, receive, send)
+            return
+        headers, path = MutableHeaders(scope=scope), scope["path"]
+        most = settings().max_fleet_bytes if path == "/v1/fleet" else BODY_SLACK * settings().max_payload_bytes
+        size = 0
+
+        def too_large() -> ReachError:
+            return settings().refusal("max_fleet_bytes" if path == "/v1/fleet" else "max_payload_bytes", "the body")
+
+        async def receive_within_limit() -> Message:
+            nonlocal size
+            message = await receive()
+            if (size := size + len(message.get("body", b""))) > most:
+                raise too_large()
+            return message
+
+        try:
+            if path not in OPEN_PATHS and not path.startswith(OPEN_PREFIXES):
+                scope["caller"] = await authenticate(headers)
+            if int(headers.get("content-length", 0)) > most:
+                raise too_large()
+        except ReachError as error:
+            await errors.reply(error)(scope, receive, send)
+            return
+        # Every body is JSON, whatever `curl -d` calls it. There are no cookies, so no form can be forged.
+        headers["content-type"] = "application/json"
+        await self.app(scope, receive_within_limit, send)
+
+
+class _Role(HTTPBearer):
+    """Gives the caller if their role is listed, and puts the bearer scheme in the OpenAPI document."""
+
+    def __init__(self, *roles: str) -> None:
+        super().__init__(scheme_name="token")
+        self.roles = roles
+
+    async def __call__(self, request: Request) -> Caller:  # type: ignore[override]
+        caller: Caller = request.scope["caller"]
+        if caller.role not in self.roles:
+            raise denied(f"this needs the role {' or '.join(self.roles)}, and the token's is {caller.role}")
+        return caller
+
+
+Anyone = Annotated[Caller, Depends(_Role("producer", "agent", "operator", "admin"))]
+Operator = Annotated[Caller, Depends(_Role("operator", "admin"))]
+Admin = Annotated[Caller, Depends(_Role("admin"))]
+AgentOrAdmin = Annotated[Caller, Depends(_Role("agent", "admin"))]

@@ -1,0 +1,57 @@
+"""Routes for the inbox."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from reach.gateway import shapes
+from reach.gateway.blocking import blocking
+from reach.gateway.guard import Operator
+from reach.gateway.shapes import Cursor, HandoverDetail, HandoverRow, Limit, TaskDocument, answer
+from reach_routing.fields import Model
+from reach_tasks import handovers, reading
+
+router = APIRouter(prefix="/v1/handovers", tags=["handovers"])
+
+
+class Resume(Model):
+    params: dict[str, Any] = Field(default_factory=dict, description="Edits to lay over the params shown.")
+
+
+class Complete(Model):
+    result: Any
+
+
+class Reject(Model):
+    reason: str | None = None
+
+
+@router.get("", response_model=list[HandoverRow])
+async def list_handovers(caller: Operator, request: Request, limit: Limit = 100, cursor: Cursor = None) -> Response:
+    """Open handovers, oldest first."""
+    return shapes.page(*await blocking(handovers.page, limit, shapes.position(cursor)), request)
+
+
+@router.get("/{handover_id}", response_model=HandoverDetail)
+async def show(handover_id: str, caller: Operator) -> Response:
+    return answer(await blocking(handovers.show, handover_id))
+
+
+@router.post("/{handover_id}/resume", response_model=TaskDocument)
+async def resume(handover_id: str, caller: Operator, body: Resume | None = None) -> Response:
+    return await _document(await blocking(handovers.resume, handover_id, body.params if body else {}, caller.name))
+
+
+@router.post("/{handover_id}/complete", response_model=TaskDocument)
+async def complete(handover_id: str, caller: Operator, body: Complete) -> Response:
+    return await _document(await blocking(handovers.complete, handover_id, body.result, caller.name))
+
+
+@router.post("/{handover_id}/reject", response_model=TaskDocument)
+async def reject(handover_id: str, caller: Operator, body: Reject | None = None) -> Response:
+    return await _document(await blocking(handovers.reject, handover_id, body.reason if body else None, caller.name))
+
+
+async def _document(task_id: str) -> Response:
+    return answer(await blocking(reading.get_task, task_id))

@@ -1,0 +1,99 @@
+"""Routes for tasks. Another caller's task looks like one that does not exist."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from sse_starlette import EventSourceResponse
+
+from reach.gateway import shapes
+from reach.gateway.blocking import blocking
+from reach.gateway.guard import Anyone, authenticate
+from reach.gateway.shapes import Cursor, Limit, TaskDocument, TaskSummary, answer
+from reach.gateway.waiting import SETTLED, event_batches, settled_document
+from reach_routing.access import Caller
+from reach_routing.errors import ReachError
+from reach_routing.submissions import Submission
+from reach_tasks import managing, nesting, reading
+from reach_tasks.store import StoreUnavailable
+from reach_tasks.submit import Origin
+
+router = APIRouter(prefix="/v1/tasks", tags=["tasks"])
+Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the task to end or need a person.")]
+
+
+@router.post("", status_code=202, response_model=TaskDocument, responses={200: {"model": TaskDocument}})
+async def submit(submission: Submission, caller: Anyone, request: Request, wait: Wait = 0) -> Response:
+    """Submit a task."""
+    traceparent, message_id = request.headers.get("traceparent"), request.headers.get("reach-message-id")
+    task_id = await blocking(nesting.submit_as, submission, Origin(caller), traceparent, message_id)
+    try:
+        document = await settled_document(task_id, wait)
+    except StoreUnavailable:
+        cause = f"task {task_id} is stored and will run, but Redis stopped answering before it could be read"
+        raise StoreUnavailable(message=cause) from None
+    return answer(
+        document, 200 if wait and document["status"] in SETTLED else 202, {"Location": f"/v1/tasks/{task_id}"}
+    )
+
+
+@router.get("", response_model=list[TaskSummary])
+async def list_tasks(
+    caller: Anyone,
+    request: Request,
+    status: str | None = None,
+    agent: str | None = None,
+    since_ms: Annotated[int | None, Query(ge=0, le=10**13)] = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Response:
+    """Tasks, newest first. A filtered page may be short and still have a next one."""
+    wanted = reading.Filter(status, agent, since_ms, None if caller.sees_all else caller.owner)
+    return shapes.page(*await blocking(reading.page, wanted, limit, shapes.position(cursor)), request)
+
+
+@router.get("/{task_id}", response_model=TaskDocument)
+async def get_task(task_id: str, caller: Anyone, wait: Wait = 0) -> Response:
+    await check_owner(task_id, caller)
+    return answer(await settled_document(task_id, wait))
+
+
+@router.get(
+    "/{task_id}/events", response_class=EventSourceResponse, responses={200: {"content": {"text/event-stream": {}}}}
+)
+async def events(
+    task_id: str, caller: Anyone, request: Request, last_event_id: Annotated[int, Header(ge=0, le=10**9)] = 0
+) -> Response:
+    """Every event after `Last-Event-ID`, as server-sent events, until the task ends."""
+    await blocking(reading.owned, task_id, caller)
+
+    async def stream() -> AsyncIterator[dict[str, Any]]:
+        with suppress(ReachError):  # the task was deleted, or the token revoked
+            async for batch in event_batches(task_id, last_event_id):
+                await authenticate(request.headers)
+                for event in batch:
+                    yield {"id": str(event["id"]), "data": json.dumps(event)}
+
+    return EventSourceResponse(stream())
+
+
+@router.post("/{task_id}/cancel", response_model=TaskDocument)
+async def cancel(task_id: str, caller: Anyone) -> Response:
+    await check_owner(task_id, caller)
+    await blocking(managing.cancel, task_id, caller.name)
+    return answer(await blocking(reading.get_task, task_id))
+
+
+@router.post("/{task_id}/retry", response_model=TaskDocument)
+async def retry(task_id: str, caller: Anyone) -> Response:
+    """Run again only what failed."""
+    await check_owner(task_id, caller)
+    await blocking(managing.retry_as, task_id, caller)
+    return answer(await blocking(reading.get_task, task_id))
+
+
+async def check_owner(task_id: str, caller: Caller) -> None:
+    if not caller.sees_all:
+        await blocking(reading.owned, task_id, caller)

@@ -1,0 +1,108 @@
+"""Waiting for tasks to change. However many clients wait, they share one subscription."""
+
+import asyncio
+import threading
+import time
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import contextmanager, suppress
+
+import redis
+
+from reach.gateway.blocking import blocking
+from reach_routing.errors import ReachError
+from reach_routing.payload import Object
+from reach_routing.steps import FINAL, STATUSES
+from reach_tasks import keys, reading, store
+from reach_tasks.store import StoreUnavailable
+
+SETTLED = (*FINAL, "NEED_HANDOVER")
+#: A notice is only a hint, so a waiter looks for itself this often.
+_LOOK_AGAIN_S = 15
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self._waiters: dict[str, dict[asyncio.Event, Collection[str]]] = {}
+
+    def start(self, loop: asyncio.AbstractEventLoop) -> None:
+        threading.Thread(target=self._listen_for_ever, args=(loop,), name="watcher", daemon=True).start()
+
+    @contextmanager
+    def watching(self, task_id: str, statuses: Collection[str] = STATUSES) -> Iterator[asyncio.Event]:
+        """The event is set when the task changes and has one of these statuses."""
+        changed = asyncio.Event()
+        self._waiters.setdefault(task_id, {})[changed] = statuses
+        try:
+            yield changed
+        finally:
+            del self._waiters[task_id][changed]
+            if not self._waiters[task_id]:
+                del self._waiters[task_id]
+
+    def _wake(self, task_id: str, status: str) -> None:
+        for changed, statuses in self._waiters.get(task_id, {}).items():
+            if status in statuses:
+                changed.set()
+
+    def _wake_everyone(self) -> None:
+        for waiters in self._waiters.values():
+            for changed in waiters:
+                changed.set()
+
+    def _listen_for_ever(self, loop: asyncio.AbstractEventLoop) -> None:
+        while not loop.is_closed():
+            with suppress(redis.RedisError, ReachError, RuntimeError):
+                self._listen(loop)
+            time.sleep(0.25)
+
+    def _listen(self, loop: asyncio.AbstractEventLoop) -> None:
+        pool = store.checked().connection_pool
+        line = pool.get_connection()
+        try:
+            line.send_command("PSUBSCRIBE", f"{keys.EVENTS}*")
+            line.read_response()
+            loop.call_soon_threadsafe(self._wake_everyone)  # they may have missed a notice
+            while True:
+                if not line.can_read(timeout=2):
+                    line.send_command("PING")
+                kind, *notice = line.read_response()
+                if kind == b"pmessage" and (task_id := notice[1].decode().removeprefix(keys.EVENTS)) in self._waiters:
+                    loop.call_soon_threadsafe(self._wake, task_id, notice[2].decode())
+        finally:
+            line.disconnect()
+            pool.release(line)
+
+
+watcher = Watcher()
+
+
+async def _pause(changed: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await changed.wait()
+    changed.clear()
+
+
+async def settled_document(task_id: str, seconds: float, until: Collection[str] = SETTLED) -> Object:
+    """The document once the task is final or needs a person, or as it stands after `seconds`."""
+    ends = time.monotonic() + seconds
+    with watcher.watching(task_id, until) as changed:
+        document = await blocking(reading.get_task, task_id)
+        while document["status"] not in until and (left := ends - time.monotonic()) > 0:
+            await _pause(changed, min(left, _LOOK_AGAIN_S))
+            with suppress(StoreUnavailable):
+                document = await blocking(reading.get_task, task_id)
+        return document
+
+
+async def event_batches(task_id: str, after: int = 0) -> AsyncIterator[list[Object]]:
+    """A task's events as they happen, until it ends. A batch may be empty."""
+    with watcher.watching(task_id) as changed:
+        while True:
+            with suppress(StoreUnavailable):
+                events, ended = await blocking(reading.events_so_far, task_id, after)
+                after += len(events)
+                yield events
+                if ended:
+                    return
+            await _pause(changed, _LOOK_AGAIN_S)

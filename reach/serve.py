@@ -1,0 +1,139 @@
+"""`reach serve`: a Python agent as an HTTP agent. It needs a token and a gateway, and no Redis."""
+
+import asyncio
+import json
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Awaitable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+import httpx
+import uvicorn
+from standardwebhooks import Webhook, WebhookVerificationError
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from reach.client import ReachClient
+from reach.local.listening import listen
+from reach_routing.errors import ReachError
+from reach_routing.payload import Object, encode
+from reach_tasks.agents.toolbox import Toolbox, load
+from reach_tasks.logs import log, start_logging
+from reach_tasks.settings import settings
+
+_REMEMBERED = 10_000
+_MOST_THREADS = 512
+
+
+class _Membership:
+    """The agent's standing with the gateway."""
+
+    def __init__(self, gateway: str, token: str, card: Object) -> None:
+        self._http = httpx.Client(base_url=gateway, timeout=10)
+        self._gateway, self._first_token, self._card = gateway, token, card
+        self._register()
+
+    def _register(self) -> None:
+        joined = self._post("/agent/register", self._card, self._first_token)
+        self._token, self._pause_s = joined["token"], joined["heartbeat_ms"] / 1000
+        self.verifier, self.client = Webhook(joined["webhook_secret"]), ReachClient(self._gateway, joined["token"])
+
+    def _post(self, path: str, body: Object, token: str) -> Object:
+        try:
+            answer: Object = self._http.post(path, json=body, headers={"Authorization": f"Bearer {token}"}).json()
+        except (httpx.TransportError, ValueError):
+            raise ReachError(
+                "gateway_unavailable", f"no gateway answers at {self._gateway}; name it with --gateway"
+            ) from None
+        if "error" in answer:
+            raise ReachError(**answer["error"])
+        return answer
+
+    def beat_for_ever(self) -> None:
+        while True:
+            time.sleep(self._pause_s)
+            try:
+                self._post("/agent/heartbeat", {"agent_id": self._card["agent_id"]}, self._token)
+            except ReachError as error:
+                log.warning("a heartbeat failed", cause=str(error))
+
+
+class _GatewayLink:
+    def __init__(self, client: ReachClient, traceparent: str, reply_to: str) -> None:
+        self._client, self._traceparent, self._reply_to = client, traceparent, reply_to
+
+    def call(self, capability: str, params: Object, options: Object) -> Any:
+        return self._client.call(capability, params, traceparent=self._traceparent, **options)
+
+    def progress(self, data: Any) -> None:
+        with suppress(httpx.TransportError):  # a lost report should not fail the work
+            httpx.post(f"{self._reply_to}/progress", content=encode(data, "progress", settings()))
+
+
+class _Server:
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox, self._agent = toolbox, toolbox.instantiate()
+        self._replies: OrderedDict[str, asyncio.Future[Object]] = OrderedDict()
+        self._threads = ThreadPoolExecutor(_MOST_THREADS)
+        self._tools_loop = asyncio.new_event_loop()  # apart from the server's, which a tool must not block
+        threading.Thread(target=self._tools_loop.run_forever, daemon=True).start()
+        self.membership: _Membership
+
+    async def handle(self, request: Request) -> Response:
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > 2 * settings().max_gather_bytes:
+                return JSONResponse({"error": "the body is too large"}, 413)
+        try:
+            self.membership.verifier.verify(bytes(body), dict(request.headers), json_parse=False)
+        except (WebhookVerificationError, ValueError):
+            return JSONResponse({"error": "this agent takes only calls that Reach has signed"}, 401)
+        call = json.loads(body)
+        link = _GatewayLink(self.membership.client, request.headers.get("traceparent", ""), call["reply_to"])
+        return JSONResponse(await self._once(call, link))
+
+    async def _once(self, call: Object, link: _GatewayLink) -> Object:
+        """A repeated key joins the run that is under way, or gets its result. A failure is not remembered."""
+        key = call["idempotency_key"]
+        if key not in self._replies:
+            run = self._threads.submit(self._toolbox.run, self._agent, call, link, self._wait)
+            self._replies[key] = asyncio.wrap_future(run)
+            if len(self._replies) > _REMEMBERED:
+                self._replies.popitem(last=False)
+        pending = self._replies[key]
+        reply = await asyncio.shield(pending)
+        if reply["status"] != "success" and self._replies.get(key) is pending:
+            del self._replies[key]
+        return reply
+
+    def _wait(self, pending: Awaitable[Any]) -> Any:
+        async def result() -> Any:
+            return await pending
+
+        return asyncio.run_coroutine_threadsafe(result(), self._tools_loop).result()
+
+
+def run(target: str, gateway: str | None, host: str, port: int, url: str | None) -> None:
+    start_logging()
+    if not (token := settings().token or settings().admin_token):
+        raise ReachError(
+            "invalid_settings",
+            "set REACH_TOKEN to a token from `reach token create NAME --role agent --offers PATTERN`",
+        )
+    if host in ("0.0.0.0", "::") and not url:
+        raise ReachError("invalid_settings", f"with --host {host}, say where workers reach this agent, with --url")
+    toolbox = load(target)
+    server, listener = _Server(toolbox), listen(host, port)
+    url = url or f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
+    card = toolbox.card.written() | {"protocol": "http", "endpoint": url}
+    server.membership = _Membership(gateway or settings().public_url, token.get_secret_value(), card)
+    threading.Thread(target=server.membership.beat_for_ever, daemon=True).start()
+    log.info("agent ready", agent_id=toolbox.card.agent_id, url=url)
+    app = Starlette(routes=[Route("/{anywhere:path}", server.handle, methods=["POST"])])
+    uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_keep_alive=65)).run([listener])
