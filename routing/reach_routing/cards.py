@@ -15,6 +15,7 @@ from reach_routing.fields import (
     Positive,
     Text,
     Url,
+    distinct_in_any_case,
     one_or_many,
 )
 from reach_routing.policies import BreakerPolicy, RetryPolicy
@@ -93,6 +94,8 @@ class Card(Model):
     @field_validator("protocol", mode="before")
     @classmethod
     def _any_case(cls, protocol: Any) -> Any:
+        if str(protocol).lower() in ("a2a", "mcp"):
+            raise ValueError(f"{protocol} is not supported yet; use http or envelope")
         return protocol.lower() if isinstance(protocol, str) else protocol
 
     @field_validator("rate_limit")
@@ -101,6 +104,11 @@ class Card(Model):
         if rate is not None and not ((match := _RATE.fullmatch(rate)) and float(match[1]) > 0):
             raise ValueError("should be a rate above zero, such as 5/s, 100/m, 1000/h or 5000/d")
         return rate
+
+    @field_validator("headers", mode="before")
+    @classmethod
+    def _each_once(cls, headers: object) -> object:
+        return distinct_in_any_case(headers)
 
     @field_validator("headers")
     @classmethod

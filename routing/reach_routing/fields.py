@@ -29,7 +29,16 @@ def _not_bool(value: object) -> object:
 
 
 def _plain(value: object) -> object:
-    return json.loads(json.dumps(value))
+    return json.loads(json.dumps(value, allow_nan=False))
+
+
+def distinct_in_any_case(given: object) -> object:
+    """For a mapping whose keys ignore letter case, where one would silently replace another."""
+    seen: dict[str, object] = {}
+    for key in given if isinstance(given, dict) else ():
+        if (first := seen.setdefault(str(key).lower(), key)) != key:
+            raise _bad_key(key, f"duplicate key: the same as {first}, since letter case is ignored")
+    return given
 
 
 def _name(text: str) -> str:
@@ -62,7 +71,7 @@ Positive = Annotated[int, Field(gt=0, le=10**12), BeforeValidator(_not_bool)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_bool)]
 JsonValue = Annotated[Any, BeforeValidator(_plain)]
 JsonObject = Annotated[dict[Text, Any], BeforeValidator(_plain)]
-one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str | Written) else value)
 
 
 class Model(BaseModel):
@@ -70,6 +79,7 @@ class Model(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     synonyms: ClassVar[dict[str, str]] = {}
+    unsupported: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -79,6 +89,8 @@ class Model(BaseModel):
         fields, read = cls.model_fields, {}
         for key, value in given.items():
             name = cls.synonyms.get(key, key)
+            if name in cls.unsupported:
+                raise _bad_key(key, "is not supported yet")
             if name not in fields:
                 raise _bad_key(key, f"unknown key{suggest(str(key), [*fields, *cls.synonyms])}")
             if name in read:
@@ -106,6 +118,13 @@ _PLAIN_WORDS = {
     "model_attributes_type": "should be a mapping of keys and values",
     "dict_type": "should be a mapping of keys and values",
     "string_type": "should be text",
+    "list_type": "should be a list",
+    "bool_type": "should be true or false",
+    "bool_parsing": "should be true or false",
+    "int_type": "should be a whole number",
+    "int_parsing": "should be a whole number, with no unit",
+    "int_from_float": "should be a whole number",
+    "float_parsing": "should be a number, with no unit",
 }
 
 

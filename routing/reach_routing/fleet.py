@@ -2,10 +2,20 @@
 
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator
 
 from reach_routing.cards import Card
-from reach_routing.fields import CapabilityName, Count, Model, Name, Positive, Url, Weight, one_or_many
+from reach_routing.fields import (
+    CapabilityName,
+    Count,
+    Model,
+    Name,
+    Positive,
+    Url,
+    Weight,
+    distinct_in_any_case,
+    one_or_many,
+)
 from reach_routing.policies import BreakerPolicy, RetryPolicy
 from reach_routing.workflows import Cel, Workflow
 
@@ -17,6 +27,7 @@ def _equal_weights(targets: object) -> object:
 
 class Route(Model):
     synonyms = {"intent": "capability"}
+    unsupported = ("adaptive",)
 
     capability: CapabilityName
     when: Cel | None = None
@@ -32,8 +43,16 @@ class Route(Model):
 
 class Routing(Model):
     fuzzy: bool = False
+    semantic: bool = False
     default_agent: Name | None = None
     max_wait_ms: Count = 3_600_000
+
+    @field_validator("semantic")
+    @classmethod
+    def _not_yet(cls, semantic: bool) -> bool:
+        if semantic:
+            raise ValueError("semantic routing is not supported yet; leave it false")
+        return semantic
 
 
 class HandoverPolicy(Model):
@@ -50,3 +69,8 @@ class Fleet(Model):
     routes: list[Route] = []
     handover: HandoverPolicy = HandoverPolicy()
     workflows: dict[Name, Workflow] = {}
+
+    @field_validator("aliases", mode="before")
+    @classmethod
+    def _each_once(cls, aliases: object) -> object:
+        return distinct_in_any_case(aliases)

@@ -15,6 +15,7 @@ _KEYWORDS = frozenset(
     minProperties minimum multipleOf not oneOf pattern patternProperties prefixItems properties propertyNames
     required title type uniqueItems""".split()
 )
+_DECLARE_ELSEWHERE = frozenset("$ref allOf anyOf dependentSchemas if oneOf patternProperties".split())
 
 
 class Schema:
@@ -35,10 +36,11 @@ class Schema:
         return "; ".join(f"{spell([name, *error.instance_path])}: {error.message}"[:300] for error in errors)
 
     def cut(self, params: Object) -> Object:
-        """The part of `params` that this schema declares."""
-        declared = self.json.get("properties")
-        if declared is None or self.json.get("additionalProperties"):
+        """The part of `params` that this schema declares; all of them, if it does not simply list its fields."""
+        takes_more = self.json.get("additionalProperties", False) is not False
+        if "properties" not in self.json or takes_more or self.json.keys() & _DECLARE_ELSEWHERE:
             return params
+        declared = {*self.json["properties"], *self.json.get("required", ())}
         return {key: value for key, value in params.items() if key in declared}
 
 

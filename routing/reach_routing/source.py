@@ -4,7 +4,9 @@ Values mean what their writer meant: only what JSON would call a number is one, 
 """
 
 import io
+import math
 import re
+from itertools import chain
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -34,10 +36,11 @@ class _Float(Written, float):
 
 class Source:
     def __init__(self, name: str, content: bytes, limits: Limits) -> None:
-        self.name, self._limits, self._size = name, limits, 0
+        self.name, self._limits = name, limits
         self._lines: dict[Path, int] = {}
-        self._grow(len(content))
-        self._size = 0
+        self._measured: dict[int, tuple[int, int]] = {}
+        if len(content) > limits.max_fleet_bytes:
+            raise self._too_large("max_fleet_bytes")
         try:
             documents = [node for node in YAML(typ="safe", pure=True).compose_all(content) if node.value != ""]
         except ReaderError as error:
@@ -53,6 +56,7 @@ class Source:
             raise self._at(1, "the file is empty")
         if len(documents) > 1:
             raise self._at(documents[1].start_mark.line + 1, "a second document starts here; the file should hold one")
+        self._measure(documents[0], 0)
         self.data = self._read(documents[0], (), documents[0])
 
     def blame(self, mistake: Mistake) -> ReachError:
@@ -66,11 +70,25 @@ class Source:
         # A conflict is a refusal by the fleet, not a fault of the file.
         return ReachError(mistake.code, error.message) if mistake.code == "capability_conflict" else error
 
+    def _measure(self, node: Node, depth: int) -> tuple[int, int]:
+        """Its size and height with aliases expanded. Each node is visited once, so a bomb costs only its own text."""
+        if depth > self._limits.max_depth:
+            raise self._too_large("max_depth")
+        if isinstance(node, ScalarNode):
+            return len(node.value) + 1, 0
+        if id(node) not in self._measured:
+            members = chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
+            sizes, heights = zip((2, -1), *(self._measure(member, depth + 1) for member in members), strict=True)
+            self._measured[id(node)] = sum(sizes), max(heights) + 1
+        size, height = self._measured[id(node)]
+        if size > self._limits.max_fleet_bytes:
+            raise self._too_large("max_fleet_bytes")
+        if depth + height > self._limits.max_depth:
+            raise self._too_large("max_depth")
+        return size, height
+
     def _read(self, node: Node, path: Path, marker: Node) -> Any:
         self._lines[path] = marker.start_mark.line + 1
-        self._grow(len(node.value) + 1 if isinstance(node, ScalarNode) else 2)
-        if len(path) > self._limits.max_depth:
-            raise self._too_large("max_depth")
         if not str(node.tag).startswith("tag:yaml.org,2002:") or "python" in str(node.tag):
             raise self._at(self._lines[path], f"unknown tag {node.tag}; put text that starts with ! in quotes")
         if isinstance(node, ScalarNode):
@@ -90,13 +108,12 @@ class Source:
                 for other in (
                     value.value if isinstance(value.value, list) and not isinstance(value, MappingNode) else [value]
                 ):
-                    if not isinstance(other, MappingNode) or other is node:
+                    if not isinstance(other, MappingNode):
                         raise self._at(line, "<< should name another mapping")
                     merged = self._mapping(other, path) | merged
             elif (name := self._text(key)) in own:
                 raise self._at(line, f"duplicate key {name}, first given on line {self._lines[*path, name]}")
             else:
-                self._grow(len(name))
                 own[name] = self._read(value, (*path, name), key)
         return merged | own
 
@@ -109,7 +126,7 @@ class Source:
         if match := _NUMBER.fullmatch(text):
             number = _Int(text) if match["whole"] and not match["exponent"] else _Float(text)
             number.text = text
-            return number
+            return text if number in (math.inf, -math.inf) else number  # such as the commit 12e4567
         return text
 
     def _text(self, node: ScalarNode) -> str:
@@ -118,11 +135,6 @@ class Source:
             return str(node.value.encode("utf-16", "surrogatepass").decode("utf-16"))
         except UnicodeDecodeError:
             raise self._at(node.start_mark.line + 1, "half of a surrogate pair is not text") from None
-
-    def _grow(self, size: int) -> None:
-        self._size += size
-        if self._size > self._limits.max_fleet_bytes:
-            raise self._too_large("max_fleet_bytes")
 
     def _too_large(self, limit: str) -> BadFile:
         return BadFile(*self._limits.refusal(limit, self.name).args)
