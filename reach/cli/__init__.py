@@ -1,6 +1,7 @@
 """The `reach` command. Each command imports what it needs when it runs, so that the others start quickly."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -18,6 +19,21 @@ for commands in (processes.app, tasks.app, fleet.app):
     app.add_typer(commands)
 app.add_typer(handovers.app, name="handover", rich_help_panel="Tasks")
 app.add_typer(identity.app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("agent-reach-celery"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

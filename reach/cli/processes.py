@@ -47,6 +47,8 @@ def worker(
     """Run one pool; with no argument, the control pool and one for every remote agent."""
     from reach.local import pools
 
+    if "" in (target, agent):
+        raise typer.BadParameter("the agent's name is empty")
     if sum(map(bool, (target, agent, control))) > 1:
         raise typer.BadParameter("a pool serves one agent: give one of module:AgentClass, --agent and --control")
     if target:

@@ -24,6 +24,7 @@ _PATIENCE_ROUNDS = 60
 
 
 def run(targets: list[str], file: Path | None, concurrency: int | None) -> None:
+    settings()  # a bad setting stops it here
     file = file or next(filter(Path.exists, [Path("reach.yaml")]), None)
     if file:  # find a mistake before anything starts
         with reading(file) as data:
@@ -73,16 +74,19 @@ def _run(supervisor: Supervisor, targets: list[str], file: Path | None, concurre
         wanted = pools.remote_pools(concurrency) | fixed
         supervisor.keep(wanted)
         if rounds_left:
-            waiting = [
-                row["agent_id"]
-                for row in overview.agents()
-                if not row["workers"] and f"pool {row['agent_id']}" in wanted
-            ]
+            waiting = [agent_id for agent_id in _without_a_worker() if f"pool {agent_id}" in wanted]
             rounds_left = rounds_left - 1 if waiting or not all(map(is_open, ports.values())) else 0
             if not rounds_left:
                 _announce(ports, waiting)
         if supervisor.stopping.wait(pools.FOLLOW_S):
             return
+
+
+def _without_a_worker() -> list[str]:
+    try:
+        return [row["agent_id"] for row in overview.agents() if not row["workers"]]
+    except store.StoreUnavailable:  # it is being restarted
+        return list(registry.catalog().cards)
 
 
 def _remember_secrets_and_ports() -> dict[str, str]:

@@ -21,6 +21,8 @@ class _Loader(AppLoader):  # type: ignore[misc]
 class ProducersBackend(RedisBackend):  # type: ignore[misc]
     """Writes results where a producer that has only Celery looks for them."""
 
+    supports_native_join = False  # a group of Reach's tasks asks each of them
+
     def __init__(self, app: Celery, **_: Any) -> None:
         super().__init__(app=app, url="redis://")
 

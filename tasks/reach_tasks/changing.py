@@ -40,6 +40,8 @@ def apply(
                 raise ReachError(
                     "stale_revision", f"this is based on revision {expected}, and the fleet is at {revision}; {advice}"
                 )
+        if file.revision is not None and file.sections().written() == current.fleet.written():
+            return current  # an untouched export adopts no agent, and answers for no provider that has left
         removed = missing(current) if prune else frozenset()
         fleet = changes.apply(current.fleet, file.sections(), settings(), removed)
         return Stored(fleet, (current.applied | {card.agent_id for card in file.agents if card.is_remote}) - removed)

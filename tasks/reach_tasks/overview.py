@@ -80,6 +80,7 @@ def capabilities(caller: Caller = DIRECT) -> list[Object]:
 def explain(capability: str, params: Object, metadata: Object, session_id: str | None) -> Object:
     """The decision that a task would get now. Nothing is stored."""
     encode(params, "params", settings())
+    encode(metadata, "metadata", settings())
     catalog = registry.fresh()
     name = catalog.resolve(capability)
     need = Need(name.capability, params, metadata, only_agent=name.agent_id)

@@ -23,7 +23,7 @@ def from_options(options: Object) -> str | None:
         "errbacks": maybe_list(options.get("link_error")),
         "chord": options.get("chord"),
     }
-    if not any(canvas.values()):
+    if not any(canvas.values()) and not options.get("group_id"):
         return None
     for link in _all_links(canvas):
         router = (getattr(link, "_app", None) or current_app).amqp.router

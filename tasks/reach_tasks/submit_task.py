@@ -82,6 +82,9 @@ class TaskResult(AsyncResult):  # type: ignore[misc]
         managing.delete(self.id)
 
     def then(self, callback: Any, on_error: Any = None, weak: bool = False) -> Any:
+        """A group calls this, and if it began with one of the user's own tasks, it waits on their backend."""
+        if current_app.main != self.app.main:
+            current_app.backend.add_pending_result(self, weak=weak)
         return self.on_ready.then(callback, on_error)
 
     def __del__(self) -> None:

@@ -1,0 +1,87 @@
+import asyncio
+import contextvars
+import ctypes
+import os
+import time
+from datetime import date
+
+from pydantic import BaseModel
+
+from reach import Agent, Context, Final, NeedHandover, Retryable, tool
+
+user = contextvars.ContextVar("user", default=None)
+
+
+class Stay(BaseModel):
+    city: str
+    starts: date
+
+
+class Sample(Agent):
+    name = "sample"
+    version = "1.10"
+    retry_policy = {"max_retries": 1, "backoff_base_ms": 10}
+    circuit_breaker = {"failure_threshold": 1000}
+
+    def __init__(self):
+        self.calls = 0
+
+    @tool(name="stay.extend")
+    def extend(self, stay: Stay, schema: int = 1) -> Stay:
+        """Move a stay by some days."""
+        return Stay(city=stay.city, starts=date.fromordinal(stay.starts.toordinal() + schema))
+
+    @tool
+    async def count(self, name: str, ctx: Context) -> dict:
+        await asyncio.sleep(0)
+        self.calls += 1
+        left_over = user.get()
+        user.set(name)
+        ctx.progress({"calls": self.calls})
+        return {"calls": self.calls, "left_over": left_over, "loop": id(asyncio.get_running_loop())}
+
+    @tool
+    def fail(self, how: str) -> dict:
+        if how == "nan":
+            return {"ratio": [float("nan")]}
+        if how == "object":
+            return {"when": date.today()}
+        raise {"retryable": Retryable, "final": Final, "person": NeedHandover, "bug": KeyError}[how]("card 4111")
+
+    @tool(fallback="cached")
+    def live(self, city: str, fresh: bool = True) -> str:
+        raise Retryable("down")
+
+    @tool
+    def cached(self, city: str) -> str:
+        return f"yesterday in {city}"
+
+    @tool(timeout_ms=300)
+    def hang(self) -> None:
+        time.sleep(600)
+
+    @tool
+    def crash(self) -> None:
+        os._exit(1)
+
+    @tool
+    def hog(self, seconds: int) -> int:
+        """Holds the interpreter lock throughout."""
+        return ctypes.PyDLL(None).sleep(seconds)
+
+
+class Broken(Agent):
+    name = "broken"
+
+    def __init__(self):
+        raise FileNotFoundError("model.onnx")
+
+    @tool
+    def never(self) -> None: ...
+
+
+class Mistyped(Agent):
+    name = "mistyped"
+
+    @tool(timeout_sm=5)
+    def never(self) -> None: ...

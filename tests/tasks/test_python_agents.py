@@ -1,0 +1,103 @@
+from pathlib import Path
+
+import pytest
+
+from reach import ReachError, submit_task
+from reach.testing import Stack
+from reach_tasks import reading, registry
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("python")) as stack:
+        stack.worker = stack.python_agent("sample_agents:Sample", concurrency=1, cwd=HERE)
+        yield stack
+
+
+pytestmark = pytest.mark.usefixtures("stack")
+
+
+def run(capability, **params):
+    return submit_task.delay(capability, params).get(timeout=60, propagate=False)
+
+
+def test_type_hints_give_the_card_and_convert_both_ways():
+    catalog = registry.fresh()
+    assert catalog.cards["sample"].version == "1.10"
+    assert catalog.offer("sample", "stay.extend").capability.description == "Move a stay by some days."
+    assert run("stay.extend", stay={"city": "Oslo", "starts": "2027-02-28"}, schema=2)["result"] == {
+        "city": "Oslo",
+        "starts": "2027-03-02",
+    }
+    with pytest.raises(ReachError, match=r"invalid_params.*starts"):
+        run("stay.extend", stay={"city": "Oslo"})
+    assert run("stay.extend", stay={"city": "Oslo", "starts": "soon"})["error"]["code"] == "invalid_params"
+
+
+def test_one_instance_and_one_loop_serve_every_task_and_nothing_else_carries_over():
+    first, second = run("count", name="ann"), run("count", name="bo")
+    assert second["result"] == first["result"] | {"calls": first["result"]["calls"] + 1}
+    assert second["result"]["left_over"] is None
+    reports = [event["data"] for event in reading.events(second["task_id"]) if event["type"] == "progress"]
+    assert reports == [{"calls": second["result"]["calls"]}]
+
+
+@pytest.mark.parametrize(
+    ("how", "attempts", "code", "hint"),
+    [
+        ("retryable", 2, "agent_failed", "card 4111"),
+        ("bug", 2, "agent_failed", "KeyError"),
+        ("final", 1, "agent_failed", "card 4111"),
+        ("nan", 1, "invalid_result", "result.ratio[0]"),
+        ("object", 1, "invalid_result", "result.when"),
+    ],
+)
+def test_what_a_tool_raises_picks_the_outcome(stack, how, attempts, code, hint):
+    task = run("fail", how=how)
+    assert (task["steps"]["main"]["attempts"], task["error"]["code"]) == (attempts, code)
+    assert hint in task["error"]["message"]
+    assert "card 4111" not in stack.log_of(stack.worker)
+
+
+def test_a_tool_can_ask_for_a_person(stack):
+    assert stack.wait(submit_task.delay("fail", {"how": "person"}).id, "NEED_HANDOVER")["status"] == "NEED_HANDOVER"
+
+
+def test_a_fallback_tool_follows_the_retries():
+    task = run("live", city="Oslo", fresh=True)
+    assert (task["result"], task["steps"]["main"]["attempts"]) == ("yesterday in Oslo", 3)
+
+
+@pytest.mark.parametrize(
+    ("capability", "code", "attempts"), [("hang", "agent_timeout", 2), ("crash", "worker_lost", 3)]
+)
+def test_a_hang_or_a_crash_frees_the_slot(capability, code, attempts):
+    task = run(capability)
+    assert (task["error"]["code"], task["steps"]["main"]["attempts"]) == (code, attempts)
+    assert run("cached", city="Rome")["status"] == "SUCCEEDED"
+
+
+def test_a_tool_that_holds_the_interpreter_for_longer_than_a_lease_runs_once():
+    assert run("hog", seconds=5)["steps"]["main"] == {
+        "status": "SUCCEEDED",
+        "agent_id": "sample",
+        "attempts": 1,
+        "result": 0,
+        "error": None,
+    }
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "hint"),
+    [
+        ([f"{HERE}/sample_agents.py:Sampel"], 2, "did you mean Sample"),
+        (["nowhere:Agent"], 2, "No module named 'nowhere'"),
+        ([f"{HERE}/sample_agents.py:Mistyped"], 2, "did you mean timeout_ms"),
+        ([f"{HERE}/sample_agents.py:Broken"], 1, "model.onnx"),
+        (["--agent", "sample"], 1, "reach worker module:AgentClass"),
+    ],
+)
+def test_a_class_that_cannot_serve_says_why(cli, words, status, hint):
+    assert hint in cli("worker", *words, "--concurrency", 1, status=status).stderr
