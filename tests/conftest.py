@@ -1,3 +1,4 @@
+import compileall
 import json
 import subprocess
 
@@ -10,6 +11,13 @@ pytest_plugins = ["reach.testing"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Tests start hundreds of processes; where Python writes no bytecode, each would compile the project again."""
+    if not hasattr(config, "workerinput"):
+        for package in ("reach", "tasks", "routing"):
+            compileall.compile_dir(config.rootpath / package, quiet=1)
 
 
 @pytest.fixture

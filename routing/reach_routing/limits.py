@@ -15,12 +15,13 @@ class Limits(BaseModel):
     max_items: PositiveInt = 10_000
     max_fleet_bytes: PositiveInt = 4 * MIB
     max_hops: PositiveInt = 5
+    max_request_chars: PositiveInt = 32_000
 
     def __hash__(self) -> int:
         return id(self)
 
     def refusal(self, limit: str, what: str) -> ReachError:
-        unit = limit.rpartition("_")[2].replace("depth", "levels of nesting")
+        unit = limit.rpartition("_")[2].replace("depth", "levels of nesting").replace("chars", "characters")
         return ReachError(
             "too_large", f"{what}: over the limit of {getattr(self, limit):,} {unit} (REACH_{limit.upper()})"
         )

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from dotenv import dotenv_values
-from pydantic import BeforeValidator, Field, PositiveFloat, SecretStr, ValidationError
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from reach_routing.errors import ReachError
+from reach_routing.fields import Url
 from reach_routing.limits import Limits
 
 LOCAL_STATE = Path(".reach")
@@ -43,6 +44,14 @@ class Settings(BaseSettings, Limits):
     public_url: str = "http://127.0.0.1:8787"
     #: Private hosts and networks that a `callback_url` may name, with commas between.
     callback_allow: str = ""
+
+    #: The ONNX encoder that matches free text, by hub name or folder.
+    encoder: str = "Xenova/all-MiniLM-L6-v2"
+    #: An OpenAI-compatible server, such as `https://HOST/v1`. With one, it reads every free-text request.
+    llm_base_url: Url | None = None
+    llm_model: str = ""
+    llm_api_key: SecretStr | None = None
+    llm_timeout_ms: PositiveInt = 60_000
 
     keep_succeeded_s: PositiveFloat = _DAY_S
     keep_finished_s: PositiveFloat = 7 * _DAY_S
