@@ -1,0 +1,1 @@
+"""Free text: from a sentence to the capabilities that serve it."""

@@ -1,0 +1,93 @@
+"""A sentence encoder in ONNX form, from the Hugging Face hub or a folder."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from reach_routing.errors import ReachError
+
+# ONNX Runtime reports its use to its maker, unless this is set before it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
+
+MOST_TOKENS = 128
+_MODELS = ("onnx/model.onnx", "model.onnx")
+_POOLING = "1_Pooling/config.json"
+_FILES = ["tokenizer.json", _POOLING, *_MODELS, *(f"{model}_data" for model in _MODELS)]
+_POOLS: dict[str, Any] = {
+    "mean": lambda tokens: tokens.mean(axis=0),
+    "cls": lambda tokens: tokens[0],
+    "max": lambda tokens: tokens.max(axis=0),
+    "lasttoken": lambda tokens: tokens[-1],
+}
+
+
+class Encoder:
+    """Threads may share it. It runs on the calling thread, and without the GIL."""
+
+    def __init__(self, name: str) -> None:
+        folder = Path(name).expanduser() if Path(name).expanduser().is_dir() else _download(name)
+        model = next((folder / each for each in _MODELS if (folder / each).is_file()), None)
+        if model is None or not (folder / "tokenizer.json").is_file():
+            raise _unusable(name, f"it should have tokenizer.json, and {' or '.join(_MODELS)}")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        try:
+            self._pool = _POOLS[_pooling(folder / _POOLING)]
+            self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            self._tokenizer.no_padding()
+            self._tokenizer.enable_truncation(MOST_TOKENS)
+            self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+            self._inputs = [each.name for each in self._session.get_inputs()]
+            self._output = self._session.get_outputs()[0].name
+            self.embed("a trial")
+        except Exception as error:  # these libraries' errors have no other base
+            raise _unusable(name, str(error)) from None
+
+    def embed(self, text: str) -> NDArray[np.float32]:
+        ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)
+        feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        [[tokens]] = self._session.run([self._output], {name: feed[name] for name in self._inputs})
+        vector: NDArray[np.float32] = self._pool(np.atleast_2d(tokens)).astype(np.float32)
+        return vector / np.linalg.norm(vector)
+
+
+def _pooling(path: Path) -> str:
+    """How the tokens' vectors become one. sentence-transformers has written it in two ways."""
+    config = json.loads(path.read_bytes()) if path.is_file() else {"pooling_mode": "mean"}
+    flagged = [key.split("_")[2] for key, on in config.items() if key.startswith("pooling_mode_") and on]
+    mode = str(config.get("pooling_mode", "+".join(flagged)))
+    if mode not in _POOLS:
+        raise ValueError(f"its pooling is {mode}, not one of {', '.join(_POOLS)}")
+    return mode
+
+
+def _download(name: str) -> Path:
+    """A cached encoder is used as it is: no network is needed, and a restart never changes the routing."""
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        try:
+            return Path(snapshot_download(name, allow_patterns=_FILES, local_files_only=True))
+        except errors.LocalEntryNotFoundError:
+            return Path(snapshot_download(name, allow_patterns=_FILES))
+    except errors.HFValidationError:
+        raise _unusable(name, "there is no such folder, and it is not a hub name") from None
+    except Exception as error:  # the hub's client lets through those of its transports
+        cause = error.__cause__ or error
+        if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in (401, 403, 404):
+            status = cause.response.status_code
+            raise _unusable(name, f"there is no such folder, and the hub has no such model for you ({status})") from None
+        raise ReachError(
+            "encoder_unavailable",
+            f"cannot download the encoder {name} ({cause}); with no network, set REACH_ENCODER to a folder",
+        ) from None
+
+
+def _unusable(name: str, cause: str) -> ReachError:
+    return ReachError("invalid_settings", f"REACH_ENCODER: cannot load {name}: {cause}")
