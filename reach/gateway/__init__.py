@@ -8,7 +8,7 @@ from importlib.metadata import version
 import uvicorn
 from fastapi import FastAPI
 
-from reach.gateway import agents, errors, fleet, handovers, health, tasks, tokens
+from reach.gateway import agents, errors, fleet, handovers, health, operating, tasks, tokens
 from reach.gateway.guard import Guard
 from reach.gateway.waiting import watcher
 from reach.local.listening import listen
@@ -38,7 +38,7 @@ def create_app() -> FastAPI:
         responses=errors.RESPONSES,
         redirect_slashes=False,
     )
-    for module in (tasks, handovers, fleet, agents, tokens, health):
+    for module in (tasks, handovers, fleet, agents, tokens, operating, health):
         app.include_router(module.router)
     errors.install(app)
     app.add_middleware(Guard)
