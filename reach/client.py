@@ -29,8 +29,10 @@ class ReachClient:
 
     def __init__(self, url: str, token: str, *, patience: float = 10) -> None:
         """`patience` is how many seconds of an outage to sit out."""
+        if not url.startswith(("http://", "https://")):
+            raise ReachError("invalid_settings", f"the gateway's URL should start with http:// or https://: {url!r}")
         self._url, self._patience = url.rstrip("/"), patience
-        self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        self._headers = {"Authorization": f"Bearer {token.strip()}", "Content-Type": "application/json"}
         self._tls = httpx.create_ssl_context()
 
     def submit(self, capability: str | None = None, params: Object | None = None, **options: Any) -> Object:
@@ -63,6 +65,7 @@ class ReachClient:
         timeout: float | None = None,
         **options: Any,
     ) -> Any:
+        """`call`, for asyncio."""
         conversation, response = self._call(capability, params, options, timeout), None
         # A client per call: one that is shared belongs to one event loop, and slows under many calls.
         async with httpx.AsyncClient(verify=self._tls) as http:
@@ -145,8 +148,9 @@ class ReachClient:
         while True:
             response = yield request
             if response is not None and response.is_success:
-                document: Object = response.json()
-                return document
+                with suppress(ValueError):
+                    document: Object = response.json()
+                    return document
             error, gives_up = self._error(response), gives_up or time.monotonic() + self._patience
             if error.code not in _PASSING or time.monotonic() >= gives_up:
                 raise error

@@ -1,6 +1,7 @@
 """`reach serve`: a Python agent as an HTTP agent. It needs a token and a gateway, and no Redis."""
 
 import asyncio
+import contextvars
 import json
 import threading
 import time
@@ -8,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import httpx
@@ -21,12 +23,12 @@ from starlette.routing import Route
 from reach.client import ReachClient
 from reach.local.listening import listen
 from reach_routing.errors import ReachError
-from reach_routing.payload import Object, encode
+from reach_routing.payload import Object, dumps, encode
 from reach_tasks.agents.toolbox import Toolbox, load
 from reach_tasks.logs import log, start_logging
 from reach_tasks.settings import settings
 
-_REMEMBERED = 10_000
+_MOST_REPLIES, _MOST_REPLY_BYTES = 10_000, 256 * 1024 * 1024
 _MOST_THREADS = 512
 
 
@@ -35,11 +37,8 @@ class _Membership:
 
     def __init__(self, gateway: str, token: str, card: Object) -> None:
         self._http = httpx.Client(base_url=gateway, timeout=10)
-        self._gateway, self._first_token, self._card = gateway, token, card
-        self._register()
-
-    def _register(self) -> None:
-        joined = self._post("/agent/register", self._card, self._first_token)
+        self._gateway, self._card = gateway, card
+        joined = self._post("/agent/register", card, token)
         self._token, self._pause_s = joined["token"], joined["heartbeat_ms"] / 1000
         self.verifier, self.client = Webhook(joined["webhook_secret"]), ReachClient(self._gateway, joined["token"])
 
@@ -54,6 +53,10 @@ class _Membership:
             raise ReachError(**answer["error"])
         return answer
 
+    def report(self, reply_to: str, text: str) -> None:
+        with suppress(httpx.TransportError):  # a lost report should not fail the work
+            self._http.post(f"/v1/replies/{reply_to.rpartition('/')[2]}/progress", content=text)
+
     def beat_for_ever(self) -> None:
         while True:
             time.sleep(self._pause_s)
@@ -64,21 +67,35 @@ class _Membership:
 
 
 class _GatewayLink:
-    def __init__(self, client: ReachClient, traceparent: str, reply_to: str) -> None:
-        self._client, self._traceparent, self._reply_to = client, traceparent, reply_to
+    def __init__(self, membership: _Membership, traceparent: str, reply_to: str) -> None:
+        self._membership, self._traceparent, self._reply_to = membership, traceparent, reply_to
 
     def call(self, capability: str, params: Object, options: Object) -> Any:
-        return self._client.call(capability, params, traceparent=self._traceparent, **options)
+        return self._membership.client.call(capability, params, traceparent=self._traceparent, **options)
 
     def progress(self, data: Any) -> None:
-        with suppress(httpx.TransportError):  # a lost report should not fail the work
-            httpx.post(f"{self._reply_to}/progress", content=encode(data, "progress", settings()))
+        self._membership.report(self._reply_to, encode(data, "progress", settings()))
+
+
+class _Memory:
+    """The latest successful replies, by idempotency key."""
+
+    def __init__(self) -> None:
+        self.replies: OrderedDict[str, bytes] = OrderedDict()
+        self._size = 0
+
+    def keep(self, key: str, reply: bytes) -> None:
+        self.replies[key] = reply
+        self._size += len(reply)
+        while len(self.replies) > _MOST_REPLIES or self._size > _MOST_REPLY_BYTES:
+            self._size -= len(self.replies.popitem(last=False)[1])
 
 
 class _Server:
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox, self._agent = toolbox, toolbox.instantiate()
-        self._replies: OrderedDict[str, asyncio.Future[Object]] = OrderedDict()
+        self._memory = _Memory()
+        self._running: dict[str, asyncio.Task[Object]] = {}
         self._threads = ThreadPoolExecutor(_MOST_THREADS)
         self._tools_loop = asyncio.new_event_loop()  # apart from the server's, which a tool must not block
         threading.Thread(target=self._tools_loop.run_forever, daemon=True).start()
@@ -95,21 +112,30 @@ class _Server:
         except (WebhookVerificationError, ValueError):
             return JSONResponse({"error": "this agent takes only calls that Reach has signed"}, 401)
         call = json.loads(body)
-        link = _GatewayLink(self.membership.client, request.headers.get("traceparent", ""), call["reply_to"])
-        return JSONResponse(await self._once(call, link))
+        link = _GatewayLink(self.membership, request.headers.get("traceparent", ""), call["reply_to"])
+        return Response(await self._once(call, link), media_type="application/json")
 
-    async def _once(self, call: Object, link: _GatewayLink) -> Object:
-        """A repeated key joins the run that is under way, or gets its result. A failure is not remembered."""
+    async def _once(self, call: Object, link: _GatewayLink) -> bytes:
+        """A repeated key waits for the run that is under way, and gets its result. A failure is not remembered.
+
+        Nor is it passed on: an attempt that has timed out can make no more calls, and this one can.
+        """
         key = call["idempotency_key"]
-        if key not in self._replies:
-            run = self._threads.submit(self._toolbox.run, self._agent, call, link, self._wait)
-            self._replies[key] = asyncio.wrap_future(run)
-            if len(self._replies) > _REMEMBERED:
-                self._replies.popitem(last=False)
-        pending = self._replies[key]
-        reply = await asyncio.shield(pending)
-        if reply["status"] != "success" and self._replies.get(key) is pending:
-            del self._replies[key]
+        while earlier := self._running.get(key):
+            await asyncio.wait([earlier])
+        if remembered := self._memory.replies.get(key):
+            return remembered
+        run = self._running[key] = asyncio.create_task(self._run(key, call, link))
+        return dumps(await asyncio.shield(run)).encode()
+
+    async def _run(self, key: str, call: Object, link: _GatewayLink) -> Object:
+        job = partial(self._toolbox.run, self._agent, call, link, self._wait)
+        try:  # in a context of its own, or a context variable would stay on the thread for the next task
+            reply = await asyncio.wrap_future(self._threads.submit(contextvars.Context().run, job))
+        finally:
+            del self._running[key]
+        if reply["status"] == "success":
+            self._memory.keep(key, dumps(reply).encode())
         return reply
 
     def _wait(self, pending: Awaitable[Any]) -> Any:

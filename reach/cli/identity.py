@@ -31,7 +31,10 @@ def create(
     name: str,
     role: Annotated[Role, typer.Option()],
     may_call: Annotated[
-        list[str] | None, typer.Option(metavar="PATTERN", help="Such as 'weather.*'; repeat for more.")
+        list[str] | None,
+        typer.Option(
+            metavar="PATTERN", help="Such as 'weather.*'; repeat for more. An agent may list these on its card."
+        ),
     ] = None,
     offers: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="What an agent's card may offer.")] = None,
     as_json: AsJson = False,

@@ -1,12 +1,16 @@
 """The HTTP gateway. It keeps no state, so any number of them serve one Redis."""
 
 import asyncio
+import resource
+import socket
+import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 
 import uvicorn
 from fastapi import FastAPI
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from reach.gateway import agents, errors, fleet, handovers, health, operating, tasks, tokens
 from reach.gateway.guard import Guard
@@ -19,6 +23,7 @@ from reach_tasks.settings import settings
 from reach_tasks.sweeper import Sweeper
 
 _SHORTEST_ADMIN_TOKEN = 16
+_MOST_FILES = 65_536
 
 
 @asynccontextmanager
@@ -29,6 +34,8 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 def create_app() -> FastAPI:
+    # FastAPI silences this about its own aliases, but not for models that are built on first use, as ours are.
+    warnings.filterwarnings("ignore", "The 'alias' attribute", UnsupportedFieldAttributeWarning)
     app = FastAPI(
         title="Agent-Reach",
         version=version("agent-reach-celery"),
@@ -45,6 +52,19 @@ def create_app() -> FastAPI:
     return app
 
 
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        watcher.close()
+        await super().shutdown(sockets)
+
+
+def _allow_many_clients() -> None:
+    """Each waiting client is an open file, and a shell often allows only 1,024 or 256."""
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS refuses more than its own hidden limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, _MOST_FILES)), most))
+
+
 def run(host: str, port: int) -> None:
     start_logging()
     first = settings().admin_token
@@ -53,6 +73,7 @@ def run(host: str, port: int) -> None:
     store.connection_options()
     with suppress(store.StoreUnavailable):  # it answers 503 until Redis is back; an unfit Redis stops it here
         registry.fresh()
+    _allow_many_clients()
     listener = listen(host, port)
     log.info("gateway ready", url=f"http://{host}:{port}")
     # No access log: a reply_to URL is a credential.
@@ -64,4 +85,4 @@ def run(host: str, port: int) -> None:
         timeout_keep_alive=65,
         backlog=4096,
     )
-    uvicorn.Server(config).run([listener])
+    _Server(config).run([listener])

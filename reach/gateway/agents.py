@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from reach.gateway.blocking import blocking
+from reach.gateway.blocking import blocking, for_stranger
 from reach.gateway.guard import AgentOrAdmin, Anyone, bearer
 from reach.gateway.shapes import Done, MessageTaken, Registered, answer
 from reach_routing import outcomes
@@ -35,6 +35,7 @@ async def register(card: Card, caller: AgentOrAdmin, request: Request) -> Respon
 
 @router.post("/agent/heartbeat", response_model=Done)
 async def heartbeat(body: Heartbeat, caller: AgentOrAdmin) -> Response:
+    """Keep an agent online."""
     if caller.role == "agent" and body.agent_id != caller.name:
         raise denied(f"this token speaks for {caller.name} only")
     await blocking(liveness.heartbeat, body.agent_id)
@@ -56,7 +57,7 @@ async def envelope_schema(caller: Anyone) -> Response:
 @router.post("/v1/replies/{ticket}", response_model=Done, openapi_extra=_ANY_JSON)
 async def deferred_reply(ticket: str, request: Request) -> Response:
     """The `reply_to` of an attempt. The URL is its own credential, and is good once."""
-    await blocking(replies.attempt_of, ticket)  # before a stranger's body is read
+    await for_stranger(replies.attempt_of, ticket)  # before a stranger's body is read
     await blocking(replies.accept, ticket, outcomes.of_reply(await _json(request)))
     return answer({"ok": True})
 
@@ -64,7 +65,7 @@ async def deferred_reply(ticket: str, request: Request) -> Response:
 @router.post("/v1/replies/{ticket}/progress", response_model=Done, openapi_extra=_ANY_JSON)
 async def progress(ticket: str, request: Request) -> Response:
     """Add an event to the trace of a running attempt."""
-    attempt = await blocking(replies.attempt_of, ticket)
+    attempt = await for_stranger(replies.attempt_of, ticket)
     await blocking(attempt.note, encode(await _json(request), "progress", settings()))
     return answer({"ok": True})
 

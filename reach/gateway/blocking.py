@@ -6,12 +6,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
 
+from reach_routing.errors import ReachError
 from reach_tasks.store import StoreUnavailable
 
 P = ParamSpec("P")
 T = TypeVar("T")
 _threads = ThreadPoolExecutor(8, "ledger")
-_last_outage: tuple[float, str] = (0, "")
+_last_outage = 0.0
 
 
 async def blocking(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -19,12 +20,26 @@ async def blocking(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) 
 
     def run() -> T:
         global _last_outage
-        if _last_outage[0] > queued_at:  # or each request behind a frozen Redis would wait out its own timeout
-            raise StoreUnavailable(message=_last_outage[1])
+        if _last_outage > queued_at:  # or each request behind a frozen Redis would wait out its own timeout
+            raise away()
         try:
             return function(*args, **kwargs)
-        except StoreUnavailable as error:
-            _last_outage = time.monotonic(), "Redis is not answering; nothing was changed"
-            raise error
+        except StoreUnavailable:
+            _last_outage = time.monotonic()
+            raise
 
     return await asyncio.get_running_loop().run_in_executor(_threads, run)
+
+
+async def for_stranger(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """The same for a caller who has shown no valid token, and so is not told where Redis is."""
+    try:
+        return await blocking(function, *args, **kwargs)
+    except ReachError as error:
+        if error.code in ("store_unavailable", "store_unsafe"):
+            raise away() from None
+        raise
+
+
+def away() -> StoreUnavailable:
+    return StoreUnavailable(message="Redis cannot be used just now; try again")

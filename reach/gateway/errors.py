@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from reach.gateway.shapes import ErrorReply
 from reach_routing.errors import ReachError
@@ -23,11 +24,12 @@ _STATUSES = {
     412: "stale_revision",
     413: "too_large",
     428: "revision_required",
+    500: "internal_error",
     503: "overloaded store_unavailable store_unsafe",
 }
 _STATUS_OF = {code: status for status, codes in _STATUSES.items() for code in codes.split()}
 RESPONSES: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": ErrorReply, "description": "Refused; nothing changed."},
+    "4XX": {"model": ErrorReply, "description": "Refused; the message gives the cause."},
     503: {"model": ErrorReply, "description": "Redis is away or nearly full; try again."},
 }
 
@@ -44,6 +46,14 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(ReachError)
     async def refused(request: Request, error: ReachError) -> Response:
         return reply(error)
+
+    @app.exception_handler(ClientDisconnect)
+    async def left(request: Request, error: ClientDisconnect) -> Response:
+        return Response(status_code=400)  # nobody reads it
+
+    @app.exception_handler(Exception)
+    async def fault(request: Request, error: Exception) -> Response:
+        return reply(ReachError("internal_error", "a fault in the gateway; its log says where"))
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, invalid: RequestValidationError) -> Response:

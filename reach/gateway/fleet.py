@@ -41,20 +41,24 @@ async def get_fleet(caller: Admin) -> Response:
 
 @router.put("/fleet", response_model=FleetChange, openapi_extra=_FLEET_BODY)
 async def put_fleet(
-    caller: Admin, request: Request, if_match: Annotated[str | None, Header()] = None, prune: bool = False
+    caller: Admin,
+    request: Request,
+    if_match: Annotated[str | None, Header()] = None,
+    prune: bool = False,
+    dry_run: bool = False,
 ) -> Response:
     """Like `reach apply`, in JSON or YAML."""
     if if_match is None:
         raise ReachError("revision_required", "send If-Match with the ETag of GET /v1/fleet")
     if not (revision := if_match.removeprefix("W/").strip('" ')).isdecimal() or len(revision) > 12:
         raise ReachError("stale_revision", "If-Match should be the ETag of GET /v1/fleet")
-    report = await blocking(_apply, await request.body(), int(revision), caller.name, prune)
+    report = await blocking(_apply, await request.body(), int(revision), caller.name, prune=prune, dry_run=dry_run)
     return answer(report, headers={"ETag": f'"{report["revision"]}"'})
 
 
-def _apply(body: bytes, revision: int, author: str, prune: bool) -> Object:
+def _apply(body: bytes, revision: int, author: str, **options: bool) -> Object:
     source = Source("the body", body, settings())
     try:
-        return changing.apply(changing.FleetFile.read(source.data), author, prune=prune, only_at=revision)
+        return changing.apply(changing.FleetFile.read(source.data), author, only_at=revision, **options)
     except Mistake as mistake:
         raise source.blame(mistake) from None

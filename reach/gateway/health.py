@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from reach.gateway.blocking import blocking
+from reach.gateway.blocking import for_stranger
 from reach.gateway.shapes import Done, answer
 from reach_tasks import store
 
@@ -18,8 +18,5 @@ async def healthz() -> Response:
 @router.get("/readyz", response_model=Done)
 async def readyz() -> Response:
     """Redis answers."""
-    try:
-        await blocking(store.exchange, ("PING",))
-    except store.StoreUnavailable:  # anyone may ask, so the answer names no address
-        raise store.StoreUnavailable(message="Redis is not answering") from None
+    await for_stranger(store.exchange, ("PING",))
     return answer({"ok": True})

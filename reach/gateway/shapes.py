@@ -5,7 +5,7 @@ import json
 from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from reach_routing.errors import ReachError
 from reach_routing.steps import Failure
@@ -126,6 +126,10 @@ class CapabilityRow(BaseModel):
 class FleetChange(BaseModel):
     revision: int
     diff: str
+    not_in_file: list[str] = Field([], description="Agents that an earlier apply set and this fleet lacks.")
+    removed: list[str] = Field([], description="The same, with `prune`.")
+    kept_routes: list[str] = Field([], description="Capabilities whose route a rollout holds.")
+    replay: Any = Field(None, description="With `dry_run`: how recent tasks would have been routed.")
 
 
 class Issued(BaseModel):

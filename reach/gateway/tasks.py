@@ -1,12 +1,16 @@
 """Routes for tasks. Another caller's task looks like one that does not exist."""
 
 import json
+import uuid
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from sse_starlette import EventSourceResponse
+from starlette.requests import ClientDisconnect
 
 from reach.gateway import shapes
 from reach.gateway.blocking import blocking
@@ -17,7 +21,6 @@ from reach_routing.access import Caller
 from reach_routing.errors import ReachError
 from reach_routing.submissions import Submission
 from reach_tasks import managing, nesting, reading
-from reach_tasks.store import StoreUnavailable
 from reach_tasks.submit import Origin
 
 router = APIRouter(prefix="/v1/tasks", tags=["tasks"])
@@ -28,15 +31,11 @@ Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for th
 async def submit(submission: Submission, caller: Anyone, request: Request, wait: Wait = 0) -> Response:
     """Submit a task."""
     traceparent, message_id = request.headers.get("traceparent"), request.headers.get("reach-message-id")
-    task_id = await blocking(nesting.submit_as, submission, Origin(caller), traceparent, message_id)
-    try:
-        document = await settled_document(task_id, wait)
-    except StoreUnavailable:
-        cause = f"task {task_id} is stored and will run, but Redis stopped answering before it could be read"
-        raise StoreUnavailable(message=cause) from None
-    return answer(
-        document, 200 if wait and document["status"] in SETTLED else 202, {"Location": f"/v1/tasks/{task_id}"}
-    )
+    task_id = str(uuid.uuid4())
+    store = partial(blocking, nesting.submit_as, submission, Origin(caller, task_id), traceparent, message_id)
+    document = await settled_document(task_id, wait, submit=store, still_wanted=partial(_still_there, request))
+    status = 200 if wait and document["status"] in SETTLED else 202
+    return answer(document, status, {"Location": f"/v1/tasks/{quote(document['task_id'])}"})
 
 
 @router.get("", response_model=list[TaskSummary])
@@ -55,14 +54,13 @@ async def list_tasks(
 
 
 @router.get("/{task_id}", response_model=TaskDocument)
-async def get_task(task_id: str, caller: Anyone, wait: Wait = 0) -> Response:
+async def get_task(task_id: str, caller: Anyone, request: Request, wait: Wait = 0) -> Response:
+    """The task's document."""
     await check_owner(task_id, caller)
-    return answer(await settled_document(task_id, wait))
+    return answer(await settled_document(task_id, wait, still_wanted=partial(_still_there, request)))
 
 
-@router.get(
-    "/{task_id}/events", response_class=EventSourceResponse, responses={200: {"content": {"text/event-stream": {}}}}
-)
+@router.get("/{task_id}/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
 async def events(
     task_id: str, caller: Anyone, request: Request, last_event_id: Annotated[int, Header(ge=0, le=10**9)] = 0
 ) -> Response:
@@ -92,6 +90,13 @@ async def retry(task_id: str, caller: Anyone) -> Response:
     await check_owner(task_id, caller)
     await blocking(managing.retry_as, task_id, caller)
     return answer(await blocking(reading.get_task, task_id))
+
+
+async def _still_there(request: Request) -> None:
+    """A long wait ends when its client has left, or its token has been revoked."""
+    if await request.is_disconnected():
+        raise ClientDisconnect
+    await authenticate(request.headers)
 
 
 async def check_owner(task_id: str, caller: Caller) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 
 import redis
@@ -18,14 +18,21 @@ from reach_tasks.store import StoreUnavailable
 SETTLED = (*FINAL, "NEED_HANDOVER")
 #: A notice is only a hint, so a waiter looks for itself this often.
 _LOOK_AGAIN_S = 15
+_OUTAGE_PAUSE_S = 1
 
 
 class Watcher:
     def __init__(self) -> None:
         self._waiters: dict[str, dict[asyncio.Event, Collection[str]]] = {}
+        #: The gateway is stopping, so waiters should answer with what they have.
+        self.closed = False
 
     def start(self, loop: asyncio.AbstractEventLoop) -> None:
         threading.Thread(target=self._listen_for_ever, args=(loop,), name="watcher", daemon=True).start()
+
+    def close(self) -> None:
+        self.closed = True
+        self._wake_everyone()
 
     @contextmanager
     def watching(self, task_id: str, statuses: Collection[str] = STATUSES) -> Iterator[asyncio.Event]:
@@ -83,26 +90,54 @@ async def _pause(changed: asyncio.Event, seconds: float) -> None:
     changed.clear()
 
 
-async def settled_document(task_id: str, seconds: float, until: Collection[str] = SETTLED) -> Object:
-    """The document once the task is final or needs a person, or as it stands after `seconds`."""
-    ends = time.monotonic() + seconds
+async def settled_document(
+    task_id: str,
+    seconds: float,
+    until: Collection[str] = SETTLED,
+    *,
+    submit: Callable[[], Awaitable[str]] | None = None,
+    still_wanted: Callable[[], Awaitable[None]] | None = None,
+) -> Object:
+    """The document once the task is final or needs a person, or as it stands after `seconds`.
+
+    `submit` stores the task while it is already being watched, which saves the first look. It gives this id, or
+    that of an earlier task that it repeats. `still_wanted` may raise, to end a wait that has gone on for a while.
+    """
+    began, document = time.monotonic(), None
     with watcher.watching(task_id, until) as changed:
-        document = await blocking(reading.get_task, task_id)
-        while document["status"] not in until and (left := ends - time.monotonic()) > 0:
-            await _pause(changed, min(left, _LOOK_AGAIN_S))
-            with suppress(StoreUnavailable):
-                document = await blocking(reading.get_task, task_id)
-        return document
+        if submit and (earlier := await submit()) != task_id:
+            return await settled_document(earlier, seconds, until, still_wanted=still_wanted)
+        if not submit:
+            document = await blocking(reading.get_task, task_id)
+        pause = _LOOK_AGAIN_S
+        while not (document and document["status"] in until):
+            if (left := began + seconds - time.monotonic()) <= 0 or watcher.closed:
+                break
+            await _pause(changed, min(left, pause))
+            try:
+                if still_wanted and time.monotonic() > began + 1:
+                    await still_wanted()
+                document, pause = await blocking(reading.get_task, task_id), _LOOK_AGAIN_S
+            except StoreUnavailable:
+                pause = _OUTAGE_PAUSE_S
+    try:
+        return document or await blocking(reading.get_task, task_id)
+    except StoreUnavailable:
+        cause = f"task {task_id} is stored and will run, but Redis stopped answering before it could be read"
+        raise StoreUnavailable(message=cause) from None
 
 
 async def event_batches(task_id: str, after: int = 0) -> AsyncIterator[list[Object]]:
     """A task's events as they happen, until it ends. A batch may be empty."""
     with watcher.watching(task_id) as changed:
         while True:
-            with suppress(StoreUnavailable):
+            try:
                 events, ended = await blocking(reading.events_so_far, task_id, after)
-                after += len(events)
-                yield events
-                if ended:
-                    return
+            except StoreUnavailable:
+                await _pause(changed, _OUTAGE_PAUSE_S)
+                continue
+            after += len(events)
+            yield events
+            if ended:
+                return
             await _pause(changed, _LOOK_AGAIN_S)

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, model_validator
 
-from reach_routing.cards import Card, Patterns
+from reach_routing.cards import Capability, Card, Patterns
 from reach_routing.errors import ReachError
 from reach_routing.fields import Model, Name
 
@@ -23,6 +23,8 @@ class Caller(BaseModel, frozen=True):
     may_call: tuple[str, ...] = ("*",)
     #: For an agent's token; None allows what its card already has.
     offers: tuple[str, ...] | None = None
+    #: For an agent's token: what it may put in its card's `may_call`.
+    card_may_call: tuple[str, ...] = ()
 
     @classmethod
     def of_agent(cls, card: Card) -> "Caller":
@@ -59,15 +61,14 @@ class Grant(Model):
 
     @model_validator(mode="after")
     def _fits_role(self) -> Self:
-        if self.role == "agent" and self.may_call is not None:
-            raise ValueError("an agent may call what its card's may_call lists, so set it there")
         if self.role != "agent" and self.offers is not None:
             raise ValueError("only an agent's token offers anything")
         return self
 
     def holder(self) -> Caller:
-        may_call = () if self.role == "agent" else ("*",) if self.may_call is None else self.may_call
-        return Caller.model_validate(dict(self) | {"may_call": may_call})
+        if self.role == "agent":  # its rights are those of its card
+            return Caller.model_validate(dict(self) | {"may_call": (), "card_may_call": self.may_call or ()})
+        return Caller.model_validate(dict(self) | {"may_call": ("*",) if self.may_call is None else self.may_call})
 
 
 DIRECT = Caller(name="", role="admin")
@@ -81,11 +82,11 @@ def denied(cause: str) -> ReachError:
 def own_card(caller: Caller, new: Card, old: Card | None) -> Card:
     """An agent may describe itself, but never give itself more than an admin gave it.
 
-    What only an admin grants is kept when the agent does not mention it.
+    What only an admin grants is kept when the agent does not mention it, and so is an `at_most_once` mark.
     """
     if new.agent_id != caller.name:
         raise denied(f"this token registers {caller.name} only")
-    old = old or Card(agent_id=caller.name)
+    old = old or Card.read({"agent_id": caller.name, "may_call": list(caller.card_may_call)})
     granted = old.model_fields_set & {"may_call", "scopes", "subscribes", "headers", "priority"}
     new = new.model_copy(update={field: getattr(old, field) for field in sorted(granted - new.model_fields_set)})
     before = {each.name: each for each in old.capabilities}
@@ -93,10 +94,16 @@ def own_card(caller: Caller, new: Card, old: Card | None) -> Card:
         if not (each.name in before if caller.offers is None else matches(each.name, caller.offers)):
             raise denied(f"{caller.name} may not offer {each.name}; see its token's --offers")
     for field in ("may_call", "scopes", "subscribes"):
-        if added := set(getattr(new, field)) - set(getattr(old, field)):
+        allowed = {*getattr(old, field), *(caller.card_may_call if field == "may_call" else ())}
+        if added := set(getattr(new, field)) - allowed:
             raise denied(f"only an admin adds to {field}: {', '.join(sorted(added))}")
     if any(old.headers.get(name) != header for name, header in new.headers.items()):
         raise denied("only an admin adds to headers")
     if new.priority > old.priority:
         raise denied("only an admin raises priority")
-    return new
+    return new.model_copy(update={"capabilities": [_marked(each, before.get(each.name)) for each in new.capabilities]})
+
+
+def _marked(new: Capability, old: Capability | None) -> Capability:
+    forgotten = old and old.at_most_once and "at_most_once" not in new.model_fields_set
+    return new.model_copy(update={"at_most_once": True}) if forgotten else new

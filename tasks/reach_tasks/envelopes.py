@@ -56,7 +56,9 @@ def _request(message: Envelope, sender: str, traceparent: str | None) -> str:
     submission = Submission(
         capability=message.target_capability, params=message.payload, idempotency_key=message.idempotency_key
     )
-    return nesting.submit_as(submission, origin, traceparent, message.message_id)
+    # A request that carries the correlation_id of the one being served is a nested call of it.
+    serving = replies.find(message.correlation_id, sender) if message.correlation_id else None
+    return nesting.submit_as(submission, origin, traceparent, message.message_id, serving)
 
 
 def _publish(event: Envelope, sender: str, caller: Caller) -> list[str]:
@@ -77,7 +79,7 @@ def respond(task: TaskView, asker: Object) -> None:
 
 def _deliver(agent_id: str, topic: str, occasion: str, payload: Object, head: Object, *, chore: bool) -> str:
     # The step asks for no capability of the agent's, so that none of its schemas or at-most-once marks apply.
-    plan = Plan.single(Resolved(MESSAGE + topic, agent_id))
+    plan = Plan.single(Resolved(MESSAGE, agent_id))
     origin = Origin(
         task_id=f"message-{keys.owned(agent_id, occasion)}", plan=plan, chore=chore, head=head | {"name": topic}
     )

@@ -8,13 +8,14 @@ from reach_routing.errors import ReachError
 from reach_routing.payload import encode
 from reach_routing.steps import Step
 from reach_routing.submissions import Submission
-from reach_tasks import keys, ledger, registry, store
+from reach_tasks import keys, ledger, managing, registry, store
 from reach_tasks.records import TaskView
 from reach_tasks.scripts import Script
 from reach_tasks.settings import settings
 from reach_tasks.submit import Origin, submit
 
 _note = Script("note")
+_DAY_S = 86_400
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
 
 
@@ -44,7 +45,7 @@ class Attempt:
         if message and (before := store.exchange(("HGET", key, message))[0]):
             return int(before)
         [count] = store.exchange(("HINCRBY", key, work, 1))
-        store.exchange(("HSET", key, message or work, count), ("EXPIRE", key, 86_400))
+        store.exchange(("HSET", key, message or work, count), ("EXPIRE", key, _DAY_S))
         return int(count)
 
     def call(self, submission: Submission, repeat: int, origin: Origin | None = None) -> str:
@@ -60,22 +61,46 @@ class Attempt:
         origin.head |= {"trace_id": task.head.trace_id, "callers": callers, "hops_left": hops_left - 1}
         key = submission.idempotency_key or f"{submission.fingerprint()}#{repeat}"
         # Metadata goes along, since a route may depend on it.
-        return submit(
+        task_id = submit(
             submission.model_copy(update={"idempotency_key": key, "metadata": task.metadata | submission.metadata}),
             origin,
         )
+        if task.state.round:
+            self._retry_if_failed(task_id, agent_id)
+        return task_id
+
+    def _retry_if_failed(self, task_id: str, by: str) -> None:
+        """`reach retry` runs again what failed, and that includes the calls of a step, each once per retry."""
+        key = f"{keys.REPEATS}{self.task.id}|{self.task.state.round}"
+        if store.exchange(("HSETNX", key, task_id, 1), ("EXPIRE", key, _DAY_S))[0]:
+            try:
+                managing.retry(task_id, by)
+            except ReachError as error:
+                if error.code != "task_not_failed":
+                    raise
 
 
-def submit_as(submission: Submission, origin: Origin, traceparent: str | None, message_id: str | None = None) -> str:
+def submit_as(
+    submission: Submission,
+    origin: Origin,
+    traceparent: str | None,
+    message_id: str | None = None,
+    attempt: Attempt | None = None,
+) -> str:
     """A task from the gateway. An agent that forwards the `traceparent` of its attempt makes a nested call."""
-    origin.caller = registry.with_rights(origin.caller)
+    caller = origin.caller = registry.with_rights(origin.caller)
     if match := _TRACEPARENT.fullmatch(traceparent or ""):
         origin.head["trace_id"] = match[1]
-        if origin.caller.role == "agent":
-            if not (attempt := Attempt.find(origin.caller.name, match[2])):
-                cause = "the attempt in this traceparent has ended; forward Reach's own header unchanged, or none"
-                raise ReachError("cancelled", cause)
-            for name in ("params", "metadata", "steps"):
-                encode(getattr(submission, name), name, settings())
-            return attempt.call(submission, attempt.count_repeat(submission, message_id), origin)
-    return submit(submission, origin)
+        if caller.role == "agent" and not (attempt := attempt or Attempt.find(caller.name, match[2])):
+            cause = "the attempt in this traceparent has ended; forward Reach's own header unchanged, or none"
+            raise ReachError("cancelled", cause)
+    try:
+        if attempt is None:
+            return submit(submission, origin)
+        for name in ("params", "metadata", "steps"):
+            encode(getattr(submission, name), name, settings())
+        return attempt.call(submission, attempt.count_repeat(submission, message_id), origin)
+    except ReachError as error:
+        if error.code == "capability_not_found" and submission.capability:
+            caller.check_calls([submission.capability])  # the nearest names are not for those who may not call them
+        raise

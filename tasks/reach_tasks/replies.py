@@ -14,12 +14,16 @@ from reach_tasks.store import StoreUnavailable
 _STALE = ("stale_reply", "no attempt waits for this reply: it has been answered, has timed out or was cancelled")
 
 
-def attempt_of(ticket: str, only_from: str | None = None) -> Attempt:
+def find(ticket: str, only_from: str | None = None) -> Attempt | None:
     agent_id, lease, secret = [*ticket.encode(errors="replace").decode().split("~", 2), "", ""][:3]
     attempt = Attempt.find(agent_id, lease) if only_from in (None, agent_id) else None
-    if attempt is None or not hmac.compare_digest(secret.encode(), (attempt.step.secret or "").encode()):
-        raise ReachError(*_STALE)
-    return attempt
+    return attempt if attempt and hmac.compare_digest(secret.encode(), (attempt.step.secret or "").encode()) else None
+
+
+def attempt_of(ticket: str, only_from: str | None = None) -> Attempt:
+    if attempt := find(ticket, only_from):
+        return attempt
+    raise ReachError(*_STALE)
 
 
 def accept(ticket: str, outcome: Outcome, only_from: str | None = None) -> None:

@@ -7,7 +7,7 @@ import secrets
 
 from reach_routing.access import Caller
 from reach_routing.errors import ReachError, suggest
-from reach_routing.payload import Object
+from reach_routing.payload import Object, encode
 from reach_tasks import keys, store
 from reach_tasks.scripts import Script
 from reach_tasks.settings import settings
@@ -32,7 +32,7 @@ def create(holder: Caller, *, another: bool = False) -> Object:
     reply = _token(
         name=holder.name,
         digest=_digest(token),
-        holder=holder.model_dump_json(),
+        holder=encode(holder.model_dump(), "token", settings()),
         secret=_new_secret(),
         owner=holder.owner,
         another=another,
@@ -56,11 +56,14 @@ def holders() -> list[Caller]:
     return sorted(map(Caller.model_validate_json, set(texts)), key=lambda each: each.name)
 
 
+def is_first(token: str) -> bool:
+    """Whether this is `REACH_ADMIN_TOKEN`, which is not stored."""
+    first = settings().admin_token
+    return first is not None and hmac.compare_digest(_digest(token), _digest(first.get_secret_value()))
+
+
 def holder_of(token: str) -> Caller | None:
-    digest, first = _digest(token), settings().admin_token
-    if first and hmac.compare_digest(digest, _digest(first.get_secret_value())):
-        return ADMIN
-    [text] = store.exchange(("HGET", keys.TOKENS, digest))
+    [text] = store.exchange(("HGET", keys.TOKENS, _digest(token)))
     return Caller.model_validate_json(text) if text else None
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from typing import Any, Protocol, TypeVar, overload
 
@@ -75,7 +76,11 @@ class Context:
         return self._link.call(capability, params or {}, options)
 
     async def call_async(self, capability: str, params: Object | None = None, **options: Any) -> Any:
-        return await asyncio.to_thread(self.call, capability, params, **options)
+        # A thread of its own: in a shared pool, calls that wait could leave none for those that they wait on.
+        thread = ThreadPoolExecutor(1)
+        pending = thread.submit(self.call, capability, params, **options)
+        thread.shutdown(wait=False)
+        return await asyncio.wrap_future(pending)
 
     def progress(self, data: Any) -> None:
         """Add an event to the task's trace."""

@@ -169,9 +169,9 @@ def _raised(error: Exception, request: Object) -> Object:
 
 
 def _success(tool: _Tool, result: Any, context: Context, state_before: Object) -> Object:
-    state = {
-        key: value for key, value in context.state.items() if key not in state_before or state_before[key] != value
-    }
+    after = dict.fromkeys(state_before) | context.state  # a key that the tool deleted becomes null
+    # By repr, since True == 1.
+    state = {key: new for key, new in after.items() if key not in state_before or repr(state_before[key]) != repr(new)}
     try:
         if tool.converts:
             result = tool.result.dump_python(result, mode="json", by_alias=True, warnings=False)

@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime
 
-from reach_routing.catalog import MESSAGE
 from reach_routing.outcomes import Kind, Outcome
 from reach_routing.payload import Object
 from reach_tasks import reading
@@ -22,7 +21,7 @@ class Caller(Protocol):
             "protocol_version": "1.0",
             "timestamp": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
             "sender_id": "reach",
-            "target_capability": (call.step.capability or "").removeprefix(MESSAGE),
+            "target_capability": call.task.head.name if one_way else call.step.capability,
             "reply_to": f"{settings().public_url.rstrip('/')}/agent/message",
             "correlation_id": call.ticket,
             "payload": _response(answer_of) if answer_of else call.params,
