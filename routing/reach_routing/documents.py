@@ -11,7 +11,8 @@ def warnings_of(step: Step, *, tolerated: bool = False) -> list[str]:
     """Every skip and tolerated failure, and whatever routing or the agent had to say."""
     warnings = [each if each.startswith("step ") else f"step {step.id}: {each}" for each in step.history.warnings]
     if step.status == "SKIPPED":
-        cause = f"{step.blocked_by} gave no result" if step.blocked_by else "its `when` is false"
+        own = "its `when` is false" if step.size is None else "every last step of its workflow was skipped"
+        cause = f"{step.blocked_by} gave no result" if step.blocked_by else own
         warnings.append(f"step {step.id} was skipped: {cause}")
     elif step.error and (tolerated or not step.blocks):
         warnings.append(f"step {step.id} failed, and was tolerated: {step.error.code}: {step.error.message[:300]}")

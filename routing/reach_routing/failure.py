@@ -34,7 +34,8 @@ def after_failure(
     if step.once and not outcome.did_not_happen:
         return HandOver(reason="outcome_unknown", shown="", note=cause), history
     if outcome.kind is Kind.HANDOVER:
-        return HandOver(reason="agent", shown="", note=outcome.cause), history
+        # Asking for a person does not prove that nothing happened, so no later retry may repeat it unseen.
+        return HandOver(reason="agent", shown="", note=outcome.cause), history.but(happened=step.once)
     if outcome.kind is Kind.LOST:
         history = history.but(losses=history.losses + 1)
         return (Reroute() if history.losses < MOST_LOSSES else fail(node, history.failure)), history

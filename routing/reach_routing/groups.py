@@ -12,6 +12,8 @@ from reach_routing.payload import dumps, encode
 from reach_routing.plans import Node, is_item, last_steps, sibling, within
 from reach_routing.steps import Failure, History, Step, Task
 
+_QUOTED = 500
+
 
 def fan_out(task: Task, step: Step, node: Node, limits: Limits) -> tuple[Expand, History]:
     items = expression(node.spec.for_each or "").value(variables(task, step.id))
@@ -53,12 +55,16 @@ def gather(task: Task, step: Step, node: Node, limits: Limits) -> tuple[End, His
 def _gather_items(task: Task, node: Node, items: list[Step]) -> End:
     failed = [item for item in items if item.error]
     needed = len(items) if node.spec.min_success is None else node.spec.min_success
+    results = f"[{','.join(task.results([item.id for item in items]))}]"
     if len(items) - len(failed) >= needed:
-        return End(status="SUCCEEDED", result=f"[{','.join(task.results([item.id for item in items]))}]")
+        return End(status="SUCCEEDED", result=results)
     errors = [(item.id, item.error) for item in failed[:5] if item.error]
     count = f"{len(items) - len(failed)} of {len(items)} items succeeded, and {needed} must"
     message = "; ".join([count, *(f"{name}: {error.message}" for name, error in errors)])
-    return fail(node, Failure(code=errors[0][1].code if errors else "invalid_params", message=message))
+    order = fail(node, Failure(code=errors[0][1].code if errors else "invalid_params", message=message))
+    if order.blocks:  # no dependent runs, so the document can show what the other items gave
+        order.result = results
+    return order
 
 
 def _gather_workflow(task: Task, step: Step, node: Node, children: list[Step]) -> End:
@@ -66,6 +72,9 @@ def _gather_workflow(task: Task, step: Step, node: Node, children: list[Step]) -
         if child.error and child.blocks:
             return fail(node, Failure(code=child.error.code, message=f"{child.id}: {child.error.message}"))
     names = last_steps(node.steps)
+    blocked = {child.id for child in children if child.blocks}
+    if blocked.issuperset(within(step.id, name) for name in names):  # so nothing ships after a skipped payment
+        return End(status="SKIPPED", blocks=True)
     results = task.results([within(step.id, name) for name in names])
     members = ",".join(f"{dumps(name)}:{result}" for name, result in zip(names, results, strict=True))
     result = results[0] if len(names) == 1 else f"{{{members}}}"
@@ -81,5 +90,9 @@ def unmet_requirement(task: Task, step: Step, node: Node, result: object) -> Fai
     except ReachError as error:
         if error.code == "store_unavailable":
             raise
-        return Failure(code=error.code, message=error.message)
-    return Failure(code="require_failed", message=f"the result does not meet `{node.spec.require}`")
+        code, cause = error.code, error.message
+    else:
+        code, cause = "require_failed", f"the result does not meet `{node.spec.require}`"
+    # The result is not recorded, so this is all that a person will see of it.
+    text = dumps(result)
+    return Failure(code=code, message=f"{cause}; it was {text[:_QUOTED]}{'…' * (len(text) > _QUOTED)}")

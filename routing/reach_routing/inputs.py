@@ -56,5 +56,6 @@ def _without_the_list(params: Object, node: Node) -> Object:
 
 
 def carried_params(task: Task, step_id: str, node: Node) -> Object | None:
-    """What a hop that makes no call of its own (skipped, or a for_each) passes down its chain."""
-    return _inherited(task, step_id, node) if node.hop and not is_item(step_id) else None
+    """What a hop passes down its chain if it makes no call: it is skipped, fans out, or its inputs fail."""
+    may_make_no_call = node.spec.when is not None or node.spec.for_each is not None or node.spec.optional
+    return _inherited(task, step_id, node) if node.hop and may_make_no_call and not is_item(step_id) else None

@@ -43,15 +43,17 @@ def _graph(nodes: dict[str, Node], scope: str, steps: dict[str, Step], found: li
 
 def _built_on(dependent: Step) -> bool:
     """Whether it has been given the null, in which case its params, and any approval of them, rest on that."""
-    never_began = dependent.blocked_by or (
-        dependent.error and not dependent.history.prepared and dependent.size is None
-    )
-    return not never_began
+    return _began(dependent) or not (dependent.blocked_by or dependent.error)
+
+
+def _began(step: Step) -> bool:
+    return step.attempts > 0 or step.history.approved or step.size is not None
 
 
 def _reset(step: Step, node: Node, steps: dict[str, Step], found: list[Reopened], waits_for: int = 0) -> Reopened:
     old = step.history
-    history = History(prepared=old.prepared, approved=old.approved, happened=old.happened, width=old.width)
+    prepared = old.prepared and _began(step)
+    history = History(prepared=prepared, approved=old.approved, happened=old.happened, width=old.width)
     reopened = Reopened(step.id, history.text(), waits_for)
     if step.size is not None and node.spec.for_each and not is_item(step.id):
         failed = [item for index in range(step.size) if (item := steps[f"{step.id}[{index}]"]).status == "FAILED"]

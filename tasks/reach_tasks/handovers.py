@@ -4,14 +4,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from reach_routing.advance import need_of
-from reach_routing.candidates import candidates
+from reach_routing.advance import need_of, sendable
+from reach_routing.candidates import Need, candidates
 from reach_routing.errors import ReachError
 from reach_routing.orders import End, Order, Reroute
 from reach_routing.payload import Object, encode
-from reach_routing.plans import sibling
+from reach_routing.plans import Plan, scope_of, sibling
 from reach_routing.steps import Failure, History, Step
-from reach_routing.verdicts import checked_result
+from reach_routing.verdicts import Terms, checked_result, sent_params
 from reach_tasks import keys, ledger, registry, store
 from reach_tasks.launch import launch
 from reach_tasks.records import Progress, TaskView
@@ -34,7 +34,7 @@ def find(handover_id: str) -> tuple[TaskView, Step]:
 
 def _not_open(handover_id: str) -> ReachError:
     return ReachError(
-        "handover_not_found", f"no handover {handover_id[:40]!r} is open; it may have been decided already"
+        "handover_not_found", f"no handover {handover_id[:40]!r} is open; it may have been decided, or expired"
     )
 
 
@@ -81,18 +81,16 @@ def row(task: TaskView, step: Step) -> Object:
 def show(handover_id: str) -> Object:
     """The handover, with the input and output of the hops that led to it, ending with its own."""
     task, step = find(handover_id)
-    ids = [step.id]
+    ids, catalog = [step.id], registry.fresh()
     for step_id in ids:
         if len(ids) <= _HOPS_SHOWN:
-            ids += [
-                each for name in task.plan.node(step_id).spec.depends_on if (each := sibling(step_id, name)) not in ids
-            ]
+            ids += [each for each in _before(task.plan, step_id) if each not in ids]
     hops = [
         {
             "step_id": hop.id,
             "agent_id": hop.agent,
             "status": hop.status,
-            "input": task.shown(hop),
+            "input": sent_params(task, hop, Terms.of(hop, catalog).offer) if hop.agent else task.shown(hop),
             "output": task.result(hop.id),
             "causes": list(hop.history.causes),
         }
@@ -100,6 +98,13 @@ def show(handover_id: str) -> Object:
         if hop.id != step.id or hop.attempts
     ]
     return row(task, step) | {"hops": hops}
+
+
+def _before(plan: Plan, step_id: str) -> list[str]:
+    """A step's dependencies; for a first step of a nested workflow, those of the step that runs it."""
+    while step_id and not plan.node(step_id).spec.depends_on:
+        step_id = scope_of(step_id)
+    return [sibling(step_id, name) for name in plan.node(step_id).spec.depends_on] if step_id else []
 
 
 def resume(handover_id: str, edits: Object, by: str) -> str:
@@ -117,10 +122,17 @@ def resume(handover_id: str, edits: Object, by: str) -> str:
         history = history.but(sent_to=old.sent_to)
     order = Reroute(shown=encode(shown, "params", settings()))
     if not node.steps:
-        need = replace(need_of(task, step, node, shown), history=history, current=None, kept=frozenset(edits))
-        candidates(registry.fresh(), need)
+        _check_edits(replace(need_of(task, step, node, shown), history=history, current=None), edits)
     params = encode(task.params(step.id) | edits, "params", settings())
     return _record(task, step, "resume", by, order=order.about(step, history, params), edited=sorted(edits) or None)
+
+
+def _check_edits(need: Need, edits: Object) -> None:
+    """Some agent must take the params, and no edit may be cut from them on the way."""
+    catalog = registry.fresh()
+    if unsent := edits.keys() - sendable(catalog, need).keys():
+        candidates(catalog, replace(need, kept=frozenset(unsent)))  # in a schema's own words, if it has any
+        raise ReachError("invalid_params", f"no agent of {need.capability} declares {', '.join(sorted(unsent))}")
 
 
 def complete(handover_id: str, result: Any, by: str) -> str:
@@ -144,8 +156,7 @@ def reject(handover_id: str, reason: str | None, by: str) -> str:
 
 
 def expire(task: TaskView, step: Step) -> None:
-    error = Failure(code="rejected", message=f"nobody decided step {step.id} before its handover expired")
-    _send(task, step, "expire", "reach", error=error)
+    _send(task, step, "expire", "reach")
 
 
 def _record(task: TaskView, step: Step, decision: str, by: str, **more: Order | Failure | list[str] | None) -> str:

@@ -1,5 +1,8 @@
 """What people do to a task: cancel it, retry it, delete it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from reach_routing.access import Caller
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object
@@ -22,7 +25,7 @@ def cancel(task_id: str, by: str) -> None:
         raise ReachError("task_finished", f"task {task_id} has already ended as {status}")
 
 
-def retry(task_id: str, by: str, *, dry_run: bool = False) -> list[str]:
+def retry(task_id: str, by: str, *, dry_run: bool = False, with_caller: bool = False) -> list[str]:
     """Run again what failed, or was skipped by a failure. Gives those steps."""
     progress, steps = ledger.look(checked_id(task_id), everything=True)
     task = progress.task
@@ -32,11 +35,19 @@ def retry(task_id: str, by: str, *, dry_run: bool = False) -> list[str]:
     if not at_the_top:
         raise ReachError("task_not_failed", f"task {task_id} has no step that could run again; submit it anew")
     if not dry_run:
-        reply = _reopen(task=task_id, ended_at=task.state.ended_at, steps=resets, open=at_the_top, by=by)
+        reply = _reopen(
+            task=task_id, ended_at=task.state.ended_at, steps=resets, open=at_the_top, by=by, with_caller=with_caller
+        )
         if not (progress := Progress.of(task, reply)).recorded:
             raise ReachError("task_not_failed", f"someone else has just retried task {task_id}")
         launch(progress)
     return [reset.id for reset in resets]
+
+
+def retry_call(task_id: str) -> None:
+    """A retried task has made a call again. If that had failed before the retry, it is part of what failed."""
+    with _unless_past_retrying():
+        retry(task_id, "its caller", with_caller=True)
 
 
 def retry_as(task_id: str, caller: Caller) -> None:
@@ -47,14 +58,22 @@ def retry_as(task_id: str, caller: Caller) -> None:
 
 
 def retry_failed(wanted: Filter, by: str, *, dry_run: bool = False) -> list[Object]:
+    """Calls between agents are left to their callers, which may have coped with the failure in another way."""
     retried = []
     for task_id in [row["task_id"] for row in search(wanted)]:
-        try:
-            retried.append({"task_id": task_id, "steps": retry(task_id, by, dry_run=dry_run)})
-        except ReachError as error:
-            if error.code not in ("task_not_failed", "task_not_found"):
-                raise
+        with _unless_past_retrying():
+            if not ledger.look(task_id)[0].task.callers:
+                retried.append({"task_id": task_id, "steps": retry(task_id, by, dry_run=dry_run)})
     return retried
+
+
+@contextmanager
+def _unless_past_retrying() -> Iterator[None]:
+    try:
+        yield
+    except ReachError as error:
+        if error.code not in ("task_not_failed", "task_not_found"):
+            raise
 
 
 def delete(task_id: str) -> None:

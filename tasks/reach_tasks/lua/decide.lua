@@ -1,6 +1,6 @@
 -- A person's decision on a handover, or its expiry. The first one wins.
--- In:     task, step, handover, decision, by, and an order, or an error that ends the task
--- Out:    progress, and `recorded` if this decision was the first
+-- In:     task, step, handover, decision, by, and an order, or an error that ends the task; none of those for an expiry
+-- Out:    progress, and `recorded` if this decision was the first, and in time
 -- Events: decided, then those of the order or the stop
 -- Uses: orders
 
@@ -9,6 +9,15 @@ if not task then return {gone = true} end
 local step = open_step(task, args.step)
 if not step or not step.handover or step.handover.id ~= args.handover then return progress(task) end
 if task.state.stopped and args.decision == 'resume' then return progress(task) end
+
+-- An expiry holds even when no sweeper was running at the time.
+local expired = step.handover.expires_at and step.handover.expires_at <= now
+if expired then
+  local message = 'nobody decided step ' .. step.id .. ' before its handover expired'
+  args.decision, args.by, args.error, args.order, args.edited = 'expire', 'reach', {code = 'rejected', message = message}, nil, nil
+elseif args.decision == 'expire' then
+  return progress(task)
+end
 
 emit(task, step, {type = 'decided', handover_id = args.handover, decision = args.decision, by = args.by, edited = args.edited})
 if args.order then
@@ -25,5 +34,5 @@ else
   end
 end
 local reply = progress(task)
-reply.recorded = true
+reply.recorded = not expired or nil
 return reply
