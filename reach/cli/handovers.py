@@ -5,9 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-from reach.cli.output import AsJson, brief, clock, emit, json_object, json_value, say, show_table
+from reach.cli.output import AsJson, brief, clock, console, emit, json_object, json_value, say, show_table
 
 app = typer.Typer(help="Decide the steps that wait for a person.", no_args_is_help=True)
+_WIDE = 140
+_UNKNOWN = "The call may have gone through. Find out first: `complete` if it did, `resume` only if it did not."
 
 
 @app.command("list")
@@ -25,6 +27,7 @@ def list_handovers(
         rows += more
 
     def show(rows: list[dict[str, Any]]) -> None:
+        wide = console().width >= _WIDE
         cells = [
             [
                 row["handover_id"],
@@ -32,11 +35,13 @@ def list_handovers(
                 row["step_id"],
                 clock(row["created_at"]),
                 brief(row["params"], 50),
-                row["task_id"],
+                *[row["task_id"]] * wide,
             ]
             for row in rows
         ]
-        show_table(["Handover", "Reason", "Step", "Since", "Params", "Task"], cells, "Nothing waits for a person.")
+        show_table(
+            ["Handover", "Reason", "Step", "Since", "Params", *["Task"] * wide], cells, "Nothing waits for a person."
+        )
         if position:
             say(f"These are the oldest {len(rows)} of {handovers.count()}; --limit shows more.", "dim")
 
@@ -53,15 +58,20 @@ def show(handover_id: str, as_json: AsJson = False) -> None:
             f"{handover['reason']}: step {handover['step_id']} ({handover['capability']}), task {handover['task_id']}",
             "bold",
         )
-        if handover["note"]:
+        if handover["note"] and not any(handover["note"] in hop["causes"] for hop in handover["hops"]):
             say(handover["note"])
         for hop in handover["hops"]:
             say(f"\n{hop['step_id']} at {hop['agent_id'] or 'no agent'}: {hop['status']}", "cyan")
             say(f"  input:  {json.dumps(hop['input'], ensure_ascii=False)}")
-            say(f"  output: {json.dumps(hop['output'], ensure_ascii=False)}")
+            if hop["status"] == "SUCCEEDED" or hop["output"] is not None:
+                say(f"  output: {json.dumps(hop['output'], ensure_ascii=False)}")
             for cause in hop["causes"]:
                 say(f"  {cause}", "red")
         say(f"\nParams: {json.dumps(handover['params'], indent=2, ensure_ascii=False)}")
+        if handover["reason"] == "outcome_unknown":
+            say(f"\n{_UNKNOWN}", "yellow")
+        if handover["expires_at"]:
+            say(f"\nUndecided, it is rejected at {clock(handover['expires_at'])}.")
         say(f"\nDecide with: reach handover resume|complete|reject {handover_id}", "dim")
 
     emit(handovers.show(handover_id), as_json, show_it)

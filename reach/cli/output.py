@@ -27,6 +27,7 @@ COLOURS = {
     "NEED_HANDOVER": "magenta",
     "SKIPPED": "dim",
 }
+_LONGEST_ID = 36
 _UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 
@@ -78,18 +79,34 @@ def cell(value: object) -> "Text":
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
+    """On a narrow terminal it breaks lines between words, so that an id can still be copied."""
     from rich.table import Table
 
-    made = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        made.add_column(heading, overflow="fold")
-    for row in rows:
-        made.add_row(*map(cell, row))
+    cells = [[cell(value) for value in row] for row in rows]
+    columns = [[cell(heading), *(row[index] for row in cells)] for index, heading in enumerate(headings)]
+    widths = [min(max(text.cell_len for text in column), console().width) for column in columns]
+    least = [min(max(_longest_word(text) for text in column), _LONGEST_ID) for column in columns]
+    gap = 2 if sum(least) + 2 * len(least) <= console().width else 1
+    excess = sum(widths) + gap * (len(widths) - 1) - console().width
+    for _ in range(excess if excess <= sum(widths) - sum(least) else 0):  # what cannot fit stays one line a row
+        widths[max(range(len(widths)), key=lambda index: widths[index] - least[index])] -= 1
+    made = Table(box=None, pad_edge=False, padding=(0, gap, 0, 0), header_style="bold")
+    for heading, width in zip(headings, widths, strict=True):
+        made.add_column(heading, overflow="fold", width=width)
+    made.width = sum(widths) + gap * (len(widths) - 1)
+    for row in cells:
+        made.add_row(*row)
     return made
 
 
+def _longest_word(text: "Text") -> int:
+    from rich.cells import cell_len
+
+    return max(map(cell_len, text.plain.split()), default=0)
+
+
 def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str) -> None:
-    console().print(table(headings, rows) if rows else if_empty)
+    console().print(table(headings, rows) if rows else if_empty, crop=False)
 
 
 def duration(ms: float | None) -> str | None:

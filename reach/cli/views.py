@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from collections import Counter
 
 from rich.console import Group, RenderableType
 from rich.live import Live
@@ -15,6 +16,7 @@ from reach_tasks import reading
 from reach_tasks.store import StoreUnavailable
 
 _BAR = 20
+_LATER = {"FAILED": 1, "PENDING": 2, "SUCCEEDED": 3, "SKIPPED": 3}
 _HINTS = {
     "NEED_HANDOVER": "It waits for a person: see `reach handover list`.",
     "WAITING": "It waits for an agent: `reach list` shows which are up.",
@@ -35,16 +37,20 @@ def show_task(document: Object) -> None:
         say(f"{error['code']}: {error['message']}", "red")
     if document["status"] == "SUCCEEDED":
         say(json.dumps(document["result"], indent=2, ensure_ascii=False))
+    elif document["status"] == "FAILED":
+        say(f"`reach retry {document['task_id']}` runs what failed again.", "dim")
     elif hint := _HINTS.get(document["status"]):
         say(hint)
 
 
-def _steps(document: Object) -> RenderableType:
-    rows = [
-        [name, step["status"], step["agent_id"], step["attempts"] or None, _progress(step)]
-        for name, step in document["steps"].items()
-    ]
-    return table(["Step", "Status", "Agent", "Attempts", ""], rows)
+def _steps(document: Object, most: int | None = None) -> RenderableType:
+    """With more than `most` steps, it shows those under way first, and counts them all."""
+    steps, counts = list(document["steps"].items()), []
+    if most is not None and len(steps) > most:
+        counts = [Text(", ".join(f"{n} {name}" for name, n in Counter(s["status"] for _, s in steps).items()))]
+        steps = sorted(steps, key=lambda pair: _LATER.get(pair[1]["status"], 0))[: max(most - 1, 1)]
+    rows = [[name, step["status"], step["agent_id"], step["attempts"] or None, _progress(step)] for name, step in steps]
+    return Group(table(["Step", "Status", "Agent", "Attempts", ""], rows), *counts)
 
 
 def _progress(step: Object) -> Text:
@@ -59,6 +65,14 @@ def _progress(step: Object) -> Text:
 
 def follow(task_id: str) -> Object:
     """Show progress until the task ends: live on a terminal, else a line on stderr for each change."""
+    try:
+        return _follow(task_id)
+    except KeyboardInterrupt:
+        print(f"Task {task_id} goes on; `reach status` shows it, and `reach cancel` ends it.", file=sys.stderr)
+        raise
+
+
+def _follow(task_id: str) -> Object:
     seen: dict[str, str] = {}
     with Live(console=console(), transient=True, auto_refresh=False) as live:
         while True:
@@ -71,7 +85,11 @@ def follow(task_id: str) -> Object:
                 return document
             if console().is_terminal:
                 live.update(
-                    Group(Text(task_id, "dim"), _steps(document), Text(_HINTS.get(document["status"], ""))),
+                    Group(
+                        Text(task_id, "dim"),
+                        _steps(document, console().height - 4),
+                        Text(_HINTS.get(document["status"], "")),
+                    ),
                     refresh=True,
                 )
                 continue

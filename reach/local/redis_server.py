@@ -58,14 +58,18 @@ def _fetch(prefix: Path) -> None:
         ) from None
 
 
-def command(folder: Path, port: int, password: str) -> list[str]:
-    """Durable, on loopback, with the password in a file where `ps` cannot show it."""
+def command(folder: Path, port: int, password: str, *, sync_always: bool = True) -> list[str]:
+    """Durable, on loopback, with the password in a file where `ps` cannot show it.
+
+    Without `sync_always` it is faster, and a kill -9 during a sync can lose writes that it has acknowledged.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     lines = [
         "bind 127.0.0.1",
         f"port {port}",
         f"requirepass {password}",
         "appendonly yes",
+        f"appendfsync {'always' if sync_always else 'everysec'}",
         'save ""',
         "maxmemory-policy noeviction",
     ]

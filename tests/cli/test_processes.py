@@ -1,0 +1,102 @@
+"""The commands that start other processes: `demo`, `up` and the bare `worker`."""
+
+import os
+import re
+import signal
+import stat
+import subprocess
+import uuid
+from contextlib import suppress
+
+import httpx
+import psutil
+import pytest
+from dotenv import dotenv_values
+from redis import Redis
+
+from reach import submit_task
+from reach.local.supervisor import reach, spawn
+from reach.testing import FakeAgent, eventually
+from reach_tasks import changing
+
+
+@pytest.fixture
+def offspring(monkeypatch, tmp_path):
+    """Finds what a test has started, even orphans: by a mark in the environment, or for Redis, by its folder."""
+    monkeypatch.setenv("STARTED_BY_TEST", mark := uuid.uuid4().hex)
+
+    def is_ours(environ, cwd, **_):
+        return (environ or {}).get("STARTED_BY_TEST") == mark or (cwd or "").startswith(f"{tmp_path}{os.sep}")
+
+    def find(word=""):
+        everything = psutil.process_iter(["environ", "cwd", "cmdline"])
+        return [each for each in everything if is_ours(**each.info) and word in " ".join(each.info["cmdline"] or ())]
+
+    yield find
+    for process in find():
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def test_the_demo_shows_what_happened_and_leaves_nothing_behind(cli, offspring, tmp_path, monkeypatch):
+    (tmp_path / "tasks.py").write_text("raise SystemExit('the demo imported the user’s own tasks.py')")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    said = cli("demo").stdout
+    for shown in (
+        "weather-v2 +3 .*retryable",
+        "weather-v2 +blocked",
+        "worker_lost",
+        "book +a person .*resume",
+        '"booked"',
+    ):
+        assert re.search(shown, said), said
+    assert (offspring(), [path.name for path in tmp_path.iterdir()]) == ([], ["tasks.py"])
+
+
+def test_up_guards_its_ports_restarts_what_dies_and_stops_everything(cli, offspring, tmp_path, request):
+    request.addfinalizer((agent := FakeAgent()).close)
+    (tmp_path / "reach.yaml").write_text(f"agents: [{{agent_id: bot, endpoint: '{agent.url}', capabilities: [echo]}}]")
+    log = tmp_path / "up.log"
+    up = spawn(reach("up"), log, cwd=tmp_path)
+    eventually(lambda: "Reach is up" in log.read_text() or up.poll() is not None, 120)
+    state, local = tmp_path / ".reach", dotenv_values(tmp_path / ".reach" / "env")
+    assert (stat.S_IMODE(state.stat().st_mode), (state / ".gitignore").read_text()) == (0o700, "*\n")
+    assert "already running" in cli("up", status=1).stderr
+    task = cli.json("submit", "echo", "--params", '{"word": "s3cret"}', "--wait")
+
+    gateway, flower = (f"http://127.0.0.1:{local[name]}" for name in ("GATEWAY_PORT", "FLOWER_PORT"))
+    with httpx.Client(timeout=60) as http:
+        assert {http.get(url).status_code for url in (f"{gateway}/v1/tasks", flower, f"{flower}/metrics")} == {401}
+        token = {"Authorization": f"Bearer {local['REACH_ADMIN_TOKEN']}"}
+        assert http.get(f"{gateway}/v1/tasks/{task['task_id']}", headers=token).json() == task
+        assert http.get(flower, auth=("reach", local["REACH_FLOWER_PASSWORD"])).status_code == 200
+    sockets = [each for process in offspring() for each in process.net_connections() if each.status == "LISTEN"]
+    assert [each.laddr.ip for each in sockets] == ["127.0.0.1"] * 3
+
+    with Redis.from_url(local["REACH_REDIS_URL"]) as server:
+        assert server.config_get("appendfsync") == {"appendfsync": "always"}
+
+    [redis], [pool] = offspring("-server"), offspring("--agent bot")
+    redis.kill()
+    pool.kill()
+    eventually(lambda: log.read_text().count("restarting it") >= 2)
+    eventually(
+        lambda: subprocess.run(reach("status", task["task_id"]), cwd=tmp_path, capture_output=True).returncode == 0
+    )
+    assert cli.json("submit", "echo", "--wait")["status"] == "SUCCEEDED"
+
+    os.kill(up.pid, signal.SIGINT)
+    assert (up.wait(60), offspring()) == (0, [])
+    assert "s3cret" not in "".join(path.read_text() for path in (log, *(state / "logs").iterdir()))
+
+
+def test_a_bare_worker_follows_the_fleet_and_its_pools_die_with_it(stack, offspring):
+    supervisor = stack.run(reach("worker"), "every")
+    eventually(lambda: offspring("--control"), 60)
+    stack.agent("late", "echo")
+    stack.apply()
+    assert submit_task.delay("echo").get(timeout=60)["agent_id"] == "late"
+    changing.unregister("late", "the test")
+    eventually(lambda: not offspring("--agent late"), 60)
+    supervisor.kill()
+    eventually(lambda: not offspring(), 60)

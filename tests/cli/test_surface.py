@@ -1,0 +1,32 @@
+"""What `import reach` offers, and what it costs."""
+
+import subprocess
+import sys
+
+import reach
+
+PUBLIC = "Agent Context Final NeedHandover ReachClient ReachError Retryable app get_task submit_task tool".split()
+HEAVY = set(
+    "a2a fastapi flower huggingface_hub mcp numpy onnxruntime openai starlette tokenizers tornado uvicorn".split()
+)
+PRODUCER = """
+import sys
+from reach import ReachError, get_task, submit_task
+get_task(submit_task.delay("echo", {"n": 1}).id)
+get_task(submit_task.delay(steps=[{"id": "a", "capability": "echo", "when": "1 < 2"}]).id)
+print(*sys.modules)
+"""
+
+
+def test_the_public_names():
+    assert sorted(reach.__all__) == PUBLIC
+    assert all(callable(getattr(reach, name)) or name == "app" for name in PUBLIC)
+    assert not hasattr(reach, "ledger")
+
+
+def test_a_producer_imports_no_web_framework_or_model_library(stack):
+    stack.agent("bot", "echo")
+    stack.apply()
+    loaded = subprocess.check_output([sys.executable, "-c", PRODUCER], text=True, timeout=120).split()
+    assert "celery" in loaded
+    assert HEAVY.isdisjoint(loaded)
