@@ -1,0 +1,133 @@
+"""The manual is true: its first pages run as written, its fleet files parse and its links lead somewhere."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from reach.local.supervisor import spawn
+from reach.testing import eventually
+from reach_routing import changes
+from reach_routing.cards import Card
+from reach_routing.checks import check_card
+from reach_routing.fleet import Fleet
+from reach_routing.limits import Limits
+from reach_routing.source import Source
+from reach_tasks.changing import FleetFile
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    ROOT / "README.md",
+    *(page for top in ("docs", "examples", "deploy") for page in sorted((ROOT / top).rglob("*.md"))),
+]
+FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.S | re.M)
+#: Other tests are these commands.
+RUN_ELSEWHERE = ("uv run reach demo", "uv run pytest")
+#: YAML in the manual that is for another program has one of these keys at its top.
+FOREIGN_KEYS = {"apiVersion", "services", "scrape_configs", "groups"}
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+class Reader:
+    """Does what a page says: saves its files, keeps its servers running, and runs the rest."""
+
+    def __init__(self, folder):
+        self.folder, self.servers, self.saw = folder, [], ""
+        self.env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+    def follow(self, page):
+        text, position = page.read_text(), 0
+        for block in FENCE.finditer(text):
+            name = re.search(r"Save this as `(.+?)`", text[position : block.start()])
+            language, code, position = block[1], block[2], block.end()
+            if name:
+                (self.folder / name[1]).write_text(code)
+            else:
+                getattr(self, language)(code)
+
+    def python(self, code):
+        self.run([sys.executable, "-c", code])
+
+    def sh(self, code):
+        # `uv run` would only pick the environment that this test is in already.
+        lines = [line.removeprefix("uv run ") for line in code.splitlines() if not line.startswith(RUN_ELSEWHERE)]
+        if lines and lines[0].startswith(("reach up", "reach worker")):
+            self.serve(lines.pop(0))
+        self.run(["bash", "-ec", "\n".join(lines)])
+
+    def console(self, code):
+        for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", code, re.M):
+            assert self.run(["bash", "-c", command], status=int(expected.startswith("Error"))) == expected
+
+    def run(self, command, status=0):
+        done = subprocess.run(
+            command,
+            cwd=self.folder,
+            env=self.env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=120,
+        )
+        assert done.returncode == status, done.stdout
+        self.saw += done.stdout
+        return done.stdout
+
+    def serve(self, line):
+        log = self.folder / f"{len(self.servers)}.log"
+        self.servers.append(server := spawn(["bash", "-c", f"exec {line}"], log, self.env, self.folder))
+        eventually(lambda: re.search("Reach is up|ready", log.read_text()) or server.poll() is not None, 120)
+        assert server.poll() is None, log.read_text()
+
+
+@pytest.fixture
+def reader(tmp_path):
+    yield (reader := Reader(tmp_path))
+    for server in reversed(reader.servers):
+        server.send_signal(signal.SIGTERM)
+        server.wait(60)
+
+
+def test_the_readme(reader):
+    reader.follow(ROOT / "README.md")
+    assert "SUCCEEDED by weather-bot" in reader.saw
+    assert "{'city': '北京', 'temperature': 21} weather-bot" in reader.saw
+
+
+def test_the_tutorial(reader):
+    reader.follow(ROOT / "docs" / "tutorial.md")
+    for shown in (
+        "weather.query would go to weather-v2",
+        "main +weather-v2 +3 .*retryable.*\nmain +weather-v1 +4 .*success",
+        "approval +warn",
+        "Resumed",
+    ):
+        assert re.search(shown, reader.saw), reader.saw
+
+
+@each_page
+def test_fleet_files_and_cards_parse(page):
+    for code in [block[2] for block in FENCE.finditer(page.read_text()) if block[1] == "yaml"]:
+        data = Source(page.name, code.encode(), Limits()).data
+        if "agent_id" in data:
+            check_card(Card.read(data))
+        elif FOREIGN_KEYS.isdisjoint(data):
+            fleet = FleetFile.read(data).sections()
+            if fleet.agents:  # a part that names agents from elsewhere can only be checked for its shape
+                changes.apply(Fleet(), fleet, Limits())
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\(([^)\s:]+)\)", FENCE.sub("", page.read_text())):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", FENCE.sub("", target.read_text()), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], link
