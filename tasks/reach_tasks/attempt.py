@@ -12,7 +12,7 @@ from reach_routing.errors import ReachError
 from reach_routing.outcomes import Kind, Outcome
 from reach_routing.payload import Object
 from reach_routing.verdicts import Terms, sent_params
-from reach_tasks import ledger, registry, store
+from reach_tasks import ledger, registry
 from reach_tasks.leases import Leases
 from reach_tasks.ledger import Claim
 from reach_tasks.logs import frames, log
@@ -24,6 +24,7 @@ from reach_tasks.settle import Settled, settle
 from reach_tasks.store import StoreUnavailable
 
 T = TypeVar("T")
+_DURABLE_SOON_S = 3
 
 
 def attempt(task_id: str, step_id: str, leases: Leases) -> Settled | Progress:
@@ -62,12 +63,21 @@ def _objection(call: Call, claim: Claim, catalog: Catalog, leases: Leases) -> Ou
         return Outcome(Kind.REFUSED, "too_large", cause, did_not_happen=True)
     if step.agent not in catalog.offers.get(step.capability or "", ()) and not call.task.plan.node(step.id).agent_id:
         return Outcome(Kind.LOST, "agent_unavailable", "it no longer offers this capability", did_not_happen=True)
-    if step.once and store.uses_sentinel():
-        while not call.aborted and not _patiently(leases, ledger.replicated):
-            log.warning("an at-most-once step waits for a Redis replica", task_id=call.task.id)
-        if _patiently(leases, lambda: ledger.look(call.task.id, [step.id]))[1][0].lease != step.lease:
-            return outcomes.lost("Redis failed over")
+    if step.once and not _claim_will_last(call, leases):
+        return Outcome(Kind.LOST, "worker_lost", "Redis could not keep its claim", did_not_happen=True)
     return None
+
+
+def _claim_will_last(call: Call, leases: Leases) -> bool:
+    """If Redis forgot the claim of an at-most-once call, the call would be made again."""
+    began, warned = time.monotonic(), False
+    while not call.aborted and not _patiently(leases, ledger.is_durable):
+        if time.monotonic() > began + _DURABLE_SOON_S and not warned:
+            log.warning("an at-most-once step waits for Redis's disk or replica", task_id=call.task.id)
+            warned = True
+        time.sleep(0.002)
+    _, [step] = _patiently(leases, lambda: ledger.look(call.task.id, [call.step.id]))
+    return step.lease == call.step.lease and not call.aborted
 
 
 def _dispatch(call: Call, claim: Claim) -> Outcome:

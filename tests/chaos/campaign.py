@@ -1,0 +1,95 @@
+"""One campaign: push the jobs through while the saboteur strikes, let it all settle, and judge."""
+
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+from reach.local import redis_server
+from reach.local.listening import is_open
+from reach.local.stack import Stack, eventually
+from reach_tasks.store import StoreUnavailable
+from tests.bench.rig import ROOT, module
+from tests.chaos import jobs
+from tests.chaos.checker import judge
+from tests.chaos.faults import Saboteur
+
+_MOST_UNFINISHED, _PRODUCERS = 1000, 2
+
+
+class DurableStack(Stack):
+    def run(self, command, name="", cwd=None):
+        is_redis = command[0] == redis_server.program()
+        return super().run([*command, "--appendfsync", "always"] if is_redis else command, name, cwd)
+
+
+@dataclass
+class Record:
+    accepted: dict
+    journal: list
+    faults: list
+    approved_at: dict
+    unknown_outcomes: int
+    #: By the system's own count, when the wait for it ended.
+    unfinished: int
+
+    def verdict(self):
+        return judge(self.accepted, self.journal, self.faults, self.approved_at)
+
+
+def run(folder, system_class, seed, count, most_per_s):
+    with DurableStack(folder) as stack, ThreadPoolExecutor(_PRODUCERS + 1) as threads:
+        port, journal = redis_server.free_port(), folder / "journal"
+        stack.run(module("tests.chaos.agent", port, journal, seed, system_class.moods), "agent", ROOT)
+        eventually(lambda: is_open(port))
+        system = system_class(stack, f"http://127.0.0.1:{port}/")
+        accepted, over = dict(enumerate(jobs.kinds(seed, count, system.kinds))), threading.Event()
+        try:
+            person = threads.submit(_attend, system, over)
+            shares = [list(accepted.items())[first::_PRODUCERS] for first in range(_PRODUCERS)]
+            producers = [threads.submit(_produce, system, share, most_per_s / _PRODUCERS, over) for share in shares]
+            eventually(lambda: journal.stat().st_size, 120)
+            saboteur = Saboteur(stack, system, seed)
+            saboteur.run(lambda: person.done() or all(each.done() for each in producers))
+            _settle(system, journal)
+        finally:
+            over.set()
+        for each in (person, *producers):
+            each.result()
+        calls = [json.loads(line) for line in journal.read_text().splitlines()]
+        return Record(
+            accepted, calls, saboteur.faults, system.approved_at, system.unknown_outcomes, system.unfinished()
+        )
+
+
+def _produce(system, share, most_per_s, over):
+    for number, (job, kind) in enumerate(share):
+        began = time.monotonic()
+        while number % 50 == 0 and not over.is_set() and not _has_room(system):
+            time.sleep(0.1)
+        if over.is_set():
+            return
+        system.submit(job, kind)
+        time.sleep(max(began + 1 / most_per_s - time.monotonic(), 0))
+
+
+def _has_room(system):
+    with suppress(StoreUnavailable):
+        return system.unfinished() < _MOST_UNFINISHED
+
+
+def _attend(system, over):
+    while not over.wait(0.5):
+        with suppress(StoreUnavailable):
+            system.attend_inbox()
+
+
+def _settle(system, journal):
+    """Until nothing is unfinished and the agent is quiet. Celery cannot say when that is, so it gets all its time."""
+    ends, size = time.monotonic() + system.patience_s, -1
+    while time.monotonic() < ends and (system.moods == "calm" or system.unfinished() or size != journal.stat().st_size):
+        size = journal.stat().st_size
+        system.start_what_has_died()
+        time.sleep(2)

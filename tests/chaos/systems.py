@@ -1,0 +1,113 @@
+"""What the campaign is run on: Reach, or bare Celery for comparison."""
+
+import os
+import time
+from contextlib import suppress
+
+import httpx
+
+from reach import ReachClient, ReachError, submit_task
+from reach.local.redis_server import free_port
+from reach.local.supervisor import reach
+from reach_tasks import handovers, keys, store
+from tests.bench.rig import ROOT, apply, module
+from tests.chaos import jobs
+
+CONCURRENCY = 16
+#: A person looks at the bank's books only once a call that may be under way has surely arrived.
+SETTLING_MS = 8000
+
+
+class System:
+    """Two processes for each entry of `commands`, started again when they die."""
+
+    def __init__(self, stack, commands):
+        self.stack, self._commands = stack, commands
+        self.processes = {name: [None] * len(each) for name, each in commands.items()}
+        self.approved_at, self.unknown_outcomes = {}, 0
+        self.start_what_has_died()
+
+    def start_what_has_died(self):
+        for name, processes in self.processes.items():
+            for replica, process in enumerate(processes):
+                if process is None or process.poll() is not None:
+                    processes[replica] = self.stack.run(self._commands[name][replica], name, ROOT)
+
+    def attend_inbox(self):
+        pass
+
+
+class Reach(System):
+    kinds, moods, patience_s = tuple(jobs.SHAPES), "moody", 120
+
+    def __init__(self, stack, agent_url):
+        offers = {"work": "work", "bank": {"name": "bank", "at_most_once": True}}
+        apply(
+            *({"agent_id": name, "endpoint": agent_url, "capabilities": [offer]} for name, offer in offers.items()),
+            retry_policy={"max_retries": 8, "backoff_base_ms": 50},
+            workflows=jobs.workflows(),
+        )
+        ports = [free_port(), free_port()]
+        commands = {name: [reach("worker", "--agent", name, "--concurrency", CONCURRENCY)] * 2 for name in offers}
+        super().__init__(stack, commands | {"gateway": [reach("gateway", "--port", port) for port in ports]})
+        self._bank = httpx.Client(base_url=agent_url, trust_env=False)
+        self._clients = [ReachClient(f"http://127.0.0.1:{port}", stack.admin_token, patience=0) for port in ports]
+
+    def submit(self, job, kind):
+        """One job in five goes through a gateway. A producer that gets no answer sends the same key again."""
+        task = {"workflow": kind, "params": {"job": job}, "idempotency_key": str(job)}
+        while True:
+            try:
+                return self._clients[job % 2].submit(**task) if job % 5 == 0 else submit_task.delay(**task)
+            except ReachError as error:
+                if error.code not in ("store_unavailable", "gateway_unavailable"):
+                    raise
+                time.sleep(0.1)
+
+    def unfinished(self):
+        return store.exchange(("ZCARD", keys.INDEX + "OPEN"))[0]
+
+    def attend_inbox(self):
+        for row in handovers.page(500)[0]:
+            job, handover_id = row["params"]["job"], row["handover_id"]
+            with suppress(store.StoreUnavailable):
+                if row["reason"] == "approval":
+                    self.approved_at.setdefault(job, time.time())
+                    handovers.resume(handover_id, {}, "the campaign")
+                elif row["created_at"] + SETTLING_MS < time.time() * 1000:
+                    if self._bank.post("/", json={"paid": job}).json()["paid"]:
+                        handovers.complete(handover_id, "vouched for", "the campaign")
+                    else:
+                        handovers.resume(handover_id, {}, "the campaign")
+                    self.unknown_outcomes += 1
+
+
+class Celery(System):
+    """Single steps only, on an agent that never fails, so that whatever goes wrong is the faults' doing."""
+
+    kinds, moods, patience_s, acks_late = ("single",), "calm", 30, ""
+
+    def __init__(self, stack, agent_url):
+        os.environ.update(CHAOS_AGENT_URL=agent_url, CHAOS_ACKS_LATE=self.acks_late)
+        from tests.chaos.bare_celery import work
+
+        self._work = work
+        options = ["-P", "threads", "-c", CONCURRENCY, "--without-gossip", "--without-mingle"]
+        workers = [module("celery", "-A", work.__module__, "worker", *options, "-n", f"{n}@chaos") for n in range(2)]
+        super().__init__(stack, {"work": workers})
+
+    def submit(self, job, kind):
+        while True:
+            with suppress(Exception):
+                return self._work.delay(job)
+            time.sleep(0.1)
+
+    def unfinished(self):
+        return store.exchange(("LLEN", "celery"))[0]
+
+
+class CeleryAcksLate(Celery):
+    acks_late = "yes"
+
+
+SYSTEMS = {"reach": Reach, "celery": Celery, "celery-acks-late": CeleryAcksLate}
