@@ -22,6 +22,9 @@ def apply(
     prune: Annotated[
         bool, typer.Option(help="Remove the agents that an earlier apply set and this file lacks.")
     ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only show the diff, and which recent tasks would go elsewhere.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Store a fleet file: its sections replace the stored ones, and its agents are added or updated."""
@@ -29,20 +32,38 @@ def apply(
     from reach_tasks import changing, registry
 
     with reading(file) as data:
-        report = changing.apply(changing.FleetFile.read(data), registry.local_author(), prune=prune)
+        report = changing.apply(changing.FleetFile.read(data), registry.local_author(), prune=prune, dry_run=dry_run)
     emit(report, as_json, _show_change)
 
 
 def _show_change(report: dict[str, Any]) -> None:
-    say(
-        f"Applied as revision {report['revision']}."
-        if report["diff"]
-        else f"Nothing changed; the fleet is at revision {report['revision']}."
-    )
+    if not report["diff"]:
+        say(f"Nothing changed; the fleet is at revision {report['revision']}.")
+    elif "replay" in report:
+        show_diff(report["diff"])
+        _show_replay(report["replay"])
+    else:
+        say(f"Applied as revision {report['revision']}.")
     if report.get("removed"):
-        say(f"Removed: {', '.join(report['removed'])}")
+        say(f"{'Would remove' if 'replay' in report else 'Removed'}: {', '.join(report['removed'])}")
+    for capability in report["kept_routes"]:
+        say(f"The route for {capability} stays as its rollout has it; `reach export` shows it.", "yellow")
     if report.get("not_in_file"):
         say(f"Kept, though this file lacks them: {', '.join(report['not_in_file'])}. --prune removes them.", "yellow")
+
+
+def show_diff(diff: str) -> None:
+    for line in diff.splitlines():
+        say(line, {"+": "green", "-": "red"}.get(line[:1], "dim"))
+
+
+def _show_replay(replay: dict[str, Any]) -> None:
+    say(f"\nNothing was stored. Of the last {replay['tasks']} tasks:", "bold")
+    rows = [
+        [each["tasks"], each["name"], each["was"], each["now"] or f"refused: {each['refused']}", each["example"]]
+        for each in replay["changes"]
+    ]
+    show_table(["Tasks", "Asked for", "Went to", "Would go to", "Such as"], rows, "none would go elsewhere.")
 
 
 @app.command(rich_help_panel=PANEL)

@@ -89,6 +89,8 @@ def _note(event: Object) -> str | None:
             return "skipped"
         case "progress":
             return f"progress: {event['data']}"[:200]
+        case "feedback":
+            return f"rated {event['rating']} by {event['by']}"
         case "reopened":
             return f"retried by {event['by']}"
         case "stopped" | "failed" if not event.get("outcome") or event.get("outcome") == "success":

@@ -1,5 +1,121 @@
-"""Routes for operating the fleet."""
+"""Routes for a fleet that is live: revisions, rollouts, feedback, pauses, stats and the doctor."""
 
-from fastapi import APIRouter
+from typing import Annotated, Any, Literal
 
-router = APIRouter(tags=["operating"])
+from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel
+
+from reach.gateway import shapes
+from reach.gateway.blocking import blocking
+from reach.gateway.guard import Admin, Anyone, Operator
+from reach.gateway.shapes import AgentRow, Cursor, FleetChange, Limit, answer
+from reach_routing.fields import Model
+from reach_routing.rollouts import Proposal
+from reach_tasks import changing, doctor, feedback, pausing, rolling_out, stats
+
+router = APIRouter(prefix="/v1", tags=["operating"])
+
+
+class Feedback(Model):
+    rating: feedback.Rating
+
+
+class Rated(BaseModel):
+    task_id: str
+    rating: feedback.Rating
+    counted: bool
+
+
+class Revision(BaseModel):
+    revision: int
+    at: int
+    author: str
+    action: str
+    diff: str
+
+
+class RolloutReport(BaseModel):
+    capability: str
+    candidate: str
+    incumbents: list[str]
+    state: Literal["running", "promoted", "rolled_back"]
+    reason: str
+    steps: list[float]
+    stage: int
+    share: float
+    window: int
+    compared: int
+    evidence: dict[str, Any]
+
+
+class Stats(BaseModel):
+    since: int
+    tasks: int
+    first_touch_success: float | None
+    workflow_completion: float | None
+    handover_rate: float | None
+    mean_recovery_ms: float | None
+    agents: list[dict[str, Any]]
+
+
+@router.post("/tasks/{task_id}/feedback", response_model=Rated)
+async def rate(task_id: str, body: Feedback, caller: Anyone) -> Response:
+    """The first rating of a task counts."""
+    return answer(await blocking(feedback.rate, task_id, body.rating, caller))
+
+
+@router.get("/revisions", response_model=list[Revision])
+async def list_revisions(caller: Admin, request: Request, limit: Limit = 50, cursor: Cursor = None) -> Response:
+    """Newest first."""
+    after = shapes.position(cursor)
+    rows = [row for row in await blocking(changing.history) if after is None or row["revision"] < after[0]]
+    return shapes.page(rows[:limit], (rows[limit - 1]["revision"], "") if len(rows) > limit else None, request)
+
+
+@router.post("/revisions/{revision}/rollback", response_model=FleetChange)
+async def rollback(revision: Annotated[int, Path(ge=0, le=10**12)], caller: Admin) -> Response:
+    change = await blocking(changing.rollback, revision, caller.name)
+    return answer({"revision": change.revision, "diff": change.diff})
+
+
+@router.get("/rollouts", response_model=list[RolloutReport])
+async def list_rollouts(caller: Operator) -> Response:
+    """The latest of each capability."""
+    return answer(await blocking(rolling_out.statuses))
+
+
+@router.post("/rollouts", status_code=201, response_model=RolloutReport)
+async def start_rollout(proposal: Proposal, caller: Admin) -> Response:
+    return answer(await blocking(rolling_out.start, proposal, caller.name), 201)
+
+
+@router.get("/rollouts/{capability}", response_model=RolloutReport)
+async def rollout_status(capability: str, caller: Operator) -> Response:
+    return answer(await blocking(rolling_out.status, capability))
+
+
+@router.post("/rollouts/{capability}/abort", response_model=RolloutReport)
+async def abort_rollout(capability: str, caller: Admin) -> Response:
+    return answer(await blocking(rolling_out.abort, capability, caller.name))
+
+
+@router.post("/agents/{agent_id}/pause", response_model=AgentRow)
+async def pause_agent(agent_id: str, caller: Operator) -> Response:
+    return answer(await blocking(pausing.set_paused, agent_id, True))
+
+
+@router.post("/agents/{agent_id}/resume", response_model=AgentRow)
+async def resume_agent(agent_id: str, caller: Operator) -> Response:
+    return answer(await blocking(pausing.set_paused, agent_id, False))
+
+
+@router.get("/stats", response_model=Stats)
+async def get_stats(caller: Operator, since_ms: Annotated[int, Query(ge=0)] = 24 * stats.HOUR_MS) -> Response:
+    return answer(await blocking(stats.stats, since_ms))
+
+
+@router.get("/doctor", response_model=list[doctor.Finding])
+async def diagnose(caller: Operator, capability: str | None = None) -> Response:
+    """Endpoints are tried from this gateway."""
+    return answer(await run_in_threadpool(doctor.diagnose, capability))  # it waits on agents, so not a ledger thread

@@ -31,7 +31,7 @@ def next_order(task: Task, step: Step, catalog: Catalog, vitals: Vitals, limits:
             if order:
                 return order.about(step, history, stored)
             own = own_params(task, step.id, node)
-            if own is not None and own != carried:
+            if own is not None:
                 stored = encode(own, "params", limits)
             params = task.params(scope_of(step.id)) if own is None else own
             history = history.but(prepared=True, warnings=(node.warning,) if node.warning else ())
@@ -58,14 +58,13 @@ def _start(
 ) -> tuple[Order, History]:
     need = need_of(task, step, node, params)
     if history.happened:
-        note = "the call went through before the step failed; resuming would repeat it"
+        note = "the call may have gone through before the step failed; resuming could repeat it"
         return HandOver(reason="outcome_unknown", shown=dumps(params), note=note), history
     if node.spec.approval and not history.approved:
         return HandOver(reason="approval", shown=dumps(params if node.steps else sendable(catalog, need))), history
     if node.steps:
         return open_workflow(step, node), history
-    sticky = task.session_id and need.capability in catalog.routes
-    decision = decide(catalog, need, vitals, task.session_id if sticky and task.session_id else f"{task.id} {step.id}")
+    decision = decide(catalog, need, vitals, seed_of(task, step, need, catalog))
     _check_patience(step, decision, catalog, now)
     offer, route = decision.offer, decision.route
     if need.current and need.current != offer.key and history.tries:
@@ -73,8 +72,16 @@ def _start(
     timeout_ms, retry_policy = (route.timeout_ms, route.retry_policy) if route else (None, None)
     if (timeout_ms, retry_policy) != (history.timeout_ms, history.retry_policy):
         history = history.but(timeout_ms=timeout_ms, retry_policy=retry_policy)
+    trial = catalog.trials.get(need.capability) if decision.is_fair_draw and not step.attempts else None
+    if trial != history.trial:
+        history = history.but(trial=trial)
     why = dumps(decision.explained())
     return Queue(agent=offer.agent_id, capability=offer.capability.name, wait=bool(decision.waits), why=why), history
+
+
+def seed_of(task: Task, step: Step, need: Need, catalog: Catalog) -> str:
+    """Under a route, a session draws the same agent every time."""
+    return task.session_id if task.session_id and need.capability in catalog.routes else f"{task.id} {step.id}"
 
 
 def need_of(task: Task, step: Step, node: Node, params: Object) -> Need:

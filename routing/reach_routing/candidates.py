@@ -112,7 +112,8 @@ def _by_route(catalog: Catalog, need: Need) -> Candidates:
     if route:
         if not history.failed_over:
             tiers.append([offers[agent_id] for agent_id, weight in route.targets.items() if weight])
-        tiers += [[offers[agent_id]] for agent_id in route.fallback]
+        if route.fallback_on_refusal or not history.refused:
+            tiers += [[offers[agent_id]] for agent_id in route.fallback]
     elif not history.refused:
         tiers.append([offer for agent_id, offer in offers.items() if agent_id in allowed])
     return Candidates(tiers, lost, route, index)

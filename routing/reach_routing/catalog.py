@@ -13,7 +13,7 @@ from reach_routing.policies import BreakerPolicy, RetryPolicy, layered
 from reach_routing.schemas import Schema
 
 #: Marks a step that delivers an envelope, where a capability would stand.
-MESSAGE = "message:"
+MESSAGE = "reach.message"
 
 
 @dataclass(eq=False)
@@ -64,8 +64,9 @@ class Resolved:
 
 
 class Catalog:
-    def __init__(self, fleet: Fleet, revision: int = 0) -> None:
-        self.fleet, self.revision = fleet, revision
+    def __init__(self, fleet: Fleet, revision: int = 0, trials: dict[str, tuple[str, int]] | None = None) -> None:
+        """`trials` gives the id and the stage of each capability's running rollout."""
+        self.fleet, self.revision, self.trials = fleet, revision, trials or {}
         self.cards = {card.agent_id: card for card in fleet.agents}
         self.offers: dict[str, dict[str, Offer]] = {}
         self.at_most_once: set[str] = set()
@@ -77,6 +78,7 @@ class Catalog:
         self.routes: dict[str, list[tuple[int, Route]]] = defaultdict(list)
         for index, route in enumerate(fleet.routes):
             self.routes[self.canonical(route.capability)].append((index, route))
+        self.adaptive = {self.canonical(route.capability) for route in fleet.routes if route.adaptive}
 
     def card(self, agent_id: str) -> Card:
         if agent_id == CONTROL.agent_id:
@@ -93,9 +95,13 @@ class Catalog:
         card = self.card(agent_id)
         if card is CONTROL:
             return Offer(card, next(each for each in card.capabilities if each.name == capability), RetryPolicy())
-        if capability.startswith(MESSAGE):
+        if capability == MESSAGE:
             card = card.model_copy(update={"input_schema": None, "output_schema": None})
         return Offer(card, Capability.model_construct(name=capability), self.fleet.retry_policy)
+
+    def plain_route(self, capability: str) -> Route | None:
+        """Its route with no `when`."""
+        return next((route for _, route in self.routes.get(capability, ()) if route.when is None), None)
 
     def breaker_policy(self, card: Card) -> BreakerPolicy:
         return layered(self.fleet.circuit_breaker, card.circuit_breaker)

@@ -27,12 +27,13 @@ def _equal_weights(targets: object) -> object:
 
 class Route(Model):
     synonyms = {"intent": "capability"}
-    unsupported = ("adaptive",)
 
     capability: CapabilityName
     when: Cel | None = None
     targets: Annotated[dict[Name, Weight], BeforeValidator(_equal_weights), Field(min_length=1)]
     fallback: Annotated[list[Name], one_or_many] = []
+    fallback_on_refusal: bool = True
+    adaptive: bool = False
     timeout_ms: Positive | None = None
     retry_policy: RetryPolicy | None = None
 
@@ -46,13 +47,6 @@ class Routing(Model):
     semantic: bool = False
     default_agent: Name | None = None
     max_wait_ms: Count = 3_600_000
-
-    @field_validator("semantic")
-    @classmethod
-    def _not_yet(cls, semantic: bool) -> bool:
-        if semantic:
-            raise ValueError("semantic routing is not supported yet; leave it false")
-        return semantic
 
 
 class HandoverPolicy(Model):

@@ -56,8 +56,9 @@ def by_chance(offer: Offer, contest: Contest) -> float:
     return draw(f"{contest.seed} {offer.key}")
 
 
+LOST_THE_DRAW = "lost the weighted draw"
 #: The highest score wins, and a tie goes to the next rule. The text says why the others lost.
-UNDER_A_ROUTE: list[tuple[Rule, str]] = [(by_weight, "lost the weighted draw")]
+UNDER_A_ROUTE: list[tuple[Rule, str]] = [(by_weight, LOST_THE_DRAW)]
 OTHERWISE: list[tuple[Rule, str]] = [
     (by_priority, "lower priority"),
     (by_load, "higher load"),

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from reach_routing.adaptive import Standings
 from reach_routing.candidates import Need, candidates
 from reach_routing.catalog import Catalog, Offer
 from reach_routing.fleet import Route
 from reach_routing.payload import Object
-from reach_routing.ranking import Contest, Health, best
+from reach_routing.ranking import LOST_THE_DRAW, Contest, Health, best
 
 OUTAGES = {
     "gone": "it is not in the fleet",
@@ -26,8 +27,14 @@ class Vitals:
     decision is made again without hope. So the common case costs no read.
     """
 
-    def __init__(self, read: Callable[[list[str]], dict[str, Health]], *, hopeful: bool = False) -> None:
-        self._read, self.hopeful = read, hopeful
+    def __init__(
+        self,
+        read: Callable[[list[str]], dict[str, Health]],
+        standings: Callable[[str], Standings] = lambda capability: Standings(),
+        *,
+        hopeful: bool = False,
+    ) -> None:
+        self._read, self.standings, self.hopeful = read, standings, hopeful
         self._known: dict[str, Health] = {}
 
     def of(self, agent_id: str, along_with: list[Offer]) -> Health:
@@ -52,6 +59,16 @@ class Decision:
     route: Route | None
     route_index: int | None
 
+    @property
+    def is_fair_draw(self) -> bool:
+        """Chance alone chose among the targets of a route with no `when`, so that they can be compared."""
+        if self.route is None or self.route.when is not None or self.waits:
+            return False
+        rivals = {name for name, weight in self.route.targets.items() if weight}
+        return self.offer.agent_id in rivals and all(
+            self.lost.get(name) == LOST_THE_DRAW for name in rivals - {self.offer.agent_id}
+        )
+
     def explained(self) -> Object:
         lost = [(agent_id, why) for agent_id, why in self.lost.items() if agent_id != self.offer.agent_id]
         explanation: Object = {"lost": dict(lost[-_MOST_LOSERS:])} if lost else {}
@@ -66,7 +83,9 @@ def decide(catalog: Catalog, need: Need, vitals: Vitals, seed: str) -> Decision:
     """`seed` stands in for chance: the session under a route, so that it sticks, else the step."""
     found = candidates(catalog, need)
     everyone = [offer for tier in found.tiers for offer in tier]
-    contest = Contest(lambda agent_id: vitals.of(agent_id, everyone), found.route.targets if found.route else {}, seed)
+    contest = Contest(
+        lambda agent_id: vitals.of(agent_id, everyone), _weights(catalog, need, found.route, vitals), seed
+    )
     lost, waits = found.lost, None
     for tier in found.tiers:
         if winner := _best_able(tier, contest, vitals, everyone, lost):
@@ -85,6 +104,13 @@ def decide(catalog: Catalog, need: Need, vitals: Vitals, seed: str) -> Decision:
         lost.setdefault(offer.agent_id, "kept in reserve")
     vitals.give_work(winner.agent_id)
     return Decision(winner, waits, lost, found.route, found.route_index)
+
+
+def _weights(catalog: Catalog, need: Need, route: Route | None, vitals: Vitals) -> dict[str, float]:
+    if route is None:
+        return {}
+    on_trial = route.when is None and need.capability in catalog.trials
+    return vitals.standings(need.capability).weigh(route.targets) if route.adaptive and not on_trial else route.targets
 
 
 def _best_able(

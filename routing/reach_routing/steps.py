@@ -41,6 +41,8 @@ class History(BaseModel, frozen=True):
     #: What the matching route set.
     timeout_ms: int | None = None
     retry_policy: RetryPolicy | None = None
+    #: The rollout and the stage whose draw chose its agent.
+    trial: tuple[str, int] | None = None
     #: How many copies of it the enclosing for_each steps make.
     width: int = 1
 

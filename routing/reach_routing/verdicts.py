@@ -85,7 +85,9 @@ def _succeeded(task: Task, step: Step, outcome: Outcome, result: str) -> tuple[O
         return End(status="SUCCEEDED", result=result), history
     index, rule = matching_rule(node, history, retryable=False, may_go_to=lambda agent_id: False)
     if rule:
-        return HandOver(reason="rule", shown="", note=unmet.message), history.but(rules=(*history.rules, index))
+        return HandOver(reason="rule", shown="", note=unmet.message), history.but(
+            rules=(*history.rules, index), happened=step.once
+        )
     return fail(node, unmet), history.but(happened=step.once)
 
 

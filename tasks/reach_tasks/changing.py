@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 
-from reach_routing import changes
+from reach_routing import changes, rollouts
 from reach_routing.cards import Card
+from reach_routing.catalog import Catalog
 from reach_routing.errors import ReachError
 from reach_routing.fields import Count
 from reach_routing.fleet import Fleet
 from reach_routing.payload import Object
+from reach_routing.rollouts import Rollouts
 from reach_tasks import keys, registry, store
 from reach_tasks.registry import Change, Stored
+from reach_tasks.replay import replay
 from reach_tasks.settings import settings
 
 
@@ -26,32 +30,56 @@ class FleetFile(Fleet):
 def apply(
     file: FleetFile, author: str, *, prune: bool = False, dry_run: bool = False, only_at: int | None = None
 ) -> Object:
-    """Gives the revision, the diff, and the agents that an earlier apply set and this file lacks."""
-    named = {card.agent_id for card in file.agents}
+    """Gives the revision, the diff, the agents that an earlier apply set and this file lacks, and the routes kept."""
+    named, kept = {card.agent_id for card in file.agents}, list[str]()
 
     def missing(current: Stored) -> frozenset[str]:
         return current.applied - named if "agents" in file.model_fields_set else frozenset()
 
     def edit(current: Stored, revision: int) -> Stored:
         # An empty Redis takes a file of any revision: that is a restore.
-        for expected in (only_at, file.revision if revision else None):
-            if expected not in (None, revision):
-                advice = "see `reach history`, then export it again, or remove its `revision` line to overwrite"
-                raise ReachError(
-                    "stale_revision", f"this is based on revision {expected}, and the fleet is at {revision}; {advice}"
-                )
+        _check_revision(revision, only_at, file.revision if revision else None)
         if file.revision is not None and file.sections().written() == current.fleet.written():
             return current  # an untouched export adopts no agent, and answers for no provider that has left
         removed = missing(current) if prune else frozenset()
-        fleet = changes.apply(current.fleet, file.sections(), settings(), removed)
-        return Stored(fleet, (current.applied | {card.agent_id for card in file.agents if card.is_remote}) - removed)
+        applied = (current.applied | {card.agent_id for card in file.agents if card.is_remote}) - removed
+        fleet, honoured = _with_rollouts(current, file, removed)
+        kept[:] = honoured
+        given = "routes" in file.model_fields_set and file.revision is None
+        # Once a file has caught up with a rollout, its old targets mean what they say again.
+        caught_up = {name: each.but(outdated=[]) for name, each in current.rollouts.items() if given}
+        return Stored(fleet, applied, current.rollouts | caught_up | honoured)
 
     change = registry.change(edit, author, "apply", dry_run=dry_run)
     return {
         "revision": change.revision,
         "diff": change.diff,
         "removed" if prune else "not_in_file": sorted(missing(change.before)),
-    }
+        "kept_routes": kept,
+    } | ({"replay": replay(Catalog(change.before.fleet), Catalog(change.after.fleet))} if dry_run else {})
+
+
+def _check_revision(revision: int, *expected: int | None) -> None:
+    for each in expected:
+        if each not in (None, revision):
+            advice = "see `reach history`, then export it again, or remove its `revision` line to overwrite"
+            raise ReachError(
+                "stale_revision", f"this is based on revision {each}, and the fleet is at {revision}; {advice}"
+            )
+
+
+def _with_rollouts(current: Stored, file: FleetFile, removed: frozenset[str]) -> tuple[Fleet, Rollouts]:
+    """An export has seen every rollout, and means what it says. Any other file keeps those whose agents remain."""
+    catalog, keeping = Catalog(current.fleet), {}
+    cards = {name: card for name, card in catalog.cards.items() if name not in removed}
+    cards |= {card.agent_id: card for card in file.agents}
+    for capability, rollout in current.rollouts.items() if file.revision is None else ():
+        offering = {name for name, card in cards.items() if any(each.name == capability for each in card.capabilities)}
+        if rollout.route.targets.keys() <= offering:
+            fallback = [name for name in rollout.base.fallback if name in offering]
+            keeping[capability] = rollout.but(base=rollout.base.model_copy(update={"fallback": fallback}))
+    given, kept = rollouts.kept_in(file.sections(), keeping, catalog)
+    return changes.apply(current.fleet, given, settings(), removed), kept
 
 
 def register(card: Card, author: str, vet: Callable[[Card | None], Card] | None = None) -> Change:
@@ -61,14 +89,15 @@ def register(card: Card, author: str, vet: Callable[[Card | None], Card] | None 
         new = (
             vet(next((each for each in current.fleet.agents if each.agent_id == card.agent_id), None)) if vet else card
         )
-        return Stored(changes.register(current.fleet, new, settings()), current.applied)
+        return replace(current, fleet=changes.register(current.fleet, new, settings()))
 
     return registry.change(edit, author, f"register {card.agent_id}", by_heartbeat=vet is not None)
 
 
 def unregister(agent_id: str, author: str) -> Change:
     def edit(current: Stored, revision: int) -> Stored:
-        return Stored(changes.unregister(current.fleet, agent_id, settings()), current.applied - {agent_id})
+        fleet = changes.unregister(current.fleet, agent_id, settings())
+        return replace(current, fleet=fleet, applied=current.applied - {agent_id})
 
     return registry.change(edit, author, f"unregister {agent_id}")
 
@@ -87,9 +116,18 @@ def history() -> list[Object]:
     return sorted(rows, key=lambda row: -row["revision"])
 
 
+def revision(number: int) -> Object:
+    return {"revision": number, **json.loads(_kept(keys.REVISIONS, number))}
+
+
+def _kept(key: str, revision: int) -> bytes:
+    found: bytes | None = store.exchange(("HGET", key, revision))[0]
+    if found is None:
+        raise ReachError("revision_not_found", f"there is no revision {revision}; see `reach history`")
+    return found
+
+
 def rollback(revision: int, author: str) -> Change:
     """A new revision with the content of an old one."""
-    [document] = store.exchange(("HGET", keys.DOCUMENTS, revision))
-    if document is None:
-        raise ReachError("revision_not_found", f"there is no revision {revision}; see `reach history`")
-    return registry.change(lambda current, _: Stored.read(document), author, f"roll back to {revision}")
+    old = Stored.read(_kept(keys.DOCUMENTS, revision))
+    return registry.change(lambda now, _: replace(old, rollouts=now.rollouts), author, f"roll back to {revision}")

@@ -35,6 +35,8 @@ BUSY = "reach:busy"  # set: agents with steps queued or held
 SWEEPER = "reach:sweeper"  # string: whose turn it is
 HEADROOM = "reach:headroom"  # string: bytes that may be submitted before memory is looked at again
 TOTALS = "reach:totals:"  # hash per hour: finished tasks, counted
+OBSERVATIONS = "reach:observations"  # list: attempts and ratings that nothing has learnt from yet
+LESSONS = "reach:lessons"  # hash: each rollout's evidence, and each adaptive route's standings
 
 AGENT = "reach:agent:"  # hash: limits, breaker, liveness
 WORKERS = "reach:workers:"  # sorted set: an agent's workers by the end of their presence

@@ -9,13 +9,17 @@ from reach_routing.payload import Object
 from reach_routing.plans import is_item
 from reach_routing.router import Vitals
 from reach_routing.steps import Step
-from reach_tasks import canvas, ledger, registry
+from reach_tasks import canvas, learning, ledger, registry
 from reach_tasks.records import Progress, TaskView
 from reach_tasks.settings import settings
 
 BATCH = 200
 #: After this many refusals the sweeper takes over; an agent that flaps must not hold the caller.
 _MOST_DOUBTS = 3
+
+
+def vitals(*, hopeful: bool = False) -> Vitals:
+    return Vitals(ledger.health, learning.standings, hopeful=hopeful)
 
 
 def orders_for(
@@ -46,8 +50,9 @@ def launch(
     while ready and doubts <= _MOST_DOUBTS:
         steps = [ready.popleft() for _ in range(min(BATCH, len(ready)))]
         catalog = registry.catalog(progress.revision)
-        vitals = Vitals(ledger.health, hopeful=hopeful and not doubts)
-        orders = orders_for(task, steps, catalog, vitals, progress.now, chain, parent_id)
+        orders = orders_for(
+            task, steps, catalog, vitals(hopeful=hopeful and not doubts), progress.now, chain, parent_id
+        )
         progress = ledger.advance(task, orders, catalog.revision)
         if progress.outdated:
             ready.extendleft(reversed(steps))

@@ -1,7 +1,9 @@
 """The transitions of a step, each one atomic script. The ledger is the truth; a Celery message is only a hint."""
 
+import re
 from dataclasses import dataclass
 
+from reach_routing.observations import Observation
 from reach_routing.orders import Order
 from reach_routing.outcomes import Kind, Outcome
 from reach_routing.payload import Object
@@ -60,10 +62,14 @@ def claim(
     return progress, Claim(step, reply.get("upstream"), reply["wait_ms"], reply.get("signing_secret"))
 
 
-def replicated() -> bool:
-    """Whether every write so far has reached a replica, so that a failover cannot forget it."""
-    # WAIT covers the connection's own writes, and replication keeps their order. So write, then wait.
-    return bool(store.exchange_apart(("PUBLISH", "reach:replicated", ""), ("WAIT", 1, _REPLICA_WAIT_MS))[1])
+def is_durable() -> bool:
+    """Whether every write so far would outlive a kill of Redis, or a failover."""
+    if store.uses_sentinel():
+        # WAIT covers the connection's own writes, and replication keeps their order. So write, then wait.
+        return bool(store.exchange_apart(("PUBLISH", "reach:replicated", ""), ("WAIT", 1, _REPLICA_WAIT_MS))[1])
+    # While a sync is under way, `appendfsync everysec` answers first and writes its file up to 2 s later.
+    [info] = store.exchange(("INFO", "persistence"))
+    return not re.search(rb"aof_buffer_length:[1-9]", info)
 
 
 def session_of(task: TaskView) -> Session:
@@ -81,6 +87,7 @@ def finish(
     closes_breaker: bool,
     session: Writes | None,
     if_expired: bool,
+    observation: Observation | None,
 ) -> Progress:
     """`label` is the capability that the attempt is counted under."""
     error = None if outcome.kind in (Kind.SUCCESS, Kind.DEFERRED) else {"code": outcome.code, "message": outcome.cause}
@@ -90,6 +97,7 @@ def finish(
         "agent_ms": agent_ms,
         "error": error,
         "blamed": outcome.blames_agent,
+        "observation": observation and observation[:4],
     }
     reply = _finish(
         task=task.id,

@@ -7,8 +7,9 @@ from reach_routing.access import DIRECT, Caller
 from reach_routing.candidates import Need
 from reach_routing.cards import Card
 from reach_routing.payload import Object, encode
-from reach_routing.router import Vitals, decide
+from reach_routing.router import decide
 from reach_tasks import ledger, registry
+from reach_tasks.launch import vitals
 from reach_tasks.settings import settings
 
 _PAGE = 100
@@ -84,7 +85,7 @@ def explain(capability: str, params: Object, metadata: Object, session_id: str |
     catalog = registry.fresh()
     name = catalog.resolve(capability)
     need = Need(name.capability, params, metadata, only_agent=name.agent_id)
-    decision = decide(catalog, need, Vitals(ledger.health), session_id or os.urandom(8).hex())
+    decision = decide(catalog, need, vitals(), session_id or os.urandom(8).hex())
     chosen, why = decision.offer.agent_id, decision.explained()
     return {
         "capability": name.capability,

@@ -24,6 +24,8 @@ class Head(BaseModel, frozen=True):
     trace_id: str
     #: The capability or workflow that was asked for.
     name: str
+    #: The alias or near name that was used for it.
+    asked: str | None = None
     owner: str = ""
     session_id: str | None = None
     metadata: Object = {}
@@ -46,6 +48,7 @@ class State(BaseModel, frozen=True):
     #: The digest of its plan.
     plan: str
     band: int = 2
+    workflow: bool = False
     created_at: int = 0
     ended_at: int | None = None
     agent: str | None = None

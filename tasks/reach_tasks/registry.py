@@ -6,13 +6,14 @@ import json
 import socket
 import threading
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from reach_routing.access import Caller
 from reach_routing.cards import Card
 from reach_routing.catalog import Catalog
 from reach_routing.fleet import Fleet
 from reach_routing.payload import Object, dumps
+from reach_routing.rollouts import Rollout, Rollouts, overruled
 from reach_tasks import keys, store
 from reach_tasks.scripts import Script
 from reach_tasks.settings import settings
@@ -28,14 +29,17 @@ class Stored:
 
     fleet: Fleet
     applied: frozenset[str] = frozenset()
+    rollouts: Rollouts = field(default_factory=dict)
 
     @classmethod
     def read(cls, document: bytes | None) -> "Stored":
         content = json.loads(document or '{"fleet": {}, "applied": []}')
-        return cls(Fleet.model_validate(content["fleet"]), frozenset(content["applied"]))
+        rollouts = {each["capability"]: Rollout.model_validate(each) for each in content.get("rollouts", ())}
+        return cls(Fleet.model_validate(content["fleet"]), frozenset(content["applied"]), rollouts)
 
     def text(self) -> str:
-        return dumps({"fleet": self.fleet.written(), "applied": sorted(self.applied)})
+        rollouts = [each.model_dump(mode="json", exclude_unset=True) for each in self.rollouts.values()]
+        return dumps({"fleet": self.fleet.written(), "applied": sorted(self.applied), "rollouts": rollouts})
 
 
 _current: tuple[Catalog, Stored] | None = None
@@ -45,11 +49,11 @@ def catalog(revision: int | None = None) -> Catalog:
     """The copy in hand, loaded again if `revision` shows it to be out of date."""
     if _current and revision in (None, _current[0].revision):
         return _current[0]
-    return _load()[0]
+    return fresh_and_stored()[0]
 
 
 def fresh() -> Catalog:
-    return _load()[0]
+    return fresh_and_stored()[0]
 
 
 def with_rights(caller: Caller) -> Caller:
@@ -65,7 +69,7 @@ def forget() -> None:
     _current = None
 
 
-def _load() -> tuple[Catalog, Stored]:
+def fresh_and_stored() -> tuple[Catalog, Stored]:
     global _current
     [revision] = store.exchange(("HGET", keys.FLEET, "revision"))
     if _current and _current[0].revision == int(revision or 0):
@@ -74,7 +78,8 @@ def _load() -> tuple[Catalog, Stored]:
     with _loading:
         if not _current or _current[0].revision != int(revision or 0):
             stored = Stored.read(document)
-            _current = Catalog(stored.fleet, int(revision or 0)), stored
+            trials = {name: (each.id, each.stage) for name, each in stored.rollouts.items() if each.is_running}
+            _current = Catalog(stored.fleet, int(revision or 0), trials), stored
         return _current
 
 
@@ -99,13 +104,15 @@ def change(
 ) -> Change:
     """Store `edit(current, its revision)`. If another change gets in first, `edit` runs again on top of it."""
     while True:
-        current, before = _load()
+        current, before = fresh_and_stored()
         after = edit(before, current.revision)
+        new = Catalog(after.fleet)
+        after = replace(after, rollouts=overruled(after.rollouts, new, author))
         text = after.text()
         settings().check("max_fleet_bytes", len(text.encode()), "the fleet")
         if dry_run or text == before.text():
             return Change(before, after, current.revision)
-        new, handover = Catalog(after.fleet), after.fleet.handover
+        handover = after.fleet.handover
         reply = _save(
             revision=current.revision,
             document=text,

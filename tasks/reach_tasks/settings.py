@@ -40,6 +40,8 @@ class Settings(BaseSettings, Limits):
     #: What `reach serve` registers with; without it, the admin token.
     token: SecretStr | None = None
     flower_password: SecretStr | None = None
+    #: The console links to it.
+    flower_url: Url | None = None
     #: Where agents reach the gateway.
     public_url: str = "http://127.0.0.1:8787"
     #: Private hosts and networks that a `callback_url` may name, with commas between.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from reach_routing import sessions
 from reach_routing.cards import CONTROL
 from reach_routing.catalog import Catalog
+from reach_routing.observations import Observation, signal_of
 from reach_routing.orders import End, Order, Retry
 from reach_routing.outcomes import Kind, Outcome
 from reach_routing.steps import Step
@@ -54,6 +55,7 @@ def settle(
         closes_breaker=breaker.report(task.id, step, outcome, catalog.breaker_policy(card)),
         session=writes if succeeded else None,
         if_expired=if_expired,
+        observation=None if if_expired else _observation(step, outcome, catalog),
     )
     if progress.recorded and isinstance(order, End) and order.result is not None:
         task.known[f"result:{step.id}"] = order.result
@@ -68,6 +70,13 @@ def settle(
         agent_ms=agent_ms,
     )
     return Settled(progress, order, outcome)
+
+
+def _observation(step: Step, outcome: Outcome, catalog: Catalog) -> Observation | None:
+    """Only a first attempt is a fair sample: retries and fallbacks get the hard cases."""
+    if step.attempts == 1 and (step.history.trial or step.capability in catalog.adaptive):
+        return Observation(step.capability or "", step.agent or "", signal_of(outcome), step.history.trial)
+    return None
 
 
 def _session_writes(task: TaskView, step: Step, terms: Terms, outcome: Outcome) -> sessions.Writes | None:

@@ -13,11 +13,10 @@ from reach_routing.errors import ReachError
 from reach_routing.orders import End, Order, seeds
 from reach_routing.payload import Object, dumps, encode
 from reach_routing.plans import Plan, last_steps
-from reach_routing.router import Vitals
 from reach_routing.steps import Failure, Step
 from reach_routing.submissions import Submission
-from reach_tasks import keys, ledger, registry, store
-from reach_tasks.launch import BATCH, forget_changes, launch, orders_for
+from reach_tasks import keys, registry, store
+from reach_tasks.launch import BATCH, forget_changes, launch, orders_for, vitals
 from reach_tasks.records import Head, Progress, State, TaskView
 from reach_tasks.scripts import Script
 from reach_tasks.settings import settings
@@ -130,7 +129,7 @@ def _draft(
     origin.caller.check_calls(plan.capabilities)
     task, args = _arguments(task_id, submission, params, origin, plan, catalog)
     first = [Step(id=seed.id, version=1) for seed in args["seeds"] if not seed.needs][:BATCH]
-    orders = orders_for(task, first, catalog, Vitals(ledger.health, hopeful=True), 0)
+    orders = orders_for(task, first, catalog, vitals(hopeful=True), 0)
     for order in orders:
         if isinstance(order, End) and order.error and order.blocks and _is_refusal(order.error, submission):
             where = "" if submission.capability else f"step {order.step}: "
@@ -148,10 +147,12 @@ def _arguments(
     task_id: str, submission: Submission, params: str, origin: Origin, plan: Plan, catalog: Catalog
 ) -> tuple[TaskView, Object]:
     options, owner = settings(), origin.head.get("owner", origin.caller.owner)
+    name = submission.workflow or (next(iter(plan.capabilities)) if submission.capability else "steps")
     head = Head(
         **{
             "trace_id": os.urandom(16).hex(),
-            "name": submission.workflow or (next(iter(plan.capabilities)) if submission.capability else "steps"),
+            "name": name,
+            "asked": submission.capability if submission.capability != name else None,
             "owner": owner,
             "session_id": submission.session_id,
             "metadata": submission.metadata,

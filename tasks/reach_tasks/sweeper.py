@@ -14,7 +14,7 @@ from reach_routing import outcomes
 from reach_routing.errors import ReachError
 from reach_routing.steps import Step
 from reach_routing.verdicts import Terms
-from reach_tasks import follow_ups, handovers, keys, ledger, registry, store
+from reach_tasks import follow_ups, handovers, keys, learning, ledger, registry, rolling_out, store
 from reach_tasks.backlogs import Backlogs
 from reach_tasks.launch import launch
 from reach_tasks.logs import frames, log
@@ -80,6 +80,10 @@ class Sweeper:
             for subject in subjects:
                 with _alone(f"{kind}|{subject}"):
                     _ERRANDS[kind](subject)
+        if found["observed"]:
+            learning.learn()
+        if registry.catalog(found["revision"]).trials:
+            rolling_out.tend()
         more = self._backlogs.tend(found["down"], registry.catalog(found["revision"])) if found["down"] else False
         return 0 if more or found["more"] else _TICK_S
 

@@ -1,6 +1,6 @@
 -- Ends an attempt, if its lease is still the step's, and carries out the order that follows from it.
 -- In:     task, step, lease, order, session (writes), if_expired, closes_breaker,
---         attempt {outcome, label, agent_ms, error, blamed}
+--         attempt {outcome, label, agent_ms, error, blamed, observation}
 -- Out:    progress, and `recorded` unless the attempt was stale
 -- Events: that of the order, with the attempt's times and error
 -- Uses: orders, sessions
@@ -34,6 +34,10 @@ if args.order.kind ~= 'defer' then
   attempt.agent_ms = attempt.agent_ms or math.max(now - step.started_at, 0)
   event = {attempt = step.attempts, outcome = attempt.outcome, agent_ms = attempt.agent_ms, error = attempt.error}
   count(agent, attempt)
+  if attempt.observation then
+    local seen = attempt.observation
+    call('RPUSH', KEY.OBSERVATIONS, encode({seen[1], seen[2], seen[3], seen[4] or cjson.null, attempt.agent_ms, now}))
+  end
   if attempt.error then task.state.troubled_at = task.state.troubled_at or now end
   -- A failed probe does not restart the step's wait for an agent.
   step.front, step.queued_at, step.not_before, step.waiting_since = true, nil, nil, step.probe and step.waiting_since

@@ -1,6 +1,6 @@
 -- One round of the sweeper: tends each backlog, and lends out whatever has come due.
 -- In:     sweeper (its id)
--- Out:    nothing unless it is this sweeper's turn; then due, expired (leases), down {agent: ms}, revision
+-- Out:    nothing unless it is this sweeper's turn; then due, expired (leases), down {agent: ms}, observed, revision
 -- Events: released, rescued
 -- Uses: queues
 
@@ -76,5 +76,5 @@ for _, entry in ipairs(due) do call('ZADD', KEY.DUE, now + LOAN_MS, entry) end
 local expired = call('ZRANGE', KEY.LEASES, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST)
 return {
   turn = true, more = #due == MOST or #expired == MOST, due = some(due), expired = some(expired), down = down,
-  revision = tonumber(call('HGET', KEY.FLEET, 'revision')) or 0,
+  observed = call('EXISTS', KEY.OBSERVATIONS) == 1, revision = tonumber(call('HGET', KEY.FLEET, 'revision')) or 0,
 }

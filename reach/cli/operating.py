@@ -1,0 +1,133 @@
+"""Commands for a fleet that is live."""
+
+from typing import Annotated, Any, Literal
+
+import typer
+
+from reach.cli.fleet import show_diff
+from reach.cli.output import AsJson, clock, duration, emit, percent, say, show_table, span_ms
+
+app = typer.Typer()
+PANEL = "Operate"
+
+
+@app.command(rich_help_panel=PANEL)
+def history(
+    revision: Annotated[int | None, typer.Argument(help="Show this one, with its diff.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the fleet's revisions, newest first."""
+    from reach_tasks import changing
+
+    def show_one(row: dict[str, Any]) -> None:
+        say(f"Revision {row['revision']}, {clock(row['at'])}, by {row['author']}: {row['action']}", "bold")
+        show_diff(row["diff"])
+
+    def show(rows: list[dict[str, Any]]) -> None:
+        cells = [[row["revision"], clock(row["at"]), row["author"], _size(row["diff"]), row["action"]] for row in rows]
+        show_table(["Revision", "When", "Author", "Lines", "Change"], cells, "The fleet has not been changed yet.")
+
+    if revision is None:
+        emit(changing.history(), as_json, show)
+    else:
+        emit(changing.revision(revision), as_json, show_one)
+
+
+def _size(diff: str) -> str:
+    signs = [line[:1] for line in diff.splitlines()]
+    return f"+{signs.count('+')} -{signs.count('-')}"
+
+
+@app.command(rich_help_panel=PANEL)
+def rollback(revision: int, as_json: AsJson = False) -> None:
+    """Make the fleet what it was at a revision. That is a new revision, so it can be undone too."""
+    from reach_tasks import changing, registry
+
+    def show(report: dict[str, Any]) -> None:
+        show_diff(report["diff"])
+        say(f"The fleet is as it was at revision {revision}, and is now at {report['revision']}.")
+
+    change = changing.rollback(revision, registry.local_author())
+    emit({"revision": change.revision, "diff": change.diff}, as_json, show)
+
+
+@app.command(rich_help_panel=PANEL)
+def pause(agent_id: str, as_json: AsJson = False) -> None:
+    """Let an agent start nothing. Its work moves to others, or waits."""
+    from reach_tasks.pausing import set_paused
+
+    row = set_paused(agent_id, True)
+    emit(row, as_json, f"Paused {agent_id}; {row['running']} running attempts will finish.")
+
+
+@app.command(rich_help_panel=PANEL)
+def resume(agent_id: str, as_json: AsJson = False) -> None:
+    """End a pause, and let an open breaker probe at once."""
+    from reach_tasks.pausing import set_paused
+
+    row = set_paused(agent_id, False)
+    emit(row, as_json, f"Resumed {agent_id}; {row['queued']} steps wait for it.")
+
+
+@app.command(rich_help_panel=PANEL)
+def feedback(task_id: str, rating: Literal["good", "bad"], as_json: AsJson = False) -> None:
+    """Rate a task's result, for rollouts and adaptive routes."""
+    from reach_tasks.feedback import rate
+
+    rated = rate(task_id, rating)
+    emit(
+        rated,
+        as_json,
+        f"Rated {rating}." if rated["counted"] else f"It was rated {rated['rating']} already; that stands.",
+    )
+
+
+@app.command(rich_help_panel=PANEL)
+def stats(
+    since: Annotated[str, typer.Option(help="Counted in whole hours, up to 7d.")] = "24h", as_json: AsJson = False
+) -> None:
+    """Show how often tasks succeed, recover and need a person, and suggest timeouts."""
+    from reach_tasks.stats import stats as gather
+
+    def show(found: dict[str, Any]) -> None:
+        say(f"{found['tasks']:,} tasks have ended since {clock(found['since'])}.", "bold")
+        say(f"  First-touch success  {percent(found['first_touch_success']) or '-'}")
+        say(f"  Workflow completion  {percent(found['workflow_completion']) or '-'}")
+        say(f"  Handover rate        {percent(found['handover_rate']) or '-'}")
+        say(f"  Mean recovery time   {duration(found['mean_recovery_ms']) or '-'}\n")
+        cells = [
+            [
+                row["agent_id"],
+                percent(row["success_rate"]),
+                duration(row["mean_ms"]),
+                duration(row["p95_ms"]),
+                row["suggested_timeout_ms"],
+            ]
+            for row in found["agents"]
+        ]
+        show_table(["Agent", "Success", "Mean", "P95", "Suggested timeout_ms"], cells, "No agents yet.")
+
+    emit(gather(span_ms(since) or 0), as_json, show)
+
+
+@app.command(rich_help_panel=PANEL)
+def doctor(
+    capability: Annotated[str | None, typer.Argument()] = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit with status 1 if there is a problem.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Explain why a capability is not being served, and name those that have no fallback."""
+    from reach_tasks.doctor import diagnose
+
+    findings = diagnose(capability)
+    problems = [each for each in findings if each["level"] == "problem"]
+
+    def show(findings: list[dict[str, Any]]) -> None:
+        show_table(["", "Of", "Finding"], [[each["level"], each["subject"], each["cause"]] for each in findings], "")
+        if fixes := dict.fromkeys(each["fix"] for each in problems or findings if each["fix"]):
+            say("\nNext, run:" if problems else "\nNothing is broken. To do better still:", "bold")
+            for fix in fixes:
+                say(f"  {fix}")
+
+    emit(findings, as_json, show)
+    raise typer.Exit(int(check and bool(problems)))

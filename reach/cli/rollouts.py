@@ -1,0 +1,79 @@
+"""`reach rollout`: ship a new version of an agent in stages, judged as it goes."""
+
+from typing import Annotated, Any
+
+import typer
+
+from reach.cli.output import COLOURS, AsJson, duration, emit, percent, say, show_table
+
+app = typer.Typer(help="Ship a new version of an agent in stages, and let Reach judge it.", no_args_is_help=True)
+_SIGNS = {"error": "Errors", "invalid_result": "Invalid results", "handover": "Handovers", "bad": "Bad feedback"}
+
+
+@app.command()
+def start(
+    capability: str,
+    candidate: Annotated[str, typer.Option(metavar="ID", help="The agent to try.")],
+    steps: Annotated[str, typer.Option(help="Its percentage of the work at each stage.")] = "5,25,50,100",
+    window: Annotated[int, typer.Option(help="Its attempts per stage.")] = 2000,
+    as_json: AsJson = False,
+) -> None:
+    """Give a candidate more and more of a capability's work, for as long as it does no worse."""
+    from reach_routing.errors import Mistake
+    from reach_routing.rollouts import Proposal
+    from reach_tasks import registry, rolling_out
+
+    shares = [share.strip().removesuffix("%") for share in steps.split(",")]
+    try:
+        proposal = Proposal.read({"capability": capability, "candidate": candidate, "steps": shares, "window": window})
+    except Mistake as mistake:
+        raise typer.BadParameter(str(mistake)) from None
+    report = rolling_out.start(proposal, registry.local_author())
+    follow = f"It advances or rolls back by itself; see `reach rollout status {capability}`."
+    emit(report, as_json, f"{candidate} now gets {report['share']:g}% of {report['capability']}. {follow}")
+
+
+@app.command()
+def status(capability: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False) -> None:
+    """Show a rollout's state and evidence; with no capability, every one's."""
+    from reach_tasks import rolling_out
+
+    def show_all(reports: list[dict[str, Any]]) -> None:
+        cells = [[each["capability"], each["candidate"], each["state"], _progress(each)] for each in reports]
+        show_table(["Capability", "Candidate", "State", ""], cells, "There has been no rollout.")
+
+    if capability is None:
+        emit(rolling_out.statuses(), as_json, show_all)
+    else:
+        emit(rolling_out.status(capability), as_json, _show)
+
+
+@app.command()
+def abort(capability: str, as_json: AsJson = False) -> None:
+    """Give the work back to the incumbents."""
+    from reach_tasks import registry, rolling_out
+
+    emit(rolling_out.abort(capability, registry.local_author()), as_json, _show)
+
+
+def _progress(report: dict[str, Any]) -> str:
+    stage = f"stage {report['stage'] + 1} of {len(report['steps'])}"
+    running = f"{stage}, with {report['share']:g}% of the work; {report['compared']} of {report['window']} attempts"
+    return str(report["reason"] or running)
+
+
+def _show(report: dict[str, Any]) -> None:
+    state, evidence = report["state"], report["evidence"]
+    say(f"{report['candidate']} for {report['capability']}: {state}, {_progress(report)}\n", COLOURS.get(state))
+    sides = evidence["candidate"], evidence["incumbent"]
+
+    def rate(side: dict[str, Any], sign: str) -> str | None:
+        return f"{side[sign]} ({percent(side[sign] / side['attempts'])})" if side["attempts"] else None
+
+    rows = [
+        ["Attempts", *(side["attempts"] for side in sides), ""],
+        *([title, *(rate(side, sign) for side in sides), evidence["against"][sign]] for sign, title in _SIGNS.items()),
+        ["Mean time", *(duration(side["mean_ms"]) for side in sides), evidence["against"]["slow"]],
+    ]
+    show_table(["", report["candidate"], ", ".join(report["incumbents"]), "Evidence against"], rows, "")
+    say(f"\nThe evidence adds up to {evidence['strength']:g}; at {evidence['rolls_back_at']} it is rolled back.", "dim")

@@ -1,0 +1,185 @@
+"""Rollouts and adaptive routes on real workers. Each test has a capability of its own, and they share two agents."""
+
+import httpx
+import pytest
+
+from reach import ReachError, submit_task
+from reach.testing import Answer, Stack, eventually
+from reach_routing.rollouts import Proposal
+from reach_tasks import changing, feedback, registry, rolling_out
+
+NAMES = ["good", "hidden", "disliked", "outage", "flow", "adaptive", "unrouted", "aborted", "overruled", "refused"]
+FILE = {
+    "retry_policy": {"max_retries": 0},
+    "circuit_breaker": {"failure_threshold": 10_000},
+    "routes": [
+        {"capability": "hidden", "when": "params.n == -1", "targets": {"v1": 1}},
+        {"capability": "adaptive", "targets": {"v1": 50, "v2": 50}, "fallback": ["v1"], "adaptive": True},
+        *(
+            {"capability": name, "targets": {"v1": 100}, "fallback": ["v1"] if name == "hidden" else []}
+            for name in NAMES
+            if name not in ("adaptive", "unrouted")
+        ),
+    ],
+}
+
+
+def version(name):
+    def answer(call):
+        broken = call["intent"] in ("hidden", "adaptive") and name == "v2" and call["params"]["n"] % 2
+        if call["intent"] == "refused" and name == "v2":
+            return Answer(status=500 if call["params"]["n"] % 2 else 422)
+        return Answer(status=500) if broken or call["params"].get("outage") else name
+
+    return answer
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("rollouts")) as stack:
+        for name in ("v1", "v2"):
+            stack.agent(name, NAMES, version(name))
+        stack.start(**FILE)
+        yield stack
+
+
+def start(capability, **options):
+    return rolling_out.start(Proposal(capability=capability, candidate="v2", **{"steps": [50, 100]} | options), "test")
+
+
+def traffic(capability, count=40, **params):
+    sent = [submit_task.delay(capability, {"n": n, **params}) for n in range(count)]
+    return [each.get(timeout=60, propagate=False) for each in sent]
+
+
+def served_by(capability):
+    return {task["agent_id"] for task in traffic(capability)}
+
+
+def until_decided(capability, send=traffic):
+    return eventually(
+        lambda: send(capability) and (now := rolling_out.status(capability))["state"] != "running" and now, 120
+    )
+
+
+def test_a_good_candidate_is_promoted_and_only_a_file_that_has_caught_up_goes_back(stack, cli):
+    cli("rollout", "start", "GOOD", "--candidate", "v2", "--steps", "25%, 100", "--window", 10)
+    stack.apply(**FILE)
+    assert rolling_out.status("good")["state"] == "running"
+    assert until_decided("good")["state"] == "promoted"
+    assert "promoted" in cli("rollout", "status", "good").stdout
+    assert [row["author"] for row in changing.history()[:2]] == ["rollout", "rollout"]
+    stack.apply(**FILE)
+    assert served_by("good") == {"v2"}
+    routes = [route | {"targets": {"v2": 100}} if route["capability"] == "good" else route for route in FILE["routes"]]
+    stack.apply(routes=routes)
+    stack.apply(**FILE)
+    assert served_by("good") == {"v1"}
+
+
+def test_failures_that_a_fallback_hides_still_count(stack):
+    start("hidden")
+    report = until_decided("hidden", lambda name: {task["status"] for task in traffic(name)} == {"SUCCEEDED"})
+    assert (report["state"], report["evidence"]["incumbent"]["error"]) == ("rolled_back", 0)
+    assert "failed more often" in report["reason"]
+    assert registry.fresh().fleet.routes[0].written() == FILE["routes"][0]
+    assert served_by("hidden") == {"v1"}
+
+
+def test_worse_answers_are_caught_by_feedback_which_counts_once(stack, cli):
+    start("disliked")
+
+    def complain(name):
+        return [feedback.rate(task["task_id"], "bad") for task in traffic(name) if task["agent_id"] == "v2"]
+
+    assert "bad feedback" in until_decided("disliked", complain)["reason"]
+    [task] = traffic("disliked", 1)
+    assert cli.json("feedback", task["task_id"], "good")["counted"]
+    assert feedback.rate(task["task_id"], "bad") == {"task_id": task["task_id"], "rating": "good", "counted": False}
+
+
+def test_an_outage_of_both_blames_neither(stack):
+    start("outage")
+    traffic("outage")
+    assert {task["status"] for task in traffic("outage", 100, outage=True)} == {"FAILED"}
+    traffic("outage")
+    report = eventually(lambda: (now := rolling_out.status("outage"))["compared"] > 60 and now)
+    assert report["state"] == "running"
+    assert report["evidence"]["candidate"]["error"] > 20
+
+
+def test_a_rollout_judges_the_steps_of_a_workflow(stack):
+    start("flow", window=10)
+    each = {"id": "each", "capability": "flow", "for_each": "params.ns", "inputs": {"n": "item"}}
+    run = lambda _: submit_task.delay(steps=[each], params={"ns": list(range(40))}).get(timeout=60)  # noqa: E731
+    assert until_decided("flow", run)["state"] == "promoted"
+
+
+def test_incumbents_take_the_candidates_failures_but_not_its_refusals(stack):
+    start("refused", steps=[99, 100])
+    tasks = traffic("refused", 6)
+    assert [task["result"] for task in tasks[1::2]] == ["v1"] * 3
+    assert "FAILED" in [task["status"] for task in tasks[::2]]
+
+
+def test_with_no_route_it_makes_one_that_a_file_without_it_leaves_alone(stack):
+    start("unrouted")
+    rolling_out.abort("unrouted", "ada")
+    stack.apply(**FILE)
+    assert served_by("unrouted") == {"v1"}
+
+
+def test_changing_the_targets_by_hand_ends_it(stack):
+    start("overruled")
+    exported = changing.export()
+    next(route for route in exported["routes"] if route["capability"] == "overruled")["targets"] = {"v2": 1}
+    changing.apply(changing.FleetFile.read(exported), "ada")
+    assert rolling_out.status("overruled")["reason"] == "ada changed its route"
+    assert served_by("overruled") == {"v2"}
+
+
+def test_an_adaptive_route_leaves_an_agent_that_fails(stack):
+    def first_tried_v2():
+        return sum(
+            task["steps"]["main"]["attempts"] > 1 or task["agent_id"] == "v2" for task in traffic("adaptive", 100)
+        )
+
+    assert first_tried_v2() > 25
+    assert eventually(lambda: first_tried_v2() < 18, 120)
+
+
+def test_bad_requests_change_nothing_and_the_gateway_does_it_all_too(stack, cli):
+    stack.agent("other", "elsewhere")
+    stack.apply(**FILE)
+    stack.gateway()
+    admin = httpx.Client(
+        base_url=stack.gateway_url, headers={"Authorization": f"Bearer {stack.admin_token}"}, timeout=30
+    )
+    proposal = {"capability": "aborted", "candidate": "v2"}
+    assert admin.post("/v1/rollouts", json=proposal).json()["share"] == 5
+    mine = lambda: [row for row in changing.history() if row["author"] != "rollout"]  # noqa: E731
+    before = mine()
+    for change, cause in [
+        ({}, "being rolled out"),
+        ({"candidate": "v3"}, "no agent 'v3'"),
+        ({"candidate": "other"}, "does not offer"),
+        ({"capability": "elsewhere", "candidate": "other"}, "nothing to compare"),
+        ({"steps": [50, 25, 100]}, "rise to 100"),
+        ({"steps": [5, 50]}, "rise to 100"),
+        ({"window": 0}, "window"),
+    ]:
+        reply = admin.post("/v1/rollouts", json=proposal | change)
+        assert reply.is_client_error and cause in reply.text
+    assert "rise to 100" in cli("rollout", "start", "good", "--candidate", "v2", "--steps", "0,100", status=2).stderr
+    assert mine() == before
+    assert admin.post("/v1/rollouts/aborted/abort").json()["reason"] == "admin aborted it"
+    with pytest.raises(ReachError, match="already ended"):
+        rolling_out.abort("aborted", "test")
+
+    [task] = traffic("aborted", 1)
+    for role, status in [("producer", 404), ("operator", 403)]:
+        token = admin.post("/v1/tokens", json={"name": role, "role": role}).json()["token"]
+        headers = {"Authorization": f"Bearer {token}"}
+        rate = lambda task_id: admin.post(f"/v1/tasks/{task_id}/feedback", json={"rating": "bad"}, headers=headers)  # noqa: B023, E731
+        own = admin.post("/v1/tasks?wait=30", json={"capability": "aborted", "params": {}}, headers=headers).json()
+        assert (rate(task["task_id"]).status_code, rate(own["task_id"]).json()["counted"]) == (status, True)
