@@ -23,6 +23,11 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(
     r"[-+]?(?:(?P<whole>0|[1-9][0-9]{0,999})|(?:0|[1-9][0-9]*)?\.[0-9]+)(?P<exponent>[eE][-+]?[0-9]{1,3})?"
 )
+_PASTED = {
+    rb"^\s*```": "a Markdown fence, which is no part of the file",
+    rb"^\s*(//|/\*)": "a comment that YAML and JSON lack; start one with #",
+    rb"(^[\s-]*|:)\xc2\xa0": "a no-break space where a plain one belongs",
+}
 _SYNONYMS = {"capability": "intent", "name": "display_name", "input_schema": "params"}
 
 
@@ -36,7 +41,7 @@ class _Float(Written, float):
 
 class Source:
     def __init__(self, name: str, content: bytes, limits: Limits) -> None:
-        self.name, self._limits = name, limits
+        self.name, self._content, self._limits = name, content, limits
         self._lines: dict[Path, int] = {}
         self._measured: dict[int, tuple[int, int]] = {}
         if len(content) > limits.max_fleet_bytes:
@@ -49,7 +54,7 @@ class Source:
         except MarkedYAMLError as error:
             began = f"{error.context} that starts on line {error.context_mark.line + 1}, " if error.context_mark else ""
             tabs = "; indent with spaces, not tabs" if "\\t" in error.problem else ""
-            raise self._at(error.problem_mark.line + 1, f"{began}{error.problem}{tabs}") from None
+            raise self._at(error.problem_mark.line + 1, f"{began}{error.problem}", tabs) from None
         except RecursionError:
             raise self._too_large("max_depth") from None
         if not documents:
@@ -139,8 +144,13 @@ class Source:
     def _too_large(self, limit: str) -> BadFile:
         return BadFile(*self._limits.refusal(limit, self.name).args)
 
-    def _at(self, line: int, cause: str) -> BadFile:
-        return BadFile("invalid_fleet", f"{self.name}, line {line}: {cause}")
+    def _at(self, line: int, cause: str, advice: str = "") -> BadFile:
+        """What was pasted in by mistake often upsets the line after its own."""
+        for number, text in list(enumerate(self._content.split(b"\n"), 1))[max(line - 2, 0) : line]:
+            for pattern, what in _PASTED.items():
+                if re.search(pattern, text):
+                    advice = f"; line {number} has {what}"
+        return BadFile("invalid_fleet", f"{self.name}, line {line}: {cause}{advice}")
 
 
 def as_yaml(data: dict[str, Any]) -> str:

@@ -21,7 +21,16 @@ def test_what_json_would_not_call_a_number_stays_text(text):
 
 
 def test_numbers_booleans_and_null():
-    assert read("[-3, 0.1, 1e3, 9223372036854775808, True, ~, '1', !!str 2]") == [-3, 0.1, 1e3, 2**63, True, None, "1", "2"]
+    assert read("[-3, 0.1, 1e3, 9223372036854775808, True, ~, '1', !!str 2]") == [
+        -3,
+        0.1,
+        1e3,
+        2**63,
+        True,
+        None,
+        "1",
+        "2",
+    ]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -39,6 +48,9 @@ def test_a_mappings_own_keys_beat_merged_ones():
         ("a: 1\nb: 2\na: 3", "line 3: duplicate key a, first given on line 1"),
         ('{\n"a": 1,\n"a": 2}', "line 3: duplicate key a"),
         ("a:\n\tb: 1", "line 2: .*spaces, not tabs"),
+        ("```yaml\na: 1\n```", "line 1: .*a Markdown fence"),
+        ("a:\n  b:\xa01\n  c: 2", "line 3: .*line 2 has a no-break space"),
+        ('{\n\t// why\n\t"a": 1\n}', "line 3: .*line 2 has a comment"),
         ("a: 1\n---\nb: 2", "line 3: a second document"),
         ("# nothing\n", "line 1: the file is empty"),
         ("a: 1\nb: *c", "line 2: .*undefined alias"),
@@ -76,7 +88,9 @@ def test_a_bomb_is_refused_without_being_expanded(text, limit):
         read(text)
 
 
-texts = st.text() | st.sampled_from(["<<", "=", "~", "NULL", "no", "1.10", "+1", ".5", "1e3", "a: b", " a", "\x85", "\u2028"])
+texts = st.text() | st.sampled_from(
+    ["<<", "=", "~", "NULL", "no", "1.10", "+1", ".5", "1e3", "a: b", " a", "\x85", "\u2028"]
+)
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | texts,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
