@@ -30,6 +30,7 @@ def submit(
     params: Json = "{}",
     workflow: Annotated[str | None, typer.Option(help="Run this workflow instead of one capability.")] = None,
     steps: Annotated[str | None, typer.Option(metavar="JSON", help="Run this list of steps.")] = None,
+    request: Annotated[str | None, typer.Option(metavar="TEXT", help="Say what you need in a plain sentence.")] = None,
     session_id: Annotated[str | None, typer.Option("--session-id", "--session")] = None,
     metadata: Json = "{}",
     idempotency_key: Annotated[str | None, typer.Option(help="The same key gives the same task.")] = None,
@@ -39,20 +40,21 @@ def submit(
     wait: Annotated[bool, typer.Option(help="Show progress until the task ends.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Ask for a capability or a workflow."""
+    """Ask for a capability or a workflow, or say what you need."""
     from reach.cli import views
     from reach_routing.submissions import Submission
     from reach_tasks import reading
     from reach_tasks.submit import submit as accept
 
-    if [capability, workflow, steps].count(None) != 2:
-        raise typer.BadParameter("give one of CAPABILITY, --workflow and --steps")
+    if [capability, workflow, steps, request].count(None) != 3:
+        raise typer.BadParameter("give one of CAPABILITY, --workflow, --steps and --request")
     task_id = accept(
         Submission.of(
             {
                 "capability": capability,
                 "workflow": workflow,
                 "steps": steps and json_value(steps, "--steps"),
+                "request": request,
                 "params": json_object(params, "--params"),
                 "session_id": session_id,
                 "metadata": json_object(metadata, "--metadata"),

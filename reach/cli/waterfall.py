@@ -89,6 +89,9 @@ def _note(event: Object) -> str | None:
             return "skipped"
         case "progress":
             return f"progress: {event['data']}"[:200]
+        case "planned":
+            scores = ", ".join(f"{each['capability']} {each['score']:.2f}" for each in event["scores"])
+            return f"the {event['by']} decided{f'; scores: {scores}' if scores else ''}"
         case "feedback":
             return f"rated {event['rating']} by {event['by']}"
         case "reopened":

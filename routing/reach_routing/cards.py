@@ -135,16 +135,19 @@ class _ControlCard(Card):
     protocol: Literal["control"]  # type: ignore[assignment]
 
 
+#: For webhooks and envelope messages. The waits double, so the last try comes about a day after the first.
+DELIVERY = RetryPolicy(max_retries=17, backoff_base_ms=1000)
+#: The chore, and the step, that finds out what a free-text task should run.
+PLANNING = "reach.plan"
+
 CONTROL: Card = _ControlCard.model_construct(
     agent_id="reach.control",
     protocol="control",
-    retry_policy=RetryPolicy(),
     circuit_breaker=BreakerPolicy(failure_threshold=10**12),
     capabilities=[
-        # The waits double from 1 s, so the last delivery comes one to three days after the first.
-        Capability(
-            name="reach.webhook", timeout_ms=15_000, retry_policy=RetryPolicy(max_retries=17, backoff_base_ms=1000)
-        ),
+        Capability(name=PLANNING),
+        Capability(name="reach.summary"),
+        Capability(name="reach.webhook", timeout_ms=15_000, retry_policy=DELIVERY),
     ],
 )
 """The control pool is an agent too. Reach's chores are its capabilities, and get leases and retries like any step."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
 
-from reach_routing.cards import CONTROL, Capability, Card
+from reach_routing.cards import CONTROL, DELIVERY, PLANNING, Capability, Card
 from reach_routing.errors import ReachError, suggest
 from reach_routing.fleet import Fleet, Route
 from reach_routing.payload import Object
@@ -63,6 +63,9 @@ class Resolved:
     warning: str | None = None
 
 
+TO_BE_PLANNED = Resolved(PLANNING, CONTROL.agent_id)
+
+
 class Catalog:
     def __init__(self, fleet: Fleet, revision: int = 0, trials: dict[str, tuple[str, int]] | None = None) -> None:
         """`trials` gives the id and the stage of each capability's running rollout."""
@@ -94,9 +97,11 @@ class Catalog:
             return offer
         card = self.card(agent_id)
         if card is CONTROL:
-            return Offer(card, next(each for each in card.capabilities if each.name == capability), RetryPolicy())
+            chore = next(each for each in card.capabilities if each.name == capability)
+            return Offer(card, chore, self.fleet.retry_policy)
         if capability == MESSAGE:
             card = card.model_copy(update={"input_schema": None, "output_schema": None})
+            return Offer(card, Capability(name=MESSAGE, retry_policy=DELIVERY), self.fleet.retry_policy)
         return Offer(card, Capability.model_construct(name=capability), self.fleet.retry_policy)
 
     def plain_route(self, capability: str) -> Route | None:
@@ -128,6 +133,8 @@ class Catalog:
         if self.fleet.routing.fuzzy and (kin := self._domains.get(capability.partition(".")[0])):
             nearest = max(kin, key=lambda each: SequenceMatcher(None, capability, each).ratio())
             return Resolved(nearest, warning=f"no agent offers {capability}; {nearest} served it instead")
+        if self.fleet.routing.semantic:
+            return TO_BE_PLANNED
         if default := self.default_agent:
             return Resolved(capability, default, f"no agent offers {capability}; the default agent {default} served it")
         return Resolved(self.exactly(name))

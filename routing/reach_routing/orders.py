@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from reach_routing.plans import Node, within
+from reach_routing.payload import dumps
+from reach_routing.plans import Node, Planned, within
 from reach_routing.steps import Failure, History, Step
 
 
@@ -86,6 +87,23 @@ class Reroute(Order):
 class Defer(Order):
     kind: str = "defer"
     timeout_ms: int
+
+
+@dataclass(kw_only=True, slots=True)
+class Replan(Order):
+    """The planning step makes way for the steps that it found."""
+
+    kind: str = "replan"
+    digest: str
+    fields: dict[str, str]
+    children: list[Seed]
+    why: str
+
+    @classmethod
+    def to(cls, planned: Planned) -> "Replan":
+        plan = planned.plan
+        fields = planned.fields | {"plan": plan.text, "outline": plan.outline, "params:": planned.params}
+        return cls(digest=plan.digest, fields=fields, children=seeds(plan.steps), why=dumps(planned.why))
 
 
 def seeds(steps: dict[str, Node], scope: str = "", history: str | None = None) -> list[Seed]:

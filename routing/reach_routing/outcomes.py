@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from reach_routing.payload import Object
+from reach_routing.plans import Planned
 from reach_routing.policies import RetryPolicy
 
 _LONGEST_CAUSE = 500
@@ -42,6 +43,7 @@ class Outcome:
     warnings: tuple[str, ...] = ()
     state: Object = field(default_factory=dict)
     private: bool = False
+    planned: Planned | None = None
 
     @property
     def blames_agent(self) -> bool:

@@ -3,12 +3,15 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
 from pydantic import BaseModel
 
-from reach_routing.catalog import Resolved
+from reach_routing.cards import PLANNING
+from reach_routing.catalog import TO_BE_PLANNED, Resolved
+from reach_routing.payload import Object, dumps
 from reach_routing.workflows import StepSpec
 
 MAIN = "main"
@@ -38,9 +41,10 @@ class Plan(BaseModel, frozen=True, defer_build=True):
     steps: dict[str, Node]
 
     @classmethod
-    def single(cls, name: Resolved, *, approval: bool = False) -> Self:
-        spec = StepSpec.model_construct(id=MAIN, capability=name.capability, approval=approval)
-        return cls(steps={MAIN: Node(spec=spec, whole=True, agent_id=name.agent_id, warning=name.warning)})
+    def single(cls, name: Resolved, *, approval: bool = False, whole: bool = True) -> Self:
+        step_id = PLANNING if name == TO_BE_PLANNED else MAIN
+        spec = StepSpec.model_construct(id=step_id, capability=name.capability, approval=approval)
+        return cls(steps={step_id: Node(spec=spec, whole=whole, agent_id=name.agent_id, warning=name.warning)})
 
     @cached_property
     def text(self) -> str:
@@ -52,7 +56,17 @@ class Plan(BaseModel, frozen=True, defer_build=True):
 
     @cached_property
     def capabilities(self) -> set[str]:
-        return {node.spec.capability for node in walk(self.steps) if node.spec.capability}
+        return {node.spec.capability for node in walk(self.steps) if node.spec.capability and not self.is_planning}
+
+    @cached_property
+    def is_planning(self) -> bool:
+        """It only finds out what the task should run."""
+        return PLANNING in self.steps and self.steps[PLANNING].agent_id == TO_BE_PLANNED.agent_id
+
+    @cached_property
+    def outline(self) -> str:
+        """What a task's document needs of it."""
+        return dumps({"steps": list(self.steps), "last": last_steps(self.steps)})
 
     def node(self, step_id: str) -> Node:
         if step_id in self.steps:
@@ -62,6 +76,18 @@ class Plan(BaseModel, frozen=True, defer_build=True):
         for name in rest:
             node = node.steps[name]
         return node
+
+
+@dataclass
+class Planned:
+    """What a free-text task turns out to be."""
+
+    plan: Plan
+    params: str
+    #: For the trace.
+    why: Object = field(default_factory=dict)
+    #: More to keep with the task.
+    fields: dict[str, str] = field(default_factory=dict)
 
 
 def walk(steps: dict[str, Node]) -> Iterator[Node]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from reach_routing.catalog import Catalog, Resolved
+from reach_routing.catalog import TO_BE_PLANNED, Catalog, Resolved
 from reach_routing.compiler import compile_workflow
 from reach_routing.errors import Mistake, ReachError, suggest
 from reach_routing.fields import Model, Positive, Url
@@ -17,7 +17,7 @@ from reach_routing.plans import Plan
 from reach_routing.workflows import Workflow
 
 Label = Annotated[str, Field(min_length=1, max_length=512)]
-_KINDS = ("capability", "workflow", "steps")
+_KINDS = ("capability", "workflow", "steps", "request")
 
 
 class Submission(Model):
@@ -26,6 +26,7 @@ class Submission(Model):
     capability: Annotated[str, Field(pattern=r"^\P{Cc}+$", max_length=200)] | None = None
     workflow: Label | None = None
     steps: list[Any] | None = None
+    request: str | None = None
     params: dict[str, Any] = Field(default_factory=dict)
     session_id: Label | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
@@ -43,6 +44,12 @@ class Submission(Model):
                 "invalid_workflow" if mistake.path[:1] == ("steps",) else "invalid_params", str(mistake)
             ) from None
 
+    def name(self, plan: Plan) -> str:
+        """What lists call the task."""
+        if self.capability:
+            return next(iter(plan.capabilities), self.capability.lower())
+        return self.workflow or ("request" if self.request else "steps")
+
     def fingerprint(self) -> str:
         """Equal for the same work; how soon it is wanted does not count."""
         work = {
@@ -56,6 +63,12 @@ class Submission(Model):
             raise ReachError("invalid_params", f"give exactly one of {', '.join(_KINDS)}")
         if self.capability is not None:
             return single_plan(catalog.resolve(self.capability))
+        if self.request is not None:
+            limits.check("max_request_chars", len(self.request), "request")
+            encode(self.request, "request", limits)
+            if not any(map(str.isalnum, self.request)):
+                raise ReachError("invalid_params", "request: is empty; say what you need")
+            return single_plan(TO_BE_PLANNED)
         if self.steps is None:
             return _workflow_plan(catalog, limits, self.workflow, None)
         limits.check("max_steps", len(self.steps), "steps")

@@ -11,12 +11,12 @@ from reach_routing.errors import ReachError
 from reach_routing.failure import after_failure, matching_rule
 from reach_routing.groups import unmet_requirement
 from reach_routing.limits import Limits
-from reach_routing.orders import Defer, End, HandOver, Order, fail
+from reach_routing.orders import Defer, End, HandOver, Order, Replan, fail
 from reach_routing.outcomes import Kind, Outcome
 from reach_routing.payload import Object, dumps, encode
 from reach_routing.policies import RetryPolicy, layered
 from reach_routing.ranking import draw
-from reach_routing.steps import History, Step, Task
+from reach_routing.steps import Failure, History, Step, Task
 
 
 @dataclass(slots=True)
@@ -66,7 +66,11 @@ def verdict(
                 encode(outcome.state, "state", limits, "invalid_result")
         except ReachError as error:
             outcome = outcomes.invalid(error.message, error.code)
-    if outcome.kind is Kind.SUCCESS:
+    if outcome.planned:
+        order = Replan.to(outcome.planned)
+    elif task.plan.is_planning and outcome.kind is Kind.REFUSED:
+        order = fail(task.plan.node(step.id), Failure(code=outcome.code, message=outcome.cause))
+    elif outcome.kind is Kind.SUCCESS:
         order, history = _succeeded(task, step, outcome, result)
     elif outcome.kind is Kind.DEFERRED:
         order = Defer(timeout_ms=terms.timeout_ms)

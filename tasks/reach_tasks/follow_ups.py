@@ -50,6 +50,14 @@ def announce_handover(handover_id: str) -> None:
     store.exchange(("ZREM", keys.DUE, f"handover|{handover_id}"))
 
 
+def summarize(session: str) -> None:
+    """The occasion is the oldest turn that waits, so turns that come meanwhile start no second summary."""
+    [text] = store.exchange(("GET", keys.SESSION + session))
+    if older := json.loads(text or "{}").get("older"):
+        chore("reach.summary", f"{session} {older[0]}", {"session": session})
+    store.exchange(("ZREM", keys.DUE, f"summary|{session}"))
+
+
 def _webhook(occasion: str, params: Object, trace_id: str) -> None:
     chore("reach.webhook", occasion, params, {"trace_id": trace_id})
 

@@ -37,6 +37,9 @@ HEADROOM = "reach:headroom"  # string: bytes that may be submitted before memory
 TOTALS = "reach:totals:"  # hash per hour: finished tasks, counted
 OBSERVATIONS = "reach:observations"  # list: attempts and ratings that nothing has learnt from yet
 LESSONS = "reach:lessons"  # hash: each rollout's evidence, and each adaptive route's standings
+HAS_LLM = "reach:has-llm"  # string: present if the control pool has a model
+ANSWERED = "reach:answered:"  # string: the task that holds a model's answer to one exact question
+PLANNED = "reach:planned:"  # list per caller: their latest tasks that a model planned
 
 AGENT = "reach:agent:"  # hash: limits, breaker, liveness
 WORKERS = "reach:workers:"  # sorted set: an agent's workers by the end of their presence

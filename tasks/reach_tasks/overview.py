@@ -6,6 +6,8 @@ import os
 from reach_routing.access import DIRECT, Caller
 from reach_routing.candidates import Need
 from reach_routing.cards import Card
+from reach_routing.catalog import TO_BE_PLANNED
+from reach_routing.errors import ReachError
 from reach_routing.payload import Object, encode
 from reach_routing.router import decide
 from reach_tasks import ledger, registry
@@ -84,6 +86,8 @@ def explain(capability: str, params: Object, metadata: Object, session_id: str |
     encode(metadata, "metadata", settings())
     catalog = registry.fresh()
     name = catalog.resolve(capability)
+    if name == TO_BE_PLANNED:
+        raise ReachError("capability_not_found", f"no agent offers {capability}; the model would look for a synonym")
     need = Need(name.capability, params, metadata, only_agent=name.agent_id)
     decision = decide(catalog, need, vitals(), session_id or os.urandom(8).hex())
     chosen, why = decision.offer.agent_id, decision.explained()

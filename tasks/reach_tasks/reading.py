@@ -120,6 +120,8 @@ def _event(number: int, stored: Object, plan: Plan) -> Object:
     if event["type"] == "routed":
         why = json.loads(event.pop("why", "{}"))
         event |= why | {"lost": why.get("lost", {}), "candidates": [event["agent_id"], *why.get("lost", ())]}
+    elif "why" in event:
+        event |= json.loads(event.pop("why"))
     if "data" in event:
         event["data"] = json.loads(event["data"])
     return event

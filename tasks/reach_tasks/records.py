@@ -27,6 +27,8 @@ class Head(BaseModel, frozen=True):
     #: The alias or near name that was used for it.
     asked: str | None = None
     owner: str = ""
+    #: For free text: what its plan may call.
+    may_call: tuple[str, ...] = ("*",)
     session_id: str | None = None
     metadata: Object = {}
     callback_url: str | None = None
@@ -97,6 +99,10 @@ class TaskView:
     def forget(self, name: str) -> None:
         self.known.pop(name, None)
         self._parsed.pop(name, None)
+
+    def forget_everything(self) -> None:
+        vars(self).pop("plan", None)
+        self.known, self._parsed = {}, {}
 
     def text(self, name: str) -> str | None:
         if name not in self.known:
@@ -170,7 +176,7 @@ class Progress:
             raise not_found(task.id)
         state = State.model_validate(reply["state"])
         if state.plan != task.state.plan:
-            vars(task).pop("plan", None)
+            task.forget_everything()
         task.state = state
         ready = [Step.model_validate(step) for step in reply.get("ready", ())]
         return cls(

@@ -112,6 +112,7 @@ def change(
         settings().check("max_fleet_bytes", len(text.encode()), "the fleet")
         if dry_run or text == before.text():
             return Change(before, after, current.revision)
+        Stored.read(text.encode())  # a fleet that cannot be read back would stop every process
         handover = after.fleet.handover
         reply = _save(
             revision=current.revision,

@@ -45,7 +45,9 @@ def _changes(task: TaskView, steps: list[Step], old: Catalog, new: Catalog) -> I
         except ReachError as error:
             yield {"name": task.head.name, "was": None, "now": None, "refused": str(error)}
             return
-    for step in islice((step for step in steps if step.agent and not task.head.envelope), _MOST_STEPS):
+    for step in islice(
+        (step for step in steps if step.agent and not task.plan.is_planning and not task.head.envelope), _MOST_STEPS
+    ):
         before, (agent_id, refused) = _routed(task, step, old), _routed(task, step, new)
         if agent_id not in (before[0], step.agent):
             yield {"name": task.head.asked or step.capability, "was": step.agent, "now": agent_id, "refused": refused}

@@ -39,7 +39,7 @@ def settle(
 ) -> Settled:
     terms = Terms.of(step, catalog)
     card, writes = terms.offer.card, None
-    if task.session_id and outcome.kind is Kind.SUCCESS:
+    if task.session_id and outcome.kind is Kind.SUCCESS and not outcome.planned:
         writes = _session_writes(task, step, terms, outcome)
     order, outcome = verdict(task, step, terms, outcome, catalog, settings())
     if in_worker and isinstance(order, Retry) and order.delay_ms <= LONGEST_COUNTDOWN_MS:
@@ -81,7 +81,7 @@ def _observation(step: Step, outcome: Outcome, catalog: Catalog) -> Observation 
 
 def _session_writes(task: TaskView, step: Step, terms: Terms, outcome: Outcome) -> sessions.Writes | None:
     # The items of a fan-out and the calls between agents are not turns of the conversation.
-    asked = None if "]" in step.id or task.callers else sent_params(task, step, terms.offer)
+    asked = None if "]" in step.id or task.callers else task.text("request") or sent_params(task, step, terms.offer)
     try:
         writes, warnings = sessions.writes(
             ledger.session_of(task), terms.offer.card, outcome, task.id, asked, settings()

@@ -11,8 +11,8 @@ from reach_routing.access import DIRECT, Caller
 from reach_routing.catalog import Catalog
 from reach_routing.errors import ReachError
 from reach_routing.orders import End, Order, seeds
-from reach_routing.payload import Object, dumps, encode
-from reach_routing.plans import Plan, last_steps
+from reach_routing.payload import Object, encode
+from reach_routing.plans import Plan
 from reach_routing.steps import Failure, Step
 from reach_routing.submissions import Submission
 from reach_tasks import keys, registry, store
@@ -126,7 +126,7 @@ def _draft(
     task_id: str, submission: Submission, params: str, origin: Origin, catalog: Catalog
 ) -> tuple[TaskView, Object]:
     plan = origin.plan or submission.plan(catalog, settings())
-    origin.caller.check_calls(plan.capabilities)
+    origin.caller.check_calls(plan.capabilities if origin.caller.may_call else [*plan.capabilities, "anything"])
     task, args = _arguments(task_id, submission, params, origin, plan, catalog)
     first = [Step(id=seed.id, version=1) for seed in args["seeds"] if not seed.needs][:BATCH]
     orders = orders_for(task, first, catalog, vitals(hopeful=True), 0)
@@ -147,13 +147,14 @@ def _arguments(
     task_id: str, submission: Submission, params: str, origin: Origin, plan: Plan, catalog: Catalog
 ) -> tuple[TaskView, Object]:
     options, owner = settings(), origin.head.get("owner", origin.caller.owner)
-    name = submission.workflow or (next(iter(plan.capabilities)) if submission.capability else "steps")
+    name, planning = submission.name(plan), plan.is_planning
     head = Head(
         **{
             "trace_id": os.urandom(16).hex(),
             "name": name,
             "asked": submission.capability if submission.capability != name else None,
             "owner": owner,
+            "may_call": origin.caller.may_call if planning else ("*",),
             "session_id": submission.session_id,
             "metadata": submission.metadata,
             "callback_url": submission.callback_url,
@@ -173,6 +174,7 @@ def _arguments(
         "follows_up": follows_up,
         "follow_up": follows_up,
         "workflow": bool(submission.workflow or submission.steps) or None,
+        "planning": planning or None,
         "chore": origin.chore or None,
     }
     if submission.session_id:
@@ -188,7 +190,8 @@ def _arguments(
         "fields": {
             "head": head.model_dump_json(exclude_defaults=True),
             "plan": plan.text,
-            "outline": dumps({"steps": list(plan.steps), "last": last_steps(plan.steps)}),
+            "outline": plan.outline,
+            "request": submission.request,
             "params:": params,
             "listeners": origin.listener,
         },

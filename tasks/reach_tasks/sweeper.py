@@ -125,6 +125,7 @@ def _each_step(refs: Iterable[str], handle: Callable[[Progress, Step], None], pr
 _ERRANDS: dict[str, Callable[[str], object]] = {
     "deadline": ledger.look,
     "ended": follow_ups.after_task,
+    "summary": follow_ups.summarize,
     "handover": follow_ups.announce_handover,
 }
 

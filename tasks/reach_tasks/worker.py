@@ -18,6 +18,9 @@ from reach_tasks.protocols import protocol
 from reach_tasks.run_step import RunStep
 from reach_tasks.sweeper import Sweeper
 
+#: Its slots mostly wait, on a model or on a webhook's receiver.
+CONTROL_CONCURRENCY = 64
+
 
 def card_for(queues: list[str]) -> Card:
     if len(queues) > 1:
@@ -42,6 +45,8 @@ class Worker(CeleryWorker):  # type: ignore[misc]
         if not hostname or hostname.startswith("celery@"):
             hostname = f"{card.agent_id}.{os.getpid()}@{socket.gethostname()}"
         RunStep.leases = Leases(card.agent_id, f"{hostname}#{os.urandom(2).hex()}")
+        if card is CONTROL:
+            options["concurrency"] = options.get("concurrency") or CONTROL_CONCURRENCY
         options |= {
             "queues": [keys.queue(card.agent_id)],
             "pool": ThreadPool,

@@ -52,6 +52,7 @@ if ours and step.lease == args.lease then -- also when the reply to this same cl
     if reply.fields[field] ~= cjson.null then break end
   end
   reply.fields.session = task.state.session and get(task, 'session') or cjson.null
+  reply.fields.request = (task.state.session or task.state.planning) and get(task, 'request') or cjson.null
   reply.signing_secret = agent.alive_until and call('HGET', KEY.WEBHOOK_SECRETS, 'agent:' .. agent.id) or nil
 end
 return reply

@@ -2,11 +2,16 @@
 
 from importlib import import_module
 
+from reach_routing.cards import Card
 from reach_routing.outcomes import Outcome
+from reach_tasks.language import llm
 from reach_tasks.protocols.call import Call, Protocol
 
 
 class Caller(Protocol):
+    def prepare(self, card: Card) -> None:
+        llm.announce()
+
     def __call__(self, call: Call) -> Outcome:
         """The chore `reach.NAME` is `run` in `reach_tasks/chores/NAME.py`."""
         outcome: Outcome = import_module(

@@ -39,6 +39,18 @@ function ORDERS.expand(task, step, order, event)
   if step.size == 0 then make_ready(task, step) end
 end
 
+function ORDERS.replan(task, step, order, event)
+  move(task, step, 'SUCCEEDED')
+  event.type, event.why = 'planned', order.why
+  emit(task, step, event)
+  task.changed[step.id] = nil
+  call('HDEL', task.key, 'step:' .. step.id)
+  for field, value in pairs(order.fields) do put(task, field, value) end
+  local state = task.state
+  state.plan, state.open, state.planning, state.workflow = order.digest, #order.children, nil, #order.children > 1 or nil
+  create_steps(task, order.children)
+end
+
 function ORDERS.hand_over(task, step, order, event)
   put(task, 'shown:' .. step.id, order.shown)
   hand_over(task, step, order.reason, order.note, event)

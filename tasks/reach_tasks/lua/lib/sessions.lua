@@ -2,6 +2,7 @@
 -- A session is one JSON document, as reach_routing/sessions.py reads it. A task keeps its own copy.
 
 local KEPT_TURNS = 8
+local MOST_OLDER = 32 -- turns that wait for their summary; they count as dropped until it comes
 
 local function session_text(session)
   session.turns, session.older = some(session.turns), some(session.older or {})
@@ -27,7 +28,12 @@ local function write_session(task, writes)
   end
   shared.turns[#shared.turns + 1] = writes.turn
   if #shared.turns > KEPT_TURNS then
-    table.remove(shared.turns, 1)
+    local oldest = table.remove(shared.turns, 1)
+    if not decode(oldest).private and call('EXISTS', KEY.HAS_LLM) == 1 then
+      shared.older[#shared.older + 1] = oldest
+      if #shared.older > MOST_OLDER then table.remove(shared.older, 1) end
+      call('ZADD', KEY.DUE, now, 'summary|' .. task.state.session)
+    end
     shared.dropped = (shared.dropped or 0) + 1
   end
   call('SET', key, session_text(shared), 'PX', task.state.keep_session_ms)

@@ -1,0 +1,159 @@
+"""From a free-text request to a plan. Whether the matcher or a model proposes it, it is checked like any submission."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from reach_routing.access import Caller
+from reach_routing.candidates import Need, candidates
+from reach_routing.catalog import Catalog, Resolved
+from reach_routing.compiler import compile_workflow
+from reach_routing.errors import Mistake, ReachError
+from reach_routing.fields import CapabilityName, JsonObject, Model, Name, one_or_many
+from reach_routing.limits import Limits
+from reach_routing.payload import Object, encode
+from reach_routing.plans import Plan, Planned
+from reach_routing.workflows import StepSpec, Workflow
+
+MOST_STEPS = 20
+
+
+class ProposedStep(Model):
+    """It has no expression, so nothing that a model writes is ever evaluated."""
+
+    synonyms = {"intent": "capability"}
+
+    id: Name
+    capability: CapabilityName
+    params: JsonObject | None = None
+    depends_on: Annotated[list[Name], one_or_many] = []
+
+
+class Answer(Model):
+    """A model's reading of a request. With neither intents nor steps, it says that nothing fits."""
+
+    intents: Annotated[list[CapabilityName], one_or_many, Field(max_length=MOST_STEPS)] = []
+    params: JsonObject = {}
+    steps: Annotated[list[ProposedStep], Field(max_length=MOST_STEPS)] = []
+
+    @classmethod
+    def within(cls, reply: str) -> "Answer":
+        """The one JSON object in a reply, which may have fences and prose around it."""
+        found, end = [], 0
+        reply = reply.rpartition("</think>")[2]
+        while start := _OBJECT_START.search(reply, end):
+            try:
+                value, end = json.JSONDecoder().raw_decode(reply, start.start())
+            except (ValueError, RecursionError):
+                raise Mistake((), "the JSON is broken or cut off") from None
+            if value.keys() & {"intents", "steps"} and value not in found:
+                found.append(value)
+        if len(found) != 1:
+            raise Mistake((), "there should be one JSON object, with intents or steps")
+        answer = cls.read(found[0])
+        if answer.intents and answer.steps:
+            raise Mistake((), "give intents or steps, not both")
+        return answer
+
+
+_OBJECT_START = re.compile(r'\{\s*"')
+
+
+@dataclass
+class Request:
+    text: str
+    #: What the producer sent with the text. They win over a model's.
+    params: Object
+    caller: Caller
+    catalog: Catalog
+    limits: Limits
+    metadata: Object = field(default_factory=dict)
+
+    def matched(self, capability: str) -> Planned:
+        """With no model to read params out of the text, an agent gets the text itself, if it takes `request`."""
+        return self._single(self.catalog.exactly(capability), {})
+
+    def answered(self, answer: Answer) -> Planned:
+        """Raises `ReachError` for an answer that must not be acted on."""
+        names = list(dict.fromkeys(map(self._permitted, answer.intents)))
+        if len(names) == 1:
+            return self._single(names[0], answer.params)
+        steps = [ProposedStep(id=name, capability=name) for name in names] or answer.steps
+        try:
+            plan = compile_workflow(Workflow(steps=[self._spec(step) for step in steps]), self.catalog, self.limits)
+        except Mistake as mistake:
+            raise ReachError("invalid_workflow", str(mistake)) from None
+        return self._checked(plan, answer.params | self.params | {"request": self.text})
+
+    def renamed(self, capability: str) -> Planned:
+        """For `routing.semantic`, where the text is a name that no agent offers."""
+        if self._needs_approval(name := self._permitted(capability)):
+            raise ReachError("capability_not_found", f"{name} must be asked for by its name")
+        warning = f"no agent offers {self.text}; the model chose {name} for it"
+        return self._checked(Plan.single(Resolved(name, warning=warning)), self.params)
+
+    def to_default_agent(self, doubt: str, *, is_name: bool = False) -> Planned | None:
+        if not (agent_id := self.catalog.default_agent):
+            return None
+        offered = [each.name for each in self.catalog.cards[agent_id].capabilities]
+        name = self.text if is_name else offered[0] if len(offered) == 1 else "request"
+        plan = Plan.single(Resolved(name, agent_id, f"{doubt}; the default agent {agent_id} served it"))
+        try:
+            self.caller.check_calls([name] if is_name else offered)
+            return self._checked(plan, self.params if is_name else self.params | {"request": self.text})
+        except ReachError:
+            return None
+
+    def _single(self, capability: str, params: Object) -> Planned:
+        name, approval, params = (
+            Resolved(self._permitted(capability)),
+            self._needs_approval(capability),
+            params | self.params,
+        )
+        told = self._with_text(capability, params)
+        # Where only some providers take the text, each is sent what it declares.
+        mixed = told != params and not all(self._takes_text(capability))
+        return self._checked(Plan.single(name, approval=approval, whole=not mixed), told)
+
+    def _spec(self, step: ProposedStep) -> StepSpec:
+        if step.id.startswith("reach."):
+            raise Mistake(("steps",), "ids that start with `reach.` are reserved")
+        name = self._permitted(step.capability)
+        own = {"params": self._with_text(name, step.params)} if step.params else {}
+        return StepSpec(
+            id=step.id, capability=name, depends_on=step.depends_on, approval=self._needs_approval(name), **own
+        )
+
+    def _with_text(self, capability: str, params: Object) -> Object:
+        return params | {"request": self.text} if any(self._takes_text(capability)) else params
+
+    def _takes_text(self, capability: str) -> list[bool]:
+        """For each provider."""
+        schemas = [offer.input_schema for offer in self.catalog.offers[capability].values()]
+        return [schema is None or "request" in schema.json.get("properties", ()) for schema in schemas]
+
+    def _permitted(self, name: str) -> str:
+        """A name that the caller may not call is as unknown as one that is made up, and suggests no other."""
+        capability = self.catalog.canonical(name)
+        if capability not in self.catalog.offers or not self.caller.may(capability):
+            raise ReachError("capability_not_found", f"{name} is not one of the listed capabilities")
+        return capability
+
+    def _needs_approval(self, capability: str) -> bool:
+        reached = [capability]
+        for name in reached:
+            fallbacks = {offer.capability.fallback for offer in self.catalog.offers[name].values()}
+            reached += [each for each in fallbacks if each and each not in reached]
+        return not self.catalog.at_most_once.isdisjoint(reached)
+
+    def _checked(self, plan: Plan, params: Object) -> Planned:
+        """Every step, not only the first, so that half a plan never runs."""
+        for node in plan.steps.values():
+            own: Any = params if node.spec.inherits else node.spec.params
+            encode(own, "params", self.limits)
+            need = Need(node.spec.capability or "", own, self.metadata, cuts=node.cuts, only_agent=node.agent_id)
+            candidates(self.catalog, need)
+        return Planned(plan, encode(params, "params", self.limits))

@@ -1,0 +1,28 @@
+"""Folding a session's older turns into its summary. Private turns are never among them."""
+
+import json
+
+from reach_routing import outcomes, prompts
+from reach_routing.outcomes import Kind, Outcome
+from reach_routing.sessions import Turn
+from reach_tasks import keys, store
+from reach_tasks.language import llm
+from reach_tasks.protocols.call import Call
+from reach_tasks.scripts import Script
+
+_summarize = Script("summarize")
+_LONGEST_SUMMARY = 4000
+
+
+def run(call: Call) -> Outcome:
+    session = json.loads(store.exchange(("GET", keys.SESSION + call.params["session"]))[0] or "{}")
+    if (older := session.get("older")) and llm.is_configured():
+        turns = [Turn.model_validate_json(text) for text in older]
+        try:
+            reply = llm.ask(call, prompts.for_summary(session.get("summary", ""), turns))
+        except llm.Failed as failed:
+            return failed.outcome
+        if reply.is_cut_off or not (summary := reply.text.rpartition("</think>")[2].strip()):
+            return outcomes.invalid("the model gave no whole summary")
+        _summarize(session=call.params["session"], turns=older, summary=summary[:_LONGEST_SUMMARY])
+    return Outcome(Kind.SUCCESS)
