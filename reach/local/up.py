@@ -98,6 +98,7 @@ def _remember_secrets_and_ports() -> dict[str, str]:
     for name, default in (("GATEWAY_PORT", 8787), ("FLOWER_PORT", 5555)):
         local[name] = str(free_port(int(old.get(name, default))))
     local["REACH_PUBLIC_URL"] = f"http://127.0.0.1:{local['GATEWAY_PORT']}"
+    local["REACH_FLOWER_URL"] = f"http://127.0.0.1:{local['FLOWER_PORT']}"
     if Settings(_env_file=".env").redis_url is None:
         before = urlsplit(old.get("REACH_REDIS_URL", ""))
         local["REACH_REDIS_URL"] = redis_server.url(
@@ -113,7 +114,8 @@ def _announce(ports: dict[str, int], waiting: list[str]) -> None:
     agents = ", ".join(registry.catalog().cards) or "none yet; `reach apply` adds them while this runs"
     say("Reach is up. Commands and producers in this folder find it by themselves.", "bold green")
     say(f"  Agents   {agents}")
-    say(f"  Gateway  http://127.0.0.1:{ports['gateway']}  (sign in with REACH_ADMIN_TOKEN, in {LOCAL_ENV})")
+    say(f"  Console  http://127.0.0.1:{ports['gateway']}  (sign in with REACH_ADMIN_TOKEN, in {LOCAL_ENV})")
+    say(f"  Gateway  http://127.0.0.1:{ports['gateway']}/v1  (the same token, as a Bearer)")
     say(f"  Flower   http://127.0.0.1:{ports['flower']}  (user {USER}; REACH_FLOWER_PASSWORD, in {LOCAL_ENV})")
     say(f"  Redis    {store.address()}")
     say(f"  Logs     {LOCAL_STATE / 'logs'}")

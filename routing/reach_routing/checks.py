@@ -24,13 +24,15 @@ def check_card(card: Card) -> None:
         raise Mistake(("endpoint",), "is required")
     if card.endpoint and not card.is_remote:
         raise Mistake(("endpoint",), "a Python agent runs in its worker, and has no endpoint")
-    if not card.capabilities and not card.subscribes:
+    if not card.capabilities and not card.subscribes and card.protocol not in ("a2a", "mcp"):  # these list their own
         raise Mistake(("capabilities",), "an agent should offer at least one")
     if card.subscribes and card.protocol != "envelope":
         raise Mistake(("subscribes",), "only an agent with `protocol: envelope` receives events")
     _check_schemas(card, ())
     places = {capability.name: index for index, capability in enumerate(card.capabilities)}
     for index, capability in enumerate(card.capabilities):
+        if capability.name.startswith("reach."):
+            raise Mistake(("capabilities", index), "names that start with `reach.` are reserved")
         _check_schemas(capability, ("capabilities", index))
         if (last := places[capability.name]) != index:
             raise Mistake(("capabilities", last), f"duplicate capability {capability.name}")
@@ -50,7 +52,7 @@ def _check_schemas(holder: Card | Capability, path: Path) -> None:
 
 def check_exclusive(card: Card, catalog: Catalog) -> None:
     for index, capability in enumerate(card.capabilities):
-        offers = catalog.offers[capability.name]
+        offers = catalog.offers.get(capability.name, {})  # none, if a duplicate card has replaced this one
         if len(offers) > 1 and any(offer.capability.exclusive for offer in offers.values()):
             other = next(agent_id for agent_id in offers if agent_id != card.agent_id)
             raise Conflict(("capabilities", index), f"{capability.name} is exclusive, and {other} offers it too")

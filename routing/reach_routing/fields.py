@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
+from unicodedata import category
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -42,7 +43,8 @@ def distinct_in_any_case(given: object) -> object:
 
 
 def _name(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,127}", text):
+    letters = "".join("_" if index and category(char)[0] == "M" else char for index, char in enumerate(text[:129]))
+    if not re.fullmatch(r"\w[\w.-]{0,127}", letters):  # \w lacks the marks that Hindi and Thai are written with
         raise ValueError(f"{text[:140]!r} is not a name: use up to 128 letters, digits, '_', '-' and '.'")
     return text
 
@@ -63,7 +65,7 @@ def _url(text: str) -> str:
 
 Text = Annotated[str, BeforeValidator(_as_written)]
 Name = Annotated[Text, AfterValidator(_name)]
-CapabilityName = Annotated[Name, AfterValidator(str.lower)]
+CapabilityName = Annotated[Text, AfterValidator(str.lower), AfterValidator(_name)]
 Url = Annotated[str, Field(max_length=2048), AfterValidator(_url)]
 Integer = Annotated[int, Field(ge=-(10**12), le=10**12), BeforeValidator(_not_bool)]
 Count = Annotated[int, Field(ge=0, le=10**12), BeforeValidator(_not_bool)]
@@ -79,7 +81,6 @@ class Model(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     synonyms: ClassVar[dict[str, str]] = {}
-    unsupported: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -89,8 +90,6 @@ class Model(BaseModel):
         fields, read = cls.model_fields, {}
         for key, value in given.items():
             name = cls.synonyms.get(key, key)
-            if name in cls.unsupported:
-                raise _bad_key(key, "is not supported yet")
             if name not in fields:
                 raise _bad_key(key, f"unknown key{suggest(str(key), [*fields, *cls.synonyms])}")
             if name in read:

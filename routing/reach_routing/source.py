@@ -4,6 +4,7 @@ Values mean what their writer meant: only what JSON would call a number is one, 
 """
 
 import io
+import json
 import math
 import re
 from itertools import chain
@@ -47,7 +48,9 @@ class Source:
         if len(content) > limits.max_fleet_bytes:
             raise self._too_large("max_fleet_bytes")
         try:
-            documents = [node for node in YAML(typ="safe", pure=True).compose_all(content) if node.value != ""]
+            documents = [
+                node for node in YAML(typ="safe", pure=True).compose_all(_as_yaml_reads(content)) if node.value != ""
+            ]
         except ReaderError as error:
             line = content.count(b"\n", 0, error.position) + 1
             raise self._at(line, f"not readable as text ({error.reason}); save the file as UTF-8") from None
@@ -105,7 +108,7 @@ class Source:
     def _mapping(self, node: MappingNode, path: Path) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
-        for key, value in sorted(node.value, key=lambda pair: pair[0].value != "<<"):
+        for key, value in sorted(node.value, key=lambda pair: pair[0].value != "<<" or bool(pair[0].style)):
             line = key.start_mark.line + 1
             if not isinstance(key, ScalarNode):
                 raise self._at(line, "a key should be text; put a value that starts with { in quotes")
@@ -145,12 +148,21 @@ class Source:
         return BadFile(*self._limits.refusal(limit, self.name).args)
 
     def _at(self, line: int, cause: str, advice: str = "") -> BadFile:
-        """What was pasted in by mistake often upsets the line after its own."""
-        for number, text in list(enumerate(self._content.split(b"\n"), 1))[max(line - 2, 0) : line]:
+        """What was pasted in by mistake often upsets a line or two after its own."""
+        for number, text in list(enumerate(self._content.split(b"\n"), 1))[max(line - 3, 0) : line]:
             for pattern, what in _PASTED.items():
                 if re.search(pattern, text):
                     advice = f"; line {number} has {what}"
         return BadFile("invalid_fleet", f"{self.name}, line {line}: {cause}{advice}")
+
+
+def _as_yaml_reads(content: bytes) -> bytes:
+    """JSON text may hold characters that YAML refuses or takes for line breaks, unless they are escaped."""
+    try:
+        json.loads(text := content.decode("utf-8-sig"))
+    except ValueError:
+        return content
+    return re.sub(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda odd: f"\\u{ord(odd[0]):04x}", text).encode()
 
 
 def as_yaml(data: dict[str, Any]) -> str:

@@ -43,11 +43,8 @@ def applied(text, current=None):
         ("    headers:\n      X-A: a\n      x-a: b", 7, "duplicate key"),
         ("    input_schema:\n      city: strng", 6, "did you mean string"),
         ("    input_schema:\n      city: {requierd: true}", 6, "did you mean required"),
-        ("    protocol: mcp", 5, "mcp is not supported"),
-        ("    protocol: a2a", 5, "a2a is not supported"),
-        ("routing: {semantic: true}", 5, "semantic routing is not supported"),
-        (ROUTE + "    adaptive: true", 8, "adaptive: is not supported"),
         (SECOND.replace("other", "weather-bot") % "a", 5, "duplicate agent"),
+        (SECOND % "Reach.webhook", 5, "reserved"),
         (SECOND % "a.b, A.B", 5, "duplicate capability"),
         ("routing:\n  default_agent: wether-bot", 6, "did you mean weather-bot"),
         ("aliases:\n  a: weather.qery", 6, "did you mean weather.query"),
@@ -68,7 +65,12 @@ def test_a_mistake_names_the_file_line_cause_and_nearest_name(more, line, said):
 def test_values_mean_what_the_person_meant():
     fleet = applied(AGENT + "    version: 1.10\n    display_name: NO\n    scopes: 2024\nrouting: {semantic: false}")
     [card] = fleet.agents
-    assert (card.version, card.name, card.scopes, card.capabilities[0].name) == ("1.10", "NO", ["2024"], "weather.query")
+    assert (card.version, card.name, card.scopes, card.capabilities[0].name) == (
+        "1.10",
+        "NO",
+        ["2024"],
+        "weather.query",
+    )
 
 
 def test_a_policy_takes_each_value_from_the_nearest_level_that_sets_it():
@@ -116,3 +118,9 @@ def test_what_is_exported_applies_as_the_same_fleet():
     )
     assert applied(as_yaml(fleet.written())).written() == applied(as_yaml(fleet.written()), fleet).written()
     assert applied(as_yaml(fleet.written())) == fleet
+
+
+@pytest.mark.parametrize("name", ["x.İ", "मौसम.पूछें", "อากาศ.วันนี้", "天气.查询"])
+def test_a_name_in_any_script_can_be_stored_and_read_again(name):
+    fleet = applied(AGENT + SECOND % name)
+    assert Fleet.read(fleet.written()).agents[1].capabilities[0].name == name.lower()

@@ -89,7 +89,7 @@ def test_a_bomb_is_refused_without_being_expanded(text, limit):
 
 
 texts = st.text() | st.sampled_from(
-    ["<<", "=", "~", "NULL", "no", "1.10", "+1", ".5", "1e3", "a: b", " a", "\x85", "\u2028"]
+    ["<<", "=", "~", "NULL", "no", "1.10", "+1", ".5", "1e3", "a: b", " a", "\x85", "\u2028", "\x7f", "\uffff"]
 )
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | texts,
