@@ -1,30 +1,50 @@
 """A sentence encoder in ONNX form, from the Hugging Face hub or a folder."""
 
 import json
-import os
+import unicodedata
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import onnxruntime
 from tokenizers import Tokenizer
 
 from reach_routing.errors import ReachError
+from reach_routing.intents.likeness import Reading
+from reach_routing.intents.ngrams import Floats
 
-# ONNX Runtime reports its use to its maker, unless this is set before it is imported.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-import onnxruntime
-
-MOST_TOKENS = 128
+_MOST_TOKENS = 128
 _MODELS = ("onnx/model.onnx", "model.onnx")
 _POOLING = "1_Pooling/config.json"
 _FILES = ["tokenizer.json", _POOLING, *_MODELS, *(f"{model}_data" for model in _MODELS)]
-_POOLS: dict[str, Any] = {
+_POOLS: dict[str, Callable[[Floats], Floats]] = {
     "mean": lambda tokens: tokens.mean(axis=0),
     "cls": lambda tokens: tokens[0],
     "max": lambda tokens: tokens.max(axis=0),
     "lasttoken": lambda tokens: tokens[-1],
 }
+#: With fewer tokens than this in a script, an encoder only spells it out.
+_TOKENS_OF_A_KNOWN_SCRIPT = 1000
+#: These have nothing in common, so their mean is what an encoder adds to every text.
+_UNRELATED = (
+    "please send the invoice to our accountant",
+    "what is the boiling point of ethanol",
+    "my dog keeps barking at night",
+    "translate this paragraph into French",
+    "who won the match yesterday",
+    "restart the database server",
+    "I would like to return these shoes",
+    "how do volcanoes form",
+    "write a poem about autumn",
+    "the train was twenty minutes late",
+    "is it safe to take aspirin with coffee",
+    "turn the kitchen lights off",
+    "when did the Roman empire fall",
+    "find a cheap hotel near the beach",
+    "my password no longer works",
+    "can you recommend a good novel",
+)
 
 
 class Encoder:
@@ -41,20 +61,39 @@ class Encoder:
             self._pool = _POOLS[_pooling(folder / _POOLING)]
             self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
             self._tokenizer.no_padding()
-            self._tokenizer.enable_truncation(MOST_TOKENS)
+            self._tokenizer.enable_truncation(_MOST_TOKENS)
             self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
             self._inputs = [each.name for each in self._session.get_inputs()]
             self._output = self._session.get_outputs()[0].name
-            self.embed("a trial")
+            self._offset = np.mean([self.embed(text) for text in _UNRELATED], axis=0)
         except Exception as error:  # these libraries' errors have no other base
             raise _unusable(name, str(error)) from None
+        self._scripts = _known_scripts(self._tokenizer)
 
-    def embed(self, text: str) -> NDArray[np.float32]:
+    def read(self, text: str) -> Reading:
+        scripts = [_script(each) for each in text if each.isalpha()]
+        legible = sum(each in self._scripts for each in scripts) / len(scripts) if scripts else 1
+        return Reading(text, _unit(self.embed(text) - self._offset), legible)
+
+    def embed(self, text: str) -> Floats:
         ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         [[tokens]] = self._session.run([self._output], {name: feed[name] for name in self._inputs})
-        vector: NDArray[np.float32] = self._pool(np.atleast_2d(tokens)).astype(np.float32)
-        return vector / np.linalg.norm(vector)
+        return _unit(self._pool(np.atleast_2d(tokens)))
+
+
+def _unit(vector: Floats) -> Floats:
+    return np.divide(vector, np.linalg.norm(vector), dtype=np.float32)
+
+
+def _script(letter: str) -> str:
+    return unicodedata.name(letter, "").partition(" ")[0]
+
+
+def _known_scripts(tokenizer: Tokenizer) -> set[str]:
+    ends = (tokenizer.decode([number])[-1:] for number in range(0, tokenizer.get_vocab_size(), 10))
+    tokens = Counter(_script(end) for end in ends if end.isalpha())
+    return {script for script, tenth in tokens.items() if tenth * 10 >= _TOKENS_OF_A_KNOWN_SCRIPT}
 
 
 def _pooling(path: Path) -> str:
@@ -82,7 +121,7 @@ def _download(name: str) -> Path:
         cause = error.__cause__ or error
         if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in (401, 403, 404):
             status = cause.response.status_code
-            raise _unusable(name, f"there is no such folder, and the hub has no such model for you ({status})") from None
+            raise _unusable(name, f"there is no such folder, and the hub answers {status}") from None
         raise ReachError(
             "encoder_unavailable",
             f"cannot download the encoder {name} ({cause}); with no network, set REACH_ENCODER to a folder",

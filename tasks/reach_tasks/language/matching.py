@@ -1,12 +1,25 @@
-"""Which capability a sentence asks for."""
+"""Which capability a sentence asks for. The matcher loads when it is first asked, and follows the fleet by itself."""
 
+import os
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import Any
+from itertools import chain, islice
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from reach_routing.catalog import Catalog
+from reach_routing.errors import ReachError
+from reach_routing.intents.wording import Wording, clipped, wording
 from reach_tasks.settings import settings
+
+if TYPE_CHECKING:
+    from reach_routing.intents.classifier import Classifier
+    from reach_routing.intents.likeness import Reading
+    from reach_tasks.language.encoder import Encoder
+
+_loading = threading.Lock()
+_matchers: dict[str, "Matcher"] = {}
 
 
 @dataclass
@@ -21,18 +34,69 @@ def everything(capability: str) -> bool:
     return True
 
 
-@cache
-def _encoder(name: str) -> Any:
-    from reach_tasks.language.encoder import Encoder
-
-    return lru_cache(maxsize=4096)(Encoder(name).embed)
-
-
 def match(catalog: Catalog, text: str, allowed: Callable[[str], bool] = everything, most: int = 5) -> Match:
-    embed, scores = _encoder(settings().encoder), {}
-    for name, offers in catalog.offers.items():
-        said = [name, *(t for o in offers.values() for t in (o.capability.description, *o.capability.examples) if t)]
-        scores[name] = max(0.0, *(float(embed(each) @ embed(text)) for each in said))
-    ranked = sorted(scores.items(), key=lambda pair: -pair[1])
-    sure = ranked and ranked[0][1] > 0.45 and allowed(ranked[0][0])
-    return Match(ranked[0][0] if sure else None, [pair for pair in ranked if allowed(pair[0])][:most])
+    """When the best capability is not `allowed`, it is neither named nor replaced by the next best."""
+    settings().check("max_request_chars", len(text), "the request")
+    if not (text := clipped(text)) or not catalog.offers:
+        return Match(None, [])
+    return matcher().match(catalog, text, allowed, most)
+
+
+def matcher() -> "Matcher":
+    name = settings().encoder
+    with _loading:
+        if name not in _matchers:
+            _matchers[name] = Matcher(_encoder(name))
+        return _matchers[name]
+
+
+def _encoder(name: str) -> "Encoder":
+    # Both are read on import. ONNX Runtime would report its use to its maker, and OpenBLAS would spin on every core.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        from reach_tasks.language.encoder import Encoder
+
+        return Encoder(name)
+    except ModuleNotFoundError as error:
+        raise ReachError(
+            "invalid_settings",
+            f"free text needs the extra `text` ({error.name} is missing); "
+            "in Agent-Reach's source folder, run: pip install '.[text]'",
+        ) from None
+
+
+class Matcher:
+    def __init__(self, encoder: "Encoder") -> None:
+        self.encoder = encoder
+        self._fitting = threading.Lock()
+        self._readings: dict[str, Reading] = {}
+        self._latest: tuple[Wording, Classifier] | None = None
+        #: A thread that still holds an older catalog does not undo the refit for a newer one.
+        self._fitted: WeakKeyDictionary[Catalog, Classifier] = WeakKeyDictionary()
+
+    def match(self, catalog: Catalog, text: str, allowed: Callable[[str], bool], most: int) -> Match:
+        from reach_routing.intents.refusal import is_sure
+
+        ranked = self.classifier(catalog).ranked(self.encoder.read(text))
+        leaders = list(islice(ranked, 2))
+        best, sure = leaders[0][0], is_sure(*(score for _, score in leaders))
+        listed = ((name, round(score, 4)) for name, score in chain(leaders, ranked) if allowed(name))
+        return Match(best if sure and allowed(best) else None, list(islice(listed, most)))
+
+    def classifier(self, catalog: Catalog) -> "Classifier":
+        if fitted := self._fitted.get(catalog):
+            return fitted
+        with self._fitting:
+            if catalog not in self._fitted:
+                self._fitted[catalog] = self._fit(wording(catalog))
+            return self._fitted[catalog]
+
+    def _fit(self, said: Wording) -> "Classifier":
+        from reach_routing.intents.classifier import Classifier
+
+        if self._latest is None or self._latest[0] != said:
+            texts = set(chain.from_iterable(said.values()))
+            self._readings = {text: self._readings.get(text) or self.encoder.read(text) for text in texts}
+            self._latest = said, Classifier({name: [self._readings[text] for text in said[name]] for name in said})
+        return self._latest[1]

@@ -1,0 +1,103 @@
+"""Commands that try sentences on the fleet, and run no task."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from reach.cli.output import AsJson, console, emit, percent, say, table
+from reach_routing.errors import ReachError
+
+if TYPE_CHECKING:
+    from reach_routing.catalog import Catalog
+
+app = typer.Typer()
+PANEL = "Free text"
+_SHOWN_PAIRS = 15
+
+
+@app.command(rich_help_panel=PANEL)
+def classify(as_json: Annotated[bool, typer.Option("--json", help="It always prints JSON.")] = False) -> None:
+    """Read a request per line, and print a JSON line for each: its capability or null, and the candidates."""
+    from reach_tasks import registry
+    from reach_tasks.language.matching import match, matcher
+    from reach_tasks.settings import settings
+
+    matcher().classifier(_catalog())
+    if sys.stdin.isatty():
+        print("Type a request per line; Ctrl-D ends.", file=sys.stderr)
+    for text in _lines(settings().max_request_chars):
+        try:
+            found = match(registry.fresh(), text)
+            candidates = [{"capability": name, "score": score} for name, score in found.candidates]
+            answer: dict[str, Any] = {"capability": found.capability, "candidates": candidates}
+        except ReachError as error:
+            if error.code != "too_large":
+                raise
+            answer = {"capability": None, "candidates": [], "error": {"code": error.code, "message": error.message}}
+        print(json.dumps(answer, ensure_ascii=(sys.stdout.encoding or "").lower() != "utf-8"), flush=True)
+
+
+def _lines(longest: int) -> Iterator[str]:
+    """Each as it arrives. Of one that is too long, only enough is kept to show that it is."""
+    sys.stdin.reconfigure(encoding="utf-8-sig", errors="replace", newline="\n")  # type: ignore[union-attr]
+    while rest := (line := sys.stdin.readline(longest + 2)):
+        while rest and not rest.endswith("\n"):
+            rest = sys.stdin.readline(longest)
+        yield line.removesuffix("\n").removesuffix("\r")
+
+
+@app.command("eval", rich_help_panel=PANEL)
+def evaluate(
+    file: Annotated[Path, typer.Argument(help="CSV or JSON Lines, with a request and its capability in each row.")],
+    as_json: AsJson = False,
+) -> None:
+    """Score the matcher on your own labelled requests, and list the capabilities that it confuses."""
+    from rich.console import Console
+    from rich.progress import track
+
+    from reach_routing.intents.scoring import Trial, score
+    from reach_tasks.language.labelled import labelled
+    from reach_tasks.language.matching import match
+
+    catalog, trials = _catalog(), []
+    requests = labelled(file, catalog)
+    quiet = not sys.stderr.isatty()
+    for request, expected in track(requests, "Matching", console=Console(stderr=True), transient=True, disable=quiet):
+        found = match(catalog, request)
+        trials.append(Trial(request, expected, found.candidates[0][0], sure=found.capability is not None))
+    emit(score(trials), as_json, _show_score)
+
+
+def _show_score(report: dict[str, Any]) -> None:
+    say(f"{report['requests']:,} requests, {report['out_of_scope']:,} of them out of scope.\n")
+    measures = [
+        ("accuracy", "in scope, and the first candidate is right"),
+        ("coverage", "in scope, and routed with no question"),
+        ("wrong", "routed to a wrong capability, of all requests"),
+        ("out_of_scope_refused", "out of scope, and not routed"),
+    ]
+    rows = [(name.replace("_", " "), percent(report[name]), meaning) for name, meaning in measures]
+    console().print(table(("Measure", "Share", "Requests that are"), rows))
+    if not (pairs := report["confused"]):
+        say("\nNo capabilities were confused.")
+        return
+    say("\nConfused, worst first. Give these capabilities examples that tell them apart.\n")
+    confused = [
+        (each["expected"] or "(out of scope)", each["matched"], each["wrong"], each["asked"], each["examples"][0][:80])
+        for each in pairs[:_SHOWN_PAIRS]
+    ]
+    console().print(table(("Expected", "Matched", "Wrong", "Asked", "Such as"), confused))
+    if len(pairs) > _SHOWN_PAIRS:
+        say(f"…and {len(pairs) - _SHOWN_PAIRS} more; --json lists all.")
+
+
+def _catalog() -> "Catalog":
+    from reach_tasks import registry
+
+    if not (catalog := registry.fresh()).offers:
+        raise ReachError("capability_not_found", "the fleet has no capabilities; add some with `reach apply`")
+    return catalog
