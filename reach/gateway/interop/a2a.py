@@ -1,0 +1,209 @@
+"""The fleet as an A2A agent, over JSON-RPC. The SDK speaks the protocol; the ledger is the only task store."""
+
+import base64
+import hashlib
+import json
+import logging
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from a2a import types
+from a2a.server.context import ServerCallContext
+from a2a.server.events import Event
+from a2a.server.request_handlers import RequestHandler, validate_request_params
+from a2a.server.request_handlers.response_helpers import agent_card_to_dict
+from a2a.server.routes import DefaultServerCallContextBuilder
+from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
+from a2a.utils import errors
+from a2a.utils.task import validate_history_length, validate_page_size
+from fastapi import Request, Response
+
+from reach.gateway import shapes
+from reach.gateway.blocking import blocking
+from reach.gateway.guard import authenticate
+from reach.gateway.interop import a2a_shapes, a2a_tasks
+from reach.gateway.interop.a2a_tasks import NEXT, Seen
+from reach.gateway.interop.following import pause, progress_of, settled
+from reach.gateway.interop.skills import Menu
+from reach.gateway.waiting import watcher
+from reach_routing.access import Caller
+from reach_routing.errors import ReachError
+from reach_routing.payload import Object
+from reach_tasks import reading
+from reach_tasks.settings import settings
+from reach_tasks.store import StoreUnavailable
+
+_ERRORS: dict[str, type[errors.A2AError]] = {
+    "task_not_found": errors.TaskNotFoundError,
+    "task_finished": errors.TaskNotCancelableError,
+    "permission_denied": errors.InvalidRequestError,
+    "unauthenticated": errors.InvalidRequestError,
+    "overloaded": errors.InternalError,
+    "store_unavailable": errors.InternalError,
+    "store_unsafe": errors.InternalError,
+}
+
+# Apart from faults, the SDK logs clients' mistakes, and quotes their params.
+for _name in ("a2a.server.routes.jsonrpc_dispatcher", "a2a.compat.v0_3.jsonrpc_adapter"):
+    logging.getLogger(_name).addFilter(lambda record: str(record.msg).startswith(("Unhandled", "Error during")))
+
+
+async def serve(request: Request) -> Response:
+    await request.body()  # so that one too large is refused as on any other route
+    return await _dispatcher.handle_requests(request)
+
+
+async def serve_card(request: Request) -> Response:
+    """Each token gets a card of its own, with the skills that it may call."""
+    base = settings().public_url if "public_url" in settings().model_fields_set else str(request.base_url)
+
+    def written() -> Object:
+        return agent_card_to_dict(a2a_shapes.card(Menu(request.scope["caller"]), f"{base.rstrip('/')}/a2a"))
+
+    response = shapes.answer(await blocking(written))
+    tag = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
+    response = Response(status_code=304) if request.headers.get("if-none-match") == tag else response
+    response.headers.update({"ETag": tag, "Cache-Control": "private, max-age=1", "Vary": "Authorization"})
+    return response
+
+
+@contextmanager
+def _asking(context: ServerCallContext) -> Iterator[tuple[Request, Caller]]:
+    """Who asks. A refusal inside leaves as the protocol's own error, with Reach's code."""
+    request = context.state["request"]
+    try:
+        yield request, request.scope["caller"]
+    except a2a_tasks.Unsupported as error:
+        raise errors.UnsupportedOperationError(error.message) from None
+    except ReachError as error:
+        raise _ERRORS.get(error.code, errors.InvalidParamsError)(str(error), {"code": error.code}) from None
+
+
+class _Fleet(RequestHandler):
+    @validate_request_params
+    async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
+        with _asking(context) as (request, caller):
+            seen = await _take(params, request, caller)
+            while not (params.configuration.return_immediately or seen.is_settled or watcher.closed):
+                await settled(seen.latest.id, request)
+                seen = await blocking(a2a_tasks.look, seen.id, caller)
+            return a2a_shapes.task(seen)
+
+    @validate_request_params
+    async def on_message_send_stream(
+        self, params: types.SendMessageRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Event]:
+        with _asking(context) as (request, caller):
+            seen = await _take(params, request, caller)
+            async for event in _stream(seen, request, from_the_start=not params.message.task_id, until_asked=True):
+                yield event
+
+    @validate_request_params
+    async def on_subscribe_to_task(
+        self, params: types.SubscribeToTaskRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Event]:
+        with _asking(context) as (request, caller):
+            seen = await blocking(a2a_tasks.look, params.id, caller)
+            if seen.has_ended:
+                raise errors.UnsupportedOperationError(f"task {seen.id} has ended; get it instead")
+            async for event in _stream(seen, request, from_the_start=False, until_asked=False):
+                yield event
+
+    @validate_request_params
+    async def on_get_task(self, params: types.GetTaskRequest, context: ServerCallContext) -> types.Task:
+        validate_history_length(params)
+        with _asking(context) as (_, caller):
+            return a2a_shapes.task(await blocking(a2a_tasks.look, params.id, caller))
+
+    @validate_request_params
+    async def on_cancel_task(self, params: types.CancelTaskRequest, context: ServerCallContext) -> types.Task:
+        with _asking(context) as (_, caller):
+            return a2a_shapes.task(await blocking(a2a_tasks.cancel, params.id, caller))
+
+    async def on_list_tasks(
+        self, params: types.ListTasksRequest, context: ServerCallContext
+    ) -> types.ListTasksResponse:
+        size = params.page_size if params.HasField("page_size") else 50
+        validate_page_size(size)
+        validate_history_length(params)
+
+        def wanted(seen: Seen) -> bool:
+            return (
+                params.context_id in ("", seen.context_id)
+                and params.status in (types.TaskState.TASK_STATE_UNSPECIFIED, a2a_shapes.state(seen))
+                and a2a_shapes.changed_at(seen) >= params.status_timestamp_after.ToMilliseconds()
+            )
+
+        with _asking(context) as (_, caller):
+            found, after = await blocking(a2a_tasks.page, caller, size, shapes.position(params.page_token), wanted)
+        return types.ListTasksResponse(
+            tasks=[a2a_shapes.task(seen, with_result=params.include_artifacts) for seen in found],
+            next_page_token=base64.urlsafe_b64encode(json.dumps(after).encode()).decode() if after else "",
+            page_size=size,
+            total_size=len(found),
+        )
+
+    async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
+        raise errors.UnsupportedOperationError("the card already has all that this token may call")
+
+    async def _no_push(self, params: Any, context: ServerCallContext) -> NoReturn:
+        raise errors.PushNotificationNotSupportedError
+
+    on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
+    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
+
+
+async def _take(params: types.SendMessageRequest, request: Request, caller: Caller) -> Seen:
+    validate_history_length(params.configuration)
+    if params.configuration.HasField("task_push_notification_config"):
+        raise errors.PushNotificationNotSupportedError
+    said = a2a_shapes.said(params.message, await request.body(), request.headers.get("traceparent"))
+    return await blocking(a2a_tasks.take, said, caller)
+
+
+async def _stream(seen: Seen, request: Request, *, from_the_start: bool, until_asked: bool) -> AsyncGenerator[Event]:
+    """The task, then each change, until it ends or, with `until_asked`, needs input."""
+    ids: Object = {"task_id": seen.id, "context_id": seen.context_id}
+    told = 0 if from_the_start else len(await blocking(reading.events, seen.latest.id))
+    shown = a2a_shapes.status(seen)
+    yield a2a_shapes.task(seen)
+
+    def is_over() -> bool:
+        return watcher.closed or (seen.is_settled if until_asked else seen.has_ended)
+
+    while not is_over():
+        before = seen.latest.id
+        with watcher.watching(watched := before + NEXT * seen.is_unclear) as changed:
+            try:
+                seen = await blocking(a2a_tasks.look, seen.id, await authenticate(request.headers))
+                told = told if seen.latest.id == before else 0
+                events, _ = await blocking(reading.events_so_far, seen.latest.id, told)
+            except StoreUnavailable:
+                await pause(changed, 1)
+                continue
+            told += len(events)
+            for event in events:
+                if (words := progress_of(event)) and not (seen.needs_input and shown.state == a2a_shapes.state(seen)):
+                    shown = a2a_shapes.progress(seen, event, words)
+                    yield types.TaskStatusUpdateEvent(status=shown, **ids)
+            for artifact in a2a_shapes.artifacts(seen):
+                yield types.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **ids)
+            status = a2a_shapes.status(
+                seen, not_before=events[-1]["at"] if events else shown.timestamp.ToMilliseconds()
+            )
+            if status.state != shown.state or (seen.needs_input and status.message.parts != shown.message.parts):
+                shown = status
+                yield types.TaskStatusUpdateEvent(status=shown, metadata=a2a_shapes.facts(seen), **ids)
+            if not is_over() and watched == seen.latest.id + NEXT * seen.is_unclear:
+                await pause(changed)
+
+
+class _WithRequest(DefaultServerCallContextBuilder):
+    def build(self, request: Request) -> ServerCallContext:
+        context = super().build(request)
+        context.state["request"] = request
+        return context
+
+
+_dispatcher = JsonRpcDispatcher(_Fleet(), _WithRequest(), enable_v0_3_compat=True)

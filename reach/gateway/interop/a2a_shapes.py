@@ -1,0 +1,182 @@
+"""Between A2A's protobuf types and Reach's JSON."""
+
+import json
+import uuid
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+from a2a import types
+from a2a.utils.errors import ContentTypeNotSupportedError
+from google.protobuf.json_format import ParseDict, ParseError
+
+from reach.gateway.interop.a2a_tasks import Said, Seen
+from reach.gateway.interop.skills import Menu
+from reach_routing.errors import ReachError
+from reach_routing.payload import Object, dumps
+
+State = types.TaskState
+_JSON = "application/json"
+#: Protobuf reads 100 nested messages, and each level of JSON takes three.
+_DEEPEST = 24
+_STOPPED = {"cancelled": State.TASK_STATE_CANCELED, "rejected": State.TASK_STATE_REJECTED}
+_REASONS = {"agent": "an answer", "approval": "an approval", "outcome_unknown": "a check of whether it took effect"}
+
+
+def card(menu: Menu, url: str) -> types.AgentCard:
+    skills = [
+        types.AgentSkill(
+            id=tool if skill.kind == "workflow" and skill.name in menu.catalog.offers else skill.name,
+            name=skill.name,
+            description=skill.description or skill.name,
+            tags=[skill.kind],
+            examples=skill.examples,
+        )
+        for tool, skill in menu.skills().items()
+    ]
+    return types.AgentCard(
+        name="Agent-Reach",
+        description="A fleet of agents. Ask in words, or name a skill in a data part: "
+        '{"capability": NAME, "params": {…}}, or {"workflow": NAME, "params": {…}} for one tagged workflow.',
+        version=version("agent-reach-celery"),
+        supported_interfaces=[
+            types.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version=each) for each in ("1.0", "0.3")
+        ],
+        capabilities=types.AgentCapabilities(streaming=True, push_notifications=False),
+        security_schemes={
+            "token": types.SecurityScheme(http_auth_security_scheme=types.HTTPAuthSecurityScheme(scheme="Bearer"))
+        },
+        security_requirements=[types.SecurityRequirement(schemes={"token": types.StringList()})],
+        default_input_modes=["text/plain", _JSON],
+        default_output_modes=["text/plain", _JSON],
+        skills=skills,
+    )
+
+
+def said(message: types.Message, body: bytes, traceparent: str | None) -> Said:
+    """Data is read from the body again, since protobuf has rounded its long integers."""
+    written = json.loads(body, parse_float=_whole_if_it_is)["params"]
+    texts: list[str] = []
+    data: Object = {}
+    for part, raw in zip(message.parts, written["message"]["parts"], strict=True):
+        if part.HasField("text") and part.media_type != _JSON:
+            texts.append(part.text)
+        elif part.HasField("text") or part.HasField("data"):
+            given = raw["data"] if part.HasField("data") else _parsed(part.text)
+            if not isinstance(given, dict) or given.keys() & data.keys():
+                raise ReachError("invalid_params", "a data part should be an object, with no key of another part")
+            data |= given
+        else:
+            raise ContentTypeNotSupportedError("only text and data parts are taken; put a file's URL in the params")
+    metadata = (written.get("metadata") or {}) | (written["message"].get("metadata") or {})
+    return Said(message.message_id, message.task_id, message.context_id, "\n".join(texts), data, metadata, traceparent)
+
+
+def _whole_if_it_is(text: str) -> float:
+    """A client built on protobuf writes 3 as 3.0, which an agent that counts with it would refuse."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) <= 2**53 else number
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise ReachError("invalid_json", f"a text part is marked {_JSON}, and is not JSON") from None
+
+
+def state(seen: Seen) -> "types.TaskState.ValueType":
+    if seen.needs_input:
+        return State.TASK_STATE_INPUT_REQUIRED
+    if seen.error:
+        return _STOPPED.get(seen.error["code"], State.TASK_STATE_FAILED)
+    if seen.document:
+        return State.TASK_STATE_COMPLETED
+    return State.TASK_STATE_SUBMITTED if seen.latest.state.status == "PENDING" else State.TASK_STATE_WORKING
+
+
+def changed_at(seen: Seen) -> int:
+    return seen.latest.state.ended_at or seen.latest.state.created_at
+
+
+def task(seen: Seen, *, with_result: bool = True) -> types.Task:
+    return types.Task(
+        id=seen.id,
+        context_id=seen.context_id,
+        status=status(seen),
+        artifacts=artifacts(seen) if with_result else [],
+        metadata=facts(seen),
+    )
+
+
+def facts(seen: Seen) -> Object:
+    warnings = seen.document["warnings"] if seen.document else []
+    return {"reach": {"task_id": seen.latest.id, "trace_id": seen.latest.head.trace_id, "warnings": warnings}}
+
+
+def status(seen: Seen, not_before: int = 0) -> types.TaskStatus:
+    parts = []
+    if error := seen.error:
+        parts = [types.Part(text=f"{error['code']}: {error['message']}"), _data({"error": error})]
+    elif seen.handovers:
+        shown = seen.handovers[:100]
+        parts = [types.Part(text="\n".join(map(_waiting, shown))), _data({"handovers": shown})]
+    return _status(seen, state(seen), max(changed_at(seen), not_before), parts)
+
+
+def progress(seen: Seen, event: Object, words: str) -> types.TaskStatus:
+    return _status(seen, State.TASK_STATE_WORKING, event["at"], [types.Part(text=words)])
+
+
+def _waiting(handover: Object) -> str:
+    words = f"Step {handover['step_id']} waits for {_REASONS.get(handover['reason'], 'a decision')} from an operator"
+    return f"{words}: {handover['note']}" if handover.get("note") else f"{words}."
+
+
+def _status(seen: Seen, state: "types.TaskState.ValueType", at: int, parts: list[types.Part]) -> types.TaskStatus:
+    status = types.TaskStatus(state=state)
+    status.timestamp.FromMilliseconds(at)
+    if parts:
+        message_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{seen.latest.id} {at} {parts[0].text}"))
+        status.message.CopyFrom(
+            types.Message(
+                message_id=message_id,
+                task_id=seen.id,
+                context_id=seen.context_id,
+                role=types.Role.ROLE_AGENT,
+                parts=parts,
+            )
+        )
+    return status
+
+
+def artifacts(seen: Seen) -> list[types.Artifact]:
+    if not seen.document or seen.error:
+        return []
+    return [types.Artifact(artifact_id="result", name="result", parts=_parts(seen.document["result"]))]
+
+
+def _parts(result: Any) -> list[types.Part]:
+    """An agent gives files by answering `{"parts": [A2A parts]}`."""
+    match result:
+        case str():
+            return [types.Part(text=result)]
+        case {"parts": [*written], **more} if not more and all(isinstance(each, dict) for each in written):
+            with suppress(ParseError, ValueError, OverflowError):
+                parts = [ParseDict(each, types.Part()) for each in written]
+                kinds = {part.WhichOneof("content") for part in parts}
+                if kinds & {"raw", "url"} and None not in kinds and _fits(written):
+                    return parts
+    return [_data(result) if _fits(result) else types.Part(text=dumps(result), media_type=_JSON)]
+
+
+def _data(value: Any) -> types.Part:
+    return ParseDict({"data": value, "mediaType": _JSON}, types.Part())
+
+
+def _fits(value: Any, depth: int = 0) -> bool:
+    """Whether a data part would carry it unchanged. Its numbers are doubles."""
+    if isinstance(value, dict | list):
+        members = value.values() if isinstance(value, dict) else value
+        return depth < _DEEPEST and all(_fits(member, depth + 1) for member in members)
+    return not isinstance(value, int) or abs(value) <= 2**53

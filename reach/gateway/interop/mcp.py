@@ -1,0 +1,185 @@
+"""The fleet as an MCP server, over streamable HTTP. Each request gets a server of its own, with its caller's tools."""
+
+import json
+import logging
+import secrets
+import uuid
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import urlsplit
+
+import anyio
+from fastapi import Request, Response
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.transport_security import TransportSecuritySettings
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from starlette.types import Message, Receive, Scope, Send
+
+from reach.gateway.blocking import blocking
+from reach.gateway.guard import authenticate
+from reach.gateway.interop import mcp_shapes
+from reach.gateway.interop.following import Memo, calling_attempt, progress_of
+from reach.gateway.interop.skills import Menu, Skill
+from reach.gateway.waiting import SETTLED, event_batches, settled_document, watcher
+from reach_routing.errors import ReachError
+from reach_routing.payload import Object
+from reach_routing.submissions import Submission
+from reach_tasks import managing, nesting, reading
+from reach_tasks.settings import settings
+from reach_tasks.store import StoreUnavailable
+from reach_tasks.submit import Origin
+
+_PAGE = 1000
+_VERSION = version("agent-reach-celery")
+_LOOPBACK = [f"http://{host}{port}" for host in ("localhost", "127.0.0.1", "[::1]") for port in ("", ":*")]
+
+logging.getLogger("mcp.server").setLevel(logging.ERROR)  # its warnings are about clients' mistakes, and quote them
+
+
+async def serve(request: Request) -> Response:
+    body = await request.body()
+    return _Exchange(request, body, await blocking(Menu, request.scope["caller"]))
+
+
+class _Exchange(Response):
+    def __init__(self, request: Request, body: bytes, menu: Menu) -> None:
+        super().__init__()
+        self.request, self.asked, self.menu = request, body, menu
+        #: Before 2026-07-28, a cancel is a request of its own. This id tells one client's cancels from another's.
+        self.client = request.headers.get("mcp-session-id")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        unread: list[Message] = [{"type": "http.request", "body": self.asked}]
+        method, params = _peek(self.asked)
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        async def send_with_id(message: Message) -> None:
+            if method == "initialize" and message.get("status") == 200:
+                message["headers"] = [*message["headers"], (b"mcp-session-id", secrets.token_hex(16).encode())]
+            await send(message)
+
+        if method == "notifications/cancelled" and self.client:
+            await blocking(self._cancel_call, params.get("requestId"))
+        async with (manager := self._manager()).run():
+            await manager.handle_request(scope, receive_again, send_with_id)
+
+    def _manager(self) -> StreamableHTTPSessionManager:
+        server: Server[Any] = Server(
+            "agent-reach",
+            title="Agent-Reach",
+            version=_VERSION,
+            on_list_tools=self._list,
+            on_call_tool=self._call,
+            get_tool_input_schema=self._schema,
+        )
+        public = urlsplit(settings().public_url)
+        origins = TransportSecuritySettings(
+            validate_host=False, allowed_origins=[f"{public.scheme}://{public.netloc}", *_LOOPBACK]
+        )
+        # The guard has bounded the body already.
+        return StreamableHTTPSessionManager(
+            server, stateless=True, security_settings=origins, max_request_body_size=len(self.asked) + 1
+        )
+
+    def _schema(self, name: str) -> Object | None:
+        with suppress(ReachError):
+            return self.menu.find(name).input_schema
+        return None
+
+    async def _list(
+        self, context: ServerRequestContext[Any], params: types.PaginatedRequestParams | None
+    ) -> types.ListToolsResult:
+        after = (params and params.cursor) or ""
+        rest = [(name, skill) for name, skill in self.menu.skills().items() if name > after]
+        return types.ListToolsResult(
+            tools=[mcp_shapes.tool(name, skill, self.menu.catalog) for name, skill in rest[:_PAGE]],
+            next_cursor=rest[_PAGE - 1][0] if len(rest) > _PAGE else None,
+        )
+
+    async def _call(
+        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        try:
+            skill = self.menu.find(params.name)
+        except ReachError as error:
+            raise MCPError(types.INVALID_PARAMS, str(error), {"code": error.code}) from None
+        try:
+            document = await self._run(context, _submission(skill, params.arguments, context.meta))
+        except ReachError as error:
+            return mcp_shapes.refusal(error)
+        return mcp_shapes.result(document, any_json=context.protocol_version in MODERN_PROTOCOL_VERSIONS)
+
+    async def _run(self, context: ServerRequestContext[Any], submission: Submission) -> Object:
+        caller, traceparent = self.menu.caller, self.request.headers.get("traceparent")
+        task_id, is_repeatable = str(uuid.uuid4()), bool(submission.idempotency_key)
+
+        def submit() -> None:
+            nonlocal task_id, is_repeatable
+            attempt = calling_attempt(caller, traceparent)
+            is_repeatable |= attempt is not None
+            task_id = nesting.submit_as(submission, Origin(caller, task_id), traceparent, attempt=attempt)
+            if self.client:
+                with suppress(ReachError):  # the task is stored, so its caller must hear of it
+                    self._memo(context.request_id).write(task_id)
+
+        with anyio.CancelScope(shield=True):
+            await blocking(submit)
+        try:
+            if "progress_token" in (context.meta or {}):
+                await self._report_progress(context, task_id)
+            document = await settled_document(task_id, float("inf"), still_wanted=self._still_allowed)
+        except anyio.get_cancelled_exc_class():
+            # From 2026-07-28, hanging up is how a client cancels. One that can rejoin its task may be back.
+            if context.protocol_version in MODERN_PROTOCOL_VERSIONS and not (is_repeatable or watcher.closed):
+                with anyio.CancelScope(shield=True), suppress(ReachError):
+                    await blocking(managing.cancel, task_id, caller.name)
+            raise
+        if self.client:
+            with suppress(ReachError):
+                await blocking(self._memo(context.request_id).erase)
+        return document
+
+    async def _report_progress(self, context: ServerRequestContext[Any], task_id: str) -> None:
+        async for batch in event_batches(task_id):
+            await self._still_allowed()
+            for event in batch:
+                if words := progress_of(event):
+                    await context.session.report_progress(event["id"], message=words)
+            if watcher.closed or (
+                any(event["type"] == "handed_over" for event in batch)
+                and (await blocking(reading.owned, task_id, self.menu.caller)).state.status in SETTLED
+            ):
+                return
+
+    async def _still_allowed(self) -> None:
+        with suppress(StoreUnavailable):  # a wait outlives a restart of Redis
+            await authenticate(self.request.headers)
+
+    def _memo(self, request_id: object) -> Memo:
+        return Memo("mcp", self.menu.caller.owner, self.client, request_id)
+
+    def _cancel_call(self, request_id: object) -> None:
+        if task_id := self._memo(request_id).read():
+            with suppress(ReachError):  # it has just ended
+                managing.cancel(task_id, self.menu.caller.name)
+
+
+def _peek(body: bytes) -> tuple[object, Object]:
+    """The method and params, if they can be read. It is for the SDK to say what is wrong with them."""
+    with suppress(ValueError, RecursionError):
+        match json.loads(body):
+            case {"method": method, "params": dict(params)}:
+                return method, params
+    return None, {}
+
+
+def _submission(skill: Skill, arguments: Object | None, meta: Any) -> Submission:
+    options = (meta or {}).get("reach", {})
+    if not isinstance(options, dict) or options.keys() & {"capability", "workflow", "params"}:
+        raise ReachError("invalid_params", "_meta.reach: should be an object of options, such as session_id")
+    return Submission.of(options | {skill.kind: skill.name, "params": arguments})
