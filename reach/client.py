@@ -14,6 +14,7 @@ import httpx
 from reach_routing.errors import ReachError
 from reach_routing.limits import Limits
 from reach_routing.payload import Object, dumps, encode
+from reach_tasks import tracing
 
 _POLL_S, _PAUSE_S = 25.0, 0.25
 _FINAL = ("SUCCEEDED", "FAILED", "TERMINATED")
@@ -131,6 +132,8 @@ class ReachClient:
         if not body.get("idempotency_key") and not traceparent:  # the gateway keys a nested call by its content
             body["idempotency_key"] = str(uuid.uuid4())
         headers = {"traceparent": traceparent, "Reach-Message-Id": uuid.uuid4().hex} if traceparent else {}
+        if span := tracing.current():  # not as `traceparent`, which from an agent means a nested call
+            headers["Reach-Parent-Span"] = span
         return self._ask("POST", "/v1/tasks", wait, dumps(body), headers)
 
     def _ask(

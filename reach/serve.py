@@ -24,6 +24,7 @@ from reach.client import ReachClient
 from reach.local.listening import listen
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object, dumps, encode
+from reach_tasks import tracing
 from reach_tasks.agents.toolbox import Toolbox, load
 from reach_tasks.logs import log, start_logging
 from reach_tasks.settings import settings
@@ -68,10 +69,10 @@ class _Membership:
 
 class _GatewayLink:
     def __init__(self, membership: _Membership, traceparent: str, reply_to: str) -> None:
-        self._membership, self._traceparent, self._reply_to = membership, traceparent, reply_to
+        self._membership, self.traceparent, self._reply_to = membership, traceparent, reply_to
 
     def call(self, capability: str, params: Object, options: Object) -> Any:
-        return self._membership.client.call(capability, params, traceparent=self._traceparent, **options)
+        return self._membership.client.call(capability, params, traceparent=self.traceparent, **options)
 
     def progress(self, data: Any) -> None:
         self._membership.report(self._reply_to, encode(data, "progress", settings()))
@@ -129,7 +130,7 @@ class _Server:
         return dumps(await asyncio.shield(run)).encode()
 
     async def _run(self, key: str, call: Object, link: _GatewayLink) -> Object:
-        job = partial(self._toolbox.run, self._agent, call, link, self._wait)
+        job = partial(tracing.run_under, link.traceparent, self._toolbox.run, self._agent, call, link, self._wait)
         try:  # in a context of its own, or a context variable would stay on the thread for the next task
             reply = await asyncio.wrap_future(self._threads.submit(contextvars.Context().run, job))
         finally:
@@ -162,4 +163,5 @@ def run(target: str, gateway: str | None, host: str, port: int, url: str | None)
     threading.Thread(target=server.membership.beat_for_ever, daemon=True).start()
     log.info("agent ready", agent_id=toolbox.card.agent_id, url=url)
     app = Starlette(routes=[Route("/{anywhere:path}", server.handle, methods=["POST"])])
-    uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_keep_alive=65)).run([listener])
+    config = uvicorn.Config(app, http="h11", log_config=None, access_log=False, timeout_keep_alive=65)
+    uvicorn.Server(config).run([listener])

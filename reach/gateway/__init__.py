@@ -12,12 +12,12 @@ import uvicorn
 from fastapi import FastAPI
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 
-from reach.gateway import agents, errors, fleet, handovers, health, operating, tasks, tokens
+from reach.gateway import agents, console, errors, fleet, handovers, health, interop, metrics, operating, tasks, tokens
 from reach.gateway.guard import Guard
 from reach.gateway.waiting import watcher
 from reach.local.listening import listen
 from reach_routing.errors import ReachError
-from reach_tasks import registry, store
+from reach_tasks import registry, store, tracing
 from reach_tasks.logs import log, start_logging
 from reach_tasks.settings import settings
 from reach_tasks.sweeper import Sweeper
@@ -31,6 +31,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     watcher.start(asyncio.get_running_loop())
     Sweeper().start()
     yield
+    tracing.flush()
 
 
 def create_app() -> FastAPI:
@@ -44,8 +45,10 @@ def create_app() -> FastAPI:
         redoc_url=None,
         responses=errors.RESPONSES,
         redirect_slashes=False,
+        # Its own spans would hold reply_to URLs, which are credentials.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for module in (tasks, handovers, fleet, agents, tokens, operating, health):
+    for module in (tasks, handovers, fleet, agents, tokens, operating, metrics, interop, console, health):
         app.include_router(module.router)
     errors.install(app)
     app.add_middleware(Guard)
@@ -79,6 +82,7 @@ def run(host: str, port: int) -> None:
     # No access log: a reply_to URL is a credential.
     config = uvicorn.Config(
         create_app(),
+        http="h11",  # it bounds the size of headers, and httptools does not
         log_config=None,
         access_log=False,
         timeout_graceful_shutdown=3,

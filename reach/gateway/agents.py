@@ -15,7 +15,7 @@ from reach_routing.envelope import Envelope
 from reach_routing.errors import ReachError
 from reach_routing.fields import Model, Name
 from reach_routing.payload import encode
-from reach_tasks import envelopes, liveness, replies
+from reach_tasks import envelopes, liveness, replies, tracing
 from reach_tasks.settings import settings
 
 router = APIRouter(tags=["agents"])
@@ -45,7 +45,7 @@ async def heartbeat(body: Heartbeat, caller: AgentOrAdmin) -> Response:
 @router.post("/agent/message", response_model=MessageTaken)
 async def message(envelope: Envelope, caller: AgentOrAdmin, request: Request) -> Response:
     """An envelope agent's request, response, event or heartbeat."""
-    return answer(await blocking(envelopes.receive, envelope, caller, request.headers.get("traceparent")))
+    return answer(await blocking(envelopes.receive, envelope, caller, tracing.caller_in(request.headers)))
 
 
 @router.get("/v1/schemas/envelope", response_model=dict[str, Any])

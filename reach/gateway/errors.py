@@ -25,6 +25,7 @@ _STATUSES = {
     413: "too_large",
     428: "revision_required",
     500: "internal_error",
+    501: "not_installed",
     503: "overloaded store_unavailable store_unsafe",
 }
 _STATUS_OF = {code: status for status, codes in _STATUSES.items() for code in codes.split()}

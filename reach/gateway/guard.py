@@ -14,8 +14,8 @@ from reach_routing.errors import ReachError
 from reach_tasks import tokens
 from reach_tasks.settings import settings
 
-OPEN_PATHS = ("/healthz", "/readyz")
-OPEN_PREFIXES = ("/v1/replies/",)
+OPEN_PATHS = ("/", "/healthz", "/readyz")
+OPEN_PREFIXES = ("/console/", "/v1/replies/")
 #: A body holds params, metadata and JSON's escapes, so it may be this many times the payload limit.
 BODY_SLACK = 4
 

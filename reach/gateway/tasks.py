@@ -20,7 +20,7 @@ from reach.gateway.waiting import SETTLED, event_batches, settled_document
 from reach_routing.access import Caller
 from reach_routing.errors import ReachError
 from reach_routing.submissions import Submission
-from reach_tasks import managing, nesting, reading
+from reach_tasks import managing, nesting, reading, tracing
 from reach_tasks.submit import Origin
 
 router = APIRouter(prefix="/v1/tasks", tags=["tasks"])
@@ -30,9 +30,10 @@ Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for th
 @router.post("", status_code=202, response_model=TaskDocument, responses={200: {"model": TaskDocument}})
 async def submit(submission: Submission, caller: Anyone, request: Request, wait: Wait = 0) -> Response:
     """Submit a task."""
-    traceparent, message_id = request.headers.get("traceparent"), request.headers.get("reach-message-id")
+    traceparent, message_id = tracing.caller_in(request.headers), request.headers.get("reach-message-id")
     task_id = str(uuid.uuid4())
-    store = partial(blocking, nesting.submit_as, submission, Origin(caller, task_id), traceparent, message_id)
+    origin = Origin(caller, task_id, head=tracing.under(request.headers.get("reach-parent-span")))
+    store = partial(blocking, nesting.submit_as, submission, origin, traceparent, message_id)
     document = await settled_document(task_id, wait, submit=store, still_wanted=partial(_still_there, request))
     status = 200 if wait and document["status"] in SETTLED else 202
     return answer(document, status, {"Location": f"/v1/tasks/{quote(document['task_id'])}"})

@@ -128,16 +128,18 @@ async def settled_document(
 
 
 async def event_batches(task_id: str, after: int = 0) -> AsyncIterator[list[Object]]:
-    """A task's events as they happen, until it ends. A batch may be empty."""
+    """A task's events as they happen, until it ends or the gateway stops. A batch may be empty."""
     with watcher.watching(task_id) as changed:
         while True:
             try:
                 events, ended = await blocking(reading.events_so_far, task_id, after)
             except StoreUnavailable:
+                if watcher.closed:
+                    return
                 await _pause(changed, _OUTAGE_PAUSE_S)
                 continue
             after += len(events)
             yield events
-            if ended:
+            if ended or watcher.closed:
                 return
             await _pause(changed, _LOOK_AGAIN_S)

@@ -73,7 +73,7 @@ def _publish(event: Envelope, sender: str, caller: Caller) -> list[str]:
 def respond(task: TaskView, asker: Object) -> None:
     if asker["agent_id"] in registry.fresh().cards:
         fields = {"message_type": "response", "correlation_id": asker["correlation_id"], "answer_of": task.id}
-        head = {"envelope": fields, "trace_id": task.head.trace_id}
+        head = {"envelope": fields, **task.head.trace}
         _deliver(asker["agent_id"], task.head.name, f"response {asker['message_id']}", {}, head, chore=True)
 
 

@@ -1,6 +1,5 @@
 """A call from one agent to another. It shares its caller's trace, deadline and cancel, and a retry rejoins it."""
 
-import re
 from dataclasses import dataclass
 
 from reach_routing.access import Caller
@@ -8,7 +7,7 @@ from reach_routing.errors import ReachError
 from reach_routing.payload import encode
 from reach_routing.steps import Step
 from reach_routing.submissions import Submission
-from reach_tasks import keys, ledger, managing, registry, store
+from reach_tasks import keys, ledger, managing, registry, store, tracing
 from reach_tasks.records import TaskView
 from reach_tasks.scripts import Script
 from reach_tasks.settings import settings
@@ -16,7 +15,6 @@ from reach_tasks.submit import Origin, submit
 
 _note = Script("note")
 _DAY_S = 86_400
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
 
 
 @dataclass
@@ -58,7 +56,8 @@ class Attempt:
             raise ReachError("max_hop_exceeded", f"{limit}: {' → '.join([*callers, submission.capability or '…'])}")
         origin.caller = Caller.of_agent(registry.fresh().card(agent_id))
         origin.parent = {"task": task.id, "step": self.step.id, "lease": self.step.lease}
-        origin.head |= {"trace_id": task.head.trace_id, "callers": callers, "hops_left": hops_left - 1}
+        origin.head |= tracing.under(tracing.of_attempt(task.head, self.step.lease))
+        origin.head |= {"callers": callers, "hops_left": hops_left - 1}
         key = submission.idempotency_key or f"{submission.fingerprint()}#{repeat}"
         # Metadata goes along, since a route may depend on it.
         task_id = submit(
@@ -89,8 +88,8 @@ def submit_as(
 ) -> str:
     """A task from the gateway. An agent that forwards the `traceparent` of its attempt makes a nested call."""
     caller = origin.caller = registry.with_rights(origin.caller)
-    if match := _TRACEPARENT.fullmatch(traceparent or ""):
-        origin.head["trace_id"] = match[1]
+    if match := tracing.TRACEPARENT.fullmatch(traceparent or ""):
+        origin.head |= tracing.under(traceparent)
         if caller.role == "agent" and not (attempt := attempt or Attempt.find(caller.name, match[2])):
             cause = "the attempt in this traceparent has ended; forward Reach's own header unchanged, or none"
             raise ReachError("cancelled", cause)

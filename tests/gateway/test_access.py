@@ -13,6 +13,8 @@ OPEN = "nobody producer agent operator admin"
 ANYONE = "producer agent operator admin"
 OPERATORS, AGENTS, ADMINS = "operator admin", "agent admin", "admin"
 ROUTES = {
+    "GET /": OPEN,
+    "GET /console/{name:path}": OPEN,
     "GET /healthz": OPEN,
     "GET /readyz": OPEN,
     "POST /v1/replies/{ticket}": OPEN,
@@ -28,6 +30,13 @@ ROUTES = {
     "POST /v1/tasks/{task_id}/cancel": ANYONE,
     "POST /v1/tasks/{task_id}/retry": ANYONE,
     "POST /v1/tasks/{task_id}/feedback": ANYONE,
+    "GET /v1/tasks/{task_id}/trace": ANYONE,
+    "GET /v1/console": ANYONE,
+    "POST /mcp": ANYONE,
+    "POST /a2a": ANYONE,
+    "GET /.well-known/agent-card.json": ANYONE,
+    "GET /metrics": OPERATORS,
+    "GET /v1/routes": OPERATORS,
     "GET /v1/agents": OPERATORS,
     "POST /v1/agents/{agent_id}/pause": OPERATORS,
     "POST /v1/agents/{agent_id}/resume": OPERATORS,
@@ -46,6 +55,7 @@ ROUTES = {
     "GET /v1/fleet": ADMINS,
     "PUT /v1/fleet": ADMINS,
     "GET /v1/revisions": ADMINS,
+    "GET /v1/revisions/{revision}/rollback": ADMINS,
     "POST /v1/revisions/{revision}/rollback": ADMINS,
     "POST /v1/rollouts": ADMINS,
     "POST /v1/rollouts/{capability}/abort": ADMINS,
@@ -107,7 +117,10 @@ def test_a_task_and_an_idempotency_key_belong_to_their_caller(stack, callers):
     assert len({mine, theirs, direct}) == 3
     assert ann.submit("weather.query", {"for": 0}, idempotency_key="k") == mine
     assert ann.run("weather.query", {"for": 9}, idempotency_key="k")["error"]["code"] == "idempotency_conflict"
-    for method, tail in (("GET", ""), ("GET", "?wait=5"), ("GET", "/events"), ("POST", "/cancel"), ("POST", "/retry")):
+    for method, tail in [("GET", each) for each in ("", "?wait=5", "/events", "/trace")] + [
+        ("POST", "/cancel"),
+        ("POST", "/retry"),
+    ]:
         for http, task_id in ((bo, mine), (namesake, mine), (ann, direct)):
             assert code(http.request(method, f"/v1/tasks/{task_id}{tail}")) == (404, "task_not_found")
     assert [row["task_id"] for row in ann.get("/v1/tasks").json()] == [mine]

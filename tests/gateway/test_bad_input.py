@@ -102,6 +102,18 @@ def test_a_body_past_the_limit_is_refused_before_it_ends(stack, framing, sent):
         assert line.recv(12) == b"HTTP/1.1 413"
 
 
+def test_headers_without_end_are_refused(stack):
+    with socket.create_connection(("127.0.0.1", stack.gateway_port), timeout=30) as line:
+        line.sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\nPadding: " + b"a" * 20_000)
+        assert line.recv(10) == b"HTTP/1.1 4"
+
+
+def test_a_card_that_could_not_be_read_back_is_not_stored(stack):
+    card = {"agent_id": "c", "endpoint": stack.fakes["a"].url, "capabilities": ["x.İ"]}  # its lower case is no letter
+    assert stack.admin.post("/agent/register", json=card).status_code == 422
+    assert stack.admin.get("/v1/agents").status_code == 200
+
+
 def test_json_passes_through_unchanged_whatever_the_content_type(stack):
     params = {"a": [], "b": {}, "c": None, "d": 2**63, "e": 0.1, "f": "北京\0😀"}
     body = json.dumps({"params": params, "steps": [{"id": "a", "capability": "x.any", "approval": True}]})
@@ -139,6 +151,8 @@ def test_generated_requests_get_no_500_and_no_undocumented_reply(stack, schema, 
     @given(st.one_of(operation.as_strategy(generation_mode=mode) for mode in modes))
     def send(case):
         case.body = at_home(case.body, stack.fakes["a"].url)
+        if isinstance(case.query, dict) and "wait" in case.query and route == "POST /v1/tasks":
+            case.query["wait"] = 0.01  # no worker would end the task
         response = case.call(stack.gateway_url, headers={"Authorization": f"Bearer {stack.admin_token}"}, timeout=60)
         case.validate_response(response, checks=[checks.not_a_server_error, *conformance])
 

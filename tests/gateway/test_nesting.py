@@ -100,7 +100,7 @@ def test_retrying_a_parent_runs_again_the_call_that_failed(leaf):
     assert reading.wait_for(task["task_id"], 90)["result"] == "mended"
 
 
-@pytest.mark.parametrize(("code", "options"), [("cancelled", {}), ("deadline_exceeded", {"deadline_ms": 2000})])
+@pytest.mark.parametrize(("code", "options"), [("cancelled", {}), ("deadline_exceeded", {"deadline_ms": 3000})])
 def test_a_cancel_and_a_deadline_reach_the_nested_call(stack, leaf, code, options):
     leaf.answers(Answer(status=202))
     parent = submit_task.delay("leaf.work", {}, **options)

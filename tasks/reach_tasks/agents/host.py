@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object, dumps, encode
+from reach_tasks import tracing
 from reach_tasks.agents.toolbox import load
 from reach_tasks.logs import start_logging
 from reach_tasks.settings import settings
@@ -94,9 +95,10 @@ def main() -> None:
 
     with suppress(EOFError, OSError):
         while True:
-            lease, request = json.loads(worker.recv_bytes())
+            lease, traceparent, request = json.loads(worker.recv_bytes())
+            link = _LedgerLink(toolbox.card.agent_id, lease)
             reply = contextvars.copy_context().run(
-                toolbox.run, agent, request, _LedgerLink(toolbox.card.agent_id, lease), wait
+                tracing.run_under, traceparent, toolbox.run, agent, request, link, wait
             )
             worker.send_bytes(dumps(reply).encode())
 
