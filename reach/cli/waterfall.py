@@ -1,5 +1,6 @@
 """`reach trace`: where a task's time went."""
 
+import time
 from collections import Counter
 
 from rich.text import Text
@@ -12,7 +13,8 @@ _MOST_ITEMS = 12
 
 
 def show_trace(document: Object, events: list[Object]) -> None:
-    began, ended = events[0]["at"], max(events[-1]["at"], events[0]["at"] + 1)
+    began = events[0]["at"]
+    ended = max(document["ended_at"] or max(int(time.time() * 1000), events[-1]["at"]), began + 1)
     title = (f"  {safe(document['name'])}  {duration(ended - began)}  ", (f"task {document['task_id']}", "dim"))
     console().print(Text.assemble(cell(document["status"]), *title))
     shown, hidden = _without_most_items(spans(events))
@@ -98,5 +100,7 @@ def _note(event: Object) -> str | None:
             return f"retried by {event['by']}"
         case "stopped" | "failed" if not event.get("outcome") or event.get("outcome") == "success":
             by = f" by {event['by']}" if event.get("by") else ""
-            return f"{event['error']['code']}{by}: {event['error']['message']}"[:300]
+            cause = event["error"]["message"]
+            told = cause.startswith("attempt ")  # each attempt has its own line
+            return f"{event['error']['code']}{by}: {'no agent is left to try' if told else cause}"[:300]
     return None

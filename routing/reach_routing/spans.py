@@ -49,6 +49,8 @@ def spans(events: list[Object]) -> list[Span]:
 def _close(span: Span, event: Object) -> None:
     span.ended_at, span.agent_ms = event["at"], event.get("agent_ms")
     span.outcome = event.get("outcome") or event.get("decision") or event["type"]
+    if event.get("reason") == "outcome_unknown":
+        span.outcome = "unknown"
     if event["type"] == "decided":
         span.note = f"{span.note}: {event['decision']} by {event['by']}"
     elif error := event.get("error"):

@@ -19,12 +19,6 @@ from tests.chaos.faults import Saboteur
 _MOST_UNFINISHED, _PRODUCERS = 1000, 2
 
 
-class DurableStack(Stack):
-    def run(self, command, name="", cwd=None):
-        is_redis = command[0] == redis_server.program()
-        return super().run([*command, "--appendfsync", "always"] if is_redis else command, name, cwd)
-
-
 @dataclass
 class Record:
     accepted: dict
@@ -40,7 +34,7 @@ class Record:
 
 
 def run(folder, system_class, seed, count, most_per_s):
-    with DurableStack(folder) as stack, ThreadPoolExecutor(_PRODUCERS + 1) as threads:
+    with Stack(folder, sync_always=True) as stack, ThreadPoolExecutor(_PRODUCERS + 1) as threads:
         port, journal = redis_server.free_port(), folder / "journal"
         stack.run(module("tests.chaos.agent", port, journal, seed, system_class.moods), "agent", ROOT)
         eventually(lambda: is_open(port))

@@ -1,0 +1,53 @@
+"""A steady load for a long time, after which nothing should have grown. `python -m tests.chaos.soak [MINUTES]`"""
+
+import itertools
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from reach.local.listening import is_open
+from reach.local.redis_server import free_port
+from reach.local.stack import Stack, eventually
+from reach_tasks import store
+from tests.bench.rig import ROOT, memory_mb, module, redis_bytes
+from tests.chaos import jobs
+from tests.chaos.systems import Reach
+
+#: Finished tasks are kept this long, so that the soak sees them expire.
+KEEP_S = 30
+TASKS_PER_S, SAMPLES = 20, 5
+
+
+def soak(stack, seconds):
+    stack.configure(keep_succeeded_s=KEEP_S, keep_finished_s=KEEP_S)
+    port = free_port()
+    stack.run(module("tests.chaos.agent", port, stack.folder / "journal", 1, "moody"), "agent", ROOT)
+    eventually(lambda: is_open(port))
+    system, began = Reach(stack, f"http://127.0.0.1:{port}/"), time.monotonic()
+    print("| minute | tasks | workers, MB | gateways, MB | Redis, MB | connections | keys |\n" + "|---" * 7 + "|")
+    for second in range(1, seconds + 1):
+        for job, kind in zip(itertools.count(second * TASKS_PER_S), jobs.kinds(second, TASKS_PER_S)):
+            system.submit(job, kind)
+        system.attend_inbox()
+        time.sleep(max(began + second - time.monotonic(), 0))
+        if second % (seconds // SAMPLES) == 0:
+            processes, server = system.processes, store.checked()
+            sizes = (
+                memory_mb(*processes["work"], *processes["bank"]),
+                memory_mb(*processes["gateway"]),
+                redis_bytes() / 1e6,
+            )
+            counts = server.info("clients")["connected_clients"], server.dbsize()
+            row = [
+                f"{second / 60:g}",
+                f"{second * TASKS_PER_S:,}",
+                *(f"{size:.1f}" for size in sizes),
+                *map(str, counts),
+            ]
+            print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix="reach-soak-") as folder, Stack(Path(folder)) as stack:
+        soak(stack, 60 * int(sys.argv[1] if sys.argv[1:] else 20))
