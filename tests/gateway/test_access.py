@@ -34,6 +34,7 @@ ROUTES = {
     "GET /v1/console": ANYONE,
     "POST /mcp": ANYONE,
     "POST /a2a": ANYONE,
+    "POST /a2a/": ANYONE,
     "GET /.well-known/agent-card.json": ANYONE,
     "GET /metrics": OPERATORS,
     "GET /v1/routes": OPERATORS,

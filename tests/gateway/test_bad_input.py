@@ -108,10 +108,10 @@ def test_headers_without_end_are_refused(stack):
         assert line.recv(10) == b"HTTP/1.1 4"
 
 
-def test_a_card_that_could_not_be_read_back_is_not_stored(stack):
-    card = {"agent_id": "c", "endpoint": stack.fakes["a"].url, "capabilities": ["x.İ"]}  # its lower case is no letter
-    assert stack.admin.post("/agent/register", json=card).status_code == 422
-    assert stack.admin.get("/v1/agents").status_code == 200
+def test_a_name_that_grows_in_lower_case_leaves_the_fleet_readable(stack):
+    card = {"agent_id": "dotted", "endpoint": stack.fakes["a"].url, "capabilities": ["x.İ"]}
+    stack.admin.post("/agent/register", json=card).raise_for_status()
+    assert stack.admin.submit("x.İ")
 
 
 def test_json_passes_through_unchanged_whatever_the_content_type(stack):
