@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from reach.gateway.blocking import blocking, for_stranger
+from reach.gateway.blocking import blocking, for_stranger, slowly
 from reach.gateway.guard import AgentOrAdmin, Anyone, bearer
 from reach.gateway.shapes import Done, MessageTaken, Registered, answer
 from reach_routing import outcomes
@@ -30,7 +30,7 @@ class Heartbeat(Model):
 async def register(card: Card, caller: AgentOrAdmin, request: Request) -> Response:
     """Add or update a card. The agent is then offline whenever it misses three heartbeats."""
     encode(await request.json(), "card", settings(), "invalid_card")
-    return answer(await blocking(liveness.register, card, caller, bearer(request.headers)))
+    return answer(await slowly(liveness.register, card, caller, bearer(request.headers)))
 
 
 @router.post("/agent/heartbeat", response_model=Done)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import ParamSpec, TypeVar
 
 from reach_routing.errors import ReachError
@@ -12,10 +13,20 @@ from reach_tasks.store import StoreUnavailable
 P = ParamSpec("P")
 T = TypeVar("T")
 _threads = ThreadPoolExecutor(8, "ledger")
+_slow_threads = ThreadPoolExecutor(4, "fleet")
 _last_outage = 0.0
 
 
 async def blocking(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    return await _on(_threads, partial(function, *args, **kwargs))
+
+
+async def slowly(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """For a change of the fleet, which may wait on an agent's server and must not hold up tasks."""
+    return await _on(_slow_threads, partial(function, *args, **kwargs))
+
+
+async def _on(threads: ThreadPoolExecutor, function: Callable[[], T]) -> T:
     queued_at = time.monotonic()
 
     def run() -> T:
@@ -23,12 +34,12 @@ async def blocking(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) 
         if _last_outage > queued_at:  # or each request behind a frozen Redis would wait out its own timeout
             raise away()
         try:
-            return function(*args, **kwargs)
+            return function()
         except StoreUnavailable:
             _last_outage = time.monotonic()
             raise
 
-    return await asyncio.get_running_loop().run_in_executor(_threads, run)
+    return await asyncio.get_running_loop().run_in_executor(threads, run)
 
 
 async def for_stranger(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

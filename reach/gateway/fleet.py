@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Request, Response
 
 from reach.gateway import shapes
-from reach.gateway.blocking import blocking
+from reach.gateway.blocking import blocking, slowly
 from reach.gateway.guard import Admin, Anyone, Operator
 from reach.gateway.shapes import AgentRow, CapabilityRow, Cursor, FleetChange, Limit, answer
 from reach_routing.errors import Mistake, ReachError
@@ -52,7 +52,7 @@ async def put_fleet(
         raise ReachError("revision_required", "send If-Match with the ETag of GET /v1/fleet")
     if not (revision := if_match.removeprefix("W/").strip('" ')).isdecimal() or len(revision) > 12:
         raise ReachError("stale_revision", "If-Match should be the ETag of GET /v1/fleet")
-    report = await blocking(_apply, await request.body(), int(revision), caller.name, prune=prune, dry_run=dry_run)
+    report = await slowly(_apply, await request.body(), int(revision), caller.name, prune=prune, dry_run=dry_run)
     return answer(report, headers={"ETag": f'"{report["revision"]}"'})
 
 

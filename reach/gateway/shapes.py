@@ -126,6 +126,7 @@ class CapabilityRow(BaseModel):
 class FleetChange(BaseModel):
     revision: int
     diff: str
+    warnings: list[str] = Field([], description="Tools or skills that were left out, and servers that did not answer.")
     not_in_file: list[str] = Field([], description="Agents that an earlier apply set and this fleet lacks.")
     removed: list[str] = Field([], description="The same, with `prune`.")
     kept_routes: list[str] = Field([], description="Capabilities whose route a rollout holds.")
@@ -141,6 +142,7 @@ class Registered(Issued):
     agent_id: str
     revision: int
     heartbeat_ms: int
+    warnings: list[str] = Field([], description="Tools or skills that were left out, and servers that did not answer.")
 
 
 class MessageTaken(BaseModel):

@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, model_validator
 
 from reach_routing.cards import Capability, Card, Patterns
+from reach_routing.discovery import confined
 from reach_routing.errors import ReachError
 from reach_routing.fields import Model, Name
 
@@ -101,7 +102,8 @@ def own_card(caller: Caller, new: Card, old: Card | None) -> Card:
         raise denied("only an admin adds to headers")
     if new.priority > old.priority:
         raise denied("only an admin raises priority")
-    return new.model_copy(update={"capabilities": [_marked(each, before.get(each.name)) for each in new.capabilities]})
+    capabilities = [_marked(each, before.get(each.name)) for each in new.capabilities]
+    return confined(new.model_copy(update={"capabilities": capabilities}), old, caller.offers)
 
 
 def _marked(new: Capability, old: Capability | None) -> Capability:

@@ -35,6 +35,7 @@ def register(card: Card, caller: Caller, token: str) -> Object:
         "heartbeat_ms": card.heartbeat_ms,
         "token": issued["token"],
         "webhook_secret": issued["webhook_secret"],
+        "warnings": list(change.warnings),
     }
 
 
