@@ -20,14 +20,17 @@ _WIDE = "\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0003ffff"
 #: Accents and vowel signs, which `\w` leaves out.
 _MARKS = "\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0980-\u0eff\u1000-\u1049\u1780-\u17d3"
 _WORD = re.compile(rf"[{_WIDE}]|(?:[^\W_{_WIDE}]|[{_MARKS}])+")
-_PAIR, _PIECE = 0.6, 0.35
+_PAIR, _PIECE = 0.5, 0.35
+#: What any Chinese request may say ("help me", "please"). A large fleet shows that by itself; a small one cannot.
+_FILLERS = set("^$我你您帮请给把的了吗呢吧啊一下个想要能可以")
 
 
-def ngrams(text: str) -> dict[str, float]:
+def ngrams(text: str, filler: float) -> dict[str, float]:
     """Each with the weight of its kind."""
     words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
-    found = dict.fromkeys(words, 1.0)
-    found |= {f"{left} {right}": _PAIR for left, right in pairwise(["^", *words, "$"])}
+    found = {word: filler if word in _FILLERS else 1.0 for word in words}
+    for pair in pairwise(["^", *words, "$"]):
+        found[" ".join(pair)] = _PAIR * filler if _FILLERS.issuperset(pair) else _PAIR
     for word in (f"<{word}>" for word in words if len(word) > 1):
         found |= {f"#{word[at : at + size]}": _PIECE for size in (3, 4) for at in range(len(word) - size + 1)}
     return found
@@ -37,9 +40,10 @@ class Ngrams:
     """An index of texts. An n-gram weighs more the fewer capabilities use it, and most if none does."""
 
     def __init__(self, groups: Sequence[Sequence[str]]) -> None:
+        self._filler = min(1, 0.3 + len(groups) / 40)
         users: Counter[str] = Counter()
         for texts in groups:
-            users.update(dict.fromkeys((gram for text in texts for gram in ngrams(text)), 1))
+            users.update(dict.fromkeys((gram for text in texts for gram in ngrams(text, self._filler)), 1))
         self._columns = {gram: column for column, gram in enumerate(users)}
         self._unseen = 1 + math.log(1 + len(groups))
         self._rarity = [self._unseen - math.log(1 + count) for count in users.values()]
@@ -65,7 +69,7 @@ class Ngrams:
 
     def _vector(self, text: str) -> tuple[list[int], list[float]]:
         columns, weights, unseen = [], [], []
-        for gram, weight in ngrams(text).items():
+        for gram, weight in ngrams(text, self._filler).items():
             if (column := self._columns.get(gram)) is None:
                 unseen.append(weight * self._unseen)
             else:

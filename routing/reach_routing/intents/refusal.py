@@ -9,11 +9,11 @@ from reach_routing.intents.ngrams import Floats
 
 #: The log odds that a capability with one text must reach. These five were fitted over fleets of many sizes,
 #: counting a wrong agent as three times the loss of a needless question; docs/free-text.md has the method.
-_BAR = -3.46
+_BAR = -3.25
 #: Rivals take some of the odds, even from the right capability.
-_PER_RIVALS, _MANY_RIVALS = 0.815, 40
+_PER_RIVALS, _MANY_RIVALS = 0.92, 40
 #: Where meaning decides, a fleet that confuses its own examples has to be surer. Where letters do, every fleet has.
-_PER_CONFUSION, _FOR_LETTERS = 5.0, 0.5
+_PER_CONFUSION, _FOR_LETTERS = 4.5, 0.5
 
 _MOST_CONFUSION = 0.25
 #: Until its own examples say otherwise, a fleet is taken to misplace 1 in 20.

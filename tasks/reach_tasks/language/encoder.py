@@ -4,6 +4,7 @@ import json
 import unicodedata
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ _POOLS: dict[str, Callable[[Floats], Floats]] = {
     "lasttoken": lambda tokens: tokens[-1],
 }
 #: With fewer tokens than this in a script, an encoder only spells it out.
-_TOKENS_OF_A_KNOWN_SCRIPT = 1000
+_TOKENS_OF_A_KNOWN_SCRIPT = 600
 #: These have nothing in common, so their mean is what an encoder adds to every text.
 _UNRELATED = (
     "please send the invoice to our accountant",
@@ -52,9 +53,9 @@ class Encoder:
 
     def __init__(self, name: str) -> None:
         folder = Path(name).expanduser() if Path(name).expanduser().is_dir() else _download(name)
-        model = next((folder / each for each in _MODELS if (folder / each).is_file()), None)
-        if model is None or not (folder / "tokenizer.json").is_file():
-            raise _unusable(name, f"it should have tokenizer.json, and {' or '.join(_MODELS)}")
+        if not (model := _model_in(folder)):
+            needed = f"tokenizer.json, and {' or '.join(_MODELS)}"
+            raise _unusable(name, f"it should have {needed}; docs/free-text.md shows how to export a model")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         try:
@@ -87,13 +88,18 @@ def _unit(vector: Floats) -> Floats:
 
 
 def _script(letter: str) -> str:
-    return unicodedata.name(letter, "").partition(" ")[0]
+    return unicodedata.name(letter, "").replace("-", " ").partition(" ")[0]
 
 
 def _known_scripts(tokenizer: Tokenizer) -> set[str]:
     ends = (tokenizer.decode([number])[-1:] for number in range(0, tokenizer.get_vocab_size(), 10))
     tokens = Counter(_script(end) for end in ends if end.isalpha())
     return {script for script, tenth in tokens.items() if tenth * 10 >= _TOKENS_OF_A_KNOWN_SCRIPT}
+
+
+def _model_in(folder: Path) -> Path | None:
+    models = [folder / each for each in _MODELS if (folder / each).is_file()]
+    return models[0] if models and (folder / "tokenizer.json").is_file() else None
 
 
 def _pooling(path: Path) -> str:
@@ -111,10 +117,10 @@ def _download(name: str) -> Path:
     from huggingface_hub import errors, snapshot_download
 
     try:
-        try:
-            return Path(snapshot_download(name, allow_patterns=_FILES, local_files_only=True))
-        except errors.LocalEntryNotFoundError:
-            return Path(snapshot_download(name, allow_patterns=_FILES))
+        with suppress(errors.LocalEntryNotFoundError):
+            if _model_in(cached := Path(snapshot_download(name, allow_patterns=_FILES, local_files_only=True))):
+                return cached
+        return Path(snapshot_download(name, allow_patterns=_FILES))
     except errors.HFValidationError:
         raise _unusable(name, "there is no such folder, and it is not a hub name") from None
     except Exception as error:  # the hub's client lets through those of its transports

@@ -78,8 +78,10 @@ def _csv_rows(path: Path, content: str) -> Rows:
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
     line = start + 1
     try:
-        names = next(reader)
-        width = max(place for place, name in enumerate(names, 1) if name.strip())
+        names = [name.strip().lower() for name in next(reader)]
+        if twice := [name for name in names if name and names.count(name) > 1]:
+            raise _at(path, line, f"the header has {twice[0]} twice")
+        width = max(place for place, name in enumerate(names, 1) if name)
         line = start + reader.line_num + 1
         for cells in reader:
             if any(cell.strip() for cell in cells[width:]):
