@@ -1,0 +1,50 @@
+"""What an earlier release stored opens whole, and its work is finished."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from reach import get_task, submit_task
+from reach.local import redis_server
+from reach.testing import eventually
+from reach_tasks import changing, handovers, keys, managing, reading, rolling_out, store, tokens
+from tests.stored.make_dump import add_agents
+
+
+@pytest.mark.parametrize("version", range(1, keys.FORMAT_VERSION + 1))
+def test_a_dump_of_each_format_is_finished(stack, tmp_path, version):
+    port = redis_server.free_port()
+    shutil.copy(Path(__file__).with_name(f"format-{version}.rdb"), tmp_path / "dump.rdb")
+    server = stack.run([*redis_server.command(tmp_path, port, "secret"), "--appendonly", "no"])
+    redis_server.await_ready(redis_server.url(port, "secret"), lambda: server.poll() is None, None)
+    stack.configure(redis_url=redis_server.url(port, "secret"))
+    store.client().config_set("appendonly", "yes")
+
+    assert [row["author"] for row in changing.history()] == ["dump", "stack"]
+    assert tokens.holder_of(store.checked().get("token-for-the-test").decode()).name == "shop"
+    params = {"big": 2**63, "none": []}
+    assert get_task("succeeded")["result"] == params
+    assert reading.events("succeeded")[-1]["type"] == "task_ended"
+    assert submit_task.delay("echo", params, session_id="talk", idempotency_key="once").id == "succeeded"
+
+    bot = add_agents(stack)
+    stack.apply()
+    stack.workers("bot")
+    assert rolling_out.status("tried")["state"] == "running"
+    managing.retry("failed", "test")
+    eventually(lambda: handovers.count() == 2)
+    inbox = {row["reason"]: row for row in handovers.page(2)[0]}
+    handovers.resume(inbox["approval"]["handover_id"], {}, "test")
+    handovers.complete(inbox["outcome_unknown"]["handover_id"], "paid", "test")
+    names = ["failed", "retrying", "running", "delayed", "queued", "handed-over", "paying"]
+    assert [stack.wait(name)["result"] for name in names] == [
+        {},
+        *({"n": n} for n in range(1, 5)),
+        {"cents": 5},
+        "paid",
+    ]
+    assert len(bot.calls) == 6
+
+    submit_task.delay("echo", session_id="talk").get(timeout=30)
+    assert (bot.calls[-1]["context"]["state"], len(bot.calls[-1]["context"]["messages"])) == ({"name": "北京"}, 2)
