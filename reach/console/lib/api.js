@@ -1,0 +1,83 @@
+// Calls to the gateway. The token stays in this tab's session storage, and travels only in a header.
+
+import { parse } from "./json.js";
+
+const TOKEN = "reach-token";
+const PATIENCE_MS = 20_000;
+
+export const token = {
+  get: () => sessionStorage.getItem(TOKEN),
+  set: (value) => sessionStorage.setItem(TOKEN, value),
+  forget: () => sessionStorage.removeItem(TOKEN),
+};
+
+export class Refusal extends Error {
+  constructor(status, { code, message }) {
+    super(message);
+    Object.assign(this, { status, code });
+  }
+
+  get isPassing() {
+    return this.status === 0 || this.status >= 500;
+  }
+}
+
+/** A tag for templates, which escapes each value: path`v1/tasks/${id}`. */
+export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
+
+export function withQuery(base, query) {
+  const text = new URLSearchParams(Object.entries(query).filter(([, value]) => value)).toString();
+  return text ? `${base}?${text}` : base;
+}
+
+async function send(method, url, body) {
+  let response, text;
+  try {
+    response = await fetch(url, {
+      method,
+      body: JSON.stringify(body),
+      headers: { Authorization: `Bearer ${token.get()}` },
+      cache: "no-store",
+      signal: AbortSignal.timeout(PATIENCE_MS),
+    });
+    text = await response.text();
+  } catch {
+    const doubt = method === "GET" ? "" : ", so this may or may not have been done";
+    throw new Refusal(0, { code: "unreachable", message: `the gateway does not answer${doubt}` });
+  }
+  if (response.ok) return { text, link: response.headers.get("Link") };
+  const refusal = new Refusal(response.status, errorIn(text, response.status));
+  if (refusal.status === 401) dispatchEvent(new CustomEvent("unauthenticated", { detail: refusal.message }));
+  throw refusal;
+}
+
+function errorIn(text, status) {
+  const fromProxy = { code: "unreachable", message: `something before the gateway answered ${status}` };
+  try {
+    return JSON.parse(text).error ?? fromProxy;
+  } catch {
+    return fromProxy;
+  }
+}
+
+export const get = async (url) => JSON.parse((await send("GET", url)).text);
+
+/** For replies that hold params or results. */
+export const getExact = async (url) => parse((await send("GET", url)).text);
+
+export const post = async (url, body) => JSON.parse((await send("POST", url, body)).text);
+
+export async function page(url, query, read = JSON.parse) {
+  const { text, link } = await send("GET", withQuery(url, query));
+  return { rows: read(text), next: link && new URL(link.match(/<(.*)>/)[1], location).searchParams.get("cursor") };
+}
+
+export async function everyPage(url) {
+  const all = [];
+  for (let cursor = ""; cursor !== null;) {
+    const { rows, next } = await page(url, { limit: 1000, cursor });
+    all.push(...rows);
+    cursor = next;
+  }
+  return all;
+}

@@ -1,0 +1,55 @@
+// Doing things: forms that send once, dialogs that ask first, and the note that says it is done.
+
+import { h, morph } from "../lib/dom.js";
+import { changed } from "../lib/live.js";
+
+let fading;
+
+export function toast(text) {
+  const element = document.getElementById("toast");
+  morph(element, text);
+  clearTimeout(fading);
+  fading = setTimeout(() => morph(element), 6000);
+}
+
+/** If `send` throws, the form keeps what was typed, and shows why above its buttons. */
+export function form(fields, buttons, send) {
+  const problem = h("p.problem", { role: "alert" });
+  async function onsubmit(event) {
+    event.preventDefault();
+    if (element.ariaBusy) return;
+    element.ariaBusy = "true";
+    morph(problem);
+    try {
+      await send();
+      changed();
+    } catch (error) {
+      morph(problem, error.message);
+      if (!element.isConnected) toast(error.message); // its dialog was closed meanwhile
+    } finally {
+      element.ariaBusy = null;
+    }
+  }
+  const element = h("form", { onsubmit }, fields, problem, h("div.buttons", buttons));
+  return element;
+}
+
+export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
+
+export function open(title, ...body) {
+  const dialog = h("dialog", { "aria-label": title }, h("h2", title), body);
+  dialog.addEventListener("close", () => dialog.remove());
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
+}
+
+/** `send` gives the words to show when it is done. */
+export function ask({ title, body, verb, danger, send }) {
+  const back = h("button", { type: "button", onclick: () => dialog.close() }, "Back");
+  const confirmed = async () => {
+    toast(await send());
+    dialog.close();
+  };
+  const dialog = open(title, form(body, [back, h(danger ? "button.danger" : "button.primary", verb)], confirmed));
+}

@@ -1,0 +1,60 @@
+// Where a task's time went: a bar for each attempt, and for each wait on a person.
+
+import { h } from "../lib/dom.js";
+import { count, duration } from "../lib/format.js";
+import { badge, card, empty, toneOf } from "./widgets.js";
+
+const UNDER_WAY = { queue: "queued", attempt: "running", person: "need_handover" };
+const DECISIONS = { resume: "resumed", complete: "completed", reject: "rejected", expire: "expired" };
+
+export function waterfall({ spans, spans_left_out, task, now }) {
+  if (!spans.length)
+    return card("Waterfall", null, empty("Nothing has started", "No step has gone to an agent or a person."));
+  const [began, ended] = [task.created_at, task.ended_at ?? now];
+  const part = (ms) => `${(100 * ms) / Math.max(ended - began, 1)}%`;
+  const bar = (kind, from, to) =>
+    h(`span.${kind}`, { style: `--from: ${part(from - began)}; width: ${part(to - from)}` });
+
+  function row(span) {
+    const [state, last] = [span.outcome ?? UNDER_WAY[span.kind], span.ended_at ?? ended];
+    const started = span.started_at ?? last;
+    return h(
+      "li.span",
+      { "data-key": `${span.step_id} ${span.queued_at}` },
+      h(
+        "div.who",
+        h("span.name", span.step_id),
+        h("small", span.agent_id ?? "a person", span.attempt > 1 && `, attempt ${span.attempt}`),
+      ),
+      h(
+        "div.track",
+        { "data-tone": span.kind === "person" ? "person" : toneOf(state) },
+        started > span.queued_at && bar("queued", span.queued_at, started),
+        span.started_at && bar("worked", started, last),
+      ),
+      h(
+        "div.figure",
+        span.started_at && duration(span.agent_ms ?? last - started),
+        span.kind !== "person" && h("small", `${duration(started - span.queued_at)} queued`),
+      ),
+      h("div.outcome", badge(state, DECISIONS[state])),
+      span.note && h(span.kind === "person" ? "p.remark" : "p.cause", span.note),
+    );
+  }
+
+  const axis = h(
+    "div.axis",
+    { "aria-hidden": "true" },
+    h(
+      "div",
+      [0, 0.5, 1].map((at) => h("span", duration(at * (ended - began)))),
+    ),
+  );
+  return card(
+    "Waterfall",
+    h("span.legend", h("i.queued"), "in a queue", h("i.worked"), "with an agent or a person"),
+    axis,
+    h("ol.spans", spans.map(row)),
+    spans_left_out > 0 && h("p.note", `And ${count(spans_left_out, "more span")}; failures are shown first.`),
+  );
+}

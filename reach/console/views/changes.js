@@ -1,0 +1,81 @@
+// What is changing and what has changed: rollouts, then the fleet's revisions.
+
+import { get, page, path, post, withQuery } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { sentence } from "../lib/format.js";
+import { live } from "../lib/live.js";
+import { ask, toast } from "../parts/actions.js";
+import { rollouts } from "../parts/rollouts.js";
+import { ago, card, diff, empty, heading, loading } from "../parts/widgets.js";
+
+export function changes({ query: { cursor }, caller, signal }) {
+  const isAdmin = caller.role === "admin";
+  const [trials, history] = [h("div", loading()), h("div")];
+  live(trials, signal, { load: () => get("v1/rollouts"), render: (rows) => rollouts(rows, isAdmin) });
+  if (isAdmin) {
+    const load = () => page("v1/revisions", { limit: 20, cursor });
+    live(history, signal, { load, render: (found) => revisions(found, cursor), everyMs: 5000 });
+  } else {
+    history.append(
+      card("Revisions", null, empty("Revisions are for admins", "They hold the whole fleet, endpoints included.")),
+    );
+  }
+  return [heading("Changes"), trials, history];
+}
+
+function revisions({ rows, next }, cursor) {
+  const link = (label, from) => h("a.button", { href: withQuery("#/changes", { cursor: from }) }, label);
+  return card(
+    "Revisions",
+    rows.length > 0 && "Newest first",
+    rows.length
+      ? rows.map((row, index) => revision(row, !cursor && index === 0))
+      : empty(
+          "The fleet has not been changed yet",
+          "Each ",
+          h("code", "reach apply"),
+          " makes a revision, with its author and diff.",
+        ),
+    (cursor || next) && h("footer", cursor && link("Newest", null), next && link("Older", next)),
+  );
+}
+
+function revision({ revision: number, action, author, at, diff: text }, isCurrent) {
+  const lines = (sign) => text.split("\n").filter((line) => line[0] === sign).length;
+  return h(
+    "details.revision",
+    { "data-key": number, open: isCurrent },
+    h(
+      "summary",
+      h("strong", `#${number}`),
+      h("span.action", action, " ", isCurrent && h("span.tag", "current")),
+      h("span.size", h("ins", `+${lines("+")}`), " ", h("del", `−${lines("-")}`)),
+      h("span.muted", h("bdi", author), ", ", ago(at)),
+    ),
+    h(
+      "div.body",
+      diff(text),
+      !isCurrent && h("div", h("button", { onclick: () => rollBack(number) }, `Roll back to #${number}…`)),
+    ),
+  );
+}
+
+async function rollBack(number) {
+  const url = path`v1/revisions/${number}/rollback`;
+  const preview = await get(url).catch((error) => toast(sentence(error.message)));
+  if (!preview) return;
+  ask({
+    title: `Roll back to #${number}?`,
+    body: [
+      h("p", "This is what would change now. It makes a new revision, so it can be undone too."),
+      diff(preview.diff),
+    ],
+    verb: "Roll back",
+    danger: true,
+    async send() {
+      if ((await get(url)).diff !== preview.diff)
+        throw new Error("The fleet has changed since; go back and look again");
+      return `The fleet is as it was at #${number}, and is now at #${(await post(url)).revision}.`;
+    },
+  });
+}

@@ -1,0 +1,133 @@
+// The fleet: what is wrong first, then the headline rates, each agent, and the routes.
+
+import { everyPage, get, path, post } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { count, duration, number, percent } from "../lib/format.js";
+import { live } from "../lib/live.js";
+import { ask } from "../parts/actions.js";
+import { doctorButton } from "../parts/doctor.js";
+import { routes } from "../parts/routes.js";
+import { sparkline } from "../parts/sparkline.js";
+import { agentLink, badge, card, empty, heading, loading, table } from "../parts/widgets.js";
+
+const POOR_RATE = 0.9;
+const LONG_WAIT_MS = 30_000;
+const MOST_TROUBLES = 6;
+const MOST_AGENTS = 200;
+
+export function fleet({ signal }) {
+  const [rates, agents, shares] = [h("div.rates"), h("div.live-agents", loading()), h("div")];
+  const filter = h("input", { type: "search", placeholder: "Filter agents", "aria-label": "Filter agents" });
+  const { redraw } = live(agents, signal, {
+    load: () => everyPage("v1/agents"),
+    render: (rows) => [troubles(rows), agentsCard(rows, filter.value.trim().toLowerCase())],
+  });
+  filter.oninput = redraw;
+  live(rates, signal, { load: () => get("v1/stats"), render: headlines, everyMs: 5000, refused: () => null });
+  live(shares, signal, { load: () => get("v1/routes"), render: routes, everyMs: 5000, refused: () => null });
+  return [heading("Fleet", filter, doctorButton()), rates, agents, shares];
+}
+
+function headlines(stats) {
+  const tile = (label, value, meaning) => h("div.rate", h("span", label), h("strong", value), h("small", meaning));
+  return [
+    tile("Tasks ended", number(stats.tasks), "in the last 24 hours"),
+    tile("First-touch success", percent(stats.first_touch_success), "with no retry and no person"),
+    tile("Workflow completion", percent(stats.workflow_completion), "of workflows succeeded"),
+    tile("Handover rate", percent(stats.handover_rate), "of tasks needed a person"),
+    tile("Mean recovery", duration(stats.mean_recovery_ms), "from first failure to success"),
+  ];
+}
+
+const isPoor = (agent) => agent.success_rate !== null && agent.success_rate < POOR_RATE;
+
+/** One failed attempt is not trouble: a busy fleet always has some. */
+function troubleOf(agent) {
+  const cause = {
+    dead: "has no live worker.",
+    offline: "has missed its heartbeats.",
+    blocked: `kept failing, so its breaker is ${agent.breaker}.`,
+    paused: "is paused, and starts nothing.",
+  }[agent.status];
+  if (cause) return cause;
+  if (isPoor(agent)) return `succeeded in ${percent(agent.success_rate)} of its recent attempts.`;
+  return agent.oldest_wait_ms > LONG_WAIT_MS && "is behind with its queue.";
+}
+
+function troubles(rows) {
+  const weight = (agent) => ["dead", "offline", "blocked"].includes(agent.status) * 1e12 + agent.oldest_wait_ms;
+  const found = rows.filter(troubleOf).sort((one, other) => weight(other) - weight(one));
+  const item = (agent) =>
+    h(
+      "li",
+      { "data-key": agent.agent_id },
+      agentLink(agent.agent_id),
+      ` ${troubleOf(agent)}`,
+      agent.queued > 0 && ` ${count(agent.queued, "step")} queued, the oldest for ${duration(agent.oldest_wait_ms)}.`,
+      agent.status === "blocked" && [
+        " ",
+        resumeButton(agent.agent_id, "Probe", "Its breaker lets a few calls through now."),
+      ],
+    );
+  return (
+    found.length > 0 &&
+    h(
+      "section.troubles",
+      { "aria-label": "Needs attention" },
+      h("h2", `${count(found.length, "agent")} ${found.length === 1 ? "needs" : "need"} attention`),
+      h("ul", found.slice(0, MOST_TROUBLES).map(item)),
+      found.length > MOST_TROUBLES && h("p.muted", `And ${found.length - MOST_TROUBLES} more, below.`),
+    )
+  );
+}
+
+function agentsCard(all, wanted) {
+  if (!all.length) {
+    const advice = ["Add some with ", h("code", "reach apply --file reach.yaml"), ", and they appear here."];
+    return card("Agents", null, empty("No agents yet", advice));
+  }
+  const said = (agent) => [agent.agent_id, agent.name, agent.status, ...agent.capabilities].join(" ").toLowerCase();
+  const rows = all.filter((agent) => said(agent).includes(wanted));
+  const titles = ["Agent", "Status", "Breaker", "#Workers", "#Running", "#Queued", "#Success", "Latency", "#P95", ""];
+  return card(
+    "Agents",
+    wanted ? `${rows.length} of ${all.length}` : count(all.length, "agent"),
+    rows.length
+      ? table("agents", titles, rows.slice(0, MOST_AGENTS).map(agentRow))
+      : empty("No agent matches", "The filter looks at ids, names, statuses and capabilities."),
+    rows.length > MOST_AGENTS && h("p.note", `These are the first ${MOST_AGENTS}; filter to see the others.`),
+  );
+}
+
+function agentRow(agent) {
+  const alarming = (value, isSo) => h(isSo ? "span.alarming" : "span", value);
+  const offers = agent.capabilities.join(", ");
+  return [
+    agent.agent_id,
+    [agentLink(agent.agent_id), " ", h("bdi", agent.name), h("small.clipped", { title: offers }, offers)],
+    badge(agent.status),
+    agent.breaker === "closed" ? h("span.muted", "closed") : badge(agent.breaker),
+    alarming(agent.workers, !agent.workers),
+    number(agent.running),
+    [number(agent.queued), agent.queued > 0 && h("small", duration(agent.oldest_wait_ms))],
+    alarming(percent(agent.success_rate), isPoor(agent)),
+    sparkline(agent.recent_ms),
+    duration(agent.p95_ms),
+    agent.status === "paused"
+      ? resumeButton(agent.agent_id, "Resume", "It takes work again.")
+      : pauseButton(agent.agent_id),
+  ];
+}
+
+function button(id, verb, effect, send) {
+  const onclick = () => ask({ title: `${verb} ${id}?`, body: h("p", effect), verb, send });
+  return h("button.small", { onclick, "aria-label": `${verb} ${id}` }, verb);
+}
+
+const pauseButton = (id) =>
+  button(id, "Pause", "Running attempts finish. Its other work moves to other agents, or waits.", () =>
+    post(path`v1/agents/${id}/pause`).then(() => `Paused ${id}.`),
+  );
+
+const resumeButton = (id, verb, effect) =>
+  button(id, verb, effect, () => post(path`v1/agents/${id}/resume`).then(() => `Resumed ${id}.`));

@@ -1,0 +1,112 @@
+"""The web console: its files, which anyone may fetch, and the views of the ledger that only it needs."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import fastapi
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, Field
+
+from reach.gateway.blocking import blocking
+from reach.gateway.guard import Admin, Anyone, Operator
+from reach.gateway.shapes import FleetChange, TaskDocument, answer
+from reach_routing.errors import ReachError
+from reach_routing.spans import Span
+from reach_tasks import changing, handovers, inspecting, shares
+from reach_tasks.settings import settings
+
+router = APIRouter(tags=["console"])
+
+_FOLDER = Path(__file__).parents[1] / "console"
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_FILES = {path.relative_to(_FOLDER).as_posix(): path for path in _FOLDER.rglob("*") if path.suffix in _TYPES}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+class Header(BaseModel):
+    now: int
+    handovers: int | None = Field(description="How many are open; null for a role that cannot see them.")
+    flower_url: str | None
+
+
+class Share(BaseModel):
+    agent_id: str
+    fallback: bool
+    meant: float = Field(description="Its share by weight, from 0 to 1.")
+    real: float | None = Field(description="Its share of the steps counted.")
+
+
+class RouteRow(BaseModel):
+    capability: str
+    when: str | None
+    adaptive: bool
+    steps: int = Field(description="Those it routed among the latest 500 tasks, since the routes last changed.")
+    agents: list[Share]
+
+
+class Trace(BaseModel):
+    task: TaskDocument
+    request: str | None
+    params: dict[str, Any]
+    metadata: dict[str, Any]
+    session_id: str | None
+    owner: str
+    graph: list[dict[str, Any]]
+    spans: list[Span]
+    spans_left_out: int
+    events: list[dict[str, Any]]
+    events_left_out: int
+    handovers: list[dict[str, str]]
+    now: int
+
+
+@router.get("/", include_in_schema=False)
+def page() -> Response:
+    return file("index.html")
+
+
+@router.get("/console/{name:path}", include_in_schema=False)
+def file(name: str) -> Response:
+    if not (path := _FILES.get(name)):
+        raise ReachError("not_found", "the console has no such file")
+    return Response(path.read_bytes(), headers=_HEADERS, media_type=_TYPES[path.suffix])
+
+
+@router.get("/v1/console", response_model=Header)
+async def header(caller: Anyone) -> Response:
+    """What the console shows on every page."""
+    return answer(
+        {
+            "now": await blocking(inspecting.now_ms),
+            "handovers": await blocking(handovers.count) if caller.sees_all else None,
+            "flower_url": settings().flower_url if caller.sees_all else None,
+        }
+    )
+
+
+@router.get("/v1/routes", response_model=list[RouteRow])
+async def list_routes(caller: Operator) -> Response:
+    """The fleet's routes, and where they really sent recent work."""
+    return answer(await blocking(shares.routes))
+
+
+@router.get("/v1/tasks/{task_id}/trace", response_model=Trace)
+async def trace(task_id: str, caller: Anyone) -> Response:
+    """A task with its graph, its spans, and the events that explain them. A large one is abridged."""
+    return answer(await blocking(inspecting.trace, task_id, caller))
+
+
+@router.get("/v1/revisions/{revision}/rollback", response_model=FleetChange)
+async def preview_rollback(revision: Annotated[int, fastapi.Path(ge=0, le=10**12)], caller: Admin) -> Response:
+    """What a rollback would change. Nothing is stored."""
+    change = await blocking(changing.rollback, revision, caller.name, dry_run=True)
+    return answer({"revision": change.revision, "diff": change.diff})
