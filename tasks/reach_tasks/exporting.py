@@ -10,6 +10,7 @@ from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
@@ -40,7 +41,8 @@ class Exporter:
 
     def samples(self, trace_id: str, parent: str | None) -> bool:
         """The standard samplers look only at these two, so `export` will decide the same."""
-        return bool(self._provider.sampler.should_sample(_context(parent), int(trace_id, 16), "").decision.is_sampled())
+        choice = self._provider.sampler.should_sample(_context(parent), int(trace_id, 16), "")
+        return choice.decision is Decision.RECORD_AND_SAMPLE
 
     def export(
         self,

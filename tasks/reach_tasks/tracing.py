@@ -108,7 +108,7 @@ def attempt_ended(progress: "Progress", step: "Step", outcome: "Outcome", agent_
         ending, error = "stopped", task.state.stopped.error.code
     else:
         return  # another process has ended it
-    attributes = {
+    attributes: Object = {
         "reach.task_id": task.id,
         "reach.step_id": step.id,
         "reach.agent_id": step.agent or "",

@@ -1,0 +1,1 @@
+"""The files that run a fleet in containers."""

@@ -1,0 +1,178 @@
+"""Which processes a fleet needs, whatever runs them."""
+
+import hashlib
+import math
+import re
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from reach.local.pools import PYTHON_CONCURRENCY
+from reach_routing import changes
+from reach_routing.cards import CONTROL, Card
+from reach_routing.errors import Mistake, ReachError
+from reach_routing.fleet import Fleet
+from reach_routing.source import as_yaml
+from reach_tasks.agents.toolbox import load
+from reach_tasks.app import DEFAULT_CONCURRENCY
+from reach_tasks.changing import FleetFile
+from reach_tasks.settings import settings
+
+REDIS_IMAGE, REDIS_USER, REDIS_MAXMEMORY = "redis:7.4", 999, "1gb"
+#: Through a shell, so that the password is in no manifest and an empty one stops it.
+REDIS = [
+    "sh",
+    "-c",
+    "exec redis-server --port 6379 --dir /data --appendonly yes --appendfsync always --save ''"
+    ' --maxmemory "$REDIS_MAXMEMORY" --maxmemory-policy noeviction --requirepass "${REDIS_PASSWORD:?}"',
+]
+REDIS_PROBE = ["sh", "-c", 'REDISCLI_AUTH="$REDIS_PASSWORD" redis-cli -p 6379 ping | grep -q PONG']
+FLEET_PATH = "/etc/reach/reach.yaml"
+#: Beyond an attempt's timeout: a worker that is leaving waits up to 20 s for Redis to take its last result.
+_SPARE_S = 30
+#: Leaves room for what Kubernetes and KEDA add to a name, within a DNS label's 63.
+_LONGEST_LABEL = 40
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    command: list[str]
+    #: Variables that this service alone is given.
+    secrets: tuple[str, ...] = ()
+    #: How long it may take to stop.
+    grace_s: int = _SPARE_S
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server(Service):
+    port: int
+    alive_path: str
+    ready_path: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool(Service):
+    agent_id: str
+    concurrency: int | None = None
+    #: It runs the user's code, and registers its own card.
+    is_python: bool = False
+
+    @property
+    def probe(self) -> list[str]:
+        return ["reach", "deploy", "probe", self.agent_id]
+
+
+def _server(name: str, port: int, secret: str, alive_path: str, ready_path: str) -> Server:
+    command = ["reach", name, "--host", "0.0.0.0", "--port", str(port)]
+    return Server(name, command, (secret,), port=port, alive_path=alive_path, ready_path=ready_path)
+
+
+APPLY = Service("apply", ["reach", "apply", "--file", FLEET_PATH])
+GATEWAY = _server("gateway", 8787, "REACH_ADMIN_TOKEN", "/healthz", "/readyz")
+FLOWER = _server("flower", 5555, "REACH_FLOWER_PASSWORD", "/healthcheck", "/healthcheck")
+
+
+@dataclass(frozen=True)
+class Deployment:
+    #: The fleet file that `APPLY` stores.
+    fleet_text: str
+    control: Pool
+    pools: list[Pool]
+    warnings: list[str]
+
+    @classmethod
+    def of(cls, file: FleetFile, targets: list[str], concurrency: int | None) -> "Deployment":
+        """Checks the fleet as an empty Redis would: the Python agents first, and then the file."""
+        if file.revision is not None:
+            raise Mistake(("revision",), "remove this line: a deployment applies the file again at every start")
+        given, (own, classes) = file.sections(), _with_classes(targets)
+        fleet = changes.apply(own, given, settings())
+        _check_secret_names(given)
+        pools = [
+            _pool(card, fleet, classes.get(card.agent_id), concurrency)
+            for card in fleet.agents
+            if card.is_remote or card.agent_id in classes
+        ]
+        # Planning may ask the model twice.
+        control_s = _longest_attempt_s(CONTROL, fleet) + math.ceil(2 * settings().llm_timeout_ms / 1000) + _SPARE_S
+        control = Pool("control", ["reach", "worker", "--control"], grace_s=control_s, agent_id=CONTROL.agent_id)
+        warnings = [text for card in fleet.agents if card.agent_id not in classes and (text := _warning(card))]
+        return cls(as_yaml(given.written()) or "{}\n", control, pools, warnings)
+
+    @property
+    def secrets(self) -> list[str]:
+        named = (name for service in (GATEWAY, FLOWER, *self.pools) for name in service.secrets)
+        return list(dict.fromkeys(["REDIS_PASSWORD", *named]))
+
+    @property
+    def has_python(self) -> bool:
+        return any(pool.is_python for pool in self.pools)
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def label(name: str) -> str:
+    """A DNS label. A name that is not one already gets a digest, so that `a_b`, `A-b` and `天气` stay apart."""
+    plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
+    if plain == name and len(name) <= _LONGEST_LABEL:
+        return name
+    return f"{plain[: _LONGEST_LABEL - 9].strip('-')}-{digest(name)}".lstrip("-")
+
+
+def _with_classes(targets: list[str]) -> tuple[Fleet, dict[str, str]]:
+    fleet, classes = Fleet(), dict[str, str]()
+    for target in targets:
+        if target.startswith(("/", "-")) or ".." in target.split("/"):
+            raise ReachError("invalid_agent", f"{target} should be within this folder, which is what its image holds")
+        card = load(target).card
+        if classes.setdefault(card.agent_id, target) != target:
+            raise ReachError("invalid_agent", f"{classes[card.agent_id]} and {target} are both named {card.agent_id}")
+        try:
+            fleet = changes.register(fleet, card, settings())
+        except Mistake as mistake:
+            raise ReachError("invalid_agent", f"{target}: {mistake}") from None
+    return fleet, classes
+
+
+def _check_secret_names(given: Fleet) -> None:
+    for index, card in enumerate(given.agents):
+        for name, header in card.headers.items():
+            if header.env and not header.env.isascii():
+                raise Mistake(("agents", index, "headers", name), "a container's variable needs an ASCII name")
+
+
+def _pool(card: Card, fleet: Fleet, target: str | None, concurrency: int | None) -> Pool:
+    if target and card.is_remote:
+        raise ReachError("invalid_agent", f"{card.agent_id} is both {target} and a remote agent in the file")
+    concurrency = concurrency or (PYTHON_CONCURRENCY if target else DEFAULT_CONCURRENCY)
+    return Pool(
+        f"agent-{label(card.agent_id)}",
+        ["reach", "worker", *([target] if target else ["--agent", card.agent_id]), "--concurrency", str(concurrency)],
+        tuple(sorted({header.env for header in card.headers.values() if header.env})),
+        _longest_attempt_s(card, fleet) + _SPARE_S,
+        agent_id=card.agent_id,
+        concurrency=concurrency,
+        is_python=bool(target),
+    )
+
+
+def _longest_attempt_s(card: Card, fleet: Fleet) -> int:
+    """A rollout or an `on_fail` rule can bring an agent under a route that does not name it."""
+    offered = {capability.name for capability in card.capabilities}
+    routes = [
+        route
+        for route in fleet.routes
+        if card.agent_id in route.agents or fleet.aliases.get(route.capability, route.capability) in offered
+    ]
+    timeouts = [card.timeout_ms, *(each.timeout_ms or 0 for each in card.capabilities)]
+    return math.ceil(max(*timeouts, *(route.timeout_ms or 0 for route in routes), 0) / 1000)
+
+
+def _warning(card: Card) -> str | None:
+    if not card.is_remote:
+        return f"{card.agent_id} is a Python agent and has no pool; name its module:AgentClass on the command line."
+    if re.fullmatch(r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0", urlsplit(card.endpoint or "").hostname or ""):
+        return f"{card.agent_id} is at {card.endpoint}, which in a container is the container itself."
+    return None
