@@ -12,10 +12,10 @@ AGENT_S, ROUNDS = 0.2, 50
 
 
 def scaling(stack):
-    def rate(workers):
+    def rate(workers, rounds):
         """Every slot gets the same number of calls, so each batch should take as long as the others."""
         began = time.perf_counter()
-        results = [submit_task.delay("slow", PARAMS) for _ in range(ROUNDS * CONCURRENCY * workers)]
+        results = [submit_task.delay("slow", PARAMS) for _ in range(rounds * CONCURRENCY * workers)]
         for result in results:
             result.get(timeout=120)
         return len(results) / (time.perf_counter() - began)
@@ -24,7 +24,9 @@ def scaling(stack):
     started, rates = [], {}
     for workers in (1, 2, 4):
         started += stack.workers(*["slow"] * (workers - len(started)), concurrency=CONCURRENCY)
-        rates[workers] = rate(workers)
+        eventually(lambda: all("worker ready" in stack.log_of(each) for each in started))
+        rate(workers, 5)  # a worker's first calls are slow, which would flatter the ratios
+        rates[workers] = rate(workers, ROUNDS)
     shares = [f"{n} give {rates[n]:.0f} ({rates[n] / n / rates[1]:.2f} of linear)" for n in (2, 4)]
     yield f"an agent of 200 ms: 1 worker of {CONCURRENCY} slots gives {rates[1]:.0f} tasks/s, {', '.join(shares)}"
 
