@@ -23,7 +23,7 @@ def scaling(stack):
     apply(card(stack, "slow", seconds=AGENT_S))
     started, rates = [], {}
     for workers in (1, 2, 4):
-        started += stack.workers(*["slow"] * (workers - len(started)), concurrency=CONCURRENCY)
+        started.extend(stack.workers(*["slow"] * (workers - len(started)), concurrency=CONCURRENCY))
         eventually(lambda: all("worker ready" in stack.log_of(each) for each in started))
         rate(workers, 5)  # a worker's first calls are slow, which would flatter the ratios
         rates[workers] = rate(workers, ROUNDS)
