@@ -18,7 +18,7 @@ from reach_tasks.store import StoreUnavailable
 SETTLED = (*FINAL, "NEED_HANDOVER")
 #: A notice is only a hint, so a waiter looks for itself this often.
 _LOOK_AGAIN_S = 15
-_OUTAGE_PAUSE_S = 1
+OUTAGE_PAUSE_S = 1
 
 
 class Watcher:
@@ -83,7 +83,7 @@ class Watcher:
 watcher = Watcher()
 
 
-async def _pause(changed: asyncio.Event, seconds: float) -> None:
+async def next_change(changed: asyncio.Event, seconds: float = _LOOK_AGAIN_S) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await changed.wait()
@@ -113,13 +113,13 @@ async def settled_document(
         while not (document and document["status"] in until):
             if (left := began + seconds - time.monotonic()) <= 0 or watcher.closed:
                 break
-            await _pause(changed, min(left, pause))
+            await next_change(changed, min(left, pause))
             try:
                 if still_wanted and time.monotonic() > began + 1:
                     await still_wanted()
                 document, pause = await blocking(reading.get_task, task_id), _LOOK_AGAIN_S
             except StoreUnavailable:
-                pause = _OUTAGE_PAUSE_S
+                pause = OUTAGE_PAUSE_S
     try:
         return document or await blocking(reading.get_task, task_id)
     except StoreUnavailable:
@@ -136,10 +136,10 @@ async def event_batches(task_id: str, after: int = 0) -> AsyncIterator[list[Obje
             except StoreUnavailable:
                 if watcher.closed:
                     return
-                await _pause(changed, _OUTAGE_PAUSE_S)
+                await next_change(changed, OUTAGE_PAUSE_S)
                 continue
             after += len(events)
             yield events
             if ended or watcher.closed:
                 return
-            await _pause(changed, _LOOK_AGAIN_S)
+            await next_change(changed)

@@ -111,6 +111,8 @@ async def test_the_card_has_what_the_token_may_call(fleet, peer):
     assert len(skills) == len(card.skills) and list(skills["trip"].tags) == ["workflow"]
     assert skills["天气.查询"].description == "查询天气"
     assert card.supported_interfaces[0].url == f"{fleet.gateway_url}/a2a"
+    old = await (await peer()).http.get(f"{fleet.gateway_url}/.well-known/agent-card.json?A2A-Version=0.3")
+    assert old.json()["url"] == f"{fleet.gateway_url}/a2a"
     limited = await peer(fleet.token("limited", may_call=["weather.*"]))
     assert [skill.id for skill in limited.card.skills] == ["weather.query"]
     for asked in (call("pay.send"), {"workflow": "order"}):
@@ -271,14 +273,20 @@ async def test_json_that_a_data_part_would_change_travels_as_text(fleet, peer):
         assert (part.media_type, json.loads(part.text)) == ("application/json", value)
     deepest = json.loads('{"a":' * 24 + "1" + "}" * 24)
     assert result(await ann.send(call("give", value=deepest))) == deepest
-    file = {"raw": "aGk=", "filename": "a.txt"}
+
+
+@pytest.mark.parametrize("version", ["1.0", "0.3"])
+async def test_files_pass_both_ways(peer, version):
+    ann, file = await peer(version=version), {"raw": "aGk=", "filename": "a.txt"}
+    assert result(await ann.send(call("echo"), types.Part(raw=b"hi", filename="a.txt"))) == {"files": [file]}
+    assert state(await ann.send(types.Part(raw=b"hi"))) == "INPUT_REQUIRED"
     assert (await ann.send(call("give", value={"parts": [file]}))).artifacts[0].parts[0].raw == b"hi"
 
 
 async def test_bad_messages_are_refused_and_never_logged(fleet, peer):
     ann = await peer()
     for part, error, words in (
-        (types.Part(raw=b"s3cret"), errors.ContentTypeNotSupportedError, "text and data"),
+        (types.Part(filename="s3cret"), errors.InvalidParamsError, "a part should have"),
         (call("weather.quer"), errors.InvalidParamsError, "did you mean weather.query"),
         (call("weather.query", town="s3cret"), errors.InvalidParamsError, "city"),
         ({"city": "s3cret"}, errors.InvalidParamsError, "send a text part"),

@@ -83,6 +83,8 @@ async def test_json_passes_unchanged(fleet, mode):
         result = await client.call_tool("give", {"value": [1, None]})
         assert result.content[0].text == "[1,null]"
         assert result.structured_content == (None if mode == "legacy" else [1, None])
+        extreme = {"long": 10**400, "deep": json.loads("[" * 60 + "]" * 60)}
+        assert (await client.call_tool("echo", extreme)).structured_content == extreme
         [block] = (await client.call_tool("give", {"value": {"content": [image]}})).content
         assert (block.type, block.data) == ("image", "AAAA")
 
@@ -171,6 +173,17 @@ async def test_a_stopping_gateway_leaves_the_task_running(fleet):
     gateway.wait(30)
     fleet.release.set()
     assert result.is_error and fleet.wait(result.meta["reach"]["task_id"])["status"] == "SUCCEEDED"
+
+
+@pytest.mark.parametrize("version", ["2025-03-26", "2025-06-18"])
+def test_older_versions_are_spoken(fleet, version):
+    def ask(method, **params):
+        body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+        return json.loads(post(fleet, body, **{"MCP-Protocol-Version": version}).text.partition("data:")[2])["result"]
+
+    hello = ask("initialize", protocolVersion=version, capabilities={}, clientInfo={"name": "old", "version": "1"})
+    assert hello["protocolVersion"] == version
+    assert ask("tools/call", name="echo", arguments={"n": 1})["content"][0]["text"] == '{"n":1}'
 
 
 def test_bad_requests_are_refused_and_never_logged(fleet):

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import logging
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -18,21 +18,18 @@ from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from a2a.utils import errors
 from a2a.utils.task import validate_history_length, validate_page_size
 from fastapi import Request, Response
+from google.protobuf.json_format import MessageToDict
 
 from reach.gateway import shapes
 from reach.gateway.blocking import blocking
-from reach.gateway.guard import authenticate
 from reach.gateway.interop import a2a_shapes, a2a_tasks
-from reach.gateway.interop.a2a_tasks import NEXT, Seen
-from reach.gateway.interop.following import pause, progress_of, settled
+from reach.gateway.interop.a2a_tasks import Seen
+from reach.gateway.interop.a2a_waiting import settled, stream
 from reach.gateway.interop.skills import Menu
-from reach.gateway.waiting import watcher
 from reach_routing.access import Caller
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object
-from reach_tasks import reading
 from reach_tasks.settings import settings
-from reach_tasks.store import StoreUnavailable
 
 _ERRORS: dict[str, type[errors.A2AError]] = {
     "task_not_found": errors.TaskNotFoundError,
@@ -57,14 +54,17 @@ async def serve(request: Request) -> Response:
 async def serve_card(request: Request) -> Response:
     """Each token gets a card of its own, with the skills that it may call."""
     base = settings().public_url if "public_url" in settings().model_fields_set else str(request.base_url)
+    # A 0.3 client needs fields that a strict 1.0 reader refuses.
+    is_old = (request.query_params.get("A2A-Version") or request.headers.get("a2a-version", "")).startswith("0.3")
+    as_json: Callable[[types.AgentCard], Object] = agent_card_to_dict if is_old else MessageToDict
 
     def written() -> Object:
-        return agent_card_to_dict(a2a_shapes.card(Menu(request.scope["caller"]), f"{base.rstrip('/')}/a2a"))
+        return as_json(a2a_shapes.card(Menu(request.scope["caller"]), f"{base.rstrip('/')}/a2a"))
 
     response = shapes.answer(await blocking(written))
     tag = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
     response = Response(status_code=304) if request.headers.get("if-none-match") == tag else response
-    response.headers.update({"ETag": tag, "Cache-Control": "private, max-age=1", "Vary": "Authorization"})
+    response.headers.update({"ETag": tag, "Cache-Control": "private, max-age=1", "Vary": "Authorization, A2A-Version"})
     return response
 
 
@@ -85,10 +85,7 @@ class _Fleet(RequestHandler):
     async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
         with _asking(context) as (request, caller):
             seen = await _take(params, request, caller)
-            while not (params.configuration.return_immediately or seen.is_settled or watcher.closed):
-                await settled(seen.latest.id, request)
-                seen = await blocking(a2a_tasks.look, seen.id, caller)
-            return a2a_shapes.task(seen)
+            return a2a_shapes.task(seen if params.configuration.return_immediately else await settled(seen, request))
 
     @validate_request_params
     async def on_message_send_stream(
@@ -96,7 +93,7 @@ class _Fleet(RequestHandler):
     ) -> AsyncGenerator[Event]:
         with _asking(context) as (request, caller):
             seen = await _take(params, request, caller)
-            async for event in _stream(seen, request, from_the_start=not params.message.task_id, until_asked=True):
+            async for event in stream(seen, request, from_the_start=not params.message.task_id, until_asked=True):
                 yield event
 
     @validate_request_params
@@ -107,7 +104,7 @@ class _Fleet(RequestHandler):
             seen = await blocking(a2a_tasks.look, params.id, caller)
             if seen.has_ended:
                 raise errors.UnsupportedOperationError(f"task {seen.id} has ended; get it instead")
-            async for event in _stream(seen, request, from_the_start=False, until_asked=False):
+            async for event in stream(seen, request, from_the_start=False, until_asked=False):
                 yield event
 
     @validate_request_params
@@ -160,43 +157,6 @@ async def _take(params: types.SendMessageRequest, request: Request, caller: Call
         raise errors.PushNotificationNotSupportedError
     said = a2a_shapes.said(params.message, await request.body(), request.headers.get("traceparent"))
     return await blocking(a2a_tasks.take, said, caller)
-
-
-async def _stream(seen: Seen, request: Request, *, from_the_start: bool, until_asked: bool) -> AsyncGenerator[Event]:
-    """The task, then each change, until it ends or, with `until_asked`, needs input."""
-    ids: Object = {"task_id": seen.id, "context_id": seen.context_id}
-    told = 0 if from_the_start else len(await blocking(reading.events, seen.latest.id))
-    shown = a2a_shapes.status(seen)
-    yield a2a_shapes.task(seen)
-
-    def is_over() -> bool:
-        return watcher.closed or (seen.is_settled if until_asked else seen.has_ended)
-
-    while not is_over():
-        before = seen.latest.id
-        with watcher.watching(watched := before + NEXT * seen.is_unclear) as changed:
-            try:
-                seen = await blocking(a2a_tasks.look, seen.id, await authenticate(request.headers))
-                told = told if seen.latest.id == before else 0
-                events, _ = await blocking(reading.events_so_far, seen.latest.id, told)
-            except StoreUnavailable:
-                await pause(changed, 1)
-                continue
-            told += len(events)
-            for event in events:
-                if (words := progress_of(event)) and not (seen.needs_input and shown.state == a2a_shapes.state(seen)):
-                    shown = a2a_shapes.progress(seen, event, words)
-                    yield types.TaskStatusUpdateEvent(status=shown, **ids)
-            for artifact in a2a_shapes.artifacts(seen):
-                yield types.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **ids)
-            status = a2a_shapes.status(
-                seen, not_before=events[-1]["at"] if events else shown.timestamp.ToMilliseconds()
-            )
-            if status.state != shown.state or (seen.needs_input and status.message.parts != shown.message.parts):
-                shown = status
-                yield types.TaskStatusUpdateEvent(status=shown, metadata=a2a_shapes.facts(seen), **ids)
-            if not is_over() and watched == seen.latest.id + NEXT * seen.is_unclear:
-                await pause(changed)
 
 
 class _WithRequest(DefaultServerCallContextBuilder):

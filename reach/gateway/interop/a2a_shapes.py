@@ -7,8 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 from a2a import types
-from a2a.utils.errors import ContentTypeNotSupportedError
-from google.protobuf.json_format import ParseDict, ParseError
+from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
 from reach.gateway.interop.a2a_tasks import Said, Seen
 from reach.gateway.interop.skills import Menu
@@ -47,7 +46,7 @@ def card(menu: Menu, url: str) -> types.AgentCard:
             "token": types.SecurityScheme(http_auth_security_scheme=types.HTTPAuthSecurityScheme(scheme="Bearer"))
         },
         security_requirements=[types.SecurityRequirement(schemes={"token": types.StringList()})],
-        default_input_modes=["text/plain", _JSON],
+        default_input_modes=["text/plain", _JSON, "*/*"],
         default_output_modes=["text/plain", _JSON],
         skills=skills,
     )
@@ -58,6 +57,7 @@ def said(message: types.Message, body: bytes, traceparent: str | None) -> Said:
     written = json.loads(body, parse_float=_whole_if_it_is)["params"]
     texts: list[str] = []
     data: Object = {}
+    files: list[Object] = []
     for part, raw in zip(message.parts, written["message"]["parts"], strict=True):
         if part.HasField("text") and part.media_type != _JSON:
             texts.append(part.text)
@@ -66,10 +66,14 @@ def said(message: types.Message, body: bytes, traceparent: str | None) -> Said:
             if not isinstance(given, dict) or given.keys() & data.keys():
                 raise ReachError("invalid_params", "a data part should be an object, with no key of another part")
             data |= given
+        elif part.WhichOneof("content"):
+            files.append(MessageToDict(part))
         else:
-            raise ContentTypeNotSupportedError("only text and data parts are taken; put a file's URL in the params")
+            raise ReachError("invalid_params", "a part should have text, data, raw or url")
     metadata = (written.get("metadata") or {}) | (written["message"].get("metadata") or {})
-    return Said(message.message_id, message.task_id, message.context_id, "\n".join(texts), data, metadata, traceparent)
+    return Said(
+        message.message_id, message.task_id, message.context_id, "\n".join(texts), data, files, metadata, traceparent
+    )
 
 
 def _whole_if_it_is(text: str) -> float:
@@ -85,7 +89,7 @@ def _parsed(text: str) -> Any:
         raise ReachError("invalid_json", f"a text part is marked {_JSON}, and is not JSON") from None
 
 
-def state(seen: Seen) -> "types.TaskState.ValueType":
+def state(seen: Seen) -> types.TaskState:
     if seen.needs_input:
         return State.TASK_STATE_INPUT_REQUIRED
     if seen.error:
@@ -111,7 +115,7 @@ def task(seen: Seen, *, with_result: bool = True) -> types.Task:
 
 def facts(seen: Seen) -> Object:
     warnings = seen.document["warnings"] if seen.document else []
-    return {"reach": {"task_id": seen.latest.id, "trace_id": seen.latest.head.trace_id, "warnings": warnings}}
+    return {"reach": {"taskId": seen.latest.id, "traceId": seen.latest.head.trace_id, "warnings": warnings}}
 
 
 def status(seen: Seen, not_before: int = 0) -> types.TaskStatus:
@@ -133,7 +137,7 @@ def _waiting(handover: Object) -> str:
     return f"{words}: {handover['note']}" if handover.get("note") else f"{words}."
 
 
-def _status(seen: Seen, state: "types.TaskState.ValueType", at: int, parts: list[types.Part]) -> types.TaskStatus:
+def _status(seen: Seen, state: types.TaskState, at: int, parts: list[types.Part]) -> types.TaskStatus:
     status = types.TaskStatus(state=state)
     status.timestamp.FromMilliseconds(at)
     if parts:
@@ -161,11 +165,13 @@ def _parts(result: Any) -> list[types.Part]:
     match result:
         case str():
             return [types.Part(text=result)]
-        case {"parts": [*written], **more} if not more and all(isinstance(each, dict) for each in written):
+        case {"parts": [*written], **more} if all(isinstance(each, dict) for each in written):
             with suppress(ParseError, ValueError, OverflowError):
                 parts = [ParseDict(each, types.Part()) for each in written]
                 kinds = {part.WhichOneof("content") for part in parts}
-                if kinds & {"raw", "url"} and None not in kinds and _fits(written):
+                # An A2A agent behind Reach gives a `text` too, which only repeats its text parts.
+                is_all = more in ({}, {"text": "".join(part.text for part in parts)})
+                if kinds & {"raw", "url"} and None not in kinds and is_all and _fits(written):
                     return parts
     return [_data(result) if _fits(result) else types.Part(text=dumps(result), media_type=_JSON)]
 

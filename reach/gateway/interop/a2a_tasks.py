@@ -42,22 +42,32 @@ class Said:
     context_id: str
     text: str
     data: Object
+    #: As A2A writes them. An agent gets them in the param `files`, and Reach never fetches one.
+    files: list[Object]
     metadata: Object
     traceparent: str | None
 
     @property
     def key(self) -> str:
         """Equal for a message that is sent again. Some clients use one id for messages that say different things."""
-        words = json.dumps([self.id, self.task_id, self.text, self.data], sort_keys=True)
+        words = json.dumps([self.id, self.task_id, self.text, self.data, self.files], sort_keys=True)
         return f"a2a-{hashlib.sha256(words.encode()).hexdigest()[:32]}"
 
-    def asks(self, request: str = "", params: Object | None = None) -> Object:
-        """A submission's fields. `request` and `params` are what was asked before, if this clears that up."""
+    def asks(self, request: str = "", params: Object | None = None) -> Submission:
+        """`request` and `params` are what was asked before, if this clears that up."""
         if self.data.keys() & {"capability", "workflow"}:
-            return {"metadata": self.metadata | ({"request": self.text} if self.text else {})} | self.data
-        if not (text := f"{request}\n{self.text}".strip()):
+            named = Submission.of(self.data)
+            metadata = self.metadata | ({"request": self.text} if self.text else {}) | named.metadata
+            return named.model_copy(update={"params": self.with_files(named.params), "metadata": metadata})
+        names = [each.get("filename") or each.get("mediaType") or "a file" for each in self.files]
+        if not (text := "\n".join([request, *([self.text] if self.text else names)]).strip()):
             raise ReachError("invalid_params", 'send a text part, or a data part like {"capability": …, "params": …}')
-        return {"request": text, "params": (params or {}) | self.data, "metadata": self.metadata}
+        return Submission(request=text, params=(params or {}) | self.with_files(self.data), metadata=self.metadata)
+
+    def with_files(self, params: Object) -> Object:
+        if self.files and "files" in params:
+            raise ReachError("invalid_params", "files: is given twice, as a param and as parts")
+        return params | {"files": self.files} if self.files else params
 
 
 @dataclass
@@ -144,11 +154,11 @@ def take(said: Said, caller: Caller) -> Seen:
 
 
 def _start(said: Said, caller: Caller) -> str:
-    asked = said.asks() | ({"session_id": said.context_id} if said.context_id else {})
+    asked = dict(said.asks()) | ({"session_id": said.context_id} if said.context_id else {})
     # A nested call is known by what it asks, so that a retried agent, with new message ids, rejoins it.
     if (attempt := calling_attempt(caller, said.traceparent)) is None:
-        key = asked.setdefault("idempotency_key", said.key)
-        asked.setdefault("session_id", str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((caller.owner, key)))))
+        key = asked["idempotency_key"] = asked["idempotency_key"] or said.key
+        asked["session_id"] = asked["session_id"] or str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((caller.owner, key))))
     return nesting.submit_as(Submission.of(asked), Origin(caller), said.traceparent, said.key, attempt)
 
 
@@ -172,11 +182,9 @@ def _answer(said: Said, caller: Caller) -> str:
 def _clarify(unclear: TaskView, said: Said, caller: Caller) -> None:
     if unclear.head.owner != caller.owner:
         raise denied("only the one who made a request can clear it up")
-    asked = said.asks(unclear.text("request") or "", unclear.params("")) | {"session_id": unclear.session_id}
-    submission = Submission.of(asked)
-    submission = submission.model_copy(
-        update={"metadata": unclear.metadata | submission.metadata, "idempotency_key": None}
-    )
+    asked = said.asks(unclear.text("request") or "", unclear.params(""))
+    kept = {"session_id": unclear.session_id, "metadata": unclear.metadata | asked.metadata, "idempotency_key": None}
+    submission = asked.model_copy(update=kept)
     if nesting.submit_as(submission, Origin(caller, unclear.id + NEXT), said.traceparent) != unclear.id + NEXT:
         raise ReachError("idempotency_conflict", "this call was made before, as another task")
 
@@ -197,7 +205,7 @@ def _decide(waiting: list[Object], said: Said, caller: Caller) -> None:
         if [each["reason"] for each in waiting] != ["agent"]:
             how = '{"handover_id": …, "decision": "resume", "complete" or "reject"}'
             raise ReachError("invalid_params", f"this task needs a decision: send a data part {how}")
-        edits = said.data | ({"request": said.text} if said.text else {})
+        edits = said.with_files(said.data) | ({"request": said.text} if said.text else {})
         handovers.resume(waiting[0]["handover_id"], edits, caller.name)
         return
     try:

@@ -131,7 +131,8 @@ class _Exchange(Response):
             await blocking(submit)
         try:
             if "progress_token" in (context.meta or {}):
-                await self._report_progress(context, task_id)
+                with suppress(StoreUnavailable):  # the wait below outlives a restart of Redis
+                    await self._report_progress(context, task_id)
             document = await settled_document(task_id, float("inf"), still_wanted=self._still_allowed)
         except anyio.get_cancelled_exc_class():
             # From 2026-07-28, hanging up is how a client cancels. One that can rejoin its task may be back.
@@ -157,7 +158,7 @@ class _Exchange(Response):
                 return
 
     async def _still_allowed(self) -> None:
-        with suppress(StoreUnavailable):  # a wait outlives a restart of Redis
+        with suppress(StoreUnavailable):
             await authenticate(self.request.headers)
 
     def _memo(self, request_id: object) -> Memo:

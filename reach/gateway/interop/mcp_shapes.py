@@ -59,8 +59,8 @@ def _failure(text: str, facts: Object) -> types.CallToolResult:
 
 
 def _content(value: Any) -> list[types.ContentBlock]:
-    """An agent gives an image or a file by answering `{"content": [MCP content blocks]}`."""
-    if isinstance(value, dict) and value.keys() == {"content"}:
+    """An agent gives an image with `{"content": [MCP content blocks]}`, as a tool behind Reach does."""
+    if isinstance(value, dict) and value.keys() - {"text"} == {"content"}:
         with suppress(ValidationError):
             if (blocks := _blocks.validate_python(value["content"])) and all(
                 "type" in each for each in value["content"]
