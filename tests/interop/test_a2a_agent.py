@@ -111,8 +111,11 @@ async def test_the_card_has_what_the_token_may_call(fleet, peer):
     assert len(skills) == len(card.skills) and list(skills["trip"].tags) == ["workflow"]
     assert skills["天气.查询"].description == "查询天气"
     assert card.supported_interfaces[0].url == f"{fleet.gateway_url}/a2a"
-    old = await (await peer()).http.get(f"{fleet.gateway_url}/.well-known/agent-card.json?A2A-Version=0.3")
-    assert old.json()["url"] == f"{fleet.gateway_url}/a2a"
+    old = await (await peer()).http.get(
+        f"{fleet.gateway_url}/.well-known/agent-card.json?A2A-Version=0.3",
+        headers={"Host": "reach.example", "X-Forwarded-Proto": "https"},
+    )
+    assert old.json()["url"] == "https://reach.example/a2a"
     limited = await peer(fleet.token("limited", may_call=["weather.*"]))
     assert [skill.id for skill in limited.card.skills] == ["weather.query"]
     for asked in (call("pay.send"), {"workflow": "order"}):

@@ -29,6 +29,7 @@ from reach.gateway.interop.skills import Menu
 from reach_routing.access import Caller
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object
+from reach_tasks import tracing
 from reach_tasks.settings import settings
 
 _ERRORS: dict[str, type[errors.A2AError]] = {
@@ -53,19 +54,26 @@ async def serve(request: Request) -> Response:
 
 async def serve_card(request: Request) -> Response:
     """Each token gets a card of its own, with the skills that it may call."""
-    base = settings().public_url if "public_url" in settings().model_fields_set else str(request.base_url)
     # A 0.3 client needs fields that a strict 1.0 reader refuses.
     is_old = (request.query_params.get("A2A-Version") or request.headers.get("a2a-version", "")).startswith("0.3")
     as_json: Callable[[types.AgentCard], Object] = agent_card_to_dict if is_old else MessageToDict
 
     def written() -> Object:
-        return as_json(a2a_shapes.card(Menu(request.scope["caller"]), f"{base.rstrip('/')}/a2a"))
+        return as_json(a2a_shapes.card(Menu(request.scope["caller"]), f"{_base_url(request).rstrip('/')}/a2a"))
 
     response = shapes.answer(await blocking(written))
     tag = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
     response = Response(status_code=304) if request.headers.get("if-none-match") == tag else response
     response.headers.update({"ETag": tag, "Cache-Control": "private, max-age=1", "Vary": "Authorization, A2A-Version"})
     return response
+
+
+def _base_url(request: Request) -> str:
+    """A plain `REACH_PUBLIC_URL` is often a name that only agents can resolve, so the address that was asked wins."""
+    if settings().public_url.startswith("https:"):
+        return settings().public_url
+    is_behind_tls = request.headers.get("x-forwarded-proto", "").startswith("https")
+    return str(request.base_url.replace(scheme="https") if is_behind_tls else request.base_url)
 
 
 @contextmanager
@@ -155,7 +163,7 @@ async def _take(params: types.SendMessageRequest, request: Request, caller: Call
     validate_history_length(params.configuration)
     if params.configuration.HasField("task_push_notification_config"):
         raise errors.PushNotificationNotSupportedError
-    said = a2a_shapes.said(params.message, await request.body(), request.headers.get("traceparent"))
+    said = a2a_shapes.said(params.message, await request.body(), tracing.caller_in(request.headers))
     return await blocking(a2a_tasks.take, said, caller)
 
 

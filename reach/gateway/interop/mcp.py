@@ -27,7 +27,7 @@ from reach.gateway.waiting import SETTLED, event_batches, settled_document, watc
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object
 from reach_routing.submissions import Submission
-from reach_tasks import managing, nesting, reading
+from reach_tasks import managing, nesting, reading, tracing
 from reach_tasks.settings import settings
 from reach_tasks.store import StoreUnavailable
 from reach_tasks.submit import Origin
@@ -115,7 +115,7 @@ class _Exchange(Response):
         return mcp_shapes.result(document, any_json=context.protocol_version in MODERN_PROTOCOL_VERSIONS)
 
     async def _run(self, context: ServerRequestContext[Any], submission: Submission) -> Object:
-        caller, traceparent = self.menu.caller, self.request.headers.get("traceparent")
+        caller, traceparent = self.menu.caller, tracing.caller_in(self.request.headers)
         task_id, is_repeatable = str(uuid.uuid4()), bool(submission.idempotency_key)
 
         def submit() -> None:
