@@ -5,9 +5,9 @@ import pytest
 from playwright.sync_api import expect
 
 from reach import submit_task
+from reach.gateway.console import RouteRow, Trace
 from reach.testing import Answer, eventually
-from reach_tasks import inspecting, registry, rolling_out, shares
-from reach_tasks.tokens import ADMIN
+from reach_tasks import registry, rolling_out, shares
 
 FLOWER = "http://127.0.0.1:5555/"
 ROUTES = [
@@ -67,7 +67,7 @@ def test_shares_start_again_when_the_routes_change_and_not_for_other_changes(sit
     assert [row["steps"] for row in shares.routes()] == [0]
     submit_task.delay("risk", {}).get(60)
     site.apply(aliases={"danger": "risk"})
-    assert [row["steps"] for row in shares.routes()] == [1]
+    assert [RouteRow(**row).steps for row in site.call("GET", "/v1/routes")] == [1]
 
 
 def test_a_rollback_shows_its_diff_first_and_is_refused_if_that_has_changed(site, visit):
@@ -168,7 +168,8 @@ def test_a_large_task_is_abridged_and_keeps_its_failure(site):
     step = {"id": "a", "capability": "risk", "for_each": "params.all", "inputs": {"n": "item"}}
     task_id = submit_task.delay(steps=[step], params={"all": list(range(220))}).id
     site.wait(task_id, seconds=120)
-    trace = inspecting.trace(task_id, ADMIN)
+    trace = site.call("GET", f"/v1/tasks/{task_id}/trace")
+    assert Trace.model_validate(trace).model_fields_set == trace.keys()
     assert (len(trace["spans"]), trace["spans_left_out"]) == (200, 20)
     assert [span["step_id"] for span in trace["spans"] if span["outcome"] != "success"] == ["a[219]"]
 

@@ -6,7 +6,7 @@ import { duration } from "../lib/format.js";
 const [WIDTH, HEIGHT, MARGIN] = [140, 30, 3];
 
 export function sparkline(times) {
-  if (!times.length) return h("span.muted", "no attempts yet");
+  if (!times.length) return h("span.muted", "none yet");
   const slowest = Math.max(...times);
   const x = (index) => (WIDTH - MARGIN) * (times.length > 1 ? index / (times.length - 1) : 1);
   const y = (ms) => HEIGHT - (ms / (slowest || 1)) * (HEIGHT - MARGIN);
