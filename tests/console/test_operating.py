@@ -59,7 +59,7 @@ def test_the_fleet_names_the_agent_in_trouble_and_the_task_says_what_it_waits_fo
     page.locator("a.task").click()
     expect(page.locator(".notice")).to_have_text("Step main waits for unstaffed: it has no live worker.")
     page.goto(f"/#/tasks/{done[-1]['task_id']}")
-    expect(region(page, "What happened")).to_contain_text("Not unstaffed: it has no live worker")
+    expect(region(page, "What happened")).to_contain_text("Not new: not in the route")
 
 
 def test_shares_start_again_when_the_routes_change_and_not_for_other_changes(site):
