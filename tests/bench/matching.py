@@ -79,6 +79,3 @@ def refit(stack):
             asked.get(timeout=120)
     resident = sum(each.memory_info().rss for each in family(control)) / 1e6
     yield f"the control worker holds {resident:.0f} MB after both fits and 200 requests"
-
-
-MEASUREMENTS = {each.__name__: each for each in (match_time, refit)}

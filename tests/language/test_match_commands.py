@@ -105,7 +105,7 @@ def read(tmp_path, content):
     [
         'request,capability\n"rain, 雨?",weather.query\nhello,\n',
         "\ufeffOur requests\r\n\r\nIntent; Text;Note;\r\nWeather.Today;rain, 雨?;ok;\r\n;;;\r\n;hello\r\n",
-        "request\tcapability\rrain, 雨?\tweather.query\rhello",
+        "request\tcapability\rrain, 雨?\tweather.query\rhello\t",
         '{"request": "rain, 雨?", "capability": "weather.query"}\n\n{"text": "hello", "label": null, "id": 3}',
     ],
 )
@@ -121,6 +121,7 @@ def test_a_labelled_file_is_read_as_its_writer_meant(tmp_path, content):
         ('request,capability\n"rain,weather.query\nsnow,', "line 2: .*quotes"),
         ("request,capability\n,weather.query", "line 2: request should be some text"),
         ("request,capability,capability\nrain,,weather.query", "line 1: .*capability twice"),
+        ("request,capability\nrain;weather.query", "line 2: too few cells"),
         ("request,capability\n", "has no requests"),
         ("rain,weather.query", "line 1: .*header"),
         ("request,capability\n天气,".encode("gbk"), "line 2: not UTF-8"),

@@ -11,7 +11,7 @@ from reach_routing.intents.regression import Regression
 
 #: A fit's memory grows with the square of its texts, and its time with the capabilities too. A fleet with more
 #: texts, or more texts times capabilities, gets a small fit for each request instead, on the nearest texts.
-MOST_TEXTS, _MOST_WEIGHTS, _NEAREST = 2000, 400_000, 128
+MOST_TEXTS, _MOST_WEIGHTS, _NEAREST = 1800, 400_000, 96
 
 
 class Classifier:

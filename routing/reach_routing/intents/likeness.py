@@ -1,5 +1,6 @@
 """How alike texts are, from 0 to 1: in meaning as far as the encoder can read them, and in letters for the rest."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ class Reading(NamedTuple):
     """A text, and what an encoder made of it."""
 
     text: str
-    #: Of length 1, and about square to that of an unrelated text.
+    #: Of length 1, and about orthogonal to that of an unrelated text.
     vector: Floats
     #: The share of its letters that are in scripts which the encoder knows.
     legible: float
@@ -44,18 +45,18 @@ class Likeness:
     def to(self, request: Reading) -> Floats:
         meaning = _sharpened(self._vectors @ self._centred(request.vector)) * self._meaning * request.trust**0.5
         letters = self._ngrams.to(request.text) * self._letters * (1 - request.trust) ** 0.5
-        return np.add(meaning, letters, dtype=np.float32)
+        return np.asarray(meaning + letters, dtype=np.float32)
 
     def among(self, rows: Rows) -> Floats:
         vectors = self._vectors[rows]
-        kernel = _sharpened(vectors @ vectors.T) * np.outer(self._meaning[rows], self._meaning[rows])
+        kernel: Floats = _sharpened(vectors @ vectors.T) * np.outer(self._meaning[rows], self._meaning[rows])
         kernel += self._ngrams.among(rows) * np.outer(self._letters[rows], self._letters[rows])
         return kernel
 
     def _centred(self, vectors: Floats) -> Floats:
         moved = vectors - self._centre
-        return np.divide(moved, np.linalg.norm(moved, axis=-1, keepdims=True))
+        return np.asarray(moved / np.linalg.norm(moved, axis=-1, keepdims=True), dtype=np.float32)
 
 
 def _sharpened(cosines: Floats) -> Floats:
-    return np.divide(np.expm1(_SHARPNESS * cosines), np.expm1(_SHARPNESS), dtype=np.float32)
+    return np.asarray(np.expm1(_SHARPNESS * cosines) / math.expm1(_SHARPNESS), dtype=np.float32)

@@ -33,7 +33,7 @@ def scores(log_odds: Floats, sizes: Floats, confused: float, trust: float) -> ND
     bar += trust * _PER_CONFUSION * min(confused, _MOST_CONFUSION) + (1 - trust) * _FOR_LETTERS
     # Having more texts raises a capability's odds for any sentence, and says nothing of how often it is wanted.
     fair = log_odds - np.log(sizes, dtype=np.float64)
-    return np.divide(1, 1 + np.exp(2 * (bar - fair)))
+    return np.asarray(1 / (1 + np.exp(2 * (bar - fair))), dtype=np.float64)
 
 
 def is_sure(best: float, second: float = 0) -> bool:

@@ -5,7 +5,7 @@ import numpy as np
 from reach_routing.intents.ngrams import Floats, Rows
 
 #: "None of these" competes as this many classes, whose logits stay at 0. Far from every text, it wins.
-NONE = 100
+_NONE = 100
 _PENALTY = 0.05
 #: Added to every likeness, which gives each class an intercept.
 _INTERCEPT = 0.2
@@ -24,7 +24,7 @@ class Regression:
         weights = ahead = np.zeros_like(wanted)
         for done in range(_ROUNDS):
             odds = np.exp(kernel @ ahead)
-            chances = odds / (NONE + odds.sum(axis=1, keepdims=True))
+            chances = odds / (_NONE + odds.sum(axis=1, keepdims=True))
             stepped = ahead + inverse @ (wanted - chances - penalty[:, None] * ahead)
             weights, ahead = stepped, stepped + done / (done + 3) * (stepped - weights)
         self._weights = weights
@@ -37,4 +37,4 @@ class Regression:
         """Of each class, against the others and "none of these"."""
         logits = ((likeness + _INTERCEPT) @ self._weights).astype(np.float64)
         odds = np.exp(logits)
-        return np.subtract(logits, np.log(NONE + odds.sum() - odds), dtype=np.float32)
+        return np.asarray(logits - np.log(_NONE + odds.sum() - odds), dtype=np.float32)

@@ -81,13 +81,16 @@ def _csv_rows(path: Path, content: str) -> Rows:
         names = [name.strip().lower() for name in next(reader)]
         if twice := [name for name in names if name and names.count(name) > 1]:
             raise _at(path, line, f"the header has {twice[0]} twice")
+        needed = max(place for place, name in enumerate(names, 1) if any(name in each for each in _COLUMNS.values()))
         width = max(place for place, name in enumerate(names, 1) if name)
         line = start + reader.line_num + 1
         for cells in reader:
             if any(cell.strip() for cell in cells[width:]):
                 raise _at(path, line, f"more cells than the header has; put text with a {separator!r} in quotes")
             if any(cell.strip() for cell in cells):
-                yield line, dict.fromkeys(names, "") | dict(zip(names, cells, strict=False))
+                if len(cells) < needed:
+                    raise _at(path, line, f"too few cells; an empty one needs its {separator!r} too")
+                yield line, dict(zip(names, cells, strict=False))
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise _at(path, line, f"{error}; check its quotes") from None
@@ -99,7 +102,7 @@ def _header(path: Path, lines: list[str]) -> tuple[int, str]:
             names = {name.strip().strip('"').strip().lower() for name in text.split(separator)}
             if all(names.intersection(each) for each in _COLUMNS.values()):
                 return place, separator
-    raise _at(path, 1, "the file should be UTF-8, and start with the header request,capability")
+    raise _at(path, 1, "the file should be UTF-8: CSV with the header request,capability, or JSON Lines")
 
 
 def _at(path: Path, line: int, cause: str) -> BadFile:
