@@ -1,6 +1,7 @@
 """Commands that change or show the fleet."""
 
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -46,10 +47,16 @@ def _show_change(report: dict[str, Any]) -> None:
         say(f"Applied as revision {report['revision']}.")
     if report.get("removed"):
         say(f"{'Would remove' if 'replay' in report else 'Removed'}: {', '.join(report['removed'])}")
+    _warn(report["warnings"])
     for capability in report["kept_routes"]:
         say(f"The route for {capability} stays as its rollout has it; `reach export` shows it.", "yellow")
     if report.get("not_in_file"):
         say(f"Kept, though this file lacks them: {', '.join(report['not_in_file'])}. --prune removes them.", "yellow")
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(warning, "yellow")
 
 
 def show_diff(diff: str) -> None:
@@ -74,24 +81,27 @@ def validate(file: File = Path("reach.yaml"), as_json: AsJson = False) -> None:
     from reach_routing.errors import Mistake, ReachError
     from reach_routing.fleet import Fleet
     from reach_tasks import changing, registry
+    from reach_tasks.discovering import Survey
     from reach_tasks.settings import settings
 
     with reading(file) as data:
         given = changing.FleetFile.read(data).sections()
+        survey = Survey(given.agents)
         try:
-            changes.apply(Fleet(), given, settings())
+            changes.apply(Fleet(), survey.complete(given, Fleet()), settings())
         except Mistake as mistake:
             try:
                 stored = registry.fresh().fleet
             except ReachError:
                 raise mistake from None
-            changes.apply(stored, given, settings())
+            changes.apply(stored, survey.complete(given, stored), settings())
     counts = {"agents": len(given.agents), "routes": len(given.routes), "workflows": len(given.workflows)}
     emit(
-        {"valid": True, **counts},
+        {"valid": True, **counts, "warnings": survey.warnings},
         as_json,
         f"{file} is valid: {', '.join(f'{n} {what[: -1 if n == 1 else None]}' for what, n in counts.items())}.",
     )
+    _warn([] if as_json else survey.warnings)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -109,7 +119,9 @@ def register(
             raise Mistake(("agents",), "this is a fleet file; use `reach apply`")
         card = Card.read(data)
         change = changing.register(card, registry.local_author())
-    emit({"agent_id": card.agent_id, "revision": change.revision}, as_json, f"Registered {card.agent_id}.")
+    report = {"agent_id": card.agent_id, "revision": change.revision, "warnings": change.warnings}
+    emit(report, as_json, f"Registered {card.agent_id}.")
+    _warn([] if as_json else change.warnings)
 
 
 @app.command(rich_help_panel=PANEL)

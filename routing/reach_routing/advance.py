@@ -1,5 +1,7 @@
 """What to do with a step that is ready: skip it, fan it out, ask a person, or route it."""
 
+from dataclasses import replace
+
 from reach_routing.candidates import Need, candidates
 from reach_routing.cards import CONTROL
 from reach_routing.catalog import Catalog
@@ -64,7 +66,7 @@ def _start(
         return HandOver(reason="approval", shown=dumps(params if node.steps else sendable(catalog, need))), history
     if node.steps:
         return open_workflow(step, node), history
-    decision = decide(catalog, need, vitals, seed_of(task, step, need, catalog))
+    decision = decide(catalog, _where_under_way(need, step), vitals, seed_of(task, step, need, catalog))
     _check_patience(step, decision, catalog, now)
     offer, route = decision.offer, decision.route
     if need.current and need.current != offer.key and history.tries:
@@ -77,6 +79,13 @@ def _start(
         history = history.but(trial=trial)
     why = dumps(decision.explained())
     return Queue(agent=offer.agent_id, capability=offer.capability.name, wait=bool(decision.waits), why=why), history
+
+
+def _where_under_way(need: Need, step: Step) -> Need:
+    """A step waits for the agent that is at work on it, rather than start the same work at another."""
+    if step.remote and (step.remote.agent, step.remote.capability) not in need.history.left:
+        return replace(need, history=need.history.but(sent_to=step.remote.agent))
+    return need
 
 
 def seed_of(task: Task, step: Step, need: Need, catalog: Catalog) -> str:

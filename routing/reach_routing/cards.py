@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from reach_routing.fields import (
     CapabilityName,
@@ -24,7 +24,8 @@ SECRET_PREFIX = "REACH_AGENT_"
 _RATE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*/\s*(s|sec|second|m|min|minute|h|hour|d|day)\s*", re.I)
 _PERIOD_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _CREDENTIAL_HEADERS = ("authorization", "proxy-authorization", "cookie")
-_OWN_HEADERS = ("content-length", "content-type", "idempotency-key", "traceparent", "transfer-encoding")
+_OWN_HEADERS = ("content-length", "content-type", "idempotency-key", "traceparent", "tracestate", "transfer-encoding")
+_LISTING_PROTOCOLS = ("a2a", "mcp")
 
 Patterns = Annotated[list[Text], one_or_many]
 
@@ -42,6 +43,16 @@ class Capability(Model):
     fallback: CapabilityName | None = None
     at_most_once: bool = False
     exclusive: bool = False
+    #: The MCP tool or the A2A skill that it stands for, spelt as its server spells it.
+    remote_name: Annotated[Text, Field(max_length=256)] = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_is_not_false(cls, given: Any) -> Any:
+        """`at_most_once:` with no value must not overrule what a server says."""
+        if isinstance(given, dict) and given.get("at_most_once", False) is None:
+            return {key: value for key, value in given.items() if key != "at_most_once"}
+        return given
 
 
 class Header(Model):
@@ -72,7 +83,7 @@ class Card(Model):
     name: Text = ""
     description: Text = ""
     version: Text = ""
-    protocol: Literal["http", "envelope", "python"] = "http"
+    protocol: Literal["http", "envelope", "a2a", "mcp", "python"] = "http"
     endpoint: Url | None = None
     headers: dict[str, Annotated[Header, _or_just("value")]] = {}
     capabilities: Annotated[list[Annotated[Capability, _or_just("name")]], one_or_many] = []
@@ -90,13 +101,24 @@ class Card(Model):
     scopes: Annotated[list[Name], one_or_many] = []
     context_budget: Count | None = None
     context_keys: Annotated[list[Text], one_or_many] = []
+    #: Of what its server lists, the capabilities to take; by default, all.
+    only: Patterns | None = None
+    #: How often its worker asks the server for that list.
+    refresh_ms: Annotated[Positive, Field(ge=100)] = 5000
+    #: That list as it last stood. Reach writes this, and `capabilities` overrules it.
+    discovered: list[Capability] | None = None
 
     @field_validator("protocol", mode="before")
     @classmethod
     def _any_case(cls, protocol: Any) -> Any:
-        if str(protocol).lower() in ("a2a", "mcp"):
-            raise ValueError(f"{protocol} is not supported yet; use http or envelope")
         return protocol.lower() if isinstance(protocol, str) else protocol
+
+    @field_validator("only", "discovered")
+    @classmethod
+    def _needs_a_list(cls, given: object, info: ValidationInfo) -> object:
+        if given is not None and info.data.get("protocol") not in _LISTING_PROTOCOLS:
+            raise ValueError(f"is for an agent that lists its own capabilities: {' or '.join(_LISTING_PROTOCOLS)}")
+        return given
 
     @field_validator("rate_limit")
     @classmethod
@@ -129,6 +151,26 @@ class Card(Model):
     @property
     def is_remote(self) -> bool:
         return self.protocol != "python"
+
+    @property
+    def is_discovered(self) -> bool:
+        """Its server lists its capabilities."""
+        return self.protocol in _LISTING_PROTOCOLS
+
+    def completed(self) -> Self:
+        """With every capability that it has: those written, over what the server says of them, and then the rest."""
+        if self.discovered is None:
+            return self
+        own_schemas = {name: None for name in ("input_schema", "output_schema") if getattr(self, name)}
+        listed = {each.name: each.model_copy(update=own_schemas) for each in self.discovered}
+        unheard_of = Capability.model_construct(name="", at_most_once=True)
+        written = [
+            listed.pop(each.name, unheard_of).model_copy(
+                update={key: getattr(each, key) for key in each.model_fields_set}
+            )
+            for each in self.capabilities
+        ]
+        return self.model_copy(update={"capabilities": [*written, *listed.values()]})
 
 
 class _ControlCard(Card):

@@ -70,10 +70,10 @@ class Catalog:
     def __init__(self, fleet: Fleet, revision: int = 0, trials: dict[str, tuple[str, int]] | None = None) -> None:
         """`trials` gives the id and the stage of each capability's running rollout."""
         self.fleet, self.revision, self.trials = fleet, revision, trials or {}
-        self.cards = {card.agent_id: card for card in fleet.agents}
+        self.cards = {card.agent_id: card.completed() for card in fleet.agents}
         self.offers: dict[str, dict[str, Offer]] = {}
         self.at_most_once: set[str] = set()
-        for card in fleet.agents:
+        for card in self.cards.values():
             for capability in card.capabilities:
                 self.offers.setdefault(capability.name, {})[card.agent_id] = Offer(card, capability, fleet.retry_policy)
                 if capability.at_most_once:

@@ -22,8 +22,8 @@ def apply(current: Fleet, given: Fleet, limits: Limits, remove: Collection[str] 
             if card.agent_id in seen:
                 raise Mistake(("agent_id",), f"duplicate agent {card.agent_id}")
             seen.add(card.agent_id)
-            check_card(card)
-            check_exclusive(card, catalog)
+            check_card(card.completed())
+            check_exclusive(card.completed(), catalog)
         except Mistake as mistake:
             raise mistake.under("agents", index) from None
     check_references(catalog, sections, limits)

@@ -24,7 +24,7 @@ def check_card(card: Card) -> None:
         raise Mistake(("endpoint",), "is required")
     if card.endpoint and not card.is_remote:
         raise Mistake(("endpoint",), "a Python agent runs in its worker, and has no endpoint")
-    if not card.capabilities and not card.subscribes and card.protocol not in ("a2a", "mcp"):  # these list their own
+    if not card.capabilities and not card.subscribes and not card.is_discovered:
         raise Mistake(("capabilities",), "an agent should offer at least one")
     if card.subscribes and card.protocol != "envelope":
         raise Mistake(("subscribes",), "only an agent with `protocol: envelope` receives events")

@@ -8,6 +8,7 @@ from typing import Any
 from reach_routing.payload import Object
 from reach_routing.plans import Planned
 from reach_routing.policies import RetryPolicy
+from reach_routing.steps import Remote
 
 _LONGEST_CAUSE = 500
 #: Codes reach Flower and the logs, so an agent cannot make up its own.
@@ -44,6 +45,10 @@ class Outcome:
     state: Object = field(default_factory=dict)
     private: bool = False
     planned: Planned | None = None
+    #: News of the work that the step has at its agent.
+    remote: Remote | None = None
+    #: Of an HTTP error, for a protocol that has errors of its own.
+    body: bytes = b""
 
     @property
     def blames_agent(self) -> bool:
@@ -79,7 +84,7 @@ def of_status(status: int, body: bytes, policy: RetryPolicy, retry_after_ms: int
         kind = Kind.FINAL
     said = "a redirect, which Reach does not follow" if 300 <= status < 400 else _said(body)
     cause = f"HTTP {status}: {said}" if said else f"HTTP {status}"
-    return Outcome(kind, cause=cause, did_not_happen=400 <= status < 500, retry_after_ms=retry_after_ms)
+    return Outcome(kind, cause=cause, did_not_happen=400 <= status < 500, retry_after_ms=retry_after_ms, body=body)
 
 
 _STATUSES = {"failed_retryable": Kind.RETRYABLE, "failed_final": Kind.REFUSED, "need_handover": Kind.HANDOVER}

@@ -65,6 +65,20 @@ class Handover(BaseModel, frozen=True):
     expires_at: int | None = None
 
 
+class Remote(BaseModel, frozen=True):
+    """Work that goes on at an agent between attempts, such as an A2A task."""
+
+    #: Whatever its protocol needs to find it again.
+    id: str
+    agent: str = ""
+    capability: str = ""
+    #: Marks the question that a person was last asked, and the params with which they answered it.
+    question: str | None = None
+    edited: tuple[str, ...] = ()
+    #: In an outcome: there is nothing more to follow or to cancel.
+    ended: bool = False
+
+
 class Step(BaseModel, frozen=True):
     id: str
     status: str = "ROUTING"
@@ -77,6 +91,8 @@ class Step(BaseModel, frozen=True):
     capability: str | None = None
     attempts: int = 0
     waiting_since: int | None = None
+    queued_at: int | None = None
+    started_at: int | None = None
     #: Dependencies that have not ended.
     waits_for: int = 0
     #: When the sweeper looks at it, if nothing else has.
@@ -87,6 +103,7 @@ class Step(BaseModel, frozen=True):
     probe: int | None = None
     once: bool = False
     handover: Handover | None = None
+    remote: Remote | None = None
     error: Failure | None = None
     #: It ended without a result that its dependents can use.
     blocks: bool = False

@@ -65,7 +65,7 @@ def verdict(
             if outcome.state:
                 encode(outcome.state, "state", limits, "invalid_result")
         except ReachError as error:
-            outcome = outcomes.invalid(error.message, error.code)
+            outcome = replace(outcomes.invalid(error.message, error.code), remote=outcome.remote)
     if outcome.planned:
         order = Replan.to(outcome.planned)
     elif task.plan.is_planning and outcome.kind is Kind.REFUSED:
@@ -97,6 +97,8 @@ def _succeeded(task: Task, step: Step, outcome: Outcome, result: str) -> tuple[O
 
 def _failed(task: Task, step: Step, terms: Terms, outcome: Outcome, catalog: Catalog) -> tuple[Order, History]:
     node = task.plan.node(step.id)
+    if step.remote and not outcome.remote:  # failing to ask about work under way proves nothing of that work
+        outcome = replace(outcome, did_not_happen=False)
 
     def may_go_to(agent_id: str) -> bool:
         need = need_of(task, step, node, task.shown(step))

@@ -17,7 +17,7 @@ from reach_tasks.leases import Leases
 from reach_tasks.ledger import Claim
 from reach_tasks.logs import frames, log
 from reach_tasks.protocols import protocol
-from reach_tasks.protocols.call import Call
+from reach_tasks.protocols.call import Call, Failed
 from reach_tasks.records import Progress, TaskView
 from reach_tasks.settings import settings
 from reach_tasks.settle import Settled, settle
@@ -52,7 +52,9 @@ def _call(task: TaskView, claim: Claim, catalog: Catalog) -> Call:
         context |= sessions.view(ledger.session_of(task), terms.offer.card)
     context["upstream"] = {name.rpartition("/")[2]: json.loads(text) for name, text in (claim.upstream or {}).items()}
     context["metadata"] = task.metadata
-    return Call(task, claim.step, terms, sent_params(task, claim.step, terms.offer), context, claim.signing_secret)
+    return Call(
+        task, claim.step, sent_params(task, claim.step, terms.offer), context, claim.signing_secret, terms=terms
+    )
 
 
 def _objection(call: Call, claim: Claim, catalog: Catalog, leases: Leases) -> Outcome | None:
@@ -85,6 +87,8 @@ def _dispatch(call: Call, claim: Claim) -> Outcome:
         time.sleep(claim.wait_ms / 1000)
     try:
         return protocol(call.card.protocol)(call)
+    except Failed as failed:
+        return failed.outcome
     except StoreUnavailable as error:
         return outcomes.lost(error.message)
     except ReachError as error:

@@ -13,6 +13,7 @@ from reach_routing.fleet import Fleet
 from reach_routing.payload import Object
 from reach_routing.rollouts import Rollouts
 from reach_tasks import keys, registry, store
+from reach_tasks.discovering import Survey
 from reach_tasks.registry import Change, Stored
 from reach_tasks.replay import replay
 from reach_tasks.settings import settings
@@ -31,6 +32,7 @@ def apply(
     file: FleetFile, author: str, *, prune: bool = False, dry_run: bool = False, only_at: int | None = None
 ) -> Object:
     """Gives the revision, the diff, the agents that an earlier apply set and this file lacks, and the routes kept."""
+    survey = Survey(file.agents)
     named, kept = {card.agent_id for card in file.agents}, list[str]()
 
     def missing(current: Stored) -> frozenset[str]:
@@ -43,7 +45,7 @@ def apply(
             return current  # an untouched export adopts no agent, and answers for no provider that has left
         removed = missing(current) if prune else frozenset()
         applied = (current.applied | {card.agent_id for card in file.agents if card.is_remote}) - removed
-        fleet, honoured = _with_rollouts(current, file, removed)
+        fleet, honoured = _with_rollouts(current, survey.complete(file, current.fleet), removed)
         kept[:] = honoured
         given = "routes" in file.model_fields_set and file.revision is None
         # Once a file has caught up with a rollout, its old targets mean what they say again.
@@ -56,6 +58,7 @@ def apply(
         "diff": change.diff,
         "removed" if prune else "not_in_file": sorted(missing(change.before)),
         "kept_routes": kept,
+        "warnings": survey.warnings,
     } | ({"replay": replay(Catalog(change.before.fleet), Catalog(change.after.fleet))} if dry_run else {})
 
 
@@ -72,7 +75,7 @@ def _with_rollouts(current: Stored, file: FleetFile, removed: frozenset[str]) ->
     """An export has seen every rollout, and means what it says. Any other file keeps those whose agents remain."""
     catalog, keeping = Catalog(current.fleet), {}
     cards = {name: card for name, card in catalog.cards.items() if name not in removed}
-    cards |= {card.agent_id: card for card in file.agents}
+    cards |= {card.agent_id: card.completed() for card in file.agents}
     for capability, rollout in current.rollouts.items() if file.revision is None else ():
         offering = {name for name, card in cards.items() if any(each.name == capability for each in card.capabilities)}
         if rollout.route.targets.keys() <= offering:
@@ -85,13 +88,18 @@ def _with_rollouts(current: Stored, file: FleetFile, removed: frozenset[str]) ->
 def register(card: Card, author: str, vet: Callable[[Card | None], Card] | None = None) -> Change:
     """`vet` is for a card that came over HTTP: given the card that it would replace, it gives the one to store."""
 
-    def edit(current: Stored, revision: int) -> Stored:
-        new = (
-            vet(next((each for each in current.fleet.agents if each.agent_id == card.agent_id), None)) if vet else card
+    def vetted(fleet: Fleet) -> Card:
+        return (
+            vet(next((old.completed() for old in fleet.agents if old.agent_id == card.agent_id), None)) if vet else card
         )
+
+    def edit(current: Stored, revision: int) -> Stored:
+        new = survey.complete_one(vetted(current.fleet), current.fleet)
         return replace(current, fleet=changes.register(current.fleet, new, settings()))
 
-    return registry.change(edit, author, f"register {card.agent_id}", by_heartbeat=vet is not None)
+    survey = Survey([vetted(registry.fresh().fleet)])  # vetted first, since asking its server sends its headers
+    change = registry.change(edit, author, f"register {card.agent_id}", by_heartbeat=vet is not None)
+    return replace(change, warnings=tuple(survey.warnings))
 
 
 def unregister(agent_id: str, author: str) -> Change:
@@ -127,7 +135,8 @@ def _kept(key: str, revision: int) -> bytes:
     return found
 
 
-def rollback(revision: int, author: str) -> Change:
+def rollback(revision: int, author: str, *, dry_run: bool = False) -> Change:
     """A new revision with the content of an old one."""
     old = Stored.read(_kept(keys.DOCUMENTS, revision))
-    return registry.change(lambda now, _: replace(old, rollouts=now.rollouts), author, f"roll back to {revision}")
+    action = f"roll back to {revision}"
+    return registry.change(lambda now, _: replace(old, rollouts=now.rollouts), author, action, dry_run=dry_run)

@@ -24,7 +24,7 @@ def after_task(task_id: str) -> None:
         return
     task = Progress.opened(task_id, loan).task
     if task.head.callback_url:
-        _webhook(f"callback:{task_id}:{task.state.round}", {"task_id": task_id}, task.head.trace_id)
+        _webhook(f"callback:{task_id}:{task.state.round}", {"task_id": task_id}, task.head.trace)
     for listener in json.loads(loan.get("listeners", "[]")):
         if "envelope" in listener:
             envelopes.respond(task, listener["envelope"])
@@ -46,20 +46,20 @@ def announce_handover(handover_id: str) -> None:
             row = handovers.row(task, step)
             notice = {name: row[name] for name in ("handover_id", "task_id", "step_id", "reason")}
             notice |= {"type": "handover.opened", "trace_id": task.head.trace_id}
-            _webhook(f"handover:{handover_id}", {"url": url, "notice": notice}, task.head.trace_id)
+            _webhook(f"handover:{handover_id}", {"url": url, "notice": notice}, task.head.trace)
     store.exchange(("ZREM", keys.DUE, f"handover|{handover_id}"))
 
 
 def summarize(session: str) -> None:
-    """The occasion is the oldest turn that waits, so turns that come meanwhile start no second summary."""
+    """A summary that failed is tried again with the next turn."""
     [text] = store.exchange(("GET", keys.SESSION + session))
     if older := json.loads(text or "{}").get("older"):
-        chore("reach.summary", f"{session} {older[0]}", {"session": session})
+        chore("reach.summary", f"{session} {len(older)} {older[-1]}", {"session": session})
     store.exchange(("ZREM", keys.DUE, f"summary|{session}"))
 
 
-def _webhook(occasion: str, params: Object, trace_id: str) -> None:
-    chore("reach.webhook", occasion, params, {"trace_id": trace_id})
+def _webhook(occasion: str, params: Object, trace: Object) -> None:
+    chore("reach.webhook", occasion, params, trace)
 
 
 def chore(capability: str, occasion: str, params: Object, head: Object | None = None) -> None:

@@ -47,6 +47,8 @@ QUEUED = "reach:queued:"  # sorted set: steps with a message in the agent's queu
 HELD = "reach:held:"  # sorted set: steps that wait in the ledger for room
 RUNNING = "reach:running:"  # hash: lease → step
 CALLING = "reach:calling:"  # set: leases whose attempts have called another agent
+REMOTE = "reach:remote:"  # sorted set: work under way at an agent, by when to look at it or cancel it
+REFRESHED = "reach:refreshed:"  # string: present until an agent's list of capabilities is due to be read again
 COUNTS = "reach:counts:"  # hash: an agent's attempts by capability, outcome and duration
 RECENT = "reach:recent:"  # list: an agent's latest attempts
 

@@ -108,5 +108,7 @@ def finish(
         closes_breaker=closes_breaker,
         session=session,
         if_expired=if_expired,
+        remote=outcome.remote
+        and outcome.remote.model_copy(update={"agent": step.agent, "capability": step.capability}),
     )
     return Progress.of(task, reply)

@@ -88,6 +88,7 @@ class Change:
     before: Stored
     after: Stored
     revision: int
+    warnings: tuple[str, ...] = ()
 
     @property
     def diff(self) -> str:

@@ -19,6 +19,7 @@ from reach_tasks.launch import launch
 from reach_tasks.leases import Leases
 from reach_tasks.logs import frames, log
 from reach_tasks.records import Progress
+from reach_tasks.remote_work import follower
 from reach_tasks.settle import Settled
 
 
@@ -61,6 +62,8 @@ class RunStep(Task):  # type: ignore[misc]
         request.progress = done.progress if isinstance(done, Settled) else done
         if not isinstance(done, Settled):
             return "not run: the step has moved on"
+        if done.outcome.remote:
+            follower.wake()
         if not done.progress.recorded:
             return "dropped: the step has moved on"
         if isinstance(done.order, Retry):

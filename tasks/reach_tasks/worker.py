@@ -1,5 +1,6 @@
 """A Celery worker that serves one agent's queue. `reach worker` and `celery -A reach worker` both start this."""
 
+import logging
 import os
 import socket
 from typing import Any
@@ -11,10 +12,12 @@ from celery.utils.text import str_to_list
 from reach_routing.cards import CONTROL, Card
 from reach_routing.errors import ReachError
 from reach_tasks import keys, registry
+from reach_tasks.discovering import Refresher
 from reach_tasks.leases import Leases
 from reach_tasks.logs import log, start_logging
 from reach_tasks.pool import ThreadPool
 from reach_tasks.protocols import protocol
+from reach_tasks.remote_work import follower
 from reach_tasks.run_step import RunStep
 from reach_tasks.sweeper import Sweeper
 
@@ -47,6 +50,8 @@ class Worker(CeleryWorker):  # type: ignore[misc]
         RunStep.leases = Leases(card.agent_id, f"{hostname}#{os.urandom(2).hex()}")
         if card is CONTROL:
             options["concurrency"] = options.get("concurrency") or CONTROL_CONCURRENCY
+        # Celery's own event heartbeat, every 2 s, would be a sixth of an idle worker's CPU.
+        options["heartbeat_interval"] = options.get("heartbeat_interval") or 10
         options |= {
             "queues": [keys.queue(card.agent_id)],
             "pool": ThreadPool,
@@ -58,6 +63,7 @@ class Worker(CeleryWorker):  # type: ignore[misc]
 
     def setup_logging(self, colorize: bool | None = None) -> bool:
         start_logging()
+        logging.captureWarnings(True)  # Celery's about running as root would be the one line that is not JSON
         return True
 
     def on_consumer_ready(self, consumer: Any) -> None:
@@ -65,7 +71,7 @@ class Worker(CeleryWorker):  # type: ignore[misc]
 
 
 class Presence(bootsteps.StartStopStep):  # type: ignore[misc]
-    """Runs the heartbeat and the sweeper beside the pool."""
+    """Runs the heartbeat, the sweeper and what else goes on between attempts, beside the pool."""
 
     requires = ("celery.worker.components:Pool",)
 
@@ -74,6 +80,8 @@ class Presence(bootsteps.StartStopStep):  # type: ignore[misc]
         RunStep.leases.on_calling = worker.pool.wake
         RunStep.leases.start()
         Sweeper().start()
+        follower.start(RunStep.leases.agent_id)
+        Refresher(RunStep.leases.agent_id).start()
 
     def close(self, worker: Worker) -> None:
         RunStep.leases.leave()

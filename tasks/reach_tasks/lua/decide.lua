@@ -20,6 +20,7 @@ elseif args.decision == 'expire' then
 end
 
 emit(task, step, {type = 'decided', handover_id = args.handover, decision = args.decision, by = args.by, edited = args.edited})
+if step.remote and args.decision == 'resume' then resume_remote(step, args.edited) end
 if args.order then
   carry_out(task, step, args.order, {})
 else

@@ -1,5 +1,5 @@
 -- Ends an attempt, if its lease is still the step's, and carries out the order that follows from it.
--- In:     task, step, lease, order, session (writes), if_expired, closes_breaker,
+-- In:     task, step, lease, order, session (writes), if_expired, closes_breaker, remote,
 --         attempt {outcome, label, agent_ms, error, blamed, observation}
 -- Out:    progress, and `recorded` unless the attempt was stale
 -- Events: that of the order, with the attempt's times and error
@@ -22,9 +22,24 @@ local function count(agent, attempt)
   end
 end
 
+-- Only the current attempt speaks for a step's remote work. What a stale one has started is nobody's, and is cancelled.
+local function note_remote(step, remote)
+  local is_known = step and step.remote and step.remote.id == remote.id
+  if not step or step.lease ~= args.lease then
+    if not is_known and not remote.ended then cancel_remote(remote) end
+  elseif remote.ended then
+    step.remote = nil
+  else
+    if step.remote and not is_known then abandon_remote(step) end
+    remote.edited, remote.ended = some(remote.edited), nil
+    step.remote = remote
+  end
+end
+
 local task = open_live_task(args.task)
+local step, attempt = task and open_step(task, args.step), args.attempt
+if args.remote then note_remote(step, args.remote) end
 if not task then return {gone = true} end
-local step, attempt = open_step(task, args.step), args.attempt
 if not step or step.lease ~= args.lease then return progress(task) end
 if args.order.kind == 'defer' and step.place == 'deferred' then return progress(task) end
 if args.if_expired and (tonumber(call('ZSCORE', KEY.LEASES, ref_of(task, step))) or math.huge) > now then return progress(task) end

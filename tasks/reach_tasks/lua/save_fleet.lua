@@ -27,6 +27,6 @@ for id, limits in pairs(args.limits) do
 end
 for _, id in ipairs(args.removed) do
   call('HDEL', KEY.AGENT .. id, 'paused', 'alive_until', 'failures', 'opened_at', 'probes', 'success_rate', unpack(LIMITS))
-  call('DEL', KEY.COUNTS .. id, KEY.RECENT .. id)
+  call('DEL', KEY.COUNTS .. id, KEY.RECENT .. id, KEY.REMOTE .. id)
 end
 return {revision = revision}

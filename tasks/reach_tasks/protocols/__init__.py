@@ -3,10 +3,16 @@
 from functools import cache
 from importlib import import_module
 
+from reach_routing.errors import ReachError
 from reach_tasks.protocols.call import Protocol
 
 
 @cache
 def protocol(name: str) -> Protocol:
-    found: Protocol = import_module(f"{__name__}.{name}").Caller()
+    """A protocol that needs more packages has an extra of its own name."""
+    try:
+        found: Protocol = import_module(f"{__name__}.{name}").Caller()
+    except ModuleNotFoundError as error:
+        advice = f"in Agent-Reach's source folder, run: pip install '.[{name}]'"
+        raise ReachError("not_installed", f"`protocol: {name}` needs the package {error.name}; {advice}") from None
     return found

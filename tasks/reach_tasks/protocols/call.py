@@ -10,37 +10,117 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import quote
 
-from reach_routing.cards import Card
+from reach_routing import outcomes
+from reach_routing.cards import Capability, Card
+from reach_routing.catalog import Offer
+from reach_routing.discovery import Listing
 from reach_routing.errors import ReachError
 from reach_routing.outcomes import Outcome
 from reach_routing.payload import Object
-from reach_routing.steps import Step
+from reach_routing.policies import RetryPolicy
+from reach_routing.steps import Remote, Step
 from reach_routing.verdicts import Terms
+from reach_tasks import tracing
 from reach_tasks.records import TaskView
 from reach_tasks.settings import agent_secret, settings
 
+_ERRAND_MS = 10_000
 
-@dataclass(eq=False)
-class Call:
-    """One attempt, as its protocol sees it."""
 
-    task: TaskView
-    step: Step
+@dataclass(eq=False, kw_only=True)
+class Errand:
+    """Any exchange with an agent: it has a time limit, and can be cut off from another thread."""
+
     terms: Terms
-    params: Object
-    context: Object
-    signing_secret: str | None = None
     began: float = field(default_factory=time.monotonic)
-    #: Set when the attempt has timed out, been cancelled, or lost its lease.
+    #: Set when it has timed out, been cancelled, or lost its lease.
     aborted: bool = False
     #: When the watchdog aborts it. None until the protocol calls `start_clock`.
     ends: float | None = None
+    #: Until then an abort does nothing; the heartbeat repeats it.
+    _spared_until: float = 0
     _interrupt: Callable[[], None] | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def card(self) -> Card:
         return self.terms.offer.card
+
+    @property
+    def is_once(self) -> bool:
+        return False
+
+    def headers(self) -> dict[str, str]:
+        return card_headers(self.card)
+
+    def timed_out(self) -> Outcome:
+        return outcomes.timed_out(self.terms.timeout_ms, self.terms.policy)
+
+    def start_clock(self) -> None:
+        """The first request starts it, and the rest share its time."""
+        if self.ends is None:
+            self.began = time.monotonic()
+            self.ends = self.began + self.terms.timeout_ms / 1000
+
+    def spare(self, seconds: float) -> None:
+        """Let it outlive a cancel for a moment, though not its timeout, to learn what there is to cancel."""
+        self.start_clock()
+        self._spared_until = min(time.monotonic() + seconds, self.ends or 0)
+
+    @contextmanager
+    def interruptible(self, interrupt: Callable[[], None]) -> Iterator[None]:
+        """Within this, an abort calls `interrupt` from another thread; it should make the call return at once."""
+        self._interrupt = interrupt
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._interrupt = None
+
+    def abort(self) -> None:
+        if time.monotonic() < self._spared_until:
+            return
+        with self._lock:
+            self.aborted = True
+            if self._interrupt:
+                self._interrupt()
+
+
+@contextmanager
+def errand(card: Card) -> Iterator[Errand]:
+    """An exchange outside any attempt, with a watchdog of its own."""
+    policy = RetryPolicy()
+    running = Errand(terms=Terms(Offer(card, Capability.model_construct(name=""), policy), _ERRAND_MS, policy))
+    watchdog = threading.Timer(_ERRAND_MS / 1000, running.abort)
+    watchdog.daemon = True
+    watchdog.start()
+    try:
+        yield running
+    finally:
+        watchdog.cancel()
+
+
+@dataclass(eq=False)
+class Call(Errand):
+    """One attempt, as its protocol sees it."""
+
+    task: TaskView
+    step: Step
+    params: Object
+    context: Object
+    signing_secret: str | None = None
+
+    @property
+    def is_once(self) -> bool:
+        return self.step.once
+
+    @property
+    def remote_name(self) -> str:
+        """What the agent itself calls the capability."""
+        return self.terms.offer.capability.remote_name or self.terms.offer.capability.name
+
+    def headers(self) -> dict[str, str]:
+        return card_headers(self.card) | tracing.headers(self.traceparent) | {"Idempotency-Key": self.idempotency_key}
 
     @cached_property
     def idempotency_key(self) -> str:
@@ -50,7 +130,7 @@ class Call:
     @property
     def traceparent(self) -> str:
         """The lease is the span id, so an agent that forwards this header says which attempt is calling."""
-        return f"00-{self.task.head.trace_id}-{self.step.lease}-01"
+        return tracing.of_attempt(self.task.head, self.step.lease)
 
     @property
     def ticket(self) -> str:
@@ -70,33 +150,37 @@ class Call:
             "reply_to": f"{settings().public_url.rstrip('/')}/v1/replies/{quote(self.ticket)}",
         }
 
-    def start_clock(self) -> None:
-        self.began = time.monotonic()
-        self.ends = self.began + self.terms.timeout_ms / 1000
 
-    @contextmanager
-    def interruptible(self, interrupt: Callable[[], None]) -> Iterator[None]:
-        """Within this, an abort calls `interrupt` from another thread; it should make the call return at once."""
-        self._interrupt = interrupt
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._interrupt = None
+class Failed(Exception):
+    """Ends an exchange with an agent early, with what that means for an attempt."""
 
-    def abort(self) -> None:
-        with self._lock:
-            self.aborted = True
-            if self._interrupt:
-                self._interrupt()
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
 class Protocol:
+    """Only `__call__` is needed. It, and each method that is given an errand, may raise `Failed`."""
+
+    #: Its calls can leave work going on at the agent, which workers then `look` at and `cancel`.
+    has_remote_work = False
+
     def prepare(self, card: Card) -> None:
         """Called as a worker starts. Raises `ReachError` if it could not serve this agent."""
         card_headers(card)
 
     def __call__(self, call: Call) -> Outcome:
+        raise NotImplementedError
+
+    def discover(self, errand: Errand) -> Listing:
+        """What the agent says that it offers. For a protocol whose cards are `is_discovered`."""
+        raise NotImplementedError
+
+    def look(self, errand: Errand, remote: Remote) -> Outcome:
+        """How the work stands, after a call was deferred with this `remote`. While it goes on, deferred again."""
+        raise NotImplementedError
+
+    def cancel(self, errand: Errand, remote: Remote) -> None:
+        """No step waits for this work any more. Called until it returns, so perhaps more than once."""
         raise NotImplementedError
 
 

@@ -23,7 +23,7 @@ from standardwebhooks import Webhook
 from reach_routing import outcomes
 from reach_routing.outcomes import Outcome
 from reach_routing.payload import Object, dumps
-from reach_tasks.protocols.call import Call, card_headers
+from reach_tasks.protocols.call import Call, Errand
 from reach_tasks.settings import settings
 
 #: A reply may spell its result with escapes and spaces, so its text may be this many times the limit.
@@ -48,6 +48,18 @@ def _parsed(url: str) -> httpx.URL:
     return httpx.URL(url)
 
 
+def proxy_for(scheme: str, host: str) -> str | None:
+    return None if host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host) else getproxies().get(scheme)
+
+
+def longest_reply() -> int:
+    return settings().max_payload_bytes * _SLACK
+
+
+def too_large() -> Outcome:
+    return outcomes.invalid(settings().refusal("max_payload_bytes", "result").message, "too_large")
+
+
 class Line:
     def __init__(self, transport: httpx.BaseTransport) -> None:
         self.transport = transport
@@ -55,10 +67,11 @@ class Line:
 
     @classmethod
     def to(cls, url: httpx.URL) -> "Line":
-        direct = url.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.host)
-        return cls(httpx.HTTPTransport(verify=tls(), proxy=None if direct else getproxies().get(url.scheme)))
+        return cls(httpx.HTTPTransport(verify=tls(), proxy=proxy_for(url.scheme, url.host)))
 
-    def post(self, call: Call, url: str, headers: dict[str, str], content: bytes) -> Answer | Outcome:
+    def post(self, call: Errand, url: str, headers: dict[str, str], content: bytes | None) -> Answer | Outcome:
+        """With no content, a GET."""
+
         def watch(event: str, info: dict[str, Any]) -> None:
             if event.endswith(("connect_tcp.complete", "start_tls.complete")):
                 self._socket = info["return_value"].get_extra_info("socket")
@@ -66,9 +79,8 @@ class Line:
                 self._cut()
 
         timeout = dict.fromkeys(("connect", "read", "write", "pool"), call.terms.timeout_ms / 1000)
-        request = httpx.Request(
-            "POST", _parsed(url), headers=headers, content=content, extensions={"timeout": timeout, "trace": watch}
-        )
+        method, extensions = "GET" if content is None else "POST", {"timeout": timeout, "trace": watch}
+        request = httpx.Request(method, _parsed(url), headers=headers, content=content, extensions=extensions)
         call.start_clock()
         try:
             with call.interruptible(self._cut):
@@ -77,27 +89,27 @@ class Line:
             return outcomes.invalid("the reply cannot be decompressed")
         except httpx.TransportError as error:
             if call.aborted or isinstance(error, httpx.TimeoutException):
-                return outcomes.timed_out(call.terms.timeout_ms, call.terms.policy)
+                return call.timed_out()
             if isinstance(error, httpx.ConnectError | httpx.ProxyError):
                 return outcomes.unreachable(f"no connection to {request.url.netloc.decode()}: {error}", connected=False)
             return outcomes.unreachable(f"the connection was dropped: {error}", connected=True)
 
-    def _read(self, call: Call, response: httpx.Response) -> Answer | Outcome:
+    def _read(self, call: Errand, response: httpx.Response) -> Answer | Outcome:
         body = bytearray()
         try:
             for chunk in response.iter_bytes():
                 body += chunk
-                if len(body) > settings().max_payload_bytes * _SLACK:
+                if len(body) > longest_reply():
                     break
         finally:
             response.close()
         if not response.is_success:
-            wait_ms = _retry_after_ms(response.headers.get("Retry-After"))
+            wait_ms = retry_after_ms(response.headers.get("Retry-After"))
             return outcomes.of_status(response.status_code, bytes(body), call.terms.policy, wait_ms)
-        if len(body) > settings().max_payload_bytes * _SLACK:
-            return outcomes.invalid(settings().refusal("max_payload_bytes", "result").message, "too_large")
+        if len(body) > longest_reply():
+            return too_large()
         if call.aborted:  # a body that ends with its connection looks whole when it is cut
-            return outcomes.timed_out(call.terms.timeout_ms, call.terms.policy)
+            return call.timed_out()
         return Answer(response.status_code, bytes(body))
 
     def _cut(self) -> None:
@@ -110,24 +122,24 @@ _idle: dict[str, list[Line]] = defaultdict(list)
 
 
 def post_to_agent(call: Call, body: Object) -> Answer | Outcome:
-    url, text = call.card.endpoint or "", dumps(body)
-    headers = card_headers(call.card) | {
-        "Content-Type": "application/json",
-        "Idempotency-Key": call.idempotency_key,
-        "traceparent": call.traceparent,
-    }
+    text, headers = dumps(body), call.headers() | {"Content-Type": "application/json"}
     if call.signing_secret:
         headers |= signature(call.signing_secret, call.step.lease or "", text)
-    idle = _idle[url]
+    return send_to_agent(call, call.card.endpoint or "", headers, text.encode())
+
+
+def send_to_agent(errand: Errand, url: str, headers: dict[str, str], content: bytes | None) -> Answer | Outcome:
+    """`url` has the origin of the card's endpoint."""
+    idle = _idle[errand.card.endpoint or ""]
     try:
         # An idle connection can die just as it is used, which would leave an at-most-once outcome unknown.
-        line = Line.to(_parsed(url)) if call.step.once else idle.pop()
+        line = Line.to(_parsed(url)) if errand.is_once else idle.pop()
     except IndexError:
         line = Line.to(_parsed(url))
     try:
-        return line.post(call, url, headers, text.encode())
+        return line.post(errand, url, headers, content)
     finally:
-        if call.aborted or call.step.once:
+        if errand.aborted or errand.is_once:
             line.transport.close()
         else:
             idle.append(line)
@@ -140,7 +152,7 @@ def signature(secret: str, message_id: str, text: str) -> dict[str, str]:
     return {"webhook-id": message_id, "webhook-timestamp": str(int(now.timestamp())), "webhook-signature": signed}
 
 
-def _retry_after_ms(header: str | None) -> int | None:
+def retry_after_ms(header: str | None) -> int | None:
     if header is None:
         return None
     try:

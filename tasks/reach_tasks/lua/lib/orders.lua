@@ -74,6 +74,7 @@ function ORDERS.defer(task, step, order)
   call('ZREM', KEY.LEASES, ref_of(task, step))
   step.place, task.state.running = 'deferred', task.state.running - 1
   mark(task, step, 'WAITING', step.started_at + order.timeout_ms)
+  if step.remote then watch_remote(step) end
   emit(task, step, {type = 'deferred', attempt = step.attempts})
 end
 

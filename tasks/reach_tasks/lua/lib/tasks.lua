@@ -1,3 +1,4 @@
+-- Uses: remotes
 -- Tasks and steps are read once, changed in memory, and written back with their events as the script ends.
 
 local tasks = {}
@@ -79,6 +80,7 @@ local function write_back(task)
       call('ZREM', KEY.DUE, entry)
     end
     step.due_at = task.due[id]
+    if step.remote then abandon_remote_if_left(task, step) end
     put(task, 'step:' .. id, encode(step))
   end
   if not FINAL[state.status] then

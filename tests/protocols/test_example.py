@@ -1,0 +1,35 @@
+"""The Pydantic AI example, by the commands in its README."""
+
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from reach.local.listening import is_open
+from reach.local.redis_server import free_port
+from reach.testing import eventually
+from tests.cli.inline import reach
+
+EXAMPLE = Path(__file__).parents[2] / "examples/pydantic_ai"
+
+
+def test_the_pydantic_ai_agent_answers_through_reach(stack, tmp_path, monkeypatch):
+    port, said = free_port(), []
+    monkeypatch.chdir(shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns(".*")))
+    monkeypatch.setenv("PORT", str(port))
+    monkeypatch.delenv("MODEL", raising=False)
+    Path("reach.yaml").write_text(Path("reach.yaml").read_text().replace("9100", str(port)))
+    for line in "".join(re.findall(r"```sh\n(.*?)```", Path("README.md").read_text(), re.S)).splitlines():
+        program, *words = shlex.split(line)
+        if program == "python":
+            stack.run([sys.executable, *words], "librarian", Path.cwd())
+            eventually(lambda: is_open(port), 120)
+        elif words == ["up"]:
+            reach("apply")
+            stack.workers("librarian")
+        else:
+            said.append(reach(*words).stdout)
+    listed, answered = said
+    assert "library.ask" in listed and "SUCCEEDED by librarian" in answered
+    assert "Monday to Saturday, 9 to 18" in answered
