@@ -3,14 +3,20 @@
 import argparse
 import resource
 
+from tests.bench import growth, matching, scaling
 from tests.bench.compare import compare
-from tests.bench.growth import MEASUREMENTS
 from tests.bench.rig import bench_stack
+
+MEASUREMENTS = {
+    each.__name__: each
+    for each in (*growth.ALL, scaling.scaling, matching.match_time, matching.refit)
+}
 
 parser = argparse.ArgumentParser(
     prog="python -m tests.bench", description="Reach beside bare Celery, and how it grows."
 )
 parser.add_argument("--peers", action="store_true", help="also Dramatiq, DBOS and Temporal")
+parser.add_argument("--busy", action="store_true", help="with a rollout running, and metrics scraped each second")
 parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--chart", metavar="FILE.svg")
 parser.add_argument("--growth", nargs="*", choices=MEASUREMENTS, help="measure growth instead; default: all of it")
@@ -19,7 +25,7 @@ options = parser.parse_args()
 most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
 resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 20_000), most_files))
 if options.growth is None:
-    compare(options.peers, options.rounds, options.chart)
+    compare(options.peers, options.busy, options.rounds, options.chart)
 else:
     for name in options.growth or MEASUREMENTS:
         with bench_stack() as stack:

@@ -27,7 +27,7 @@ SYSTEMS = {
 TOGETHER = ["Reach", "Celery, prefork", "Celery, threads"]
 
 
-def compare(peers, rounds, chart):
+def compare(peers, busy, rounds, chart):
     """Reach and Celery take turns within each round. The others poll while idle, so each runs alone."""
     medians = {}
     with bench_stack() as stack:
@@ -35,6 +35,8 @@ def compare(peers, rounds, chart):
         for names in [TOGETHER, *([name] for name in SYSTEMS if peers and name not in TOGETHER)]:
             with ExitStack() as stack.cleanup:
                 running = {name: _start(stack, name) for name in names}
+                if busy and names is TOGETHER:
+                    import_module("tests.bench.peers.reach").keep_busy(stack)
                 medians |= _rounds(running, rounds if names is TOGETHER else 2, 1 if names is TOGETHER else 4)
                 if names is TOGETHER:
                     costs = {name: _costs(stack, each) for name, each in running.items()}
@@ -90,7 +92,8 @@ def _print(medians, costs):
     for title, others in rivals.items():
         print(f"| Reach over {title} | {' | '.join(f'{ratio(scenario, others):.2f}' for scenario in SCENARIOS)} |")
     print(
-        "\n| per task of a batch | requests to Redis | Redis CPU, µs | worker CPU, µs | producer CPU, µs | bytes kept | worker memory, MB |"
+        "\n| per task of a batch | requests to Redis | Redis CPU, µs | worker CPU, µs | producer "
+        "CPU, µs | bytes kept | worker memory, MB |"
     )
     print("|---" * 7 + "|")
     for name, figures in costs.items():

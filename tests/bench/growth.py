@@ -1,6 +1,7 @@
 """How costs grow with load and size. Each measurement has a fresh stack, and yields lines to print."""
 
 import asyncio
+import itertools
 import json
 import statistics
 import time
@@ -33,13 +34,14 @@ def concurrent_calls(stack):
 def fleet_size(stack):
     def routing_ms(agents, capabilities):
         apply(*(card(stack, f"a{n}", [f"c{n}.{k}" for k in range(capabilities)]) for n in range(agents)))
-        names = [f"c{n % 10}.0" for n in range(300)]
-        return min(
-            median_ms(lambda rest=iter(names): submit_task.delay(next(rest), PARAMS), len(names)) for _ in range(5)
-        )
+        names = itertools.cycle(f"c{n}.0" for n in range(10))
+        return min(median_ms(lambda: submit_task.delay(next(names), PARAMS), 300) for _ in range(5))
 
     small, large = routing_ms(10, 1), routing_ms(1000, 10)
-    yield f"routing and storing a task among 1,000 agents and 10,000 capabilities: {large / small:.2f} times among 10 ({large:.2f} ms)"
+    yield (
+        f"routing and storing a task among 1,000 agents and 10,000 capabilities: {large / small:.2f} "
+        f"times among 10 ({large:.2f} ms)"
+    )
 
 
 def backlog(stack):
@@ -60,7 +62,10 @@ def backlog(stack):
     quiet = round_trip("other")
     (small, _, beside_small), (large, standing, draining) = drain(10_000), drain(100_000)
     yield f"a backlog of 100,000 drains at {large:,.0f} tasks/s, {large / small:.2f} times the rate of 10,000"
-    yield f"another agent's round trip over its quiet {quiet:.2f} ms: {standing / quiet:.2f} while it stands, {draining / quiet:.2f} while it drains ({beside_small / quiet:.2f} while 10,000 drain)"
+    yield (
+        f"another agent's round trip over its quiet {quiet:.2f} ms: {standing / quiet:.2f} while it "
+        f"stands, {draining / quiet:.2f} while it drains ({beside_small / quiet:.2f} while 10,000 drain)"
+    )
 
 
 def idle_fleet(stack):
@@ -76,7 +81,10 @@ def idle_fleet(stack):
     time.sleep(20)
     share = (cpu_s(pools, stack.redis) - before) / 20
     pools.terminate(), pools.wait()
-    yield f"50 idle agents: {share:.1%} of a core with Redis, {fifty:,.0f} MB, and {(fifty - forty) / 10:.0f} MB for one more"
+    yield (
+        f"50 idle agents: {share:.1%} of a core with Redis, {fifty:,.0f} MB, and "
+        f"{(fifty - forty) / 10:.0f} MB for one more"
+    )
 
 
 def graph_size(stack):
@@ -102,7 +110,10 @@ def graph_size(stack):
 
     for shape, size, title in ((line, 100, "1,000 steps in a line"), (items, 1000, "10,000 items")):
         small, large = cost(shape(size)), cost(shape(size * 10))
-        yield f"{title}: {large[0] / small[0]:.1f} times the time and {large[1] / small[1]:.1f} times the Redis memory of a tenth as many ({large[0]:.1f} s, {large[1] / 1e6:.1f} MB)"
+        yield (
+            f"{title}: {large[0] / small[0]:.1f} times the time and {large[1] / small[1]:.1f} times the "
+            f"Redis memory of a tenth as many ({large[0]:.1f} s, {large[1] / 1e6:.1f} MB)"
+        )
 
 
 def open_handovers(stack):
@@ -113,7 +124,10 @@ def open_handovers(stack):
         submit_task.delay(steps=[{"id": "a", "capability": "ask", "approval": True}])
     size, after = (redis_bytes() - empty) / handovers.count(), min(round_trip("ask") for _ in range(3))
     [row] = overview.agents()
-    yield f"{handovers.count():,} open handovers: a round trip takes {after / before:.2f} times as long; {row['running']} running, {size:,.0f} bytes each"
+    yield (
+        f"{handovers.count():,} open handovers: a round trip takes {after / before:.2f} times as long; "
+        f"{row['running']} running, {size:,.0f} bytes each"
+    )
 
 
 def gateway(stack):
@@ -143,12 +157,12 @@ def gateway(stack):
             memory_mb(process),
         )
         await asyncio.to_thread(stack.workers, "later")
-        return f"{held:,} waiting clients: {to_redis} Redis connections and {size:.0f} MB; {(await waiting).count('SUCCEEDED'):,} got their result"
+        return (
+            f"{held:,} waiting clients: {to_redis} Redis connections and {size:.0f} MB; "
+            f"{(await waiting).count('SUCCEEDED'):,} got their result"
+        )
 
     yield asyncio.run(hold([submit_task.delay("later", PARAMS).id for _ in range(2000)]))
 
 
-MEASUREMENTS = {
-    each.__name__: each
-    for each in (concurrent_calls, fleet_size, backlog, idle_fleet, graph_size, open_handovers, gateway)
-}
+ALL = (concurrent_calls, fleet_size, backlog, idle_fleet, graph_size, open_handovers, gateway)

@@ -1,6 +1,12 @@
 """Reach, with its defaults."""
 
+import threading
+
+import httpx
+
 from reach import submit_task
+from reach_routing.rollouts import Proposal
+from reach_tasks import rolling_out
 from tests.bench.peers import BATCH, CHAIN, FAN_OUT, Running
 from tests.bench.rig import CONCURRENCY, PARAMS, apply, card
 
@@ -25,3 +31,21 @@ def start(stack):
         chain=lambda: submit_task.delay(workflow="chain", params=PARAMS).get(timeout=60),
         fan_out=lambda: submit_task.delay(workflow="fan", params={"items": ["Oslo"] * FAN_OUT}).get(timeout=60),
     )
+
+
+def keep_busy(stack):
+    """A rollout that stays in its first stage, with a worker for the candidate, and a gateway that is scraped."""
+    apply(card(stack, "candidate", ["ask"]))
+    stack.workers("candidate", concurrency=1)
+    rolling_out.start(Proposal(capability="ask", candidate="candidate", window=10**9), "bench")
+    stack.gateway()
+    gateway = httpx.Client(base_url=stack.gateway_url, headers={"Authorization": f"Bearer {stack.admin_token}"})
+    done = threading.Event()
+
+    def scrape():
+        while not done.wait(1):
+            gateway.get("/metrics").raise_for_status()
+
+    threading.Thread(target=scrape, daemon=True).start()
+    stack.cleanup.callback(lambda: print(f"The rollout is {rolling_out.status('ask')['state']}.\n"))
+    stack.cleanup.callback(done.set)
