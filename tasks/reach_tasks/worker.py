@@ -1,12 +1,13 @@
 """A Celery worker that serves one agent's queue. `reach worker` and `celery -A reach worker` both start this."""
 
-import logging
 import os
 import socket
+import warnings
 from typing import Any
 
 from celery import bootsteps
 from celery.apps.worker import Worker as CeleryWorker
+from celery.exceptions import SecurityWarning
 from celery.utils.text import str_to_list
 
 from reach_routing.cards import CONTROL, Card
@@ -58,12 +59,12 @@ class Worker(CeleryWorker):  # type: ignore[misc]
             "without_gossip": True,
             "without_mingle": True,
         }
+        warnings.filterwarnings("ignore", "You.re running the worker with superuser", SecurityWarning)  # it is not JSON
         self.app.steps["worker"].add(Presence)
         super().__init__(hostname=hostname, **options)
 
     def setup_logging(self, colorize: bool | None = None) -> bool:
         start_logging()
-        logging.captureWarnings(True)  # Celery's about running as root would be the one line that is not JSON
         return True
 
     def on_consumer_ready(self, consumer: Any) -> None:

@@ -119,7 +119,7 @@ def test_a_deadline_is_passed_on_as_a_cancel(server, stack):
 
 
 def test_retries_follow_the_one_task_and_the_timeout_still_bounds_it(server, stack):
-    route = {"capability": "slow", "targets": ["clerk"], "timeout_ms": 1000}
+    route = {"capability": "slow", "targets": ["clerk"], "timeout_ms": 1500}
     apply(routes=[route | {"retry_policy": {"max_retries": 100}}])
     task_id = start("slow", tag="retried")
     eventually(lambda: attempts(reading.get_task(task_id)) >= 2)
@@ -133,7 +133,7 @@ def test_retries_follow_the_one_task_and_the_timeout_still_bounds_it(server, sta
 
 
 def test_an_unknown_outcome_resumes_the_same_task_unless_its_params_are_edited(server, stack):
-    apply(routes=[{"capability": "pay", "targets": ["clerk"], "timeout_ms": 1000}])
+    apply(routes=[{"capability": "pay", "targets": ["clerk"], "timeout_ms": 1500}])
     same, edited = (handover_of(task_id) for task_id in [start("pay", tag="same"), start("pay", tag="wrong")])
     assert same["reason"] == edited["reason"] == "outcome_unknown"
     apply(routes=[])

@@ -1,5 +1,6 @@
 """The Pydantic AI example, by the commands in its README."""
 
+import json
 import re
 import shlex
 import shutil
@@ -27,9 +28,10 @@ def test_the_pydantic_ai_agent_answers_through_reach(stack, tmp_path, monkeypatc
             eventually(lambda: is_open(port), 120)
         elif words == ["up"]:
             reach("apply")
-            stack.workers("librarian")
+            [worker] = stack.workers("librarian")
         else:
             said.append(reach(*words).stdout)
     listed, answered = said
     assert "library.ask" in listed and "SUCCEEDED by librarian" in answered
     assert "Monday to Saturday, 9 to 18" in answered
+    assert all(map(json.loads, stack.log_of(worker).splitlines())) and "Monday" not in stack.log_of(worker)
