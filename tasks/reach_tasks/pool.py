@@ -1,5 +1,6 @@
 """How a worker takes and runs messages: threads, no prefetch, no acks, and events sent in batches."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,6 +17,7 @@ from reach_tasks.leases import Leases
 
 _EVENT_DELAY_S = 0.1
 _MOST_THREADS = 100_000
+_OBJECTS_PER_COLLECTION = 20_000
 
 
 class ThreadPool(TaskPool):  # type: ignore[misc]
@@ -27,6 +29,11 @@ class ThreadPool(TaskPool):  # type: ignore[misc]
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self.executor = ThreadPoolExecutor(_MOST_THREADS)  # it only grows as far as `num_processes` lets messages in
+
+    def on_start(self) -> None:
+        # What is loaded by now lives for good, and an attempt leaves little garbage in cycles.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
     @property
     def num_processes(self) -> int:

@@ -22,6 +22,8 @@ class Head(BaseModel, frozen=True):
     """What never changes about a task."""
 
     trace_id: str
+    #: The span that its attempts hang under.
+    traceparent: str | None = None
     #: The capability or workflow that was asked for.
     name: str
     #: The alias or near name that was used for it.
@@ -36,6 +38,11 @@ class Head(BaseModel, frozen=True):
     hops_left: int | None = None
     #: For an envelope message that expects no reply: its type and fields.
     envelope: Object | None = None
+
+    @property
+    def trace(self) -> Object:
+        """For the head of a task that follows from this one."""
+        return {"trace_id": self.trace_id, "traceparent": self.traceparent}
 
 
 class Stopped(BaseModel, frozen=True):

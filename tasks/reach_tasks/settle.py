@@ -10,7 +10,7 @@ from reach_routing.orders import End, Order, Retry
 from reach_routing.outcomes import Kind, Outcome
 from reach_routing.steps import Step
 from reach_routing.verdicts import Terms, sent_params, verdict
-from reach_tasks import breaker, ledger
+from reach_tasks import breaker, ledger, tracing
 from reach_tasks.logs import log
 from reach_tasks.records import Progress, TaskView
 from reach_tasks.settings import settings
@@ -59,6 +59,7 @@ def settle(
     )
     if progress.recorded and isinstance(order, End) and order.result is not None:
         task.known[f"result:{step.id}"] = order.result
+    tracing.attempt_ended(progress, step, outcome, agent_ms)
     log.info(
         "attempt ended" if progress.recorded else "stale attempt dropped",
         trace_id=task.head.trace_id,

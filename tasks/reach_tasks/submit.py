@@ -1,6 +1,5 @@
 """Accepting a task: check it, route its first steps here in the producer, and store it all in one script."""
 
-import os
 import re
 import time
 import uuid
@@ -15,7 +14,7 @@ from reach_routing.payload import Object, encode
 from reach_routing.plans import Plan
 from reach_routing.steps import Failure, Step
 from reach_routing.submissions import Submission
-from reach_tasks import keys, registry, store
+from reach_tasks import keys, registry, store, tracing
 from reach_tasks.launch import BATCH, forget_changes, launch, orders_for, vitals
 from reach_tasks.records import Head, Progress, State, TaskView
 from reach_tasks.scripts import Script
@@ -76,7 +75,7 @@ _clock = _RedisClock()
 
 def submit(submission: Submission, origin: Origin | None = None) -> str:
     """Gives the id of the stored task, or raises `ReachError` and nothing runs."""
-    origin = origin or Origin()
+    origin, began_ns = origin or Origin(), time.time_ns()
     task_id = origin.task_id or str(uuid.uuid4())
     if origin.task_id and not re.fullmatch(r"[\w.:@=+-]{1,200}", task_id):
         raise ReachError("invalid_params", "a task_id should be up to 200 letters, digits and _ . : @ = + -")
@@ -102,10 +101,12 @@ def submit(submission: Submission, origin: Origin | None = None) -> str:
             raise
         reply = _send(args)
         match reply.get("refused"):
+            case None if "existing" in reply:
+                return _rejoin(reply["existing"], origin)
             case None:
-                return (
-                    _rejoin(reply["existing"], origin) if "existing" in reply else _see_off(task, args["orders"], reply)
-                )
+                if "trace_id" not in origin.head:
+                    tracing.submitted(task, began_ns)
+                return _see_off(task, args["orders"], reply)
             case "revision":
                 catalog = registry.fresh()
             case "late" if not was_late:
@@ -150,7 +151,7 @@ def _arguments(
     name, planning = submission.name(plan), plan.is_planning
     head = Head(
         **{
-            "trace_id": os.urandom(16).hex(),
+            **tracing.of_producer(),
             "name": name,
             "asked": submission.capability if submission.capability != name else None,
             "owner": owner,

@@ -81,7 +81,7 @@ class Caller(Protocol):
                 if call.aborted:
                     return outcomes.lost()
                 call.start_clock()
-                host.connection.send_bytes(dumps([call.step.lease, call.request()]).encode())
+                host.connection.send_bytes(dumps([call.step.lease, call.traceparent, call.request()]).encode())
                 reply = json.loads(host.connection.recv_bytes())
             reusable = not call.aborted
             return outcomes.of_reply(reply)
