@@ -1,7 +1,8 @@
-"""How a worker takes and runs messages: threads, no prefetch, no acks, and events sent in batches."""
+"""How a worker runs messages: on threads, with no prefetch, and with events sent in batches."""
 
 import gc
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 from celery.concurrency.base import apply_target
@@ -10,9 +11,9 @@ from celery.worker import state
 from celery.worker.consumer import Consumer as CeleryConsumer
 from celery.worker.request import Request as CeleryRequest
 from kombu.asynchronous import get_event_loop
-from kombu.transport.redis import PRIORITY_STEPS
 
 from reach_tasks.canvas import RUN_STEP
+from reach_tasks.intake import Intake
 from reach_tasks.leases import Leases
 
 _EVENT_DELAY_S = 0.1
@@ -31,6 +32,8 @@ class ThreadPool(TaskPool):  # type: ignore[misc]
         self.executor = ThreadPoolExecutor(_MOST_THREADS)  # it only grows as far as `num_processes` lets messages in
 
     def on_start(self) -> None:
+        everyone = threading.Barrier(self.limit)  # starting a thread takes as long as starting an attempt
+        wait([self.executor.submit(everyone.wait) for _ in range(self.limit)])
         # What is loaded by now lives for good, and an attempt leaves little garbage in cycles.
         gc.freeze()
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
@@ -42,6 +45,11 @@ class ThreadPool(TaskPool):  # type: ignore[misc]
     @property
     def is_full(self) -> bool:
         return len(state.reserved_requests) >= self.limit
+
+    def room(self) -> tuple[int, bool]:
+        """Its own free slots; or with none, those that are lent."""
+        taken = len(state.reserved_requests)
+        return (self.limit - taken, False) if taken < self.limit else (self.num_processes - taken, True)
 
     def on_apply(
         self,
@@ -81,21 +89,17 @@ class Request(CeleryRequest):  # type: ignore[misc]
 
 class Consumer(CeleryConsumer):  # type: ignore[misc]
     _flush_is_due = False
+    _intake: Intake | None = None
 
     def connect(self) -> Any:
         connection = super().connect()
-        channel = connection.default_channel
-        channel.qos.append = lambda message, tag: None  # nothing is restored or redelivered: the ledger does that
-        channel.qos.ack = channel.qos.reject = lambda tag, requeue=False: None
-        start_read = channel._brpop_start
-
-        def read_what_there_is_room_for(timeout: float | None = None) -> None:
-            channel.priority_steps = PRIORITY_STEPS[:1] if self.pool.is_full else PRIORITY_STEPS
-            start_read(timeout)
-            channel.priority_steps = PRIORITY_STEPS
-
-        channel._brpop_start = read_what_there_is_room_for
+        self._intake = Intake(connection.default_channel, self.pool.room)
         return connection
+
+    def stop(self) -> None:
+        super().stop()
+        if self._intake:
+            self._intake.hang_up()
 
     def ensure_connected(self, conn: Any) -> Any:
         """Try again each half second; Celery's wait grows to half a minute."""

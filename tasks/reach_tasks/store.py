@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -20,6 +21,8 @@ from reach_tasks.settings import settings
 
 TIMEOUT_S = 1.5
 _MOST_CONNECTIONS = 12
+#: A connection that answered this recently is not checked first; no Redis restarts so quickly.
+_FRESH_S = 0.01
 
 
 class StoreUnavailable(ReachError):
@@ -153,16 +156,16 @@ class _Lines:
         os.register_at_fork(after_in_child=self.reset)
 
     def reset(self) -> None:
-        self.idle: list[Any] = []
+        self.idle: list[tuple[Any, float]] = []
         self.free = threading.BoundedSemaphore(_MOST_CONNECTIONS)
 
     def take(self) -> Any:
         try:
-            line = self.idle.pop()
+            line, used_at = self.idle.pop()
         except IndexError:
             return checked().connection_pool.get_connection()
         try:
-            stale = line.can_read()
+            stale = time.monotonic() > used_at + _FRESH_S and line.can_read()
         except redis.ConnectionError:  # Redis hung up while the line was idle
             stale = True
         if stale:
@@ -189,7 +192,7 @@ class _Lines:
             raise failure from None
         finally:
             if line is not None:
-                self.idle.append(line)
+                self.idle.append((line, time.monotonic()))
 
 
 _lines = _Lines()
