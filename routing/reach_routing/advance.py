@@ -8,10 +8,10 @@ from reach_routing.catalog import Catalog
 from reach_routing.errors import ReachError
 from reach_routing.expressions import expression
 from reach_routing.groups import fan_out, gather, open_workflow
-from reach_routing.inputs import carried_params, own_params, variables
+from reach_routing.inputs import carried_params, kept_params, own_params, params_text, variables
 from reach_routing.limits import Limits
 from reach_routing.orders import End, HandOver, Order, Queue, fail
-from reach_routing.payload import Object, dumps, encode
+from reach_routing.payload import Object, dumps
 from reach_routing.plans import Node, is_item, scope_of
 from reach_routing.router import OUTAGES, Decision, Vitals, decide
 from reach_routing.steps import Failure, History, Step, Task
@@ -28,13 +28,13 @@ def next_order(task: Task, step: Step, catalog: Catalog, vitals: Vitals, limits:
             params = task.shown(step)
         else:
             if (carried := carried_params(task, step.id, node)) is not None:
-                stored = encode(carried, "params", limits)
+                stored = params_text(task, step.id, carried, limits)
             order, history = _instead_of_a_call(task, step, node, limits)
             if order:
                 return order.about(step, history, stored)
             own = own_params(task, step.id, node)
             if own is not None:
-                stored = encode(own, "params", limits)
+                stored = kept_params(task, step.id, own, limits)
             params = task.params(scope_of(step.id)) if own is None else own
             history = history.but(prepared=True, warnings=(node.warning,) if node.warning else ())
         order, history = _start(task, step, node, history, params, catalog, vitals, now)

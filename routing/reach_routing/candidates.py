@@ -1,6 +1,6 @@
 """Which agents may serve a step, in tiers of preference. Live state plays no part here."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from reach_routing.catalog import Catalog, Offer
 from reach_routing.errors import ReachError
@@ -69,6 +69,8 @@ def candidates(catalog: Catalog, need: Need) -> Candidates:
     if need.only_agent:
         found = Candidates([[catalog.offer(need.only_agent, need.capability)]], {}, None, None)
     else:
+        if need.capability not in catalog.offers:  # it has left the fleet since the task began, or become an alias
+            need = replace(need, capability=catalog.exactly(need.capability))
         found = _by_route(catalog, need)
     objections, waiting = [], False
     tiers, seen = [], set()
@@ -96,12 +98,12 @@ def candidates(catalog: Catalog, need: Need) -> Candidates:
 
 
 def _by_route(catalog: Catalog, need: Need) -> Candidates:
-    offers, history = catalog.offers[catalog.exactly(need.capability)], need.history
+    offers, history = catalog.offers[need.capability], need.history
     index, route = matching_route(catalog, need)
     allowed = permitted(catalog, need.capability, route)
     lost = dict.fromkeys(offers.keys() - allowed, "not in the route" if route else "serves only under a route's `when`")
     tiers = []
-    if need.current and history.tries and need.current[0] in allowed:
+    if need.current and (history.tries or history.in_doubt) and need.current[0] in allowed:
         tiers.append(_offered(catalog, *need.current))
     if history.sent_to in allowed and (history.sent_to, need.capability) not in history.left:
         tiers.append([offers[history.sent_to]])
@@ -110,7 +112,9 @@ def _by_route(catalog: Catalog, need: Need) -> Candidates:
         for offer in _offered(catalog, agent_id, capability) if agent_id in allowed else ():
             tiers.append(_offered(catalog, agent_id, offer.capability.fallback))
     if route:
-        if not history.failed_over:
+        # It has not been through this route if the route has since dropped every agent that it left.
+        is_new = not history.refused and allowed.isdisjoint(agent_id for agent_id, _ in history.left)
+        if is_new or not history.failed_over:
             tiers.append([offers[agent_id] for agent_id, weight in route.targets.items() if weight])
         if route.fallback_on_refusal or not history.refused:
             tiers += [[offers[agent_id]] for agent_id in route.fallback]

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from reach_routing.cards import Capability, Card
 from reach_routing.catalog import Catalog
-from reach_routing.compiler import check_expression, compile_workflow
+from reach_routing.compiler import check_expression, check_rules, compile_workflow
 from reach_routing.errors import Mistake, Path, ReachError, suggest
 from reach_routing.fleet import Route
 from reach_routing.limits import Limits
@@ -73,6 +73,7 @@ def check_references(catalog: Catalog, sections: Collection[str], limits: Limits
     for name, workflow in fleet.workflows.items() if "workflows" in sections else ():
         try:
             compile_workflow(workflow, catalog, limits, name)
+            check_rules(workflow, catalog)
         except Mistake as mistake:
             raise mistake.under("workflows", name) from None
         except ReachError as error:

@@ -23,6 +23,17 @@ def compile_workflow(workflow: Workflow, catalog: Catalog, limits: Limits, name:
     return Plan(steps=_Compiler(catalog, limits).nodes(workflow, (name,) if name else ()))
 
 
+def check_rules(workflow: Workflow, catalog: Catalog) -> None:
+    """For a workflow as it is written. Once stored it may outlive a rule's agent, and that rule is passed over."""
+    form, specs = ("chain", workflow.chain) if workflow.chain else ("steps", workflow.steps)
+    for place, spec in enumerate(specs):
+        for index, rule in enumerate(spec.on_fail):
+            capability, agent_id = catalog.exactly(spec.capability or ""), rule.fallback_agent
+            if agent_id and agent_id not in (providers := catalog.offers[capability]):
+                cause = f"in step {spec.id}, no agent {agent_id} offers {capability}{suggest(agent_id, providers)}"
+                raise Mistake((form, place, "on_fail", index, "fallback_agent"), cause)
+
+
 class _Compiler:
     def __init__(self, catalog: Catalog, limits: Limits) -> None:
         self.catalog, self.limits, self.count = catalog, limits, 0
@@ -59,16 +70,9 @@ class _Compiler:
         changes: dict[str, object] = {"depends_on": list(dict.fromkeys(spec.depends_on))}
         if spec.capability is not None:
             try:
-                changes["capability"] = capability = self.catalog.exactly(spec.capability)
+                changes["capability"] = self.catalog.exactly(spec.capability)
             except ReachError as error:
                 raise UnknownCapability(("capability",), error.message) from None
-            providers = self.catalog.offers[capability]
-            for index, rule in enumerate(spec.on_fail):
-                if rule.fallback_agent and rule.fallback_agent not in providers:
-                    cause = (
-                        f"no agent {rule.fallback_agent} offers {capability}{suggest(rule.fallback_agent, providers)}"
-                    )
-                    raise Mistake(("on_fail", index, "fallback_agent"), cause)
         return spec.model_copy(update=changes)
 
     def _nested(self, name: str, enclosing: tuple[str, ...]) -> dict[str, Node]:

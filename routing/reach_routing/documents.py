@@ -27,7 +27,8 @@ def outcome(
     if len(last) == 1:
         result, agent_id = shown[last[0]]["result"], shown[last[0]]["agent_id"]
     else:
-        result, agent_id = {name: shown[name]["result"] for name in last} if results else None, None
+        by_id = {name: shown[name]["result"] for name in last}
+        result, agent_id = by_id if results or status == "SUCCEEDED" else None, None
     error = stopped or (_first_failure(steps) if status == "FAILED" else None)
     return {
         "result": result,

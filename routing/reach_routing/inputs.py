@@ -4,9 +4,14 @@ from typing import Any
 
 from reach_routing.errors import Path
 from reach_routing.expressions import Lookup, expression
-from reach_routing.payload import Object
+from reach_routing.limits import Limits
+from reach_routing.payload import Object, encode
 from reach_routing.plans import Node, is_item, scope_of, sibling
 from reach_routing.steps import Task
+
+#: Stored in place of large params under a for_each, where every item would keep a copy. `own_params` gives them again.
+NOT_KEPT = "false"
+_MOST_KEPT_PER_ITEM = 8192
 
 
 def variables(task: Task, step_id: str, result: Any = None) -> Lookup:
@@ -38,6 +43,18 @@ def own_params(task: Task, step_id: str, node: Node) -> Object | None:
     if is_item(step_id):
         return _without_the_list(_inherited(task, step_id, node), node) | {"item": task.item(step_id)}
     return _inherited(task, step_id, node) if node.hop or node.steps else None
+
+
+def params_text(task: Task, step_id: str, params: Object, limits: Limits) -> str:
+    """A join, of several steps or of the items of one, may gather more than another step may be given."""
+    needs = task.plan.node(step_id).spec.depends_on
+    is_join = len(needs) > 1 or any(task.plan.node(sibling(step_id, name)).spec.for_each for name in needs)
+    return encode(params, "params", limits, limit="max_gather_bytes" if is_join else "max_payload_bytes")
+
+
+def kept_params(task: Task, step_id: str, own: Object, limits: Limits) -> str:
+    text = params_text(task, step_id, own, limits)
+    return NOT_KEPT if "[" in step_id and len(text) > _MOST_KEPT_PER_ITEM else text
 
 
 def _inherited(task: Task, step_id: str, node: Node) -> Object:

@@ -20,29 +20,31 @@ class _NotJson(Exception):
         self.path: list[str | int] = []
 
 
-def encode(value: object, name: str, limits: Limits, code: str = "invalid_params") -> str:
+def encode(
+    value: object, name: str, limits: Limits, code: str = "invalid_params", limit: str = "max_payload_bytes"
+) -> str:
     """`value` as JSON text, or a refusal with `code` that gives the path to what JSON cannot hold."""
     try:
-        _Walk(limits, name).visit(value, 0)
+        _Walk(limits, limit, name).visit(value, 0)
         text = dumps(value)
     except _NotJson as fault:
         raise ReachError(code, f"{spell([name, *reversed(fault.path)])} {fault.cause}") from None
     except ValueError:
         raise ReachError(code, f"{name} holds an integer too long to write out") from None
-    limits.check("max_payload_bytes", len(text.encode()), name)
+    limits.check(limit, len(text.encode()), name)
     return text
 
 
 class _Walk:
     """Counts as it goes, so that a huge or self-repeating value is refused before it is written out."""
 
-    def __init__(self, limits: Limits, name: str) -> None:
-        self.limits, self.name, self.room = limits, name, limits.max_payload_bytes
+    def __init__(self, limits: Limits, limit: str, name: str) -> None:
+        self.limits, self.limit, self.name, self.room = limits, limit, name, getattr(limits, limit)
 
     def visit(self, value: object, depth: int) -> None:
         self.room -= len(value) + 2 if isinstance(value, str) else 1
         if self.room < 0:
-            raise self.limits.refusal("max_payload_bytes", self.name)
+            raise self.limits.refusal(self.limit, self.name)
         if isinstance(value, str):
             if not value.isascii() and _half_a_character(value):
                 raise _NotJson("holds half of a surrogate pair, which is not text")

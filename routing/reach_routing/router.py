@@ -1,7 +1,7 @@
 """The routing decision: of a step's candidates, the one that gets it now."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reach_routing.adaptive import Standings
 from reach_routing.candidates import Need, candidates
@@ -99,7 +99,8 @@ def decide(catalog: Catalog, need: Need, vitals: Vitals, seed: str) -> Decision:
                 -o.card.priority * (not found.route),
             ),
         )
-        waits = contest.health(winner.agent_id)
+        since_the_last_went = min(contest.health(offer.agent_id).down_ms for offer in everyone)
+        waits = replace(contest.health(winner.agent_id), down_ms=since_the_last_went)
     for offer in everyone:
         lost.setdefault(offer.agent_id, "kept in reserve")
     vitals.give_work(winner.agent_id)

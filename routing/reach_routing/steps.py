@@ -35,6 +35,8 @@ class History(BaseModel, frozen=True):
     losses: int = 0
     #: An at-most-once call went through, though the step failed.
     happened: bool = False
+    #: Its agent may have acted, and only that agent would know the idempotency key again.
+    in_doubt: bool = False
     code: str | None = None
     causes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from reach_routing.catalog import TO_BE_PLANNED, Catalog, Resolved
-from reach_routing.compiler import compile_workflow
+from reach_routing.compiler import check_rules, compile_workflow
 from reach_routing.errors import Mistake, ReachError, suggest
 from reach_routing.fields import Model, Positive, Url
 from reach_routing.limits import Limits
@@ -80,7 +80,10 @@ def _workflow_plan(catalog: Catalog, limits: Limits, name: str | None, steps: st
     workflows = catalog.fleet.workflows
     try:
         if name is None:
-            return compile_workflow(Workflow.read({"steps": json.loads(steps or "")}), catalog, limits)
+            workflow = Workflow.read({"steps": json.loads(steps or "")})
+            plan = compile_workflow(workflow, catalog, limits)
+            check_rules(workflow, catalog)
+            return plan
         if name not in workflows:
             raise Mistake((), f"there is no workflow {name!r}{suggest(name, workflows)}")
         return compile_workflow(workflows[name], catalog, limits, name)

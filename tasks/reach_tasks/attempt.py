@@ -40,7 +40,7 @@ def attempt(task_id: str, step_id: str, leases: Leases) -> Settled | Progress:
         task, catalog = progress.task, _patiently(leases, lambda: registry.catalog(progress.revision))
         call = _patiently(leases, lambda: _call(task, claim, catalog))
         leases.watch(lease, call)
-        outcome = _objection(call, claim, catalog, leases) or _dispatch(call, claim)
+        outcome = _objection(call, claim, catalog, leases) or _dispatch(call)
         agent_ms = round((time.monotonic() - call.began) * 1000, 1)
         return _patiently(leases, lambda: settle(task, claim.step, outcome, catalog, agent_ms=agent_ms, in_worker=True))
 
@@ -65,12 +65,22 @@ def _objection(call: Call, claim: Claim, catalog: Catalog, leases: Leases) -> Ou
         return Outcome(Kind.REFUSED, "too_large", cause, did_not_happen=True)
     if step.agent not in catalog.offers.get(step.capability or "", ()) and not call.task.plan.node(step.id).agent_id:
         return Outcome(Kind.LOST, "agent_unavailable", "it no longer offers this capability", did_not_happen=True)
-    if step.once and not _claim_will_last(call, leases):
-        return Outcome(Kind.LOST, "worker_lost", "Redis could not keep its claim", did_not_happen=True)
+    if (step.once or claim.wait_ms) and not _is_held_after_waiting(call, claim, leases):
+        return Outcome(Kind.LOST, "worker_lost", "its claim did not last", did_not_happen=True)
     return None
 
 
-def _claim_will_last(call: Call, leases: Leases) -> bool:
+def _is_held_after_waiting(call: Call, claim: Claim, leases: Leases) -> bool:
+    """Its task may be cancelled or expire while it waits for its turn under a rate limit, or for Redis's disk."""
+    turn = time.monotonic() + claim.wait_ms / 1000
+    if call.step.once:
+        _await_durability(call, leases)
+    time.sleep(max(turn - time.monotonic(), 0))
+    _, [step] = _patiently(leases, lambda: ledger.look(call.task.id, [call.step.id]))
+    return step.lease == call.step.lease and not call.aborted
+
+
+def _await_durability(call: Call, leases: Leases) -> None:
     """If Redis forgot the claim of an at-most-once call, the call would be made again."""
     began, warned = time.monotonic(), False
     while not call.aborted and not _patiently(leases, ledger.is_durable):
@@ -78,13 +88,9 @@ def _claim_will_last(call: Call, leases: Leases) -> bool:
             log.warning("an at-most-once step waits for Redis's disk or replica", task_id=call.task.id)
             warned = True
         time.sleep(0.002)
-    _, [step] = _patiently(leases, lambda: ledger.look(call.task.id, [call.step.id]))
-    return step.lease == call.step.lease and not call.aborted
 
 
-def _dispatch(call: Call, claim: Claim) -> Outcome:
-    if claim.wait_ms:
-        time.sleep(claim.wait_ms / 1000)
+def _dispatch(call: Call) -> Outcome:
     try:
         return protocol(call.card.protocol)(call)
     except Failed as failed:

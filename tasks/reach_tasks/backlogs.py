@@ -1,5 +1,6 @@
 """Backlog rescue: steps that wait for an agent that is down move to others, or fail after `max_wait_ms`."""
 
+import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from reach_tasks.launch import launch
 from reach_tasks.scripts import Script
 
 _backlog = Script("backlog")
+#: A finished walk rests this long, or this many times as long as it took.
+_REST_S, _REST_FACTOR = 1.0, 10
 
 
 @dataclass
@@ -20,10 +23,22 @@ class _Pass:
 
     situation: object
     cursors: dict[str, str | None] = field(default_factory=lambda: {"queued": None, "held": None})
+    began: float = field(default_factory=time.monotonic)
+    #: When it came to the end.
+    ended: float | None = None
+
+    @property
+    def has_rested(self) -> bool:
+        if self.ended is None:
+            return False
+        return time.monotonic() - self.ended > max(_REST_S, _REST_FACTOR * (self.ended - self.began))
 
 
 class Backlogs:
-    """A backlog is walked again only when something changes that could give its steps another home."""
+    """A backlog is walked again when something changes that could give its steps another home.
+
+    While another agent works it is also walked now and then, since a change can come and go between two looks.
+    """
 
     def __init__(self) -> None:
         self._passes: dict[str, _Pass] = {}
@@ -37,17 +52,21 @@ class Backlogs:
             health = ledger.health_in_detail([agent_id])[agent_id]
             peers = ledger.health(list(catalog.peers(agent_id) - {agent_id}))
             situation = (catalog.revision, {peer: each.outage for peer, each in peers.items()}, health["workers"] > 0)
-            if agent_id not in self._passes or self._passes[agent_id].situation != situation:
-                self._passes[agent_id] = _Pass(situation)
-            cursors = self._passes[agent_id].cursors
+            walk, any_works = self._passes.get(agent_id), not all(each.outage for each in peers.values())
+            if walk is None or walk.situation != situation or (any_works and walk.has_rested):
+                walk = self._passes[agent_id] = _Pass(situation)
+            cursors, found_any = walk.cursors, False
             probing = health["breaker"] == "half-open" and health["workers"]
             for place in ["held"] if probing else ["queued", "held"]:
                 page = _backlog(agent=agent_id, place=place, after=cursors[place])
                 cursors[place] = page.get("cursor", cursors[place])
-                more |= "refs" in page
+                found_any |= "refs" in page
                 _reroute(page.get("refs", ()), agent_id)
                 if down_ms >= limit:
                     _reroute(_backlog(agent=agent_id, place=place, waited_ms=limit).get("refs", ()), agent_id)
+            if not found_any:
+                walk.ended = walk.ended or time.monotonic()
+            more |= found_any
         return more
 
 

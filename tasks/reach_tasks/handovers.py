@@ -7,6 +7,7 @@ from typing import Any
 from reach_routing.advance import need_of, sendable
 from reach_routing.candidates import Need, candidates
 from reach_routing.errors import ReachError
+from reach_routing.inputs import params_text
 from reach_routing.orders import End, Order, Reroute
 from reach_routing.payload import Object, encode
 from reach_routing.plans import Plan, scope_of, sibling
@@ -113,17 +114,20 @@ def resume(handover_id: str, edits: Object, by: str) -> str:
         raise ReachError(
             "task_finished", f"{task.state.stopped.error.message}, so nothing more starts; complete or reject"
         )
+    encode(edits, "params", settings())
     shown = task.shown(step) | edits
     old, node = step.history, task.plan.node(step.id)
     history = History(
         prepared=True, approved=True, rules=old.rules, causes=old.causes, warnings=old.warnings, width=old.width
     )
+    if step.handover and step.handover.reason == "outcome_unknown":
+        history = history.but(in_doubt=True)
     if old.sent_to and old.sent_to == step.agent:
         history = history.but(sent_to=old.sent_to)
-    order = Reroute(shown=encode(shown, "params", settings()))
+    order = Reroute(shown=params_text(task, step.id, shown, settings()))
     if not node.steps:
         _check_edits(replace(need_of(task, step, node, shown), history=history, current=None), edits)
-    params = encode(task.params(step.id) | edits, "params", settings())
+    params = params_text(task, step.id, task.params(step.id) | edits, settings())
     return _record(task, step, "resume", by, order=order.about(step, history, params), edited=sorted(edits) or None)
 
 

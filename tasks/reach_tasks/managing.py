@@ -53,7 +53,10 @@ def retry_call(task_id: str) -> None:
 def retry_as(task_id: str, caller: Caller) -> None:
     """A caller whose rights have shrunk cannot use an old task to get round that."""
     if not caller.sees_all:
-        registry.with_rights(caller).check_calls(ledger.look(task_id)[0].task.plan.capabilities)
+        task = ledger.look(task_id)[0].task
+        registry.with_rights(caller).check_calls(
+            task.head.may_call if task.plan.is_planning else task.plan.capabilities
+        )
     retry(task_id, caller.name)
 
 

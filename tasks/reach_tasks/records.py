@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from reach_routing.errors import ReachError
+from reach_routing.inputs import NOT_KEPT, own_params
 from reach_routing.payload import Object
 from reach_routing.plans import Plan, scope_of
 from reach_routing.steps import FINAL, Failure, Step
@@ -117,9 +118,11 @@ class TaskView:
         return self.known[name]
 
     def params(self, step_id: str) -> Object:
-        own = self._value(f"params:{step_id}")
-        params: Object = own if own is not None else self._value(f"params:{scope_of(step_id)}") or {}
-        return params
+        name = f"params:{step_id}"
+        if self.text(name) == NOT_KEPT and name not in self._parsed:
+            self._parsed[name] = own_params(self, step_id, self.plan.node(step_id))
+        own: Object | None = self._value(name)
+        return self.params(scope_of(step_id)) if own is None and step_id else own or {}
 
     def shown(self, step: Step) -> Object:
         shown: Object | None = self._value(f"shown:{step.id}")

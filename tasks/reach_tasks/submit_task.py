@@ -111,7 +111,7 @@ def _milliseconds(when: datetime | str) -> int:
 class SubmitTask(Task):  # type: ignore[misc]
     typing = False
     throws = (ReachError,)
-    Request = "reach_tasks.pool:Request"
+    Request = "reach_tasks.worker:SentByName"
 
     def AsyncResult(self, task_id: str, **_: Any) -> TaskResult:
         return TaskResult(task_id, app=self.app)
@@ -149,7 +149,9 @@ class SubmitTask(Task):  # type: ignore[misc]
 
     def submit_by_name(self, args: Any, kwargs: Object) -> str:
         """Store the task under the message's id. Its result, and the rest of its canvas, follow when it ends."""
-        origin = Origin(task_id=self.request.id, listener=own_canvas.take_over(self.request))
+        request = self.request
+        start_at = _milliseconds(request.eta) if request.eta else None
+        origin = Origin(task_id=request.id, start_at=start_at, listener=own_canvas.take_over(request))
         while True:
             try:
                 return self._store(args, kwargs, origin)
@@ -158,7 +160,8 @@ class SubmitTask(Task):  # type: ignore[misc]
 
     def _store(self, args: Any, kwargs: Object, origin: Origin) -> str:
         try:
-            return submit(_submission(args, kwargs), origin)
+            submission = _with_celery_options(_submission(args, kwargs), origin, {"expires": self.request.expires})
+            return submit(submission, origin)
         except StoreUnavailable:
             raise
         except ReachError as error:

@@ -84,7 +84,7 @@ class Sweeper:
             learning.learn()
         if registry.catalog(found["revision"]).trials:
             rolling_out.tend()
-        more = self._backlogs.tend(found["down"], registry.catalog(found["revision"])) if found["down"] else False
+        more = self._backlogs.tend(found["down"], registry.catalog(found["revision"]))
         return 0 if more or found["more"] else _TICK_S
 
 

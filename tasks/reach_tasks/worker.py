@@ -16,7 +16,7 @@ from reach_tasks import keys, registry
 from reach_tasks.discovering import Refresher
 from reach_tasks.leases import Leases
 from reach_tasks.logs import log, start_logging
-from reach_tasks.pool import ThreadPool
+from reach_tasks.pool import Request, ThreadPool
 from reach_tasks.protocols import protocol
 from reach_tasks.remote_work import follower
 from reach_tasks.run_step import RunStep
@@ -69,6 +69,12 @@ class Worker(CeleryWorker):  # type: ignore[misc]
 
     def on_consumer_ready(self, consumer: Any) -> None:
         log.info("worker ready", agent_id=RunStep.leases.agent_id, worker=self.hostname, concurrency=self.concurrency)
+
+
+class SentByName(Request):
+    """It is stored at once, whatever its countdown: in a worker's memory it would be lost with the worker."""
+
+    eta = None
 
 
 class Presence(bootsteps.StartStopStep):  # type: ignore[misc]

@@ -56,7 +56,10 @@ def play(script, routes=(), max_retries=2, **state):
         *((http(status), Kind.RETRYABLE, True) for status in (500, 502, 503, 504)),
         *((http(status), Kind.FINAL, True) for status in (302, 401, 402, 403, 404, 501)),
         *((http(status), Kind.REFUSED, False) for status in (400, 409, 422)),
-        *((outcomes.of_body(body), Kind.FINAL, True) for body in (b"<p>", b"[]", b"{}", b'{"status": "ok", "data": 1}')),
+        *(
+            (outcomes.of_body(body), Kind.FINAL, True)
+            for body in (b"<p>", b"[]", b"{}", b'{"status": "ok", "data": 1}')
+        ),
         (http(429), Kind.THROTTLED, False),
         (outcomes.timed_out(1, POLICY), Kind.RETRYABLE, True),
         (outcomes.timed_out(1, RetryPolicy(retry_on_timeout=False)), Kind.FINAL, True),
@@ -105,7 +108,13 @@ def test_a_failed_probe_spends_no_retry():
 
 @pytest.mark.parametrize(
     "outcome",
-    [http(500), outcomes.lost(), outcomes.timed_out(1, POLICY), outcomes.of_body(b"?"), outcomes.unreachable("", connected=True)],
+    [
+        http(500),
+        outcomes.lost(),
+        outcomes.timed_out(1, POLICY),
+        outcomes.of_body(b"?"),
+        outcomes.unreachable("", connected=True),
+    ],
 )
 def test_at_most_once_is_repeated_only_with_proof_that_it_did_not_happen(outcome):
     called, order = play([outcomes.unreachable("", connected=False), http(429), outcome], [ROUTE], once=True)

@@ -8,7 +8,12 @@ SHORT = {"city": {"type": "string", "required": True}, "days": "integer"}
 
 @pytest.mark.parametrize(
     ("params", "named"),
-    [({}, "city"), ({"city": 1}, "params.city"), ({"city": "", "days": True}, "params.days"), ({"city": "", "x": 1}, "'x'")],
+    [
+        ({}, "city"),
+        ({"city": 1}, "params.city"),
+        ({"city": "", "days": True}, "params.days"),
+        ({"city": "", "x": 1}, "'x'"),
+    ],
 )
 def test_an_objection_names_the_field(params, named):
     assert named in Schema(SHORT, closed=True).objection(params, "params")

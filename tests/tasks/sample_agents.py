@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
 import ctypes
+import multiprocessing
 import os
 import time
 from datetime import date
@@ -15,6 +16,11 @@ user = contextvars.ContextVar("user", default=None)
 class Stay(BaseModel):
     city: str
     starts: date
+
+
+class Score(BaseModel):
+    ratio: float = 0
+    details: dict = {}
 
 
 class Sample(Agent):
@@ -46,7 +52,13 @@ class Sample(Agent):
             return {"ratio": [float("nan")]}
         if how == "object":
             return {"when": date.today()}
+        if how == "cancelled":
+            raise asyncio.CancelledError
         raise {"retryable": Retryable, "final": Final, "person": NeedHandover, "bug": KeyError}[how]("card 4111")
+
+    @tool
+    def score(self, field: str) -> Score:
+        return Score(ratio=float("nan")) if field == "ratio" else Score(details={"ratio": float("nan")})
 
     @tool(fallback="cached")
     def live(self, city: str, fresh: bool = True) -> str:
@@ -59,6 +71,20 @@ class Sample(Agent):
     @tool(timeout_ms=300)
     def hang(self) -> None:
         time.sleep(600)
+
+    @tool(timeout_ms=300, retry_policy={"max_retries": 0})
+    def hang_in_a_fork(self) -> None:
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
+        child.start()
+        child.join()
+
+    @tool(timeout_ms=10_000, retry_policy={"max_retries": 0})
+    def end_a_fork(self) -> int | None:
+        with multiprocessing.get_context("fork").Pool(1) as pool:  # leaving it terminates the child
+            pool.apply(abs, (1,))
+            pool.apply_async(time.sleep, (600,))
+            time.sleep(0.1)
+        return len(multiprocessing.active_children())
 
     @tool
     def crash(self) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import httpx
@@ -42,7 +43,9 @@ def stack(tmp_path_factory):
 @pytest.fixture
 def plain_celery(stack):
     with Celery("plain", broker=store.url(), backend=store.url(), set_as_current=False) as app:
-        yield lambda **kwargs: app.send_task("reach.submit_task", kwargs=kwargs, queue="reach.control")
+        yield lambda countdown=None, **kwargs: app.send_task(
+            "reach.submit_task", kwargs=kwargs, queue="reach.control", countdown=countdown
+        )
 
 
 def test_a_producer_without_reach_gets_results_and_refusals(plain_celery):
@@ -56,6 +59,13 @@ def test_a_producer_without_reach_gets_results_and_refusals(plain_celery):
         with pytest.raises(Exception, match=code):
             sent.get(timeout=60)
         assert get_task(sent.id)["error"]["code"] == code
+
+
+def test_a_countdown_sent_by_name_waits_in_the_ledger_and_not_in_a_worker(stack, plain_celery):
+    began = time.time()
+    distant, near = (plain_celery(countdown, capability="echo") for countdown in (600, 1))
+    assert near.get(timeout=60)["ended_at"] >= (began + 0.99) * 1000
+    assert get_task(distant.id)["status"] == "PENDING"
 
 
 def test_submit_task_fits_anywhere_in_their_canvas(stack):
@@ -97,7 +107,8 @@ def test_submit_task_fits_anywhere_in_their_canvas(stack):
 
 def test_beat_submits_on_a_schedule(stack):
     (stack.folder / "periodic.py").write_text(
-        "from their_app import app\nfrom reach import submit_task\napp.add_periodic_task(0.3, submit_task.s('echo', {'tick': 1}))\n"
+        "from their_app import app\nfrom reach import submit_task\n"
+        "app.add_periodic_task(0.3, submit_task.s('echo', {'tick': 1}))\n"
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(HERE))

@@ -114,11 +114,7 @@ def test_priority_orders_a_backlog_with_or_without_a_limit(stack):
     ended(results)
     in_order = [f"{priority} {n}" for priority in ("high", "normal", "low") for n in range(3)]
     assert [call["params"]["as"] for call in free.calls] == in_order
-    # The first was already in the queue, which a limit keeps as short as itself.
-    assert [call["params"]["as"] for call in narrow.calls] == [
-        "normal 0",
-        *(each for each in in_order if each != "normal 0"),
-    ]
+    assert [call["params"]["as"] for call in narrow.calls] == in_order
 
 
 def test_a_rate_limit_spaces_calls_across_workers(stack):
@@ -160,3 +156,12 @@ def test_a_deadline_holds_with_no_process_running(stack):
     stack.agent("a", "x")
     stack.apply()
     assert ended(many(1, deadline_ms=50))[0]["error"]["code"] == "deadline_exceeded"
+
+
+def test_a_call_that_a_rate_limit_has_booked_does_not_start_after_its_deadline(stack):
+    agent = stack.agent("a", "x", rate_limit="4/s")
+    stack.start()
+    _, late = submit_task.delay("x"), submit_task.delay("x", {"late": True}, deadline_ms=150)
+    assert ended([late])[0]["error"]["code"] == "deadline_exceeded"
+    ended(many(1))
+    assert [call["params"] for call in agent.calls] == [{}, {"n": 0}]

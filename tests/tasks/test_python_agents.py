@@ -49,6 +49,7 @@ def test_one_instance_and_one_loop_serve_every_task_and_nothing_else_carries_ove
     [
         ("retryable", 2, "agent_failed", "card 4111"),
         ("bug", 2, "agent_failed", "KeyError"),
+        ("cancelled", 2, "agent_failed", "CancelledError"),
         ("final", 1, "agent_failed", "card 4111"),
         ("nan", 1, "invalid_result", "result.ratio[0]"),
         ("object", 1, "invalid_result", "result.when"),
@@ -61,6 +62,17 @@ def test_what_a_tool_raises_picks_the_outcome(stack, how, attempts, code, hint):
     assert "card 4111" not in stack.log_of(stack.worker)
 
 
+@pytest.mark.parametrize("field", ["ratio", "details"])
+def test_nan_in_a_model_is_refused_and_never_becomes_null(field):
+    error = run("score", field=field)["error"]
+    assert error["code"] == "invalid_result"
+    assert f"result.{field}" in error["message"]
+
+
+def test_a_tool_can_end_the_processes_that_it_forks():
+    assert run("end_a_fork")["result"] == 0
+
+
 def test_a_tool_can_ask_for_a_person(stack):
     assert stack.wait(submit_task.delay("fail", {"how": "person"}).id, "NEED_HANDOVER")["status"] == "NEED_HANDOVER"
 
@@ -71,7 +83,8 @@ def test_a_fallback_tool_follows_the_retries():
 
 
 @pytest.mark.parametrize(
-    ("capability", "code", "attempts"), [("hang", "agent_timeout", 2), ("crash", "worker_lost", 3)]
+    ("capability", "code", "attempts"),
+    [("hang", "agent_timeout", 2), ("hang_in_a_fork", "agent_timeout", 1), ("crash", "worker_lost", 3)],
 )
 def test_a_hang_or_a_crash_frees_the_slot(capability, code, attempts):
     task = run(capability)

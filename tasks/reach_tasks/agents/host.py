@@ -24,6 +24,8 @@ from reach_tasks.settings import settings
 if TYPE_CHECKING:
     from reach_tasks.nesting import Attempt
 
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+
 
 class _LedgerLink:
     """Imports the ledger on first use, since most tools never call out."""
@@ -70,12 +72,20 @@ def _die_with_worker() -> None:
     os._exit(1)
 
 
+def _set_fork_free(worker: Connection) -> None:
+    """A process that a tool forks can be terminated, and does not hide this one's death from the worker."""
+    worker.close()
+    for stop in _STOPS:
+        signal.signal(stop, signal.SIG_DFL)
+
+
 def main() -> None:
     worker = Connection(int(sys.argv[2]))
     for descriptor in sys.argv[2:]:
         os.set_inheritable(int(descriptor), False)
-    for stop in (signal.SIGINT, signal.SIGTERM):  # the worker decides when attempts end
+    for stop in _STOPS:  # the worker decides when attempts end
         signal.signal(stop, lambda *_: None)
+    os.register_at_fork(after_in_child=lambda: _set_fork_free(worker))
     threading.Thread(target=_die_with_worker, daemon=True).start()
     start_logging()
     try:

@@ -1,14 +1,17 @@
 """An agent class as Reach sees it: its card, read from type hints, and a way to run its tools."""
 
+import asyncio
 import inspect
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
 from reach_routing.cards import Card
 from reach_routing.errors import Mistake, ReachError, spell, suggest
@@ -79,6 +82,15 @@ class _Tool:
     def arguments(self, params: Object) -> Object:
         parsed = self.params.model_validate(params)
         return {name: getattr(parsed, key) for key, name in self.names.items()} | (parsed.model_extra or {})
+
+    def as_json(self, result: Any) -> Any:
+        converted = self.result.dump_python(result, mode="json", by_alias=True, warnings=False)
+        with suppress(TypeError):  # a set of models has no form in Python's mode
+            # JSON mode turns a NaN into null wherever no hint says `float`, so look for one in the other mode.
+            plain = self.result.dump_python(result, by_alias=True, warnings=False)
+            plain = to_jsonable_python(plain, inf_nan_mode="constants", bytes_mode="hex", fallback=lambda _: None)
+            encode(plain, "result", settings(), "invalid_result", "max_gather_bytes")
+        return converted
 
 
 def _field(parameter: inspect.Parameter, hint: Any) -> tuple[Any, Any]:
@@ -153,12 +165,12 @@ class Toolbox:
             )
             if inspect.isawaitable(result):
                 result = wait(result)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
             return _raised(error, request)
         return _success(tool, result, context, request["context"]["state"])
 
 
-def _raised(error: Exception, request: Object) -> Object:
+def _raised(error: BaseException, request: Object) -> Object:
     for kind, status in _STATUSES:
         if isinstance(error, kind):
             return _failure(status, str(error))
@@ -174,7 +186,7 @@ def _success(tool: _Tool, result: Any, context: Context, state_before: Object) -
     state = {key: new for key, new in after.items() if key not in state_before or repr(state_before[key]) != repr(new)}
     try:
         if tool.converts:
-            result = tool.result.dump_python(result, mode="json", by_alias=True, warnings=False)
+            result = tool.as_json(result)
         encode(result, "result", settings(), "invalid_result")
         encode(state, "state", settings(), "invalid_result")
     except ReachError as error:

@@ -62,6 +62,8 @@ if args.closes_breaker and step.probe == agent.opened_at then
 end
 if args.session then write_session(task, args.session) end
 carry_out(task, step, args.order, event)
+-- A rescued step is about to ask for its slot again, so the backlog does not get it yet.
+if attempt.outcome == 'lost' and args.order.kind == 'reroute' then agent.freed = nil end
 
 local reply = progress(task)
 reply.recorded = true

@@ -20,7 +20,7 @@ for _, id in ipairs(args.agents) do
   local agent = open_agent(id)
   local queued, running = call('ZCARD', KEY.QUEUED .. id) + call('ZCARD', KEY.HELD .. id), call('HLEN', KEY.RUNNING .. id)
   local health = {
-    outage = outage(agent), down_ms = now - (agent.down_since or now), load = queued + running, success_rate = agent.success_rate,
+    outage = outage(agent), down_ms = downtime(agent), load = queued + running, success_rate = agent.success_rate,
   }
   found[id] = args.in_detail and {
     outage = health.outage, workers = workers_of(agent), queued = queued, running = running, breaker = breaker_of(agent),

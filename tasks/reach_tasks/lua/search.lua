@@ -3,10 +3,19 @@
 -- Out:    rows; and `stopped_at` when the page ended before the index did
 -- Uses: tasks
 
-local function wanted(task)
-  if args.status and task.state.status ~= args.status then return false end
-  if args.owner and (decode(get(task, 'head')).owner or '') ~= args.owner then return false end
-  return not args.agent or get(task, 'agent:' .. args.agent) ~= nil
+local MOST_SCANNED = 2000
+local key = KEY.INDEX .. args.index
+
+-- Reads one field, and decodes it only if the text is in it at all; most tasks go no further.
+local function has(id, field, name, value)
+  local text = call('HGET', KEY.TASK .. id, field)
+  return text and text:find(value, 1, true) and (decode(text)[name] or '') == value
+end
+
+local function wanted(id)
+  return (not args.agent or call('HEXISTS', KEY.TASK .. id, 'agent:' .. args.agent) == 1)
+    and (not args.owner or has(id, 'head', 'owner', args.owner))
+    and (not args.status or args.status == args.index or has(id, 'state', 'status', args.status))
 end
 
 -- By bytes, as Redis sorts; Lua's `<` follows the server's locale.
@@ -17,19 +26,24 @@ local function sorts_before(one, other)
   return false
 end
 
-local key, rows = KEY.INDEX .. args.index, {}
-local first = args.before and call('ZCOUNT', key, '(' .. string.format('%.0f', args.before), '+inf') or 0
-local ties = args.before and call('ZCOUNT', key, args.before, args.before) or 0
-local last = first + ties + (args.status == args.index and not args.agent and not args.owner and args.limit or 500)
-local entries, position = call('ZRANGE', key, first, last, 'REV', 'WITHSCORES'), nil
-for index = 1, #entries, 2 do
-  local id, at = entries[index], tonumber(entries[index + 1])
-  if args.since_ms and at < now - args.since_ms then return {rows = some(rows)} end
-  if at ~= args.before or sorts_before(id, args.after_id) then
-    if #rows == args.limit then return {rows = rows, stopped_at = position} end
-    local task = open_task(id)
-    if task and wanted(task) then rows[#rows + 1] = {id = id, at = at, state = task.state, head = get(task, 'head')} end
-    position = {at, id}
+local function rank_after(at, last_id)
+  local rank = call('ZCOUNT', key, at + 1, '+inf')
+  for _, id in ipairs(call('ZRANGE', key, at, at, 'BYSCORE')) do
+    if not sorts_before(id, last_id) then rank = rank + 1 end
   end
+  return rank
 end
-return {rows = some(rows), stopped_at = last < call('ZCARD', key) - 1 and position or nil}
+
+local function position(id)
+  return {tonumber(call('ZSCORE', key, id)), id}
+end
+
+local first = args.before and rank_after(args.before, args.after_id) or 0
+local left = call('ZCOUNT', key, args.since_ms and now - args.since_ms or '-inf', '+inf') - first
+local rows = {}
+for scanned, id in ipairs(left > 0 and call('ZRANGE', key, first, first + math.min(left, MOST_SCANNED) - 1, 'REV') or {}) do
+  local task = wanted(id) and open_task(id)
+  if task then rows[#rows + 1] = {id = id, at = position(id)[1], state = task.state, head = get(task, 'head')} end
+  if scanned < left and (#rows == args.limit or scanned == MOST_SCANNED) then return {rows = some(rows), stopped_at = position(id)} end
+end
+return {rows = some(rows)}

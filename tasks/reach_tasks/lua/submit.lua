@@ -51,7 +51,7 @@ end
 if args.only_recall then return {refused = 'unknown'} end
 if not (state.caller or state.chore or args.refusal or has_headroom()) then return {refused = 'overloaded'} end
 
-state.status, state.phase, state.created_at = 'PENDING', 'PENDING', now
+state.status, state.created_at = 'PENDING', now
 state.open, state.running, state.handovers = #args.seeds, 0, 0
 state.start_at = args.start_at or args.delay_ms and now + args.delay_ms
 if state.deadline_ms then

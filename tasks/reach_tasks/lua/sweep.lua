@@ -48,28 +48,33 @@ local function drop_stale_messages(agent)
   end
 end
 
+-- Tasks mostly expire oldest first. A few others are drawn too, since the oldest may be a call that is kept for its caller.
+local function forget_expired(index)
+  for _ = 1, 200 do
+    local ids, forgotten = call('ZRANDMEMBER', index, 8), 0
+    for _, id in ipairs(call('ZRANGE', index, 0, 7)) do ids[#ids + 1] = id end
+    for _, id in ipairs(ids) do
+      if call('EXISTS', KEY.TASK .. id) == 0 then forgotten = forgotten + call('ZREM', index, id) end
+    end
+    if forgotten == 0 then return end
+  end
+end
+
 local down = {}
 for _, id in ipairs(call('SMEMBERS', KEY.BUSY)) do
   local agent = open_agent(id)
-  local is_down = agent.opened_at or barred(agent) or workers_of(agent) == 0
-  set_agent(agent, 'down_since', is_down and (agent.down_since or now) or nil)
+  local down_ms = downtime(agent)
   if workers_of(agent) == 0 then drop_stale_messages(agent) end
   if call('EXISTS', KEY.QUEUED .. id, KEY.HELD .. id) == 0 then
     call('SREM', KEY.BUSY, id)
   else
-    down[id] = agent.down_since and now - agent.down_since
+    down[id] = down_ms
     rescue_lost(agent)
     release(agent)
   end
 end
 
-for _, status in ipairs({'SUCCEEDED', 'FAILED', 'TERMINATED'}) do
-  for _ = 1, 2000 do
-    local id = call('ZRANGE', KEY.INDEX .. status, 0, 0)[1]
-    if not id or call('EXISTS', KEY.TASK .. id) == 1 then break end
-    call('ZREM', KEY.INDEX .. status, id)
-  end
-end
+for _, status in ipairs({'SUCCEEDED', 'FAILED', 'TERMINATED'}) do forget_expired(KEY.INDEX .. status) end
 
 local due = call('ZRANGE', KEY.DUE, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST)
 for _, entry in ipairs(due) do call('ZADD', KEY.DUE, now + LOAN_MS, entry) end

@@ -57,10 +57,11 @@ local function room(agent, nested)
   return free
 end
 
--- The room that queued steps have not spoken for.
-local function spare_room(agent, nested)
-  local free = room(agent, nested)
-  return (free == math.huge or free <= 0) and free or free - call('ZCARD', KEY.QUEUED .. agent.id)
+-- For how long it has been seen not to work; nil while it works. Half-open is not yet working.
+local function downtime(agent)
+  local is_down = agent.opened_at or barred(agent) or workers_of(agent) == 0
+  set_agent(agent, 'down_since', is_down and (agent.down_since or now) or nil)
+  return agent.down_since and now - agent.down_since
 end
 
 -- Why the agent should be given no more steps.

@@ -79,10 +79,12 @@ local function hand_over(task, step, reason, note, event)
   emit(task, step, event)
 end
 
--- Cancel, reject or deadline: nothing more starts, here or in the tasks that this one called.
-local function stop(task, status, error, by)
+local function is_going(task)
+  return not FINAL[task.state.status] and not task.state.stopped
+end
+
+local function stop_steps(task, status, error, by)
   local state = task.state
-  if FINAL[state.status] or state.stopped then return end
   state.stopped = {status = status, error = error}
   emit(task, nil, {type = 'stopped', error = error, by = by})
   for _, step in ipairs(all_steps(task)) do
@@ -94,11 +96,16 @@ local function stop(task, status, error, by)
       emit(task, step, {type = status:lower()})
     end
   end
-  for _, id in ipairs(state.calls and call('SMEMBERS', KEY.CALLS .. task.id) or {}) do
-    local child = open_task(id)
-    if child then stop(child, status, error, by) end
-  end
   end_if_stopped(task)
+end
+
+-- Cancel, reject or deadline: nothing more starts, here or in the calls below, even those of a call that has ended.
+local function stop(task, status, error, by)
+  local family = is_going(task) and {task} or {}
+  for _, each in ipairs(family) do
+    for _, id in ipairs(each.state.calls and call('SMEMBERS', KEY.CALLS .. each.id) or {}) do family[#family + 1] = open_task(id) end
+    if is_going(each) then stop_steps(each, status, error, by) end
+  end
 end
 
 -- Every script opens a task this way, so a deadline holds even when no sweeper is running.

@@ -25,6 +25,14 @@ local function band_of(task, step)
   return (step.front or task.state.caller) and 0 or task.state.band
 end
 
+-- Whether the agent has room that the steps queued ahead of this one have not spoken for.
+-- One that it overtakes finds no room when it is claimed, and is held again.
+local function has_room_for(task, step, agent)
+  local free = room(agent, task.state.caller)
+  if free == math.huge or free <= 0 then return free > 0 end
+  return free > call('ZCOUNT', KEY.QUEUED .. agent.id, 0, (band_of(task, step) + 1) * BAND_SPAN - 1)
+end
+
 local function next_seq(agent)
   set_agent(agent, 'seq', math.max((agent.seq or 0) + 1, place_in_line(0, now) + clock[2] % 1000))
   return agent.seq
@@ -46,7 +54,7 @@ local function hold(task, step, agent, message)
 end
 
 local function enqueue(task, step, agent, message)
-  if call('EXISTS', KEY.HELD .. agent.id) == 0 and spare_room(agent, task.state.caller) > 0 then
+  if call('EXISTS', KEY.HELD .. agent.id) == 0 and has_room_for(task, step, agent) then
     push(task, step, agent, message)
   else
     hold(task, step, agent, message)
@@ -62,7 +70,7 @@ local function release(agent)
     local task, step = open_ref(ref)
     if not step or step.place ~= 'held' then
       call('ZREM', KEY.HELD .. agent.id, ref)
-    elseif spare_room(agent, task.state.caller) > 0 then
+    elseif has_room_for(task, step, agent) then
       local message = get(task, 'message:' .. step.id)
       move(task, step, 'DISPATCHED')
       push(task, step, agent, message)

@@ -29,9 +29,11 @@ end
 
 -- A change of status in place. `due` is when the sweeper should look at the step if nothing else has.
 local function mark(task, step, status, due)
-  step.status, step.version = status, step.version + 1
+  local counts = task.state.steps_by_status or {}
+  counts[step.status] = (counts[step.status] or 0) > 1 and counts[step.status] - 1 or nil
+  if not FINAL[status] then counts[status] = (counts[status] or 0) + 1 end
+  step.status, step.version, task.state.steps_by_status = status, step.version + 1, counts
   task.changed[step.id], task.due[step.id] = step, due
-  if not FINAL[status] and status ~= 'NEED_HANDOVER' then task.state.phase = status end
 end
 
 local function move(task, step, status, due)

@@ -70,6 +70,17 @@ local function start_retention(task)
   retain(task.id, state, state.status == 'SUCCEEDED' and state.keep_succeeded_ms or state.keep_finished_ms)
 end
 
+-- An unfinished task has the status of its step that is furthest on.
+local function status_of(state)
+  if state.handovers > 0 then return 'NEED_HANDOVER' end
+  if state.planning then return 'ROUTING' end
+  if state.running > 0 then return 'RUNNING' end
+  for _, status in ipairs({'DISPATCHED', 'RETRYING', 'WAITING', 'ROUTING'}) do
+    if (state.steps_by_status or {})[status] then return status end
+  end
+  return 'PENDING'
+end
+
 local function write_back(task)
   local state = task.state
   for id, step in pairs(task.changed) do
@@ -83,9 +94,7 @@ local function write_back(task)
     if step.remote then abandon_remote_if_left(task, step) end
     put(task, 'step:' .. id, encode(step))
   end
-  if not FINAL[state.status] then
-    state.status = state.handovers > 0 and 'NEED_HANDOVER' or state.planning and 'ROUTING' or state.running > 0 and 'RUNNING' or state.phase
-  end
+  if not FINAL[state.status] then state.status = status_of(state) end
   local words = {'state', encode(state)}
   for field, value in pairs(task.writes) do
     words[#words + 1], words[#words + 2] = field, value
