@@ -12,7 +12,7 @@ from reach.gateway.guard import Admin, Anyone, Operator
 from reach.gateway.shapes import FleetChange, TaskDocument, answer
 from reach_routing.errors import ReachError
 from reach_routing.spans import Span
-from reach_tasks import changing, handovers, inspecting, shares
+from reach_tasks import handovers, inspecting, revisions, shares
 from reach_tasks.settings import settings
 
 router = APIRouter(tags=["console"])
@@ -108,5 +108,5 @@ async def trace(task_id: str, caller: Anyone) -> Response:
 @router.get("/v1/revisions/{revision}/rollback", response_model=FleetChange)
 async def preview_rollback(revision: Annotated[int, fastapi.Path(ge=0, le=10**12)], caller: Admin) -> Response:
     """What a rollback would change. Nothing is stored."""
-    change = await blocking(changing.rollback, revision, caller.name, dry_run=True)
+    change = await blocking(revisions.rollback, revision, caller.name, dry_run=True)
     return answer({"revision": change.revision, "diff": change.diff})

@@ -12,7 +12,7 @@ from reach.gateway.guard import Admin, Anyone, Operator
 from reach.gateway.shapes import AgentRow, Cursor, FleetChange, Limit, answer
 from reach_routing.fields import Model
 from reach_routing.rollouts import Proposal
-from reach_tasks import changing, doctor, feedback, pausing, rolling_out, stats
+from reach_tasks import doctor, feedback, pausing, revisions, rolling_out, stats
 
 router = APIRouter(prefix="/v1", tags=["operating"])
 
@@ -69,13 +69,13 @@ async def rate(task_id: str, body: Feedback, caller: Anyone) -> Response:
 async def list_revisions(caller: Admin, request: Request, limit: Limit = 50, cursor: Cursor = None) -> Response:
     """Newest first."""
     after = shapes.position(cursor)
-    rows = [row for row in await blocking(changing.history) if after is None or row["revision"] < after[0]]
+    rows = [row for row in await blocking(revisions.history) if after is None or row["revision"] < after[0]]
     return shapes.page(rows[:limit], (rows[limit - 1]["revision"], "") if len(rows) > limit else None, request)
 
 
 @router.post("/revisions/{revision}/rollback", response_model=FleetChange)
 async def rollback(revision: Annotated[int, Path(ge=0, le=10**12)], caller: Admin) -> Response:
-    change = await blocking(changing.rollback, revision, caller.name)
+    change = await blocking(revisions.rollback, revision, caller.name)
     return answer({"revision": change.revision, "diff": change.diff})
 
 

@@ -3,9 +3,10 @@
 import json
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from reach_routing.access import Caller
 from reach_routing.candidates import Need, candidates
@@ -19,6 +20,16 @@ from reach_routing.plans import Plan, Planned
 from reach_routing.workflows import StepSpec, Workflow
 
 MOST_STEPS = 20
+#: Models often number their steps.
+StepId = Annotated[Name, BeforeValidator(lambda given: str(given) if type(given) is int else given)]
+
+
+@dataclass
+class Unsure(Exception):
+    """The request goes to the default agent, or back to its sender."""
+
+    cause: str
+    candidates: list[str] = field(default_factory=list)
 
 
 class ProposedStep(Model):
@@ -26,10 +37,10 @@ class ProposedStep(Model):
 
     synonyms = {"intent": "capability"}
 
-    id: Name
+    id: StepId
     capability: CapabilityName
     params: JsonObject | None = None
-    depends_on: Annotated[list[Name], one_or_many] = []
+    depends_on: Annotated[list[StepId], one_or_many] = []
 
 
 class Answer(Model):
@@ -39,11 +50,14 @@ class Answer(Model):
     params: JsonObject = {}
     steps: Annotated[list[ProposedStep], Field(max_length=MOST_STEPS)] = []
 
+    @property
+    def names(self) -> set[str]:
+        return {*self.intents, *(step.capability for step in self.steps)}
+
     @classmethod
     def within(cls, reply: str) -> "Answer":
         """The one JSON object in a reply, which may have fences and prose around it."""
         found, end = [], 0
-        reply = reply.rpartition("</think>")[2]
         while start := _OBJECT_START.search(reply, end):
             try:
                 value, end = json.JSONDecoder().raw_decode(reply, start.start())
@@ -71,6 +85,15 @@ class Request:
     catalog: Catalog
     limits: Limits
     metadata: Object = field(default_factory=dict)
+    #: For `routing.semantic`: the text is a name that no agent offers.
+    is_name: bool = False
+    #: For the trace: the matcher, the model or the cache; and the matcher's ranking, if it was asked.
+    read_by: str = "matcher"
+    scores: list[tuple[str, float]] = field(default_factory=list)
+
+    @cached_property
+    def allowed(self) -> list[str]:
+        return [name for name in sorted(self.catalog.offers) if self.caller.may(name)]
 
     def matched(self, capability: str) -> Planned:
         """With no model to read params out of the text, an agent gets the text itself, if it takes `request`."""
@@ -78,6 +101,10 @@ class Request:
 
     def answered(self, answer: Answer) -> Planned:
         """Raises `ReachError` for an answer that must not be acted on."""
+        if self.is_name:
+            return self._renamed(answer)
+        if not answer.names:
+            raise Unsure("the model found no capability that fits the request, or a required param is missing")
         names = list(dict.fromkeys(map(self._permitted, answer.intents)))
         if len(names) == 1:
             return self._single(names[0], answer.params)
@@ -88,31 +115,30 @@ class Request:
             raise ReachError("invalid_workflow", str(mistake)) from None
         return self._checked(plan, answer.params | self.params | {"request": self.text})
 
-    def renamed(self, capability: str) -> Planned:
-        """For `routing.semantic`, where the text is a name that no agent offers."""
-        if self._needs_approval(name := self._permitted(capability)):
+    def _renamed(self, answer: Answer) -> Planned:
+        if len(answer.intents) != 1:
+            raise Unsure(f"no agent offers {self.text!r}, or anything that means the same")
+        if self._needs_approval(name := self._permitted(answer.intents[0])):
             raise ReachError("capability_not_found", f"{name} must be asked for by its name")
         warning = f"no agent offers {self.text}; the model chose {name} for it"
-        return self._checked(Plan.single(Resolved(name, warning=warning)), self.params)
+        # The params are the sender's, so a schema's refusal is not the model's to mend.
+        return self._planned(Plan.single(Resolved(name, warning=warning)), self.params)
 
-    def to_default_agent(self, doubt: str, *, is_name: bool = False) -> Planned | None:
+    def to_default_agent(self, doubt: str) -> Planned | None:
         if not (agent_id := self.catalog.default_agent):
             return None
         offered = [each.name for each in self.catalog.cards[agent_id].capabilities]
-        name = self.text if is_name else offered[0] if len(offered) == 1 else "request"
+        name = self.text if self.is_name else offered[0] if len(offered) == 1 else "request"
         plan = Plan.single(Resolved(name, agent_id, f"{doubt}; the default agent {agent_id} served it"))
         try:
-            self.caller.check_calls([name] if is_name else offered)
-            return self._checked(plan, self.params if is_name else self.params | {"request": self.text})
+            self.caller.check_calls([name] if self.is_name else offered)
+            return self._checked(plan, self.params if self.is_name else self.params | {"request": self.text})
         except ReachError:
             return None
 
     def _single(self, capability: str, params: Object) -> Planned:
-        name, approval, params = (
-            Resolved(self._permitted(capability)),
-            self._needs_approval(capability),
-            params | self.params,
-        )
+        name, approval = Resolved(self._permitted(capability)), self._needs_approval(capability)
+        params = params | self.params
         told = self._with_text(capability, params)
         # Where only some providers take the text, each is sent what it declares.
         mixed = told != params and not all(self._takes_text(capability))
@@ -122,7 +148,8 @@ class Request:
         if step.id.startswith("reach."):
             raise Mistake(("steps",), "ids that start with `reach.` are reserved")
         name = self._permitted(step.capability)
-        own = {"params": self._with_text(name, step.params)} if step.params else {}
+        sent = dict(pair for offer in self.catalog.offers[name].values() for pair in offer.cut(self.params).items())
+        own = {"params": self._with_text(name, step.params | sent)} if step.params else {}
         return StepSpec(
             id=step.id, capability=name, depends_on=step.depends_on, approval=self._needs_approval(name), **own
         )
@@ -156,4 +183,8 @@ class Request:
             encode(own, "params", self.limits)
             need = Need(node.spec.capability or "", own, self.metadata, cuts=node.cuts, only_agent=node.agent_id)
             candidates(self.catalog, need)
-        return Planned(plan, encode(params, "params", self.limits))
+        return self._planned(plan, params)
+
+    def _planned(self, plan: Plan, params: Object) -> Planned:
+        scores = [{"capability": name, "score": round(score, 3)} for name, score in self.scores[:5]]
+        return Planned(plan, encode(params, "params", self.limits), {"by": self.read_by, "scores": scores})

@@ -1,5 +1,6 @@
 """A rollout, and the route that it keeps. Each stage is written into the fleet, where routing finds it."""
 
+from collections.abc import Collection
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -119,13 +120,20 @@ def _place(fleet: Fleet, capability: str, catalog: Catalog) -> int:
     return [*plain, True].index(True)
 
 
-def kept_in(file: Fleet, rollouts: Rollouts, catalog: Catalog) -> tuple[Fleet, Rollouts]:
-    """A file whose targets are still those from before a rollout does not undo it. Gives the rollouts so kept."""
+def kept_in(file: Fleet, rollouts: Rollouts, catalog: Catalog, removed: Collection[str]) -> tuple[Fleet, Rollouts]:
+    """A file whose targets are still those from before a rollout does not undo it, while its agents remain.
+
+    Gives the file with those routes, and the rollouts so kept.
+    """
+    cards = {name: card for name, card in catalog.cards.items() if name not in removed}
+    cards |= {card.agent_id: card.completed() for card in file.agents}
     kept = {}
-    for capability, rollout in rollouts.items() if "routes" in file.model_fields_set else ():
+    for capability, rollout in rollouts.items():
+        offering = {name for name, card in cards.items() if any(each.name == capability for each in card.capabilities)}
         written = [*file.routes, None][_place(file, capability, catalog)]
-        if (written.targets if written else {}) in rollout.outdated:
-            kept[capability] = rollout.but(base=written or rollout.base)
+        if (written.targets if written else {}) in rollout.outdated and rollout.route.targets.keys() <= offering:
+            fallback = [name for name in rollout.base.fallback if name in offering]
+            kept[capability] = rollout.but(base=written or rollout.base.model_copy(update={"fallback": fallback}))
             file = with_route(file, kept[capability], catalog)
     return file, kept
 

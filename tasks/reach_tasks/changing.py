@@ -1,6 +1,5 @@
-"""Changing the stored fleet: apply a file, register or unregister a card, roll back."""
+"""Changing the stored fleet: apply or export a file, register or unregister a card."""
 
-import json
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -11,8 +10,7 @@ from reach_routing.errors import ReachError
 from reach_routing.fields import Count
 from reach_routing.fleet import Fleet
 from reach_routing.payload import Object
-from reach_routing.rollouts import Rollouts
-from reach_tasks import keys, registry, store
+from reach_tasks import registry
 from reach_tasks.discovering import Survey
 from reach_tasks.registry import Change, Stored
 from reach_tasks.replay import replay
@@ -45,12 +43,13 @@ def apply(
             return current  # an untouched export adopts no agent, and answers for no provider that has left
         removed = missing(current) if prune else frozenset()
         applied = (current.applied | {card.agent_id for card in file.agents if card.is_remote}) - removed
-        fleet, honoured = _with_rollouts(current, survey.complete(file, current.fleet), removed)
-        kept[:] = honoured
-        given = "routes" in file.model_fields_set and file.revision is None
-        # Once a file has caught up with a rollout, its old targets mean what they say again.
-        caught_up = {name: each.but(outdated=[]) for name, each in current.rollouts.items() if given}
-        return Stored(fleet, applied, current.rollouts | caught_up | honoured)
+        given, trials = survey.complete(file, current.fleet).sections(), current.rollouts
+        if "routes" in file.model_fields_set and file.revision is None:  # an export has seen every rollout
+            given, honoured = rollouts.kept_in(given, trials, Catalog(current.fleet), removed)
+            kept[:] = honoured
+            # Once a file has caught up with a rollout, its old targets mean what they say again.
+            trials = {name: each.but(outdated=[]) for name, each in trials.items()} | honoured
+        return Stored(changes.apply(current.fleet, given, settings(), removed), applied, trials)
 
     change = registry.change(edit, author, "apply", dry_run=dry_run)
     return {
@@ -71,27 +70,12 @@ def _check_revision(revision: int, *expected: int | None) -> None:
             )
 
 
-def _with_rollouts(current: Stored, file: FleetFile, removed: frozenset[str]) -> tuple[Fleet, Rollouts]:
-    """An export has seen every rollout, and means what it says. Any other file keeps those whose agents remain."""
-    catalog, keeping = Catalog(current.fleet), {}
-    cards = {name: card for name, card in catalog.cards.items() if name not in removed}
-    cards |= {card.agent_id: card.completed() for card in file.agents}
-    for capability, rollout in current.rollouts.items() if file.revision is None else ():
-        offering = {name for name, card in cards.items() if any(each.name == capability for each in card.capabilities)}
-        if rollout.route.targets.keys() <= offering:
-            fallback = [name for name in rollout.base.fallback if name in offering]
-            keeping[capability] = rollout.but(base=rollout.base.model_copy(update={"fallback": fallback}))
-    given, kept = rollouts.kept_in(file.sections(), keeping, catalog)
-    return changes.apply(current.fleet, given, settings(), removed), kept
-
-
 def register(card: Card, author: str, vet: Callable[[Card | None], Card] | None = None) -> Change:
     """`vet` is for a card that came over HTTP: given the card that it would replace, it gives the one to store."""
 
     def vetted(fleet: Fleet) -> Card:
-        return (
-            vet(next((old.completed() for old in fleet.agents if old.agent_id == card.agent_id), None)) if vet else card
-        )
+        old = next((each.completed() for each in fleet.agents if each.agent_id == card.agent_id), None)
+        return vet(old) if vet else card
 
     def edit(current: Stored, revision: int) -> Stored:
         new = survey.complete_one(vetted(current.fleet), current.fleet)
@@ -113,30 +97,3 @@ def unregister(agent_id: str, author: str) -> Change:
 def export() -> Object:
     catalog = registry.fresh()
     return {"revision": catalog.revision} | catalog.fleet.written()
-
-
-def history() -> list[Object]:
-    """Newest first."""
-    [found] = store.exchange(("HGETALL", keys.REVISIONS))
-    rows = [
-        {"revision": int(number)} | json.loads(entry) for number, entry in zip(found[::2], found[1::2], strict=True)
-    ]
-    return sorted(rows, key=lambda row: -row["revision"])
-
-
-def revision(number: int) -> Object:
-    return {"revision": number, **json.loads(_kept(keys.REVISIONS, number))}
-
-
-def _kept(key: str, revision: int) -> bytes:
-    found: bytes | None = store.exchange(("HGET", key, revision))[0]
-    if found is None:
-        raise ReachError("revision_not_found", f"there is no revision {revision}; see `reach history`")
-    return found
-
-
-def rollback(revision: int, author: str, *, dry_run: bool = False) -> Change:
-    """A new revision with the content of an old one."""
-    old = Stored.read(_kept(keys.DOCUMENTS, revision))
-    action = f"roll back to {revision}"
-    return registry.change(lambda now, _: replace(old, rollouts=now.rollouts), author, action, dry_run=dry_run)

@@ -14,6 +14,7 @@ from reach_routing.candidates import permitted
 from reach_routing.cards import CONTROL, Card
 from reach_routing.catalog import Catalog
 from reach_routing.errors import ReachError
+from reach_routing.fleet import Route
 from reach_routing.payload import Object
 from reach_tasks import keys, ledger, registry, store
 from reach_tasks.settings import settings
@@ -100,7 +101,7 @@ def _fleet(catalog: Catalog, name: str | None) -> Iterator[Finding]:
 
 def _capability(name: str, catalog: Catalog, troubled: set[str]) -> Finding:
     routes = [route for _, route in catalog.routes.get(name, ())]
-    groups = [{*route.fallback, *filter(route.targets.get, route.targets)} for route in routes]
+    groups = [{*route.fallback, *_weighted(route)} for route in routes]
     if not catalog.plain_route(name) and (unrouted := permitted(catalog, name, None)):
         groups.append(unrouted)
     for group in groups:
@@ -109,9 +110,14 @@ def _capability(name: str, catalog: Catalog, troubled: set[str]) -> Finding:
     served = f"is served by {', '.join(sorted(set().union(*groups) - troubled))}"
     if not catalog.plain_route(name) and len(groups) == len(routes):
         return Finding("warning", name, f"{served}, but only when a route's `when` holds")
-    if any(len(group) == 1 for group in groups):
+    # Under a route, a step that fails moves only to a fallback, and not to another target.
+    if any(len(group) == 1 for group in groups) or not all(route.fallback for route in routes):
         return Finding("warning", name, f"{served}, and has no fallback")
     return Finding("ok", name, served)
+
+
+def _weighted(route: Route) -> list[str]:
+    return [agent_id for agent_id, weight in route.targets.items() if weight]
 
 
 def _agent(card: Card, health: Object, catalog: Catalog) -> Iterator[Finding]:

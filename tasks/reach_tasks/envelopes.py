@@ -64,7 +64,10 @@ def _request(message: Envelope, sender: str, traceparent: str | None) -> str:
 def _publish(event: Envelope, sender: str, caller: Caller) -> list[str]:
     """One task for each subscriber, so that each gets the event durably and once."""
     topic, occasion = event.target_capability or "", f"event {sender} {event.message_id}"
-    fields = {"message_type": "event", "sender_id": sender, "correlation_id": event.correlation_id or event.message_id}
+    # A request's correlation_id would let a subscriber answer that request.
+    serving = replies.find(event.correlation_id) if event.correlation_id else None
+    correlation_id = serving.task.head.trace_id if serving else event.correlation_id or event.message_id
+    fields = {"message_type": "event", "sender_id": sender, "correlation_id": correlation_id}
     head = {"envelope": fields, "owner": caller.owner}
     subscribers = [card.agent_id for card in registry.fresh().cards.values() if matches(topic, card.subscribes)]
     return [_deliver(agent_id, topic, occasion, event.payload, head, chore=False) for agent_id in subscribers]

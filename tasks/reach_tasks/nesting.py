@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from reach_routing.access import Caller
-from reach_routing.errors import ReachError
+from reach_routing.errors import ReachError, suggest
 from reach_routing.payload import encode
 from reach_routing.steps import Step
 from reach_routing.submissions import Submission
@@ -65,18 +65,8 @@ class Attempt:
             origin,
         )
         if task.state.round:
-            self._retry_if_failed(task_id, agent_id)
+            managing.retry_call(task_id)
         return task_id
-
-    def _retry_if_failed(self, task_id: str, by: str) -> None:
-        """`reach retry` runs again what failed, and that includes the calls of a step, each once per retry."""
-        key = f"{keys.REPEATS}{self.task.id}|{self.task.state.round}"
-        if store.exchange(("HSETNX", key, task_id, 1), ("EXPIRE", key, _DAY_S))[0]:
-            try:
-                managing.retry(task_id, by)
-            except ReachError as error:
-                if error.code != "task_not_failed":
-                    raise
 
 
 def submit_as(
@@ -100,6 +90,15 @@ def submit_as(
             encode(getattr(submission, name), name, settings())
         return attempt.call(submission, attempt.count_repeat(submission, message_id), origin)
     except ReachError as error:
-        if error.code == "capability_not_found" and submission.capability:
-            caller.check_calls([submission.capability])  # the nearest names are not for those who may not call them
+        if error.code == "capability_not_found" and caller.may_call != ("*",):
+            raise _discreetly(error, submission, caller) from None
         raise
+
+
+def _discreetly(error: ReachError, submission: Submission, caller: Caller) -> ReachError:
+    """The nearest names are not for those who may not call them."""
+    hint = ""
+    if submission.capability:
+        caller.check_calls([submission.capability])
+        hint = suggest(submission.capability, filter(caller.may, registry.fresh().offers))
+    return ReachError(error.code, error.message.partition("; ")[0] + hint)

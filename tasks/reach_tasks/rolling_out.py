@@ -7,13 +7,15 @@ from dataclasses import replace
 from reach_routing import rollouts
 from reach_routing.catalog import Catalog
 from reach_routing.errors import ReachError, suggest
-from reach_routing.judge import PROOF, Evidence, Tally
+from reach_routing.judge import PROOF, Evidence, Recent, Tally, broke_down_alone
 from reach_routing.payload import Object
 from reach_routing.rollouts import Proposal, Rollout
-from reach_tasks import learning, registry
+from reach_tasks import learning, ledger, registry
 from reach_tasks.logs import log
 from reach_tasks.registry import Stored
 
+#: How many of an agent's latest attempts lua/health.lua gives.
+_MOST_RECENT = 200
 _FAULTS = {
     "error": "it failed more often than the incumbents",
     "invalid_result": "it gave more invalid results than the incumbents",
@@ -46,11 +48,22 @@ def tend() -> None:
         if not rollout.is_running:
             continue
         evidence = learning.evidence(rollout)
-        match evidence.ruling(rollout):
-            case "advance":
-                _move(rollout, rollout.advanced())
-            case "roll_back":
-                _move(rollout, rollout.but(state="rolled_back", reason=_FAULTS[evidence.worst_sign]))
+        if (ruling := evidence.ruling(rollout)) == "roll_back":
+            _move(rollout, rollout.but(state="rolled_back", reason=_FAULTS[evidence.worst_sign]))
+        elif evidence.candidate.signals.keys() & {"error", "invalid_result"} and _has_broken_down(rollout):
+            _move(rollout, rollout.but(state="rolled_back", reason="its breaker opened while the incumbents worked"))
+        elif ruling == "advance":
+            _move(rollout, rollout.advanced())
+
+
+def _has_broken_down(rollout: Rollout) -> bool:
+    if ledger.health([rollout.candidate])[rollout.candidate].outage != "breaker_open":
+        return False
+    recent = {
+        agent_id: [Recent(entry[0] == "1", int(entry.split()[2])) for entry in health.get("recent", ())]
+        for agent_id, health in ledger.health_in_detail([rollout.candidate, *rollout.incumbents]).items()
+    }
+    return broke_down_alone(recent.pop(rollout.candidate), list(recent.values()), _MOST_RECENT)
 
 
 def _move(judged: Rollout, moved: Rollout) -> None:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from reach_routing.fleet import Route
 from reach_routing.payload import Object
 from reach_routing.steps import FINAL
-from reach_tasks import changing, keys, registry, store
+from reach_tasks import keys, registry, revisions, store
 from reach_tasks.registry import Stored
 from reach_tasks.scripts import Script
 
@@ -35,7 +35,7 @@ def _unchanged_since(revision: int) -> int:
     first, current = revision, routes_at(revision)
     while revision - first < _MOST_REVISIONS and routes_at(first - 1) == current:
         first -= 1
-    return int(changing.revision(first)["at"])
+    return int(revisions.revision(first)["at"])
 
 
 def _row(route: Route, counts: dict[str, int]) -> Object:

@@ -165,6 +165,22 @@ def test_a_request_under_the_correlation_id_being_served_is_a_nested_call(stack)
     assert received(stack, "ann", 2)["payload"]["error"]["code"] == "cancelled"
 
 
+def test_an_event_does_not_hand_its_subscribers_the_right_to_answer_a_request(stack):
+    task = submit_task.delay("ann.work", {})
+    request = received(stack, "ann")
+    sent = send(stack.ann, "event", target_capability="order.seen", correlation_id=request["correlation_id"])
+    assert received(stack, "bo")["correlation_id"] == get_task(task.id)["trace_id"]
+    respond(stack.ann, request, "done")
+    assert {stack.wait(each)["status"] for each in (task.id, *sent.json()["task_ids"])} == {"SUCCEEDED"}
+
+
+def test_a_mistyped_name_suggests_only_what_the_caller_may_call(stack):
+    caller = stack.holder("narrow", may_call=["plain.*", "later.wor"])
+    assert "did you mean plain.echo" in caller.run("plain.ecko")["error"]["message"]
+    for task in ({"capability": "later.wor"}, {"steps": [{"id": "a", "capability": "later.wor"}]}):
+        assert "later.work" not in caller.post("/v1/tasks", json=task).text
+
+
 def test_an_event_goes_durably_and_once_to_each_subscriber(stack):
     stack.fakes["bo"].answers(Answer(status=503), Answer())
     event = {"message_id": "e-1", "target_capability": "order.placed", "payload": {"id": 7}}

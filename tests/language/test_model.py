@@ -1,14 +1,17 @@
 """Free text with a language model, which a scripted server stands in for."""
 
 import json
+import threading
 
 import pytest
 
 from reach import ReachError, submit_task
 from reach.testing import Answer, Stack, eventually
+from reach_routing import prompts
 from reach_routing.access import Caller
+from reach_routing.requests import Answer as ModelAnswer
 from reach_routing.submissions import Submission
-from reach_tasks import handovers, managing, reading, session_store
+from reach_tasks import handovers, managing, nesting, reading, session_store
 from reach_tasks.submit import Origin, submit
 
 CITY = {"city": {"type": "string", "required": True}}
@@ -33,9 +36,10 @@ def started(tmp_path_factory):
     with Stack(tmp_path_factory.mktemp("model")) as stack:
         model = stack.fake("model")
         stack.configure(llm_base_url=f"{model.url}v1/", llm_model="m", llm_api_key="k3y", llm_timeout_ms=3000)
+        stack.configure(callback_allow="127.0.0.1")
         pay = {"name": "pay.send", "at_most_once": True, "params": {"cents": "integer"}}
         stack.agent("tools", [{"name": "weather.query", "params": CITY}, "report.write", pay], tools)
-        stack.agent("desk", "help")
+        stack.agent("desk", "help", may_call=["weather.*", "help"])
         stack.start(**FLEET)
         stack.control()
         yield stack
@@ -106,6 +110,7 @@ BAD_ANSWERS = {
     "cut off unannounced": says('{"steps": [{"id": "a", "capability": "report.write"}, {"id": "b'),
     "two answers": says('{"intents": ["report.write"]} or {"intents": ["help"]}'),
     "NaN": says('{"intents": ["report.write"], "params": {"x": NaN}}'),
+    "cut off, in another server's words": says({"intents": ["report.write"]}, "MAX_TOKENS"),
     "prose": says("I would rather not."),
 }
 
@@ -127,6 +132,69 @@ def test_the_second_answer_may_mend_the_first_and_else_the_default_agent_serves(
     assert "default agent" in task["warnings"][0]
 
 
+def test_it_takes_reasoning_content_in_parts_and_numbered_steps(model):
+    plan = json.dumps({"steps": [step(1), step(2, depends_on=[1])]})
+    parts = [{"type": "thinking", "thinking": []}, {"type": "text", "text": f'<think>{{"intents"</think>{plan}'}]
+    model.answers(says(""), Answer(body={"choices": [{"message": {"content": parts}}]}))
+    assert list(ask("count the steps")["steps"]) == ["1", "2"]
+    assert all(message["content"] for message in model.calls[1]["messages"])
+
+
+def test_a_question_names_the_capability_whose_params_were_missing(model):
+    model.answers(says({"intents": ["weather.query"]}))
+    assert ask("the weather, please")["error"]["message"].endswith("candidates: weather.query")
+
+
+def test_the_senders_params_win_in_every_step_and_the_model_knows_only_their_names(model):
+    model.answers(says({"steps": [step("a", capability="weather.query", params={"city": "Atlantis"})]}))
+    assert ask("weather at home", params={"city": "Tromsø"})["result"] == {"city": "Tromsø"}
+    assert '"params_already_given":["city"]' in model.calls[0]["messages"][0]["content"]
+    assert "Tromsø" not in model.calls[0].text
+
+
+def test_an_earlier_plan_shows_no_param_however_it_was_nested_or_spelt():
+    answer = ModelAnswer(intents=["x"], params={"to": {"names": ["Ada"]}, "seat": "t", "cents": 12})
+    assert prompts.precedent("pay ADA 12", answer)["request"] == "pay <to> <cents>"
+
+
+def test_a_task_id_that_is_used_again_does_not_answer_for_its_first_request(model):
+    model.answers(weather("Bern"), weather("Graz"), weather("Bern"))
+    submit_task.apply_async(kwargs={"request": "in Bern"}, task_id="reused").get(timeout=60)
+    managing.delete("reused")
+    submit_task.apply_async(kwargs={"request": "in Graz"}, task_id="reused").get(timeout=60)
+    assert ask("in Bern")["result"] == {"city": "Bern"}
+
+
+def test_a_refused_key_is_not_quoted_to_the_sender(model):
+    model.answers(Answer(status=401, body={"error": {"message": "Incorrect API key provided: k3y"}}))
+    task = ask("let me in")
+    assert "REACH_LLM_API_KEY" in task["error"]["message"]
+    assert "k3y" not in json.dumps([task, reading.events(task["task_id"])])
+
+
+@pytest.mark.parametrize(("code", "options"), [("cancelled", {}), ("deadline_exceeded", {"deadline_ms": 500})])
+def test_a_task_that_is_stopped_while_it_is_planned_runs_nothing_and_calls_back(stack, model, code, options):
+    go, receiver = threading.Event(), stack.fake(code)
+    model.answers(lambda call: go.wait(60) and weather("Oslo"))
+    task = submit_task.delay(request=f"slowly, until {code}", callback_url=receiver.url, **options)
+    if not options:
+        eventually(lambda: model.calls)
+        task.revoke()
+    [call] = eventually(lambda: receiver.calls)
+    go.set()
+    assert ask(f"after {code}", callback_url=receiver.url)["result"] == {"city": "Oslo"}
+    assert (call["error"]["code"], len(stack.fakes["tools"].calls)) == (code, 1)
+    assert eventually(lambda: receiver.calls[1:])[0]["result"] == {"city": "Oslo"}
+
+
+def test_a_long_session_still_fits_the_models_prompt(model):
+    model.answers(weather("Oslo"))
+    for _ in range(4):
+        submit_task.delay("report.write", {"text": "x" * 9000}, session_id="wordy").get(timeout=30)
+    assert ask("and the weather?", session_id="wordy")["status"] == "SUCCEEDED"
+    assert 16_000 < len(model.calls[-1].text) < 30_000
+
+
 def test_the_models_429s_and_timeouts_are_retried(model):
     model.answers(Answer(status=429, headers={"Retry-After": "0"}), Answer(after_s=6), weather("Rome"))
     assert (ask("be patient")["result"], len(model.calls)) == ({"city": "Rome"}, 3)
@@ -140,6 +208,21 @@ def test_text_reaches_nothing_beyond_its_callers_rights(stack, model):
     assert stack.wait(task_id)["error"]["code"] == "needs_clarification"
     assert "pay.send" not in model.calls[0].text and "report.write" not in model.calls[1].text
     assert stack.fakes["tools"].calls == stack.fakes["desk"].calls == []
+
+
+@pytest.mark.parametrize(
+    ("name", "code"), [("weather.query", None), ("report.write", "needs_clarification"), ("help", "call_cycle")]
+)
+def test_an_agents_text_is_a_nested_call_within_its_cards_rights(stack, model, name, code):
+    def ask_on(call):
+        origin = Origin(Caller(name="desk", role="agent", may_call=()))
+        return stack.wait(nesting.submit_as(Submission(request=name), origin, call.headers["traceparent"]))
+
+    model.answers(says({"intents": [name], "params": {"city": "Oslo"}}))
+    stack.fakes["desk"].answers(ask_on, lambda call: call["params"])
+    task = submit_task.delay("help").get(timeout=60)
+    nested = task["result"]
+    assert (nested["error"] and nested["error"]["code"], nested["trace_id"]) == (code, task["trace_id"])
 
 
 @pytest.mark.parametrize(
@@ -184,6 +267,8 @@ def test_semantic_routing_maps_a_name_but_never_to_a_payment(stack, model):
     model.answers(weather("Atlantis"), says({"intents": ["pay.send"]}))
     task = submit_task.delay("climate.lookup", {"city": "Oslo"}).get(timeout=30)
     assert task["result"] == {"city": "Oslo"} and "weather.query" in task["warnings"][0]
+    with pytest.raises(ReachError, match="invalid_params"):
+        submit_task.delay("climate.lookup", {"town": "Oslo"}).get(timeout=30)
     with pytest.raises(ReachError, match="capability_not_found"):
         submit_task.delay("money.wire", {"cents": 1}).get(timeout=30)
     assert "pay.send" not in model.calls[0].text

@@ -32,19 +32,23 @@ SCENARIOS = {
 }
 
 
-def roll_out(seed, candidate, incumbent, outage, window=2000):
-    """Gives how it ended, and after how many of the candidate's attempts. Ten tasks come each second."""
-    dice, evidence, tasks = random.Random(seed), Evidence(), 0
-    rollout = Rollout(
+def trial(steps, window):
+    base = Route(capability="x", targets={"old": 1})
+    return Rollout(
         id="r",
         capability="x",
         candidate="new",
-        steps=[5, 25, 50, 100],
+        steps=steps,
         window=window,
-        base=Route(capability="x", targets={"old": 1}),
+        base=base,
         incumbents={"old": 1},
         outdated=[],
     )
+
+
+def roll_out(seed, candidate, incumbent, outage, window=2000):
+    """Gives how it ended, and after how many of the candidate's attempts. Ten tasks come each second."""
+    dice, evidence, tasks, rollout = random.Random(seed), Evidence(), 0, trial([5, 25, 50, 100], window)
     while rollout.is_running:
         tasks += 1
         name, version = ("new", candidate) if dice.random() * 100 < rollout.share else ("old", incumbent)
@@ -55,15 +59,8 @@ def roll_out(seed, candidate, incumbent, outage, window=2000):
         evidence.observe(seen._replace(signal="error") if failed else seen, rollout)
         if not failed and dice.random() < version.disliked:
             evidence.observe(seen._replace(signal="bad"), rollout)
-        if name == "new":
-            ruling = evidence.ruling(rollout)
-            rollout = (
-                rollout
-                if ruling == "wait"
-                else rollout.advanced()
-                if ruling == "advance"
-                else rollout.but(state="rolled_back")
-            )
+        if name == "new" and (ruling := evidence.ruling(rollout)) != "wait":
+            rollout = rollout.advanced() if ruling == "advance" else rollout.but(state="rolled_back")
     return rollout.state, evidence.candidate.attempts
 
 

@@ -26,6 +26,9 @@ def test_the_doctor_names_each_cause_and_ends_with_its_fix(stack, cli):
     stack.workers("a")
     causes = {each["subject"]: each["cause"] for each in doctor.diagnose()}
     assert (causes["weather"], causes["alone"]) == ("is served by a", "is served by a, and has no fallback")
+    for fallback, level in ([], "warning"), (["a"], "ok"):
+        stack.apply(routes=[{"capability": "weather", "targets": ["a", "b"], "fallback": fallback}])
+        assert [each["level"] for each in doctor.diagnose("weather") if each["subject"] == "weather"] == [level]
     assert "loss window" in causes["Redis"]
     cli("doctor", "alone", "--check")
 

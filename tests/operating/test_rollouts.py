@@ -1,14 +1,17 @@
 """Rollouts and adaptive routes on real workers. Each test has a capability of its own, and they share two agents."""
 
+import threading
+
 import httpx
 import pytest
 
 from reach import ReachError, submit_task
 from reach.testing import Answer, Stack, eventually
 from reach_routing.rollouts import Proposal
-from reach_tasks import changing, feedback, registry, rolling_out
+from reach_tasks import changing, feedback, registry, revisions, rolling_out
 
-NAMES = ["good", "hidden", "disliked", "outage", "flow", "adaptive", "unrouted", "aborted", "overruled", "refused"]
+NAMES = "good hidden disliked outage flow adaptive unrouted aborted overruled refused late".split()
+rolled_back = threading.Event()
 FILE = {
     "retry_policy": {"max_retries": 0},
     "circuit_breaker": {"failure_threshold": 10_000},
@@ -27,6 +30,8 @@ FILE = {
 def version(name):
     def answer(call):
         broken = call["intent"] in ("hidden", "adaptive") and name == "v2" and call["params"]["n"] % 2
+        if call["intent"] == "late" and name == "v2":
+            return rolled_back.wait(60) and Answer(status=500)
         if call["intent"] == "refused" and name == "v2":
             return Answer(status=500 if call["params"]["n"] % 2 else 422)
         return Answer(status=500) if broken or call["params"].get("outage") else name
@@ -68,7 +73,7 @@ def test_a_good_candidate_is_promoted_and_only_a_file_that_has_caught_up_goes_ba
     assert rolling_out.status("good")["state"] == "running"
     assert until_decided("good")["state"] == "promoted"
     assert "promoted" in cli("rollout", "status", "good").stdout
-    assert [row["author"] for row in changing.history()[:2]] == ["rollout", "rollout"]
+    assert [row["author"] for row in revisions.history()[:2]] == ["rollout", "rollout"]
     stack.apply(**FILE)
     assert served_by("good") == {"v2"}
     routes = [route | {"targets": {"v2": 100}} if route["capability"] == "good" else route for route in FILE["routes"]]
@@ -84,6 +89,17 @@ def test_failures_that_a_fallback_hides_still_count(stack):
     assert "failed more often" in report["reason"]
     assert registry.fresh().fleet.routes[0].written() == FILE["routes"][0]
     assert served_by("hidden") == {"v1"}
+
+
+def test_a_candidate_whose_breaker_opens_is_rolled_back_without_waiting_for_probes(stack):
+    policies = {"circuit_breaker": {"failure_threshold": 5}, "retry_policy": {"max_retries": 2, "backoff_base_ms": 1}}
+    broken = stack.agent("broken", "steady", Answer(status=500), **policies)
+    stack.agent("v0", "steady")
+    stack.apply(**FILE)
+    stack.workers("v0", "broken")
+    rolling_out.start(Proposal(capability="steady", candidate="broken", steps=[99, 100]), "test")
+    report = until_decided("steady", lambda name: traffic(name, 1))
+    assert (report["state"], "breaker" in report["reason"], len(broken.calls)) == ("rolled_back", True, 5)
 
 
 def test_worse_answers_are_caught_by_feedback_which_counts_once(stack, cli):
@@ -122,6 +138,15 @@ def test_incumbents_take_the_candidates_failures_but_not_its_refusals(stack):
     assert "FAILED" in [task["status"] for task in tasks[::2]]
 
 
+def test_an_attempt_that_fails_after_the_rollback_still_goes_to_the_incumbents(stack):
+    start("late", steps=[99.999, 100])
+    task = submit_task.delay("late", {"n": 0})
+    eventually(lambda: any(call["intent"] == "late" for call in stack.fakes["v2"].calls))
+    rolling_out.abort("late", "ada")
+    rolled_back.set()
+    assert task.get(timeout=60)["result"] == "v1"
+
+
 def test_with_no_route_it_makes_one_that_a_file_without_it_leaves_alone(stack):
     start("unrouted")
     rolling_out.abort("unrouted", "ada")
@@ -157,7 +182,7 @@ def test_bad_requests_change_nothing_and_the_gateway_does_it_all_too(stack, cli)
     )
     proposal = {"capability": "aborted", "candidate": "v2"}
     assert admin.post("/v1/rollouts", json=proposal).json()["share"] == 5
-    mine = lambda: [row for row in changing.history() if row["author"] != "rollout"]  # noqa: E731
+    mine = lambda: [row for row in revisions.history() if row["author"] != "rollout"]  # noqa: E731
     before = mine()
     for change, cause in [
         ({}, "being rolled out"),

@@ -4,8 +4,9 @@ from itertools import pairwise
 import pytest
 
 from reach_routing.adaptive import Standings
+from reach_routing.judge import PROOF, Evidence, Recent, broke_down_alone
 from reach_routing.observations import Observation
-from tests.operating.simulation import adapt, stops
+from tests.operating.simulation import adapt, stops, trial
 
 
 @pytest.mark.parametrize("scenario", ["equal", "equal, both failing 20%", "equal, through an outage of both"])
@@ -20,6 +21,53 @@ def test_a_worse_candidate_is_stopped_early(scenario, most):
     found = stops(scenario, runs=30)
     assert len(found) == 30
     assert statistics.median(found) <= most
+
+
+def after_bursts(*bursts):
+    """A burst is (signal, the incumbent's ms, the candidate's ms). Each side works off 50 tasks, one at a time."""
+    evidence, rollout = Evidence(), trial([50, 100], 2000)
+    for number, (signal, *times) in enumerate(bursts):
+        seen = [
+            Observation("x", name, signal, ("r", 0), ms, number * 60_000 + place * ms)
+            for name, ms in zip(("old", "new"), times, strict=True)
+            for place in range(1, 51)
+        ]
+        for each in sorted(seen, key=lambda each: each.at):
+            evidence.observe(each, rollout)
+    return evidence
+
+
+@pytest.mark.parametrize("times", [(100, 125), (125, 100), (0.1, 15)])
+def test_outages_of_both_blame_neither_whichever_side_works_off_a_burst_first(times):
+    assert after_bursts(*[("success", *times), ("error", *times)] * 5).strength < 3
+
+
+def test_a_slow_candidate_is_caught_though_tasks_come_in_bursts():
+    assert after_bursts(*[("success", 2, 300)] * 2).strength >= PROOF
+
+
+def test_a_backlog_from_one_stage_does_not_pass_the_next():
+    evidence, rollout = Evidence(), trial([50, 100], 10).advanced()
+    for name in ["new", "old"] * 30:
+        evidence.observe(Observation("x", name, "success", ("r", 0)), rollout)
+    assert evidence.ruling(rollout) == "wait"
+
+
+@pytest.mark.parametrize(
+    ("incumbent", "alone"),
+    [
+        ("+" * 40, True),
+        ("+" * 20 + "-" + "+" * 19, False),  # it failed at the same time
+        ("+" * 25 + "-" + "+" * 14, False),  # it failed just before, and has recovered first
+        ("+" * 30 + "-" * 10, False),  # it fails often too
+        (" " * 22 + "+" * 18, False),  # it has been silent since
+    ],
+)
+def test_an_open_breaker_blames_the_candidate_only_while_the_incumbents_work(incumbent, alone):
+    def recent(marks):
+        return [Recent(mark == "+", -age) for age, mark in enumerate(marks) if mark != " "]
+
+    assert broke_down_alone(recent(" " * 20 + "-----+"), [recent(incumbent)], 200) == alone
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -4,9 +4,10 @@ import httpx
 import pytest
 
 from reach import ReachError
-from reach.testing import eventually
+from reach.testing import Answer, eventually
 from reach_routing.access import Grant
-from reach_tasks import changing, handovers, managing, registry, store, tokens
+from reach_routing.rollouts import Proposal
+from reach_tasks import changing, handovers, managing, registry, rolling_out, store, tokens
 from tests.protocols.rig import Server, apply, attempts, handover_of, run, start
 
 SECRET = "Bearer only-in-the-environment"
@@ -60,6 +61,18 @@ def test_an_unchanged_file_or_export_makes_no_revision(server):
     assert apply(server.card)["revision"] == revision
     exported = {name: value for name, value in changing.export().items() if name != "revision"}
     assert changing.apply(changing.FleetFile.read(exported), "test")["revision"] == revision
+
+
+def test_a_server_is_rolled_out_and_its_unchanged_card_undoes_nothing(server, stack):
+    stack.agent("plain", "echo", Answer(after_s=0.1))
+    stack.apply()
+    stack.workers("plain")
+    rolling_out.start(Proposal(capability="echo", candidate="tools", steps=[50, 100], window=3), "test")
+    eventually(lambda: run("echo", value=1) and rolling_out.status("echo")["state"] != "running", 120)
+    assert apply(server.card, routes=[])["kept_routes"] == ["echo"]
+    assert run("echo", value=1)["agent_id"] == "tools"
+    changing.apply(changing.FleetFile.read(changing.export() | {"routes": []}), "test")
+    changing.unregister("plain", "test")
 
 
 def test_json_passes_through_unchanged(server):

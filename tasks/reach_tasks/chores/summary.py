@@ -1,6 +1,7 @@
 """Folding a session's older turns into its summary. Private turns are never among them."""
 
 import json
+from itertools import accumulate
 
 from reach_routing import outcomes, prompts
 from reach_routing.outcomes import Kind, Outcome
@@ -17,12 +18,11 @@ _LONGEST_SUMMARY = 4000
 def run(call: Call) -> Outcome:
     session = json.loads(store.exchange(("GET", keys.SESSION + call.params["session"]))[0] or "{}")
     if (older := session.get("older")) and llm.is_configured():
+        # Those that do not fit in one prompt come due again.
+        older = older[: max(sum(size <= prompts.LONGEST_HISTORY for size in accumulate(map(len, older))), 1)]
         turns = [Turn.model_validate_json(text) for text in older]
-        try:
-            reply = llm.ask(call, prompts.for_summary(session.get("summary", ""), turns))
-        except llm.Failed as failed:
-            return failed.outcome
-        if reply.is_cut_off or not (summary := reply.text.rpartition("</think>")[2].strip()):
+        reply = llm.ask(call, prompts.for_summary(session.get("summary", ""), turns))
+        if reply.is_cut_off or not reply.text:
             return outcomes.invalid("the model gave no whole summary")
-        _summarize(session=call.params["session"], turns=older, summary=summary[:_LONGEST_SUMMARY])
+        _summarize(session=call.params["session"], turns=older, summary=reply.text[:_LONGEST_SUMMARY])
     return Outcome(Kind.SUCCESS)

@@ -1,27 +1,27 @@
 """Asking an OpenAI-compatible server. Its failures are an attempt's outcomes, so they are retried like an agent's."""
 
-from dataclasses import dataclass
-
 import httpx
 from pydantic import BaseModel, Field, ValidationError
 
 from reach_routing import outcomes
 from reach_routing.errors import ReachError
-from reach_routing.outcomes import Outcome
 from reach_routing.payload import Object, dumps
 from reach_tasks import keys, store
-from reach_tasks.protocols.call import Call
+from reach_tasks.protocols.call import Call, Failed
 from reach_tasks.protocols.posting import Answer, Line
 from reach_tasks.settings import settings
 
+#: OpenAI's two reasons for an unfinished reply, and those of servers that imitate it.
+_UNFINISHED = "length content_filter max_tokens model_length error abort insufficient_system_resource".split()
 
-@dataclass
-class Failed(Exception):
-    outcome: Outcome
+
+class _Part(BaseModel):
+    type: str = "text"
+    text: str = ""
 
 
 class _Message(BaseModel):
-    content: str | None = None
+    content: str | list[_Part] | None = None
 
 
 class Choice(BaseModel):
@@ -30,11 +30,14 @@ class Choice(BaseModel):
 
     @property
     def text(self) -> str:
-        return self.message.content or ""
+        """Without the reasoning that some models put first."""
+        content = self.message.content or ""
+        whole = content if isinstance(content, str) else "".join(part.text for part in content if part.type == "text")
+        return whole.rpartition("</think>")[2].strip()
 
     @property
     def is_cut_off(self) -> bool:
-        return self.finish_reason in ("length", "content_filter")
+        return (self.finish_reason or "").lower() in _UNFINISHED
 
 
 class _Completion(BaseModel):
@@ -49,7 +52,13 @@ def announce() -> None:
     """As a control worker starts: the ledger keeps old turns for a summary only if someone can write one."""
     if is_configured() and not settings().llm_model:
         raise ReachError("invalid_settings", "REACH_LLM_BASE_URL is set, so REACH_LLM_MODEL must name a model")
+    if not (_key().isascii() and _key().isprintable()):
+        raise ReachError("invalid_settings", "REACH_LLM_API_KEY should be one line of ASCII")
     store.exchange(("SET", keys.HAS_LLM, 1) if is_configured() else ("DEL", keys.HAS_LLM))
+
+
+def _key() -> str:
+    return key.get_secret_value().strip() if (key := settings().llm_api_key) else ""
 
 
 def ask(call: Call, messages: list[Object]) -> Choice:
@@ -57,13 +66,16 @@ def ask(call: Call, messages: list[Object]) -> Choice:
     base = httpx.URL(options.llm_base_url or "")
     url = base.copy_with(path=f"{base.path.rstrip('/')}/chat/completions")
     headers = {"Content-Type": "application/json", "traceparent": call.traceparent}
-    if options.llm_api_key:
-        headers["Authorization"] = f"Bearer {options.llm_api_key.get_secret_value().strip()}"
+    if _key():
+        headers["Authorization"] = f"Bearer {_key()}"
     body = dumps({"model": options.llm_model, "temperature": 0, "messages": messages})
     call.terms.timeout_ms, line = options.llm_timeout_ms, Line.to(url)
     with line.transport:
         answer = line.post(call, str(url), headers, body.encode())
     if not isinstance(answer, Answer):
+        # The task's sender reads this, and a server that refuses a key may quote it, whole or in part.
+        if answer.cause.startswith(("HTTP 401", "HTTP 403")) or (len(_key()) >= 8 and _key()[:8] in answer.cause):
+            answer.cause = f"{answer.cause[:8]}; check REACH_LLM_API_KEY"
         answer.cause = f"the model: {answer.cause}"
         raise Failed(answer)
     try:

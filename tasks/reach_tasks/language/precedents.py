@@ -5,7 +5,7 @@ import json
 
 from reach_routing.payload import Object, dumps
 from reach_routing.prompts import precedent
-from reach_routing.requests import Answer
+from reach_routing.requests import Answer, Request
 from reach_tasks import keys, store
 from reach_tasks.records import TaskView
 
@@ -18,12 +18,12 @@ def question_id(*facts: object) -> str:
 
 def cached(question: str) -> Answer | None:
     [task_id] = store.exchange(("GET", keys.ANSWERED + question))
-    text = task_id and store.exchange(("HGET", keys.TASK + task_id.decode(), "answer"))[0]
+    text = task_id and store.exchange(("HGET", keys.TASK + task_id.decode(), f"answer:{question}"))[0]
     return Answer.model_validate_json(text) if text else None
 
 
-def remember(task: TaskView, question: str, text: str, answer: Answer) -> dict[str, str]:
-    """Gives the fields to store in the task."""
+def remember(task: TaskView, question: str, answer: Answer, request: Request) -> dict[str, str]:
+    """Gives the fields to store in the task. The answer's field names its question, since a task id may be reused."""
     planned = keys.PLANNED + keys.owned(task.head.owner, "")
     store.exchange(
         ("SET", keys.ANSWERED + question, task.id, "EX", _KEEP_S),
@@ -31,7 +31,8 @@ def remember(task: TaskView, question: str, text: str, answer: Answer) -> dict[s
         ("LTRIM", planned, 0, _MOST - 1),
         ("EXPIRE", planned, 7 * _KEEP_S),
     )
-    return {"answer": answer.model_dump_json(), "precedent": dumps(precedent(text, answer))}
+    fields = {f"answer:{question}": answer.model_dump_json()}
+    return fields if request.is_name else fields | {"precedent": dumps(precedent(request.text, answer))}
 
 
 def succeeded(owner: str) -> list[Object]:
