@@ -39,7 +39,7 @@ class Rollout(BaseModel, frozen=True):
     #: The route without the rollout, and the weights of its other targets.
     base: Route
     incumbents: dict[str, float]
-    #: The targets that a fleet file written before the rollout has; none, for a file with no such route.
+    #: The targets that a fleet file written before this stage has; none, for a file with no such route.
     outdated: list[dict[str, float]]
     stage: int = 0
     state: Literal["running", "promoted", "rolled_back"] = "running"
@@ -131,7 +131,10 @@ def kept_in(file: Fleet, rollouts: Rollouts, catalog: Catalog, removed: Collecti
     for capability, rollout in rollouts.items():
         offering = {name for name, card in cards.items() if any(each.name == capability for each in card.capabilities)}
         written = [*file.routes, None][_place(file, capability, catalog)]
-        if (written.targets if written else {}) in rollout.outdated and rollout.route.targets.keys() <= offering:
+        targets = written.targets if written else {}
+        if rollout.is_running and targets == rollout.route.targets:  # copied from this stage, which will pass
+            kept[capability] = rollout.but(outdated=[targets, *(each for each in rollout.outdated if each != targets)])
+        elif targets in rollout.outdated and rollout.route.targets.keys() <= offering:
             fallback = [name for name in rollout.base.fallback if name in offering]
             kept[capability] = rollout.but(base=written or rollout.base.model_copy(update={"fallback": fallback}))
             file = with_route(file, kept[capability], catalog)

@@ -17,6 +17,7 @@ from reach_routing.errors import ReachError
 from reach_routing.fleet import Route
 from reach_routing.payload import Object
 from reach_tasks import keys, ledger, registry, store
+from reach_tasks.protocols.posting import proxy_for
 from reach_tasks.settings import settings
 
 _LEVELS = ("ok", "warning", "problem")
@@ -37,11 +38,15 @@ def diagnose(capability: str | None = None) -> list[Object]:
     findings: list[Finding] = []
     try:
         findings.extend(_redis())
-        if not any(each.level == "problem" for each in findings):
+        if not _is_ill(findings):
             findings.extend(_fleet(registry.fresh(), capability))
     except store.StoreUnavailable as error:
         findings.append(Finding("problem", "Redis", error.message, "reach up"))
     return [asdict(each) for each in sorted(findings, key=lambda each: _LEVELS.index(each.level))]
+
+
+def _is_ill(findings: list[Finding]) -> bool:
+    return any(each.level == "problem" for each in findings)
 
 
 def _redis() -> Iterator[Finding]:
@@ -91,7 +96,7 @@ def _fleet(catalog: Catalog, name: str | None) -> Iterator[Finding]:
         found = threads.map(lambda card: list(_agent(card, health[card.agent_id], catalog)), cards)
         troubles = {card.agent_id: each for card, each in zip(cards, found, strict=True)}
     for capability in capabilities:
-        yield _capability(capability, catalog, {agent_id for agent_id, each in troubles.items() if each})
+        yield _capability(capability, catalog, {agent_id for agent_id, each in troubles.items() if _is_ill(each)})
     yield from (finding for each in troubles.values() for finding in each)
     if not health[CONTROL.agent_id]["workers"]:
         waiting = health[CONTROL.agent_id]["queued"] or store.exchange(("LLEN", keys.CONTROL_QUEUE))[0]
@@ -125,7 +130,9 @@ def _agent(card: Card, health: Object, catalog: Catalog) -> Iterator[Finding]:
         return Finding("problem", card.agent_id, cause, fix)
 
     try_it = f"curl -i {shlex.quote(card.endpoint)}" if card.endpoint else None
-    if health["breaker"] != "closed":
+    if health["breaker"] == "half-open":
+        yield Finding("warning", card.agent_id, "its breaker was open after failures in a row; one success closes it")
+    elif health["breaker"] == "open":
         wait_s = catalog.breaker_policy(card).open_timeout_ms / 1000
         cause = f"its breaker is open after failures in a row; it is probed every {wait_s:g} s, or when resumed"
         yield problem(cause, f"reach resume {card.agent_id}")
@@ -144,6 +151,8 @@ def _agent(card: Card, health: Object, catalog: Catalog) -> Iterator[Finding]:
 def _connection_error(url: str) -> str | None:
     """Only connects, since any request might make the agent act."""
     parts = urlsplit(url)
+    if proxy_for(parts.scheme, parts.hostname or ""):  # workers do not connect to it themselves
+        return None
     try:
         socket.create_connection((parts.hostname, parts.port or _PORTS[parts.scheme]), _CONNECT_S).close()
     except (OSError, UnicodeError) as error:

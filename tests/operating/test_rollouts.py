@@ -10,7 +10,7 @@ from reach.testing import Answer, Stack, eventually
 from reach_routing.rollouts import Proposal
 from reach_tasks import changing, feedback, registry, revisions, rolling_out
 
-NAMES = "good hidden disliked outage flow adaptive unrouted aborted overruled refused late".split()
+NAMES = "good hidden disliked outage flow adaptive unrouted aborted overruled refused late copied".split()
 rolled_back = threading.Event()
 FILE = {
     "retry_policy": {"max_retries": 0},
@@ -152,6 +152,15 @@ def test_with_no_route_it_makes_one_that_a_file_without_it_leaves_alone(stack):
     rolling_out.abort("unrouted", "ada")
     stack.apply(**FILE)
     assert served_by("unrouted") == {"v1"}
+
+
+def test_a_file_copied_from_one_stage_does_not_undo_what_follows(stack):
+    start("copied")
+    copy = {"routes": changing.export()["routes"]}
+    stack.apply(**copy)
+    assert rolling_out.abort("copied", "ada")["reason"] == "ada aborted it"
+    stack.apply(**copy)
+    assert served_by("copied") == {"v1"}
 
 
 def test_changing_the_targets_by_hand_ends_it(stack):
