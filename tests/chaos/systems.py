@@ -93,7 +93,9 @@ class Celery(System):
 
         self._work = work
         options = ["-P", "threads", "-c", CONCURRENCY, "--without-gossip", "--without-mingle"]
-        workers = [module("celery", "-A", work.__module__, "worker", *options, "-n", f"{n}@chaos") for n in range(2)]
+        workers = [
+            module("celery", "-A", "tests.chaos.bare_celery", "worker", *options, "-n", f"{n}@chaos") for n in range(2)
+        ]
         super().__init__(stack, {"work": workers})
 
     def submit(self, job, kind):

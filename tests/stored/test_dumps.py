@@ -8,7 +8,7 @@ import pytest
 from reach import get_task, submit_task
 from reach.local import redis_server
 from reach.testing import eventually
-from reach_tasks import changing, handovers, keys, managing, reading, rolling_out, store, tokens
+from reach_tasks import handovers, keys, managing, reading, revisions, rolling_out, store, tokens
 from tests.stored.make_dump import add_agents
 
 
@@ -21,7 +21,7 @@ def test_a_dump_of_each_format_is_finished(stack, tmp_path, version):
     stack.configure(redis_url=redis_server.url(port, "secret"))
     store.client().config_set("appendonly", "yes")
 
-    assert [row["author"] for row in changing.history()] == ["dump", "stack"]
+    assert [row["author"] for row in revisions.history()] == ["dump", "stack"]
     assert tokens.holder_of(store.checked().get("token-for-the-test").decode()).name == "shop"
     params = {"big": 2**63, "none": []}
     assert get_task("succeeded")["result"] == params
