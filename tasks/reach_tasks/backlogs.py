@@ -22,7 +22,7 @@ class _Pass:
     """One walk through an agent's backlog, page by page."""
 
     situation: object
-    cursors: dict[str, str | None] = field(default_factory=lambda: {"queued": None, "held": None})
+    cursors: dict[str, str] = field(default_factory=dict)
     began: float = field(default_factory=time.monotonic)
     #: When it came to the end.
     ended: float | None = None
@@ -47,27 +47,35 @@ class Backlogs:
         """`down` gives how long each agent has been so. True if there is more to do at once."""
         down.pop(CONTROL.agent_id, None)
         self._passes = {agent_id: each for agent_id, each in self._passes.items() if agent_id in down}
+        more = [self._tend(agent_id, down_ms, catalog) for agent_id, down_ms in down.items()]
+        return any(more)
+
+    def _tend(self, agent_id: str, down_ms: int, catalog: Catalog) -> bool:
+        health = ledger.health_in_detail([agent_id])[agent_id]
+        walk = self._pass(agent_id, catalog, has_workers=health["workers"] > 0)
+        offered = catalog.cards[agent_id].capabilities if agent_id in catalog.cards else []
+        alone_in = [each.name for each in offered if len(catalog.offers[each.name]) == 1]
+        probing = health["breaker"] == "half-open" and health["workers"]
         more, limit = False, catalog.fleet.routing.max_wait_ms
-        for agent_id, down_ms in down.items():
-            health = ledger.health_in_detail([agent_id])[agent_id]
-            peers = ledger.health(list(catalog.peers(agent_id) - {agent_id}))
-            situation = (catalog.revision, {peer: each.outage for peer, each in peers.items()}, health["workers"] > 0)
-            walk, any_works = self._passes.get(agent_id), not all(each.outage for each in peers.values())
-            if walk is None or walk.situation != situation or (any_works and walk.has_rested):
-                walk = self._passes[agent_id] = _Pass(situation)
-            cursors, found_any = walk.cursors, False
-            probing = health["breaker"] == "half-open" and health["workers"]
-            for place in ["held"] if probing else ["queued", "held"]:
-                page = _backlog(agent=agent_id, place=place, after=cursors[place])
-                cursors[place] = page.get("cursor", cursors[place])
-                found_any |= "refs" in page
-                _reroute(page.get("refs", ()), agent_id)
-                if down_ms >= limit:
-                    _reroute(_backlog(agent=agent_id, place=place, waited_ms=limit).get("refs", ()), agent_id)
-            if not found_any:
-                walk.ended = walk.ended or time.monotonic()
-            more |= found_any
+        for place in ["held"] if probing else ["queued", "held"]:
+            page = _backlog(agent=agent_id, place=place, after=walk.cursors.get(place), alone_in=alone_in)
+            _reroute(page.get("refs", ()), agent_id)
+            if "cursor" in page:
+                walk.cursors[place], more = page["cursor"], True
+            if down_ms >= limit:
+                _reroute(_backlog(agent=agent_id, place=place, waited_ms=limit).get("refs", ()), agent_id)
+        if not more:
+            walk.ended = walk.ended or time.monotonic()
         return more
+
+    def _pass(self, agent_id: str, catalog: Catalog, *, has_workers: bool) -> _Pass:
+        outages = {
+            peer: each.outage for peer, each in ledger.health(list(catalog.peers(agent_id) - {agent_id})).items()
+        }
+        situation, walk = (catalog.revision, outages, has_workers), self._passes.get(agent_id)
+        if walk is None or walk.situation != situation or (walk.has_rested and not all(outages.values())):
+            walk = self._passes[agent_id] = _Pass(situation)
+        return walk
 
 
 def _reroute(refs: list[str], agent_id: str) -> None:

@@ -24,7 +24,7 @@ from reach_tasks.settle import settle
 from reach_tasks.store import StoreUnavailable
 
 _sweep = Script("sweep")
-_TICK_S, _STANDBY_S = 0.2, 1.0
+_TICK_S, _STANDBY_S = 0.2, 1.5
 #: After Redis has been away, workers get this long to renew their leases before any is judged lost.
 _GRACE_S = 2.0
 

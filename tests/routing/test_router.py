@@ -12,6 +12,7 @@ from reach_routing.errors import ReachError
 from reach_routing.fleet import Fleet
 from reach_routing.ranking import Health
 from reach_routing.router import OUTAGES, Vitals, decide
+from reach_routing.steps import History
 
 NAMES = "abcde"
 
@@ -124,3 +125,11 @@ def test_a_name_is_exact_then_an_alias_then_the_same_domain_then_the_default_age
     for strict in (fleet(cards), fleet(cards, routing={"fuzzy": True, "default_agent": "e"})):
         with pytest.raises(ReachError, match=r"capability_not_found: .*did you mean pay\.send"):
             strict.resolve("pay.sent")
+
+
+def test_a_step_that_failed_at_an_agent_which_its_route_has_since_dropped_goes_to_the_targets():
+    need = Need("x.y", {}, history=History(left=(("a", "x.y"),), failed_over=True, code="agent_failed"))
+    vitals = Vitals(lambda names: {name: Health() for name in names})
+    assert decide(fleet(routes=[route("b")]), need, vitals, "s").offer.agent_id == "b"
+    with pytest.raises(ReachError, match="agent_failed"):
+        decide(fleet(routes=[route(["a", "b"])]), need, vitals, "s")

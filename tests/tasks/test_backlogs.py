@@ -5,7 +5,7 @@ import time
 
 from reach import get_task, submit_task
 from reach.testing import Answer, eventually
-from reach_tasks import keys, ledger, pausing, reading, store
+from reach_tasks import changing, keys, ledger, pausing, reading, store
 from reach_tasks.scripts import Script
 
 HANGS = Answer("too late", after_s=60)
@@ -37,21 +37,32 @@ def test_every_outage_moves_the_whole_backlog(stack):
     release.set()
 
 
-def test_a_backlog_returns_to_an_agent_whose_probe_was_refused(stack):
-    """Nothing that the sweeper can see has changed, and yet the agent has room for another probe."""
-    stack.agent("a", "x", Answer(status=503), Answer(status=400), {})
+def test_the_whole_backlog_returns_to_an_agent_whose_probe_ends_while_it_is_being_moved(stack):
+    stack.agent("a", "x", Answer(status=503), {})
     stack.agent("b", "x")
     stack.apply(
         routes=[{"capability": "x", "targets": "a", "fallback": "b"}],
         retry_policy={"max_retries": 0},
-        circuit_breaker={"failure_threshold": 1, "open_timeout_ms": 1000, "half_open_max_calls": 1},
+        circuit_breaker={"failure_threshold": 1, "half_open_max_calls": 1},
     )
     stack.workers("a")
     submit_task.delay("x")
     eventually(lambda: ledger.health(["a"])["a"].outage)
-    items = {"id": "each", "capability": "x", "for_each": "[1, 2, 3]", "inputs": {}}
-    task_id = submit_task.delay(steps=[items]).id
-    eventually(lambda: get_task(task_id)["steps"]["each"]["progress"]["finished"] == 2, 20)
+    results = [submit_task.delay("x") for _ in range(150)]
+    pausing.set_paused("a", False)  # it may probe now
+    assert {result.get(timeout=20)["agent_id"] for result in results} == {"a"}
+
+
+def test_a_step_waits_when_its_only_agent_goes_down_and_moves_when_another_takes_its_capability(stack):
+    stack.agent("a", "x", HANGS)
+    other = stack.agent("b", "y")
+    stack.start(concurrency=1)
+    _, queued = submit_task.delay("x"), submit_task.delay("x")
+    pausing.set_paused("a", True)
+    assert stack.wait(queued.id, "WAITING")["status"] == "WAITING"
+    cards = [{"agent_id": name, "endpoint": other.url, "capabilities": offers} for name, offers in ("ay", "bx")]
+    changing.apply(changing.FleetFile.read({"agents": cards}), "ann")
+    assert queued.get(timeout=20)["agent_id"] == "b"
 
 
 def test_the_wait_for_an_agent_begins_when_the_last_candidate_goes_down(stack):
@@ -76,8 +87,8 @@ def test_a_task_has_the_status_of_the_steps_that_are_left(stack):
     stack.agent("quick", "x")
     stack.agent("absent", "y")
     stack.apply()
-    stack.workers("quick")
     task_id = submit_task.delay(steps=[{"id": name, "capability": name} for name in "yx"]).id
+    stack.workers("quick")
     eventually(lambda: get_task(task_id)["steps"]["x"]["status"] == "SUCCEEDED")
     assert get_task(task_id)["status"] == "WAITING"
 

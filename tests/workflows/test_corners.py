@@ -7,10 +7,15 @@ import pytest
 from reach import ReachError, get_task
 from reach.testing import Answer, eventually
 from reach_routing.outcomes import of_reply
+from reach_routing.submissions import Submission
 from reach_tasks import changing, handovers, keys, managing, replies, store
 from tests.workflows.rig import STUMBLES, step
 
 LARGE = "x" * 400_000
+
+
+def ticket_of(fake):
+    return eventually(lambda: fake.calls)[0]["reply_to"].rpartition("/")[2]
 
 
 def test_a_join_may_gather_more_through_inputs_than_one_step_may_be_given(rig):
@@ -77,7 +82,7 @@ def test_an_approved_payment_that_is_deferred(rig, ending):
     rig.main.answers(Answer(status=202))
     task_id = rig.submit(step("pay", capability="pay", approval=True))
     handovers.resume(rig.handover()["handover_id"], {}, "ann")
-    ticket = eventually(lambda: rig.main.calls)[0]["reply_to"].rpartition("/")[2]
+    ticket = ticket_of(rig.main)
     if ending == "reply":
         replies.accept(ticket, of_reply({"result": "paid"}))
         assert rig.end(task_id)["result"] == "paid"
@@ -97,3 +102,20 @@ def test_a_deadline_ends_a_backoff_and_an_approval(rig):
     assert task == get_task(task["task_id"])
     assert (task["error"]["code"], handovers.count()) == ("deadline_exceeded", 0)
     assert len(rig.main.calls) <= 1
+
+
+def test_a_cancel_reaches_a_call_whose_own_caller_has_ended(rig):
+    cards = [
+        {"agent_id": "main", "endpoint": rig.main.url, "capabilities": ["do"], "may_call": "*"},
+        {"agent_id": "spare", "endpoint": rig.spare.url, "capabilities": ["shared"], "may_call": "*"},
+        {"agent_id": "absent", "endpoint": rig.spare.url, "capabilities": ["later"]},
+    ]
+    changing.apply(changing.FleetFile.read({"agents": cards}), "ann")
+    for fake in (rig.main, rig.spare):
+        fake.answers(Answer(status=202))
+    top = rig.submit(capability="do")
+    middle = replies.attempt_of(ticket_of(rig.main)).call(Submission(capability="shared"), 1)
+    bottom = replies.attempt_of(ticket_of(rig.spare)).call(Submission(capability="later"), 1)
+    replies.accept(ticket_of(rig.spare), of_reply({"result": "begun"}))
+    managing.cancel(top, "ann")
+    assert [get_task(each)["status"] for each in (top, middle, bottom)] == ["TERMINATED", "SUCCEEDED", "TERMINATED"]
