@@ -85,7 +85,7 @@ class Evidence(BaseModel):
         if is_candidate or self.candidate.group:  # the incumbents' attempts count from the candidate's first
             tally.group.append((seen.signal, seen.agent_ms))
             del tally.group[:-_MOST_IN_GROUP]
-        if not is_candidate:
+        if not is_candidate:  # with no attempt of the candidate's, a group is full at once and bets nothing
             self.group_began = self.group_began or seen.at
             if self._group_is_full(rollout.share, seen.at):
                 self._bet_on_group()

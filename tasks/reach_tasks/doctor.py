@@ -61,10 +61,10 @@ def _redis() -> Iterator[Finding]:
     elif objection := store.unfit(info):
         fix = "redis-cli config set maxmemory-policy noeviction" if "noeviction" in objection else None
         yield Finding("problem", "Redis", f"it {objection}", fix)
-    elif _fsync() == "always":
+    elif (fsync := _fsync()) == "always":
         yield Finding("ok", "Redis", "it syncs every write, so the loss window of a crash or a power failure is zero")
     else:
-        window = "30 s" if _fsync() == "no" else "2 s"
+        window = "30 s" if fsync == "no" else "2 s"
         cause = f"unless appendfsync is always, a crash or a power failure has a loss window of the last {window}"
         yield Finding("warning", "Redis", cause, "redis-cli config set appendfsync always")
     if store.uses_sentinel():
@@ -76,10 +76,9 @@ def _redis() -> Iterator[Finding]:
 
 def _fsync() -> str | None:
     try:
-        config: Object = store.client().config_get("appendfsync")
+        return store.client().config_get("appendfsync").get("appendfsync")
     except redis.RedisError:  # hosted Redis blocks CONFIG
         return None
-    return config.get("appendfsync")
 
 
 def _fleet(catalog: Catalog, name: str | None) -> Iterator[Finding]:

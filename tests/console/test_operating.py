@@ -148,7 +148,7 @@ def test_a_search_reads_on_past_pages_that_are_empty(site, visit):
     site.agent("rare", "rarity")
     site.apply()
     rare = submit_task.delay("rarity", {}).id
-    for _ in range(520):
+    for _ in range(2020):
         submit_task.delay("report", {})
     assert site.call("GET", "/v1/tasks?agent=rare") == []
     page = visit("#/tasks?agent=rare")
