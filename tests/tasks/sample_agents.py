@@ -72,10 +72,11 @@ class Sample(Agent):
     def hang(self) -> None:
         time.sleep(600)
 
-    @tool(timeout_ms=300, retry_policy={"max_retries": 0})
-    def hang_in_a_fork(self) -> None:
+    @tool
+    def hang_in_a_fork(self, ctx: Context) -> None:
         child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
         child.start()
+        ctx.progress(child.pid)
         child.join()
 
     @tool(timeout_ms=10_000, retry_policy={"max_retries": 0})

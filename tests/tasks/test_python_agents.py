@@ -1,9 +1,10 @@
 from pathlib import Path
 
+import psutil
 import pytest
 
 from reach import ReachError, submit_task
-from reach.testing import Stack
+from reach.testing import Stack, eventually
 from reach_tasks import reading, registry
 
 HERE = Path(__file__).parent
@@ -73,6 +74,16 @@ def test_a_tool_can_end_the_processes_that_it_forks():
     assert run("end_a_fork")["result"] == 0
 
 
+def test_a_tool_is_stopped_with_the_processes_that_it_started():
+    result = submit_task.delay("hang_in_a_fork")
+    [pid] = eventually(lambda: [event["data"] for event in reading.events(result.id) if "data" in event])
+    result.revoke()
+    assert run("cached", city="Rome")["status"] == "SUCCEEDED"
+    eventually(
+        lambda: not any(each.pid == pid and each.info["status"] != "zombie" for each in psutil.process_iter(["status"]))
+    )
+
+
 def test_a_tool_can_ask_for_a_person(stack):
     assert stack.wait(submit_task.delay("fail", {"how": "person"}).id, "NEED_HANDOVER")["status"] == "NEED_HANDOVER"
 
@@ -84,7 +95,7 @@ def test_a_fallback_tool_follows_the_retries():
 
 @pytest.mark.parametrize(
     ("capability", "code", "attempts"),
-    [("hang", "agent_timeout", 2), ("hang_in_a_fork", "agent_timeout", 1), ("crash", "worker_lost", 3)],
+    [("hang", "agent_timeout", 2), ("crash", "worker_lost", 3)],
 )
 def test_a_hang_or_a_crash_frees_the_slot(capability, code, attempts):
     task = run(capability)

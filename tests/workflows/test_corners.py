@@ -9,7 +9,7 @@ from reach.testing import Answer, eventually
 from reach_routing.outcomes import of_reply
 from reach_routing.submissions import Submission
 from reach_tasks import changing, handovers, keys, managing, replies, store
-from tests.workflows.rig import STUMBLES, step
+from tests.workflows.rig import HANGS, STUMBLES, step
 
 LARGE = "x" * 400_000
 
@@ -27,6 +27,25 @@ def test_a_join_may_gather_more_through_inputs_than_one_step_may_be_given(rig):
 
     task = rig.run(step("part"), step("copies", "part", inputs=dict.fromkeys("abc", "steps.part")))
     assert "REACH_MAX_PAYLOAD_BYTES" in task["error"]["message"]
+
+
+def test_no_join_gathers_more_than_its_limit(rig):
+    rig.main.answers("x" * 1_000_000)
+    parts = [step(f"part{n}") for n in range(17)]
+    task = rig.run(*parts, step("join", *(part["id"] for part in parts)), step("items", for_each=str(list(range(17)))))
+    for name in ("join", "items"):
+        assert task["steps"][name]["error"]["code"] == "too_large"
+        assert "REACH_MAX_GATHER_BYTES" in task["steps"][name]["error"]["message"]
+    assert "join" not in rig.sent
+
+
+def test_a_routes_timeout_and_retries_beat_the_fleets(rig):
+    rig.stack.apply(
+        routes=[{"capability": "do", "targets": "main", "timeout_ms": 50, "retry_policy": {"max_retries": 3}}]
+    )
+    rig.main.answers(HANGS)
+    task = rig.run(capability="do")
+    assert (task["error"]["code"], task["steps"]["main"]["attempts"]) == ("agent_timeout", 4)
 
 
 @pytest.mark.parametrize("fields", [{}, {"inputs": {"text": "params.text", "item": "item"}}, {"workflow": "inner"}])

@@ -69,7 +69,7 @@ class _LedgerLink:
 def _die_with_worker() -> None:
     """The worker holds the other end of this pipe, and never writes to it."""
     os.read(int(sys.argv[3]), 1)
-    os._exit(1)
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def _set_fork_free(worker: Connection) -> None:

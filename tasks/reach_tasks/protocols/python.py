@@ -6,9 +6,11 @@ once, and one that holds the interpreter for minutes cannot make its worker miss
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections import deque
+from contextlib import suppress
 from multiprocessing import Pipe
 
 from reach_routing import outcomes
@@ -33,7 +35,9 @@ class _Host:
             str(theirs.fileno()),
             str(watched),
         ]
-        self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=(theirs.fileno(), watched))
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, pass_fds=(theirs.fileno(), watched), process_group=0
+        )
         theirs.close()
         os.close(watched)
         self._ready = False
@@ -49,8 +53,13 @@ class _Host:
                 raise ReachError("invalid_agent", complaint)
             self._ready = True
 
+    def kill(self) -> None:
+        """With whatever its tool has started, which would otherwise go on beside the next attempt."""
+        with suppress(OSError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+
     def close(self) -> None:
-        self.process.kill()
+        self.kill()
         self.process.wait()
         self.connection.close()
         os.close(self._lifeline)
@@ -76,7 +85,7 @@ class Caller(Protocol):
     def __call__(self, call: Call) -> Outcome:
         host, reusable = self._take(), False
         try:
-            with call.interruptible(host.process.kill):
+            with call.interruptible(host.kill):
                 host.await_ready()
                 if call.aborted:
                     return outcomes.lost()
