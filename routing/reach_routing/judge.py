@@ -155,7 +155,8 @@ def broke_down_alone(candidate: list[Recent], incumbents: list[list[Recent]], mo
         return False
     for attempts in incumbents:
         meanwhile = sum(each.at >= failures[-1].at for each in attempts)
-        if meanwhile == most or not all(each.succeeded for each in attempts[: meanwhile + 1]):
+        is_too_late = len(attempts) == most and attempts[-1].at >= failures[0].at
+        if is_too_late or not all(each.succeeded for each in attempts[: meanwhile + 1]):
             return False
     rate = (sum(not each.succeeded for each in theirs) + 1) / (len(theirs) + 2)
     return rate ** len(failures) < _NO_ACCIDENT

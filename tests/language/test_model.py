@@ -208,6 +208,8 @@ def test_text_reaches_nothing_beyond_its_callers_rights(stack, model):
     assert stack.wait(task_id)["error"]["code"] == "needs_clarification"
     assert "pay.send" not in model.calls[0].text and "report.write" not in model.calls[1].text
     assert stack.fakes["tools"].calls == stack.fakes["desk"].calls == []
+    with pytest.raises(ReachError, match="permission_denied"):
+        managing.retry_as(task_id, Caller(name="app", role="producer", may_call=("help",)))
 
 
 @pytest.mark.parametrize(

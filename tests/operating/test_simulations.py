@@ -57,6 +57,8 @@ def test_a_backlog_from_one_stage_does_not_pass_the_next():
     ("incumbent", "alone"),
     [
         ("+" * 40, True),
+        ("+" * 23, True),  # its list is full, and reaches back to the last failure
+        ("+" * 19, False),
         ("+" * 20 + "-" + "+" * 19, False),  # it failed at the same time
         ("+" * 25 + "-" + "+" * 14, False),  # it failed just before, and has recovered first
         ("+" * 30 + "-" * 10, False),  # it fails often too
@@ -67,7 +69,7 @@ def test_an_open_breaker_blames_the_candidate_only_while_the_incumbents_work(inc
     def recent(marks):
         return [Recent(mark == "+", -age) for age, mark in enumerate(marks) if mark != " "]
 
-    assert broke_down_alone(recent(" " * 20 + "-----+"), [recent(incumbent)], 200) == alone
+    assert broke_down_alone(recent(" " * 20 + "-----+"), [recent(incumbent)], len(incumbent)) == alone
 
 
 @pytest.mark.parametrize("seed", range(3))
