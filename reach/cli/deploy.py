@@ -10,7 +10,7 @@ import typer
 
 from reach.cli.fleet import File
 from reach.cli.output import AsJson, emit, say
-from reach.cli.processes import PANEL, Concurrency
+from reach.cli.processes import PANEL, Agents, Concurrency
 from reach_routing.errors import ReachError
 
 if TYPE_CHECKING:
@@ -31,7 +31,6 @@ def _like(pattern: str, shape: str) -> Callable[[str | None], str | None]:
 
 _label = _like(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "up to 63 lower-case letters, digits and dashes")
 _image = _like(r"\w[\w./:@-]*", "an image, such as REGISTRY/NAME:TAG")
-Agents = Annotated[list[str] | None, typer.Argument(metavar="[module:AgentClass]...")]
 Out = Annotated[Path, typer.Option(help="The folder to write to.")]
 Image = Annotated[str | None, typer.Option(callback=_image, help="Reach's image. Default: agent-reach:VERSION.")]
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from reach.cli.output import AsJson, console, duration, emit, json_object, percent, say, show_table, table
+from reach.cli.processes import Agents
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -21,7 +22,7 @@ File = Annotated[Path, typer.Option("--file", "-f", help="YAML or JSON.")]
 def apply(
     file: File = Path("reach.yaml"),
     prune: Annotated[
-        bool, typer.Option(help="Remove the agents that an earlier apply set and this file lacks.")
+        bool, typer.Option("--prune", help="Remove the agents that an earlier apply set and this file lacks.")
     ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only show the diff, and which recent tasks would go elsewhere.")
@@ -47,11 +48,17 @@ def _show_change(report: dict[str, Any]) -> None:
         say(f"Applied as revision {report['revision']}.")
     if report.get("removed"):
         say(f"{'Would remove' if 'replay' in report else 'Removed'}: {', '.join(report['removed'])}")
+    show_caveats(report)
+
+
+def show_caveats(report: dict[str, Any]) -> None:
+    """Where the stored fleet is not what the applied file says."""
     _warn(report["warnings"])
     for capability in report["kept_routes"]:
         say(f"The route for {capability} stays as its rollout has it; `reach export` shows it.", "yellow")
     if report.get("not_in_file"):
-        say(f"Kept, though this file lacks them: {', '.join(report['not_in_file'])}. --prune removes them.", "yellow")
+        names = ", ".join(report["not_in_file"])
+        say(f"Kept, though this file lacks them: {names}. `reach apply --prune` removes them.", "yellow")
 
 
 def _warn(warnings: Iterable[str]) -> None:
@@ -74,9 +81,10 @@ def _show_replay(replay: dict[str, Any]) -> None:
 
 
 @app.command(rich_help_panel=PANEL)
-def validate(file: File = Path("reach.yaml"), as_json: AsJson = False) -> None:
-    """Check a fleet file and change nothing. Redis is asked only about agents that the file does not define."""
+def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: AsJson = False) -> None:
+    """Check a fleet file and change nothing. Name the Python agents that it uses, unless Redis has them."""
     from reach.files import reading
+    from reach.local.pools import card_of
     from reach_routing import changes
     from reach_routing.errors import Mistake, ReachError
     from reach_routing.fleet import Fleet
@@ -84,17 +92,23 @@ def validate(file: File = Path("reach.yaml"), as_json: AsJson = False) -> None:
     from reach_tasks.discovering import Survey
     from reach_tasks.settings import settings
 
+    def check(fleet: Fleet) -> None:
+        for target in agents or []:
+            with card_of(target) as card:
+                fleet = changes.register(fleet, card, settings())
+        changes.apply(fleet, survey.complete(given, fleet), settings())
+
     with reading(file) as data:
         given = changing.FleetFile.read(data).sections()
         survey = Survey(given.agents)
         try:
-            changes.apply(Fleet(), survey.complete(given, Fleet()), settings())
+            check(Fleet())
         except Mistake as mistake:
             try:
                 stored = registry.fresh().fleet
             except ReachError:
                 raise mistake from None
-            changes.apply(stored, survey.complete(given, stored), settings())
+            check(stored)
     counts = {"agents": len(given.agents), "routes": len(given.routes), "workflows": len(given.workflows)}
     emit(
         {"valid": True, **counts, "warnings": survey.warnings},
@@ -144,7 +158,7 @@ def export(as_json: AsJson = False) -> None:
 
 @app.command("list", rich_help_panel=PANEL)
 def list_agents(
-    watch: Annotated[bool, typer.Option(help="Keep it up to date.")] = False, as_json: AsJson = False
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False, as_json: AsJson = False
 ) -> None:
     """Show each agent's live state."""
     from reach_tasks import overview

@@ -5,10 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from reach.cli.output import AsJson, brief, clock, console, emit, json_object, json_value, say, show_table
+from reach.cli.output import AsJson, brief, clock, emit, json_object, json_value, say, show_table
 
 app = typer.Typer(help="Decide the steps that wait for a person.", no_args_is_help=True)
-_WIDE = 140
 _UNKNOWN = "The call may have gone through. Find out first: `complete` if it did, `resume` only if it did not."
 
 
@@ -27,7 +26,6 @@ def list_handovers(
         rows += more
 
     def show(rows: list[dict[str, Any]]) -> None:
-        wide = console().width >= _WIDE
         cells = [
             [
                 row["handover_id"],
@@ -35,13 +33,12 @@ def list_handovers(
                 row["step_id"],
                 clock(row["created_at"]),
                 brief(row["params"], 50),
-                *[row["task_id"]] * wide,
+                row["task_id"],
             ]
             for row in rows
         ]
-        show_table(
-            ["Handover", "Reason", "Step", "Since", "Params", *["Task"] * wide], cells, "Nothing waits for a person."
-        )
+        headings = ["Handover", "Reason", "Step", "Since", "Params", "Task"]
+        show_table(headings, cells, "Nothing waits for a person.", spare=["Task"])
         if position:
             say(f"These are the oldest {len(rows)} of {handovers.count()}; --limit shows more.", "dim")
 

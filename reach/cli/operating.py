@@ -17,7 +17,7 @@ def history(
     as_json: AsJson = False,
 ) -> None:
     """List the fleet's revisions, newest first."""
-    from reach_tasks import changing
+    from reach_tasks import revisions
 
     def show_one(row: dict[str, Any]) -> None:
         say(f"Revision {row['revision']}, {clock(row['at'])}, by {row['author']}: {row['action']}", "bold")
@@ -28,9 +28,9 @@ def history(
         show_table(["Revision", "When", "Author", "Lines", "Change"], cells, "The fleet has not been changed yet.")
 
     if revision is None:
-        emit(changing.history(), as_json, show)
+        emit(revisions.history(), as_json, show)
     else:
-        emit(changing.revision(revision), as_json, show_one)
+        emit(revisions.revision(revision), as_json, show_one)
 
 
 def _size(diff: str) -> str:
@@ -41,13 +41,13 @@ def _size(diff: str) -> str:
 @app.command(rich_help_panel=PANEL)
 def rollback(revision: int, as_json: AsJson = False) -> None:
     """Make the fleet what it was at a revision. That is a new revision, so it can be undone too."""
-    from reach_tasks import changing, registry
+    from reach_tasks import registry, revisions
 
     def show(report: dict[str, Any]) -> None:
         show_diff(report["diff"])
         say(f"The fleet is as it was at revision {revision}, and is now at {report['revision']}.")
 
-    change = changing.rollback(revision, registry.local_author())
+    change = revisions.rollback(revision, registry.local_author())
     emit({"revision": change.revision, "diff": change.diff}, as_json, show)
 
 

@@ -105,8 +105,16 @@ def _longest_word(text: "Text") -> int:
     return max(map(cell_len, text.plain.split()), default=0)
 
 
-def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str) -> None:
-    console().print(table(headings, rows) if rows else if_empty, crop=False)
+def show_table(
+    headings: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str, spare: Sequence[str] = ()
+) -> None:
+    """A terminal that is too narrow goes without the `spare` columns, the first of them first."""
+    made = table(headings, rows)
+    if spare and (made.width or 0) > console().width:
+        kept = [index for index, heading in enumerate(headings) if heading != spare[0]]
+        show_table([headings[i] for i in kept], [[row[i] for i in kept] for row in rows], if_empty, spare[1:])
+    else:
+        console().print(made if rows else if_empty, crop=False)
 
 
 def duration(ms: float | None) -> str | None:

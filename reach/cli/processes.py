@@ -9,6 +9,9 @@ app = typer.Typer()
 PANEL = "Run"
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]
+Agents = Annotated[
+    list[str] | None, typer.Argument(metavar="module:AgentClass", help="Python agents, such as agents:Weather.")
+]
 Concurrency = Annotated[
     int | None,
     typer.Option("--concurrency", "-c", min=1, help="Attempts at once. Default: 16, or 4 for a Python agent."),
@@ -25,7 +28,7 @@ def demo() -> None:
 
 @app.command(rich_help_panel=PANEL)
 def up(
-    agents: Annotated[list[str] | None, typer.Argument(metavar="[module:AgentClass]...")] = None,
+    agents: Agents = None,
     file: Annotated[Path | None, typer.Option("--file", "-f", help="Default: reach.yaml, if there is one.")] = None,
     concurrency: Concurrency = None,
 ) -> None:
@@ -37,7 +40,7 @@ def up(
 
 @app.command(rich_help_panel=PANEL)
 def worker(
-    target: Annotated[str | None, typer.Argument(metavar="[module:AgentClass]")] = None,
+    target: Annotated[str | None, typer.Argument(metavar="module:AgentClass", help="A Python agent to serve.")] = None,
     agent: Annotated[str | None, typer.Option(help="Serve this remote agent's queue.")] = None,
     control: Annotated[
         bool, typer.Option("--control", help="Serve free text, webhooks and tasks sent by name.")

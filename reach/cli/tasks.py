@@ -26,18 +26,20 @@ Json = Annotated[str, typer.Option(metavar="JSON", help="A JSON object; - reads 
 
 @app.command(rich_help_panel=PANEL)
 def submit(
-    capability: Annotated[str | None, typer.Argument()] = None,
+    capability: Annotated[str | None, typer.Argument(help="Such as weather.query.")] = None,
     params: Json = "{}",
     workflow: Annotated[str | None, typer.Option(help="Run this workflow instead of one capability.")] = None,
     steps: Annotated[str | None, typer.Option(metavar="JSON", help="Run this list of steps.")] = None,
     request: Annotated[str | None, typer.Option(metavar="TEXT", help="Say what you need in a plain sentence.")] = None,
-    session_id: Annotated[str | None, typer.Option("--session-id", "--session")] = None,
+    session_id: Annotated[str | None, typer.Option("--session-id", "--session", help="Join this conversation.")] = None,
     metadata: Json = "{}",
     idempotency_key: Annotated[str | None, typer.Option(help="The same key gives the same task.")] = None,
     priority: Annotated[str, typer.Option(help="high, normal or low.")] = "normal",
-    deadline_ms: int | None = None,
+    deadline_ms: Annotated[int | None, typer.Option(help="Fail the task after this long.")] = None,
     callback_url: Annotated[str | None, typer.Option(help="Gets the final document, signed.")] = None,
-    wait: Annotated[bool, typer.Option(help="Show progress until the task ends.")] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Show progress until the task ends, through any handover.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Ask for a capability or a workflow, or say what you need."""
@@ -116,7 +118,12 @@ def tasks(
             ]
             for row in rows
         ]
-        show_table(["Task", "Status", "Asked for", "Agent", "Submitted", "Took"], cells, "No tasks match.")
+        show_table(
+            ["Task", "Status", "Asked for", "Agent", "Submitted", "Took"],
+            cells,
+            "No tasks match.",
+            spare=["Submitted", "Agent"],
+        )
         if len(rows) == most:
             say(f"These are the newest {most}; --limit shows more.", "dim")
 

@@ -21,11 +21,13 @@ _HINTS = {
     "NEED_HANDOVER": "It waits for a person: see `reach handover list`.",
     "WAITING": "It waits for an agent: `reach list` shows which are up.",
 }
+_LEAVING = "Ctrl-C stops watching, and the task goes on."
 
 
 def show_task(document: Object) -> None:
     took = document["ended_at"] and f" in {duration(document['ended_at'] - document['created_at'])}"
-    by = f" by {document['agent_id']}" if document["agent_id"] and len(document["steps"]) == 1 else ""
+    word = "by" if document["status"] == "SUCCEEDED" else "at"
+    by = f" {word} {document['agent_id']}" if document["agent_id"] and len(document["steps"]) == 1 else ""
     console().print(Text.assemble(cell(document["status"]), f"{by}{took or ''}  ", (document["task_id"], "dim")))
     if len(document["steps"]) > 1 or any("progress" in step for step in document["steps"].values()):
         console().print(_steps(document))
@@ -74,6 +76,8 @@ def follow(task_id: str) -> Object:
 
 def _follow(task_id: str) -> Object:
     seen: dict[str, str] = {}
+    if not console().is_terminal:
+        print(f"task {task_id}", file=sys.stderr, flush=True)
     with Live(console=console(), transient=True, auto_refresh=False) as live:
         while True:
             try:
@@ -83,12 +87,13 @@ def _follow(task_id: str) -> Object:
                 continue
             if document["status"] in FINAL:
                 return document
+            hint = f"{_HINTS[status]}\n{_LEAVING}" if (status := document["status"]) in _HINTS else ""
             if console().is_terminal:
                 live.update(
                     Group(
                         Text(task_id, "dim"),
-                        _steps(document, console().height - 4),
-                        Text(_HINTS.get(document["status"], "")),
+                        _steps(document, console().height - 5),
+                        Text(hint),
                     ),
                     refresh=True,
                 )
@@ -96,7 +101,7 @@ def _follow(task_id: str) -> Object:
             lines = {
                 name: f"{name}: {step['status']} {_progress(step)}".strip() for name, step in document["steps"].items()
             }
-            for name, line in ({"": f"task {task_id}. {_HINTS.get(document['status'], '')}".strip()} | lines).items():
-                if seen.get(name) != line:
+            for name, line in (lines | {"": hint}).items():
+                if line and seen.get(name) != line:
                     print(line, file=sys.__stderr__, flush=True)
                 seen[name] = line

@@ -6,15 +6,15 @@ import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from reach.local.pools import PYTHON_CONCURRENCY
+from reach.local.pools import PYTHON_CONCURRENCY, card_of
 from reach_routing import changes
 from reach_routing.cards import CONTROL, Card
 from reach_routing.errors import Mistake, ReachError
 from reach_routing.fleet import Fleet
 from reach_routing.source import as_yaml
-from reach_tasks.agents.toolbox import load
 from reach_tasks.app import DEFAULT_CONCURRENCY
 from reach_tasks.changing import FleetFile
+from reach_tasks.discovering import Survey
 from reach_tasks.settings import settings
 
 REDIS_IMAGE, REDIS_USER, REDIS_MAXMEMORY = "redis:7.4", 999, "1gb"
@@ -86,7 +86,11 @@ class Deployment:
         if file.revision is not None:
             raise Mistake(("revision",), "remove this line: a deployment applies the file again at every start")
         given, (own, classes) = file.sections(), _with_classes(targets)
-        fleet = changes.apply(own, given, settings())
+        try:
+            fleet = changes.apply(own, given, settings())
+        except Mistake as mistake:
+            given = _with_listings(given, own, mistake)
+            fleet = changes.apply(own, given, settings())
         _check_secret_names(given)
         pools = [
             _pool(card, fleet, classes.get(card.agent_id), concurrency)
@@ -126,14 +130,23 @@ def _with_classes(targets: list[str]) -> tuple[Fleet, dict[str, str]]:
     for target in targets:
         if target.startswith(("/", "-")) or ".." in target.split("/"):
             raise ReachError("invalid_agent", f"{target} should be within this folder, which is what its image holds")
-        card = load(target).card
-        if classes.setdefault(card.agent_id, target) != target:
-            raise ReachError("invalid_agent", f"{classes[card.agent_id]} and {target} are both named {card.agent_id}")
-        try:
+        with card_of(target) as card:
+            if (first := classes.setdefault(card.agent_id, target)) != target:
+                raise ReachError("invalid_agent", f"{first} and {target} are both named {card.agent_id}")
             fleet = changes.register(fleet, card, settings())
-        except Mistake as mistake:
-            raise ReachError("invalid_agent", f"{target}: {mistake}") from None
     return fleet, classes
+
+
+def _with_listings(given: Fleet, own: Fleet, mistake: Mistake) -> Fleet:
+    """What MCP and A2A servers offer goes into the file, since `APPLY` has none of the secrets to ask them with.
+
+    They are asked only for a file that is wrong without that: most can be reached only from within the deployment.
+    """
+    try:
+        return Survey(given.agents).complete(given, own)
+    except Mistake as silence:
+        advice = "If that agent offers it, name it under the card's `capabilities`"
+        raise Mistake(mistake.path, f"{mistake.cause}. {silence.cause}. {advice}") from None
 
 
 def _check_secret_names(given: Fleet) -> None:

@@ -1,6 +1,7 @@
 """The forms of `reach worker`."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from reach.local.supervisor import Command, Supervisor, reach
 from reach_routing.cards import CONTROL, Card
@@ -21,14 +22,21 @@ def run_pool(agent_id: str | None, concurrency: int | None) -> None:
     raise SystemExit(worker.exitcode)
 
 
-def register_class(target: str) -> Card:
+@contextmanager
+def card_of(target: str) -> Iterator[Card]:
+    """A Python agent's card. A mistake found in it meanwhile is laid to its class."""
     from reach_tasks.agents.toolbox import load
 
     card = load(target).card
     try:
-        changing.register(card, registry.local_author())
+        yield card
     except Mistake as mistake:
         raise ReachError(mistake.code or "invalid_agent", f"{target}: {mistake}") from None
+
+
+def register_class(target: str) -> Card:
+    with card_of(target) as card:
+        changing.register(card, registry.local_author())
     return card
 
 

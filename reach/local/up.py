@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from dotenv import dotenv_values
 from filelock import FileLock, Timeout
 
+from reach.cli.fleet import show_caveats
 from reach.cli.output import say
 from reach.files import reading
 from reach.local import pools, redis_server
@@ -60,7 +61,8 @@ def _run(supervisor: Supervisor, targets: list[str], file: Path | None, concurre
     served = [pools.register_class(target).agent_id for target in targets]
     if file:
         with reading(file) as data:
-            changing.apply(changing.FleetFile.read(data), registry.local_author())
+            report = changing.apply(changing.FleetFile.read(data), registry.local_author())
+        show_caveats(report)
     ports = {"gateway": int(local["GATEWAY_PORT"]), "flower": int(local["FLOWER_PORT"])}
     fixed |= {name: reach(name, "--port", port) for name, port in ports.items()}
     fixed |= {
@@ -114,10 +116,12 @@ def _announce(ports: dict[str, int], waiting: list[str]) -> None:
     agents = ", ".join(registry.catalog().cards) or "none yet; `reach apply` adds them while this runs"
     say("Reach is up. Commands and producers in this folder find it by themselves.", "bold green")
     say(f"  Agents   {agents}")
-    say(f"  Console  http://127.0.0.1:{ports['gateway']}  (sign in with REACH_ADMIN_TOKEN, in {LOCAL_ENV})")
+    say(f"  Console  http://127.0.0.1:{ports['gateway']}  (sign in with REACH_ADMIN_TOKEN)")
     say(f"  Gateway  http://127.0.0.1:{ports['gateway']}/v1  (the same token, as a Bearer)")
-    say(f"  Flower   http://127.0.0.1:{ports['flower']}  (user {USER}; REACH_FLOWER_PASSWORD, in {LOCAL_ENV})")
+    say(f"  Flower   http://127.0.0.1:{ports['flower']}  (user {USER}; REACH_FLOWER_PASSWORD)")
     say(f"  Redis    {store.address()}")
+    say(f"  Secrets  {LOCAL_ENV}")
     say(f"  Logs     {LOCAL_STATE / 'logs'}")
+    say("Ctrl-C stops it; its tasks are kept for the next start.", "dim")
     if waiting:
         say(f"No worker has started yet for {', '.join(waiting)}; see the logs.", "yellow")
