@@ -57,7 +57,7 @@ def pause(agent_id: str, as_json: AsJson = False) -> None:
     from reach_tasks.pausing import set_paused
 
     row = set_paused(agent_id, True)
-    emit(row, as_json, f"Paused {agent_id}; {row['running']} running attempts will finish.")
+    emit(row, as_json, f"Paused {agent_id}. Attempts left to finish: {row['running']}.")
 
 
 @app.command(rich_help_panel=PANEL)
@@ -66,7 +66,7 @@ def resume(agent_id: str, as_json: AsJson = False) -> None:
     from reach_tasks.pausing import set_paused
 
     row = set_paused(agent_id, False)
-    emit(row, as_json, f"Resumed {agent_id}; {row['queued']} steps wait for it.")
+    emit(row, as_json, f"Resumed {agent_id}. Steps waiting for it: {row['queued']}.")
 
 
 @app.command(rich_help_panel=PANEL)

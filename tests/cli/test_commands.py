@@ -197,3 +197,10 @@ def test_a_narrow_terminal_keeps_an_id_in_one_piece():
     terminal = Terminal("handover", "list")
     terminal.shows(f"{row['handover_id']} +approval +ask")
     assert terminal.process.wait(30) == 0
+
+
+def test_a_list_of_tasks_fits_80_columns():
+    task_id = reach("submit", "--workflow", "gated").stdout.strip()
+    terminal = Terminal("tasks", "--limit", "1")
+    assert len(terminal.shows(f"({task_id} +[A-Z_]+ +gated.*?)\r")[1]) <= 80
+    assert terminal.process.wait(30) == 0

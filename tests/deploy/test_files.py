@@ -129,7 +129,7 @@ def test_a_scaler_counts_every_priority_and_what_is_running_but_not_what_is_held
     bot = stack.agent("天气", "ask", Answer({}, after_s=30), max_concurrency=5)
     stack.apply()
     assert metric() == 0
-    for count, priority in enumerate(["low", "normal", "high", "low", "high", "normal"], 1):
+    for count, priority in enumerate(["low", "normal", "high", "low", "high", "low"], 1):
         submit_task.delay("ask", {}, priority=priority)
         assert metric() == min(count, 5)
     stack.workers("天气", concurrency=2)
