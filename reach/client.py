@@ -14,7 +14,7 @@ import httpx
 from reach_routing.errors import ReachError
 from reach_routing.limits import Limits
 from reach_routing.payload import Object, dumps, encode
-from reach_tasks import tracing
+from reach_tasks.telemetry import tracing
 
 _POLL_S, _PAUSE_S = 25.0, 0.25
 _FINAL = ("SUCCEEDED", "FAILED", "TERMINATED")

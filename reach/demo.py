@@ -14,7 +14,8 @@ from reach.cli.waterfall import show_trace
 from reach.local.fakes import Answer, Received
 from reach.local.stack import Process, Stack, eventually
 from reach_routing.payload import Object
-from reach_tasks import handovers, overview, reading
+from reach_tasks import handovers, reading
+from reach_tasks.operating import overview
 
 FLEET: Object = {
     "retry_policy": {"max_retries": 2, "backoff_base_ms": 100},

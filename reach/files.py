@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from reach_routing.errors import BadFile, Mistake
-from reach_routing.source import Source
+from reach_routing.fleets.source import Source
 from reach_tasks.settings import settings
 
 

@@ -24,10 +24,10 @@ from reach.client import ReachClient
 from reach.local.listening import listen
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object, dumps, encode
-from reach_tasks import tracing
 from reach_tasks.agents.toolbox import Toolbox, load
-from reach_tasks.logs import log, start_logging
 from reach_tasks.settings import settings
+from reach_tasks.telemetry import tracing
+from reach_tasks.telemetry.logs import log, start_logging
 
 _MOST_REPLIES, _MOST_REPLY_BYTES = 10_000, 256 * 1024 * 1024
 _MOST_THREADS = 512

@@ -18,13 +18,13 @@ from dotenv import dotenv_values
 from reach.cli import app
 from reach.local.supervisor import spawn
 from reach.testing import eventually
-from reach_routing import changes
-from reach_routing.cards import Card
-from reach_routing.checks import check_card
-from reach_routing.fleet import Fleet
+from reach_routing.fleets import changes
+from reach_routing.fleets.cards import Card
+from reach_routing.fleets.checks import check_card
+from reach_routing.fleets.fleet import Fleet
+from reach_routing.fleets.source import Source
 from reach_routing.limits import Limits
-from reach_routing.source import Source
-from reach_tasks.changing import FleetFile
+from reach_tasks.operating.changing import FleetFile
 from reach_tasks.settings import Settings
 
 ROOT = Path(__file__).parents[1]

@@ -113,7 +113,7 @@ def _versioned(image: str) -> str:
 def _read(file: Path, agents: list[str] | None, concurrency: int | None) -> "Deployment":
     from reach.deploy.services import Deployment
     from reach.files import reading
-    from reach_tasks.changing import FleetFile
+    from reach_tasks.operating.changing import FleetFile
 
     with reading(file) as data:
         return Deployment.of(FleetFile.read(data), agents or [], concurrency)

@@ -31,7 +31,8 @@ def apply(
 ) -> None:
     """Store a fleet file: its sections replace the stored ones, and its agents are added or updated."""
     from reach.files import reading
-    from reach_tasks import changing, registry
+    from reach_tasks.operating import changing
+    from reach_tasks.storage import registry
 
     with reading(file) as data:
         report = changing.apply(changing.FleetFile.read(data), registry.local_author(), prune=prune, dry_run=dry_run)
@@ -85,12 +86,13 @@ def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: As
     """Check a fleet file and change nothing. Name the Python agents that it uses, unless Redis has them."""
     from reach.files import reading
     from reach.local.pools import card_of
-    from reach_routing import changes
     from reach_routing.errors import Mistake, ReachError
-    from reach_routing.fleet import Fleet
-    from reach_tasks import changing, registry
-    from reach_tasks.discovering import Survey
+    from reach_routing.fleets import changes
+    from reach_routing.fleets.fleet import Fleet
+    from reach_tasks.operating import changing
+    from reach_tasks.operating.discovering import Survey
     from reach_tasks.settings import settings
+    from reach_tasks.storage import registry
 
     def check(fleet: Fleet) -> None:
         for target in agents or []:
@@ -124,9 +126,10 @@ def register(
 ) -> None:
     """Add or update one agent."""
     from reach.files import reading
-    from reach_routing.cards import Card
     from reach_routing.errors import Mistake
-    from reach_tasks import changing, registry
+    from reach_routing.fleets.cards import Card
+    from reach_tasks.operating import changing
+    from reach_tasks.storage import registry
 
     with reading(file) as data:
         if isinstance(data, dict) and "agents" in data:
@@ -141,7 +144,8 @@ def register(
 @app.command(rich_help_panel=PANEL)
 def unregister(agent_id: str, as_json: AsJson = False) -> None:
     """Remove an agent. Its waiting steps move to other providers."""
-    from reach_tasks import changing, registry
+    from reach_tasks.operating import changing
+    from reach_tasks.storage import registry
 
     change = changing.unregister(agent_id, registry.local_author())
     emit({"agent_id": agent_id, "revision": change.revision}, as_json, f"Unregistered {agent_id}.")
@@ -150,8 +154,8 @@ def unregister(agent_id: str, as_json: AsJson = False) -> None:
 @app.command(rich_help_panel=PANEL)
 def export(as_json: AsJson = False) -> None:
     """Print the stored fleet as a file that `apply` takes."""
-    from reach_routing.source import as_yaml
-    from reach_tasks import changing
+    from reach_routing.fleets.source import as_yaml
+    from reach_tasks.operating import changing
 
     emit(changing.export(), as_json, lambda fleet: print(as_yaml(fleet), end=""))
 
@@ -161,7 +165,7 @@ def list_agents(
     watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False, as_json: AsJson = False
 ) -> None:
     """Show each agent's live state."""
-    from reach_tasks import overview
+    from reach_tasks.operating import overview
 
     if watch and not as_json and console().is_terminal:
         from rich.live import Live
@@ -199,7 +203,7 @@ def agents_table(rows: list[dict[str, Any]]) -> "RenderableType":
 @app.command(rich_help_panel=PANEL)
 def capabilities(as_json: AsJson = False) -> None:
     """Show what can be asked for, and who offers it."""
-    from reach_tasks import overview
+    from reach_tasks.operating import overview
 
     def show(rows: list[dict[str, Any]]) -> None:
         cells = [
@@ -220,7 +224,7 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show which agent would get a task now, and why the others would not."""
-    from reach_tasks import overview
+    from reach_tasks.operating import overview
 
     def show(decision: dict[str, Any]) -> None:
         waits = f", and would wait: {decision['waits']}" if decision["waits"] else ""
@@ -243,10 +247,10 @@ def explain(
 @app.command(rich_help_panel=PANEL)
 def graph(name: str, as_json: AsJson = False) -> None:
     """Print a workflow as a Mermaid flowchart."""
-    from reach_routing.mermaid import flowchart
+    from reach_routing.graphs.mermaid import flowchart
     from reach_routing.submissions import Submission
-    from reach_tasks import registry
     from reach_tasks.settings import settings
+    from reach_tasks.storage import registry
 
     chart = flowchart(Submission.of({"workflow": name}).plan(registry.fresh(), settings()))
     emit({"workflow": name, "mermaid": chart}, as_json, chart)

@@ -81,7 +81,8 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Run the step with the params shown."""
-    from reach_tasks import handovers, registry
+    from reach_tasks import handovers
+    from reach_tasks.storage import registry
 
     _report(handovers.resume(handover_id, json_object(params, "--params"), registry.local_author()), "Resumed", as_json)
 
@@ -89,7 +90,8 @@ def resume(
 @app.command()
 def complete(handover_id: str, result: Annotated[str, typer.Option(metavar="JSON")], as_json: AsJson = False) -> None:
     """Take this as the step's result, without calling an agent."""
-    from reach_tasks import handovers, registry
+    from reach_tasks import handovers
+    from reach_tasks.storage import registry
 
     _report(
         handovers.complete(handover_id, json_value(result, "--result"), registry.local_author()), "Completed", as_json
@@ -99,7 +101,8 @@ def complete(handover_id: str, result: Annotated[str, typer.Option(metavar="JSON
 @app.command()
 def reject(handover_id: str, reason: str | None = None, as_json: AsJson = False) -> None:
     """End the task as TERMINATED."""
-    from reach_tasks import handovers, registry
+    from reach_tasks import handovers
+    from reach_tasks.storage import registry
 
     _report(handovers.reject(handover_id, reason, registry.local_author()), "Rejected", as_json)
 

@@ -42,7 +42,7 @@ def create(
     """Make a token, and print it this once."""
     from reach_routing.access import Grant
     from reach_routing.errors import Mistake
-    from reach_tasks import tokens
+    from reach_tasks.callers import tokens
 
     def listed(patterns: list[str] | None) -> list[str] | None:
         return patterns and [each.strip() for pattern in patterns for each in pattern.split(",")]
@@ -62,7 +62,7 @@ def create(
 @token.command("list")
 def list_tokens(as_json: AsJson = False) -> None:
     """List who holds a token."""
-    from reach_tasks import tokens
+    from reach_tasks.callers import tokens
 
     def show(rows: list[dict[str, Any]]) -> None:
         cells = [
@@ -86,7 +86,7 @@ def list_tokens(as_json: AsJson = False) -> None:
 @token.command()
 def revoke(name: str, as_json: AsJson = False) -> None:
     """End a token at once."""
-    from reach_tasks import tokens
+    from reach_tasks.callers import tokens
 
     tokens.revoke(name)
     emit({"name": name, "revoked": True}, as_json, f"Revoked {name}.")
@@ -95,7 +95,7 @@ def revoke(name: str, as_json: AsJson = False) -> None:
 @app.command(rich_help_panel=PANEL)
 def webhook_secret(as_json: AsJson = False) -> None:
     """Print the secret that signs direct producers' callbacks and handover notices."""
-    from reach_tasks import tokens
+    from reach_tasks.callers import tokens
 
     secret = tokens.webhook_secret()
     emit({"webhook_secret": secret}, as_json, secret)
@@ -104,7 +104,7 @@ def webhook_secret(as_json: AsJson = False) -> None:
 @context.command()
 def dump(session_id: str, owner: Owner = None, as_json: AsJson = False) -> None:
     """Print a session's messages, summary and state, private parts included."""
-    from reach_tasks import session_store
+    from reach_tasks.callers import session_store
 
     emit(
         session_store.dump(session_id, owner),
@@ -116,7 +116,7 @@ def dump(session_id: str, owner: Owner = None, as_json: AsJson = False) -> None:
 @context.command()
 def delete(session_id: str, owner: Owner = None, as_json: AsJson = False) -> None:
     """Erase a session."""
-    from reach_tasks import session_store
+    from reach_tasks.callers import session_store
 
     session_store.delete(session_id, owner)
     emit({"session_id": session_id, "deleted": True}, as_json, f"Deleted session {session_id}.")

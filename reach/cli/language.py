@@ -12,7 +12,7 @@ from reach.cli.output import AsJson, console, emit, percent, say, table
 from reach_routing.errors import ReachError
 
 if TYPE_CHECKING:
-    from reach_routing.catalog import Catalog
+    from reach_routing.fleets.catalog import Catalog
 
 app = typer.Typer()
 PANEL = "Free text"
@@ -22,9 +22,9 @@ _SHOWN_PAIRS = 15
 @app.command(rich_help_panel=PANEL)
 def classify(as_json: Annotated[bool, typer.Option("--json", help="It always prints JSON.")] = False) -> None:
     """Read a request per line, and print a JSON line for each: its capability or null, and the candidates."""
-    from reach_tasks import registry
     from reach_tasks.language.matching import match, matcher
     from reach_tasks.settings import settings
+    from reach_tasks.storage import registry
 
     matcher().classifier(_catalog())
     if sys.stdin.isatty():
@@ -96,7 +96,7 @@ def _show_score(report: dict[str, Any]) -> None:
 
 
 def _catalog() -> "Catalog":
-    from reach_tasks import registry
+    from reach_tasks.storage import registry
 
     if not (catalog := registry.fresh()).offers:
         raise ReachError("capability_not_found", "the fleet has no capabilities; add some with `reach apply`")

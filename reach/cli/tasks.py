@@ -133,7 +133,8 @@ def tasks(
 @app.command(rich_help_panel=PANEL)
 def cancel(task_id: str, as_json: AsJson = False) -> None:
     """End a task, and drop any attempt that is running."""
-    from reach_tasks import managing, reading, registry
+    from reach_tasks import managing, reading
+    from reach_tasks.storage import registry
 
     managing.cancel(task_id, registry.local_author())
     document = reading.get_task(task_id)
@@ -151,7 +152,8 @@ def retry(
     as_json: AsJson = False,
 ) -> None:
     """Run again only what failed, or was skipped by a failure."""
-    from reach_tasks import managing, reading, registry
+    from reach_tasks import managing, reading
+    from reach_tasks.storage import registry
 
     if (task_id is None) != failed or (task_id and (agent or since)):
         raise typer.BadParameter("give a task id, or --failed with any of --agent and --since")

@@ -13,7 +13,7 @@ from reach.cli.output import cell, console, duration, say, table
 from reach_routing.payload import Object
 from reach_routing.steps import FINAL
 from reach_tasks import reading
-from reach_tasks.store import StoreUnavailable
+from reach_tasks.storage.store import StoreUnavailable
 
 _BAR = 20
 _LATER = {"FAILED": 1, "PENDING": 2, "SUCCEEDED": 3, "SKIPPED": 3}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from reach.deploy import services
 from reach.deploy.services import APPLY, FLOWER, GATEWAY, Deployment, Pool, Server, Service
 from reach_routing.payload import Object
-from reach_tasks import keys
+from reach_tasks.storage import keys
 
 SECRET = "reach"
 _USER = 10001  # as in deploy/Dockerfile

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from reach.local.pools import PYTHON_CONCURRENCY, card_of
-from reach_routing import changes
-from reach_routing.cards import CONTROL, Card
 from reach_routing.errors import Mistake, ReachError
-from reach_routing.fleet import Fleet
-from reach_routing.source import as_yaml
+from reach_routing.fleets import changes
+from reach_routing.fleets.cards import CONTROL, Card
+from reach_routing.fleets.fleet import Fleet
+from reach_routing.fleets.source import as_yaml
 from reach_tasks.app import DEFAULT_CONCURRENCY
-from reach_tasks.changing import FleetFile
-from reach_tasks.discovering import Survey
+from reach_tasks.operating.changing import FleetFile
+from reach_tasks.operating.discovering import Survey
 from reach_tasks.settings import settings
 
 REDIS_IMAGE, REDIS_USER, REDIS_MAXMEMORY = "redis:7.4", 999, "1gb"

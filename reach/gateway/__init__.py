@@ -17,10 +17,11 @@ from reach.gateway.guard import Guard
 from reach.gateway.waiting import watcher
 from reach.local.listening import listen
 from reach_routing.errors import ReachError
-from reach_tasks import registry, store, tracing
-from reach_tasks.logs import log, start_logging
 from reach_tasks.settings import settings
-from reach_tasks.sweeper import Sweeper
+from reach_tasks.storage import registry, store
+from reach_tasks.telemetry import tracing
+from reach_tasks.telemetry.logs import log, start_logging
+from reach_tasks.workers.sweeper import Sweeper
 
 _SHORTEST_ADMIN_TOKEN = 16
 _MOST_FILES = 65_536

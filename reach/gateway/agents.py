@@ -10,13 +10,14 @@ from reach.gateway.guard import AgentOrAdmin, Anyone, bearer
 from reach.gateway.shapes import Done, MessageTaken, Registered, answer
 from reach_routing import outcomes
 from reach_routing.access import denied
-from reach_routing.cards import Card
 from reach_routing.envelope import Envelope
 from reach_routing.errors import ReachError
 from reach_routing.fields import Model, Name
+from reach_routing.fleets.cards import Card
 from reach_routing.payload import encode
-from reach_tasks import envelopes, liveness, replies, tracing
+from reach_tasks.callers import envelopes, liveness, replies
 from reach_tasks.settings import settings
+from reach_tasks.telemetry import tracing
 
 router = APIRouter(tags=["agents"])
 _ANY_JSON: dict[str, Any] = {"requestBody": {"required": True, "content": {"application/json": {"schema": {}}}}}

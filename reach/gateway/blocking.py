@@ -8,7 +8,7 @@ from functools import partial
 from typing import ParamSpec, TypeVar
 
 from reach_routing.errors import ReachError
-from reach_tasks.store import StoreUnavailable
+from reach_tasks.storage.store import StoreUnavailable
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -12,7 +12,8 @@ from reach.gateway.guard import Admin, Anyone, Operator
 from reach.gateway.shapes import FleetChange, TaskDocument, answer
 from reach_routing.errors import ReachError
 from reach_routing.spans import Span
-from reach_tasks import handovers, inspecting, revisions, shares
+from reach_tasks import handovers
+from reach_tasks.operating import inspecting, revisions, shares
 from reach_tasks.settings import settings
 
 router = APIRouter(tags=["console"])

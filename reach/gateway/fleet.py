@@ -9,10 +9,11 @@ from reach.gateway.blocking import blocking, slowly
 from reach.gateway.guard import Admin, Anyone, Operator
 from reach.gateway.shapes import AgentRow, CapabilityRow, Cursor, FleetChange, Limit, answer
 from reach_routing.errors import Mistake, ReachError
+from reach_routing.fleets.source import Source
 from reach_routing.payload import Object
-from reach_routing.source import Source
-from reach_tasks import changing, overview, registry
+from reach_tasks.operating import changing, overview
 from reach_tasks.settings import settings
+from reach_tasks.storage import registry
 
 router = APIRouter(prefix="/v1", tags=["fleet"])
 _FLEET_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}}

@@ -11,7 +11,7 @@ from reach.gateway import errors
 from reach.gateway.blocking import for_stranger
 from reach_routing.access import Caller, denied
 from reach_routing.errors import ReachError
-from reach_tasks import tokens
+from reach_tasks.callers import tokens
 from reach_tasks.settings import settings
 
 OPEN_PATHS = ("/", "/healthz", "/readyz")

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from reach.gateway.blocking import for_stranger
 from reach.gateway.shapes import Done, answer
-from reach_tasks import store
+from reach_tasks.storage import store
 
 router = APIRouter(tags=["health"])
 

@@ -11,8 +11,8 @@ from reach.gateway.blocking import blocking
 from reach.gateway.guard import Admin, Anyone, Operator
 from reach.gateway.shapes import AgentRow, Cursor, FleetChange, Limit, answer
 from reach_routing.fields import Model
-from reach_routing.rollouts import Proposal
-from reach_tasks import doctor, feedback, pausing, revisions, rolling_out, stats
+from reach_routing.trials.rollouts import Proposal
+from reach_tasks.operating import doctor, feedback, pausing, revisions, rolling_out, stats
 
 router = APIRouter(prefix="/v1", tags=["operating"])
 

@@ -20,8 +20,10 @@ from reach.gateway.waiting import SETTLED, event_batches, settled_document
 from reach_routing.access import Caller
 from reach_routing.errors import ReachError
 from reach_routing.submissions import Submission
-from reach_tasks import managing, nesting, reading, tracing
+from reach_tasks import managing, reading
+from reach_tasks.callers import nesting
 from reach_tasks.submit import Origin
+from reach_tasks.telemetry import tracing
 
 router = APIRouter(prefix="/v1/tasks", tags=["tasks"])
 Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the task to end or need a person.")]

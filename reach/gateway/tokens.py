@@ -6,7 +6,7 @@ from reach.gateway.blocking import blocking
 from reach.gateway.guard import Admin, Anyone
 from reach.gateway.shapes import Done, Issued, answer
 from reach_routing.access import Caller, Grant
-from reach_tasks import tokens
+from reach_tasks.callers import tokens
 
 router = APIRouter(prefix="/v1", tags=["tokens"])
 

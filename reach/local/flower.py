@@ -5,8 +5,8 @@ import secrets
 import sys
 
 from reach.local.listening import listen
-from reach_tasks import registry
 from reach_tasks.settings import settings
+from reach_tasks.storage import registry
 
 USER = "reach"
 

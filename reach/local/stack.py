@@ -16,7 +16,9 @@ from reach.local.listening import is_open
 from reach.local.supervisor import Command, reach, spawn
 from reach_routing.payload import Object
 from reach_routing.steps import FINAL
-from reach_tasks import changing, keys, reading, registry, store
+from reach_tasks import reading
+from reach_tasks.operating import changing
+from reach_tasks.storage import keys, registry, store
 
 T = TypeVar("T")
 Process = subprocess.Popen[bytes]

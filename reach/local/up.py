@@ -17,9 +17,10 @@ from reach.local.listening import is_open
 from reach.local.redis_server import free_port
 from reach.local.supervisor import Command, Supervisor, reach
 from reach_routing.errors import ReachError
-from reach_tasks import changing, overview, registry, store
 from reach_tasks.agents.toolbox import load
+from reach_tasks.operating import changing, overview
 from reach_tasks.settings import LOCAL_ENV, LOCAL_STATE, Settings, settings
+from reach_tasks.storage import registry, store
 
 _PATIENCE_ROUNDS = 60
 

@@ -6,10 +6,10 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, model_validator
 
-from reach_routing.cards import Capability, Card, Patterns
-from reach_routing.discovery import confined
 from reach_routing.errors import ReachError
 from reach_routing.fields import Model, Name
+from reach_routing.fleets.cards import Capability, Card, Patterns
+from reach_routing.fleets.discovery import confined
 
 Role = Literal["producer", "operator", "admin", "agent"]
 

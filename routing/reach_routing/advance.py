@@ -3,16 +3,16 @@
 from dataclasses import replace
 
 from reach_routing.candidates import Need, candidates
-from reach_routing.cards import CONTROL
-from reach_routing.catalog import Catalog
 from reach_routing.errors import ReachError
-from reach_routing.expressions import expression
-from reach_routing.groups import fan_out, gather, open_workflow
-from reach_routing.inputs import carried_params, kept_params, own_params, params_text, variables
+from reach_routing.fleets.cards import CONTROL
+from reach_routing.fleets.catalog import Catalog
+from reach_routing.graphs.expressions import expression
+from reach_routing.graphs.groups import fan_out, gather, open_workflow
+from reach_routing.graphs.inputs import carried_params, kept_params, own_params, params_text, variables
+from reach_routing.graphs.plans import Node, is_item, scope_of
 from reach_routing.limits import Limits
 from reach_routing.orders import End, HandOver, Order, Queue, fail
 from reach_routing.payload import Object, dumps
-from reach_routing.plans import Node, is_item, scope_of
 from reach_routing.router import OUTAGES, Decision, Vitals, decide
 from reach_routing.steps import Failure, History, Step, Task
 

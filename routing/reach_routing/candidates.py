@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
-from reach_routing.catalog import Catalog, Offer
 from reach_routing.errors import ReachError
-from reach_routing.expressions import MissingField, expression
-from reach_routing.fleet import Route
+from reach_routing.fleets.catalog import Catalog, Offer
+from reach_routing.fleets.fleet import Route
+from reach_routing.graphs.expressions import MissingField, expression
 from reach_routing.payload import Object
 from reach_routing.steps import History
 

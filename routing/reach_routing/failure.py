@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
+from reach_routing.fleets.policies import RetryPolicy
+from reach_routing.graphs.plans import Node
+from reach_routing.graphs.workflows import FailureRule
 from reach_routing.orders import HandOver, Order, Reroute, Retry, fail
 from reach_routing.outcomes import Kind, Outcome
-from reach_routing.plans import Node
-from reach_routing.policies import RetryPolicy
 from reach_routing.steps import History, Step
-from reach_routing.workflows import FailureRule
 
 MOST_LOSSES = 3
 LONGEST_WAIT_MS = 86_400_000

@@ -1,9 +1,9 @@
-"""What can be done with a step. Routing decides on an order, and the ledger carries it out (`lua/lib/orders.lua`)."""
+"""What can be done with a step. Routing decides on an order, and the ledger carries it out (`orders.lua`)."""
 
 from dataclasses import dataclass, field
 
+from reach_routing.graphs.plans import Node, Planned, within
 from reach_routing.payload import dumps
-from reach_routing.plans import Node, Planned, within
 from reach_routing.steps import Failure, History, Step
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from reach_routing.fleets.policies import RetryPolicy
+from reach_routing.graphs.plans import Planned
 from reach_routing.payload import Object
-from reach_routing.plans import Planned
-from reach_routing.policies import RetryPolicy
 from reach_routing.steps import Remote
 
 _LONGEST_CAUSE = 500

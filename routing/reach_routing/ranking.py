@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from reach_routing.catalog import Offer
+from reach_routing.fleets.catalog import Offer
 
 
 @dataclass(slots=True)

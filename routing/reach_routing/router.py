@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from reach_routing.adaptive import Standings
 from reach_routing.candidates import Need, candidates
-from reach_routing.catalog import Catalog, Offer
-from reach_routing.fleet import Route
+from reach_routing.fleets.catalog import Catalog, Offer
+from reach_routing.fleets.fleet import Route
 from reach_routing.payload import Object
 from reach_routing.ranking import LOST_THE_DRAW, Contest, Health, best
+from reach_routing.trials.adaptive import Standings
 
 OUTAGES = {
     "gone": "it is not in the fleet",

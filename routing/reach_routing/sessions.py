@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from reach_routing.cards import Card
+from reach_routing.fleets.cards import Card
 from reach_routing.limits import Limits
 from reach_routing.outcomes import Outcome
 from reach_routing.payload import Object, dumps

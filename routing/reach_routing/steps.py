@@ -4,9 +4,9 @@ from typing import Any, Protocol, Self
 
 from pydantic import BaseModel, Json
 
+from reach_routing.fleets.policies import RetryPolicy
+from reach_routing.graphs.plans import Plan
 from reach_routing.payload import Object
-from reach_routing.plans import Plan
-from reach_routing.policies import RetryPolicy
 
 FINAL = ("SUCCEEDED", "FAILED", "TERMINATED")
 STATUSES = ("PENDING", "ROUTING", "DISPATCHED", "RUNNING", "RETRYING", "WAITING", "NEED_HANDOVER", *FINAL)

@@ -7,14 +7,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from reach_routing.catalog import TO_BE_PLANNED, Catalog, Resolved
-from reach_routing.compiler import check_rules, compile_workflow
 from reach_routing.errors import Mistake, ReachError, suggest
 from reach_routing.fields import Model, Positive, Url
+from reach_routing.fleets.catalog import TO_BE_PLANNED, Catalog, Resolved
+from reach_routing.graphs.compiler import check_rules, compile_workflow
+from reach_routing.graphs.plans import Plan
+from reach_routing.graphs.workflows import Workflow
 from reach_routing.limits import Limits
 from reach_routing.payload import encode
-from reach_routing.plans import Plan
-from reach_routing.workflows import Workflow
 
 Label = Annotated[str, Field(min_length=1, max_length=512)]
 _KINDS = ("capability", "workflow", "steps", "request")

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from reach_routing import outcomes
 from reach_routing.advance import need_of, sendable
 from reach_routing.candidates import matching_route, permitted
-from reach_routing.cards import Capability, Card
-from reach_routing.catalog import Catalog, Offer
 from reach_routing.errors import ReachError
 from reach_routing.failure import after_failure, matching_rule
-from reach_routing.groups import unmet_requirement
+from reach_routing.fleets.cards import Capability, Card
+from reach_routing.fleets.catalog import Catalog, Offer
+from reach_routing.fleets.policies import RetryPolicy, layered
+from reach_routing.graphs.groups import unmet_requirement
 from reach_routing.limits import Limits
 from reach_routing.orders import Defer, End, HandOver, Order, Replan, fail
 from reach_routing.outcomes import Kind, Outcome
 from reach_routing.payload import Object, dumps, encode
-from reach_routing.policies import RetryPolicy, layered
 from reach_routing.ranking import draw
 from reach_routing.steps import Failure, History, Step, Task
 

@@ -7,8 +7,8 @@ from celery import Celery
 from celery.backends.redis import RedisBackend
 from celery.loaders.app import AppLoader
 
-from reach_tasks import keys, store
 from reach_tasks.settings import settings
+from reach_tasks.storage import keys, store
 
 DEFAULT_CONCURRENCY = 16
 
@@ -57,7 +57,7 @@ class ReachCelery(Celery):  # type: ignore[misc]
 
     @cached_property
     def Worker(self) -> Any:
-        return self.subclass_with_self("reach_tasks.worker:Worker")
+        return self.subclass_with_self("reach_tasks.workers.worker:Worker")
 
 
 app = ReachCelery(
@@ -81,7 +81,7 @@ app.conf.update(
     worker_disable_rate_limits=True,
     worker_enable_prefetch_count_reduction=False,
     worker_cancel_long_running_tasks_on_connection_loss=True,  # it only affects late acks, and silences a warning
-    worker_consumer="reach_tasks.pool:Consumer",
+    worker_consumer="reach_tasks.workers.pool:Consumer",
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
     broker_channel_error_retry=True,

@@ -7,21 +7,21 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from reach_routing import outcomes, sessions
-from reach_routing.catalog import Catalog
 from reach_routing.errors import ReachError
+from reach_routing.fleets.catalog import Catalog
 from reach_routing.outcomes import Kind, Outcome
 from reach_routing.payload import Object
 from reach_routing.verdicts import Terms, sent_params
-from reach_tasks import ledger, registry
-from reach_tasks.leases import Leases
-from reach_tasks.ledger import Claim
-from reach_tasks.logs import frames, log
 from reach_tasks.protocols import protocol
 from reach_tasks.protocols.call import Call, Failed
-from reach_tasks.records import Progress, TaskView
 from reach_tasks.settings import settings
 from reach_tasks.settle import Settled, settle
-from reach_tasks.store import StoreUnavailable
+from reach_tasks.storage import ledger, registry
+from reach_tasks.storage.ledger import Claim
+from reach_tasks.storage.records import Progress, TaskView
+from reach_tasks.storage.store import StoreUnavailable
+from reach_tasks.telemetry.logs import frames, log
+from reach_tasks.workers.leases import Leases
 
 T = TypeVar("T")
 _DURABLE_SOON_S = 3

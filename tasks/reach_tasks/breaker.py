@@ -9,10 +9,10 @@ from datetime import datetime
 
 from pybreaker import STATE_CLOSED, STATE_HALF_OPEN, STATE_OPEN, CircuitBreaker, CircuitBreakerStorage
 
+from reach_routing.fleets.policies import BreakerPolicy
 from reach_routing.outcomes import Kind, Outcome
-from reach_routing.policies import BreakerPolicy
 from reach_routing.steps import Step
-from reach_tasks.scripts import Script
+from reach_tasks.storage.scripts import Script
 
 _breaker = Script("breaker")
 

@@ -9,10 +9,10 @@ from base64 import b64encode
 
 from pydantic_core import to_json
 
+from reach_routing.graphs.plans import Plan, is_item, parent_of, sibling
 from reach_routing.orders import Queue
 from reach_routing.payload import Object
-from reach_routing.plans import Plan, is_item, parent_of, sibling
-from reach_tasks import keys
+from reach_tasks.storage import keys
 
 RUN_STEP = "reach.run_step"
 #: A message holds at most this many later links; the ledger starts the next stretch of a longer run.

@@ -7,17 +7,17 @@ from typing import Any
 from reach_routing.advance import need_of, sendable
 from reach_routing.candidates import Need, candidates
 from reach_routing.errors import ReachError
-from reach_routing.inputs import params_text
+from reach_routing.graphs.inputs import params_text
+from reach_routing.graphs.plans import Plan, scope_of, sibling
 from reach_routing.orders import End, Order, Reroute
 from reach_routing.payload import Object, encode
-from reach_routing.plans import Plan, scope_of, sibling
 from reach_routing.steps import Failure, History, Step
 from reach_routing.verdicts import Terms, checked_result, sent_params
-from reach_tasks import keys, ledger, registry, store
 from reach_tasks.launch import launch
-from reach_tasks.records import Progress, TaskView
-from reach_tasks.scripts import Script
 from reach_tasks.settings import settings
+from reach_tasks.storage import keys, ledger, registry, store
+from reach_tasks.storage.records import Progress, TaskView
+from reach_tasks.storage.scripts import Script
 
 _decide = Script("decide")
 _HOPS_SHOWN = 3

@@ -3,15 +3,17 @@
 from collections import deque
 
 from reach_routing.advance import next_order
-from reach_routing.catalog import Catalog
+from reach_routing.fleets.catalog import Catalog
+from reach_routing.graphs.plans import is_item
 from reach_routing.orders import End, Expand, Order, Queue
 from reach_routing.payload import Object
-from reach_routing.plans import is_item
 from reach_routing.router import Vitals
 from reach_routing.steps import Step
-from reach_tasks import canvas, learning, ledger, registry
-from reach_tasks.records import Progress, TaskView
+from reach_tasks import canvas
+from reach_tasks.operating import learning
 from reach_tasks.settings import settings
+from reach_tasks.storage import ledger, registry
+from reach_tasks.storage.records import Progress, TaskView
 
 BATCH = 200
 #: After this many refusals the sweeper takes over; an agent that flaps must not hold the caller.

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 
 from reach_routing.access import Caller
 from reach_routing.errors import ReachError
+from reach_routing.graphs.reopening import reopen
 from reach_routing.payload import Object
-from reach_routing.reopening import reopen
-from reach_tasks import ledger, registry
 from reach_tasks.launch import launch
 from reach_tasks.reading import Filter, checked_id, search
-from reach_tasks.records import Progress, not_found
-from reach_tasks.scripts import Script
+from reach_tasks.storage import ledger, registry
+from reach_tasks.storage.records import Progress, not_found
+from reach_tasks.storage.scripts import Script
 
 _cancel, _delete, _reopen = map(Script, ("cancel", "delete", "reopen"))
 

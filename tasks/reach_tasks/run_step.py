@@ -12,15 +12,16 @@ from reach_routing.errors import ReachError
 from reach_routing.orders import Retry
 from reach_routing.outcomes import Kind
 from reach_routing.payload import Object
-from reach_tasks import canvas, follow_ups
+from reach_tasks import canvas
 from reach_tasks.app import app
 from reach_tasks.attempt import attempt
 from reach_tasks.launch import launch
-from reach_tasks.leases import Leases
-from reach_tasks.logs import frames, log
-from reach_tasks.records import Progress
-from reach_tasks.remote_work import follower
 from reach_tasks.settle import Settled
+from reach_tasks.storage.records import Progress
+from reach_tasks.telemetry.logs import frames, log
+from reach_tasks.workers import follow_ups
+from reach_tasks.workers.leases import Leases
+from reach_tasks.workers.remote_work import follower
 
 
 class AttemptFailed(Exception):
@@ -46,7 +47,7 @@ class RunStep(Task):  # type: ignore[misc]
     max_retries = None
     throws = (AttemptFailed,)
     typing = False
-    Request = "reach_tasks.pool:Request"
+    Request = "reach_tasks.workers.pool:Request"
     #: Set by the worker as it starts.
     leases: Leases
 

@@ -3,17 +3,19 @@
 from dataclasses import dataclass
 
 from reach_routing import sessions
-from reach_routing.cards import CONTROL
-from reach_routing.catalog import Catalog
-from reach_routing.observations import Observation, signal_of
+from reach_routing.fleets.cards import CONTROL
+from reach_routing.fleets.catalog import Catalog
 from reach_routing.orders import End, Order, Retry
 from reach_routing.outcomes import Kind, Outcome
 from reach_routing.steps import Step
+from reach_routing.trials.observations import Observation, signal_of
 from reach_routing.verdicts import Terms, sent_params, verdict
-from reach_tasks import breaker, ledger, tracing
-from reach_tasks.logs import log
-from reach_tasks.records import Progress, TaskView
+from reach_tasks import breaker
 from reach_tasks.settings import settings
+from reach_tasks.storage import ledger
+from reach_tasks.storage.records import Progress, TaskView
+from reach_tasks.telemetry import tracing
+from reach_tasks.telemetry.logs import log
 
 #: Celery keeps a countdown in a worker's memory, so only a short backoff travels as one. The sweeper times the rest.
 LONGEST_COUNTDOWN_MS = 5000

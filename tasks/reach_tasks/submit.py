@@ -7,19 +7,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from reach_routing.access import DIRECT, Caller
-from reach_routing.catalog import Catalog
 from reach_routing.errors import ReachError
+from reach_routing.fleets.catalog import Catalog
+from reach_routing.graphs.plans import Plan
 from reach_routing.orders import End, Order, seeds
 from reach_routing.payload import Object, encode
-from reach_routing.plans import Plan
 from reach_routing.steps import Failure, Step
 from reach_routing.submissions import Submission
-from reach_tasks import keys, registry, store, tracing
 from reach_tasks.launch import BATCH, forget_changes, launch, orders_for, vitals
-from reach_tasks.records import Head, Progress, State, TaskView
-from reach_tasks.scripts import Script
 from reach_tasks.settings import settings
-from reach_tasks.store import StoreUnavailable
+from reach_tasks.storage import keys, registry, store
+from reach_tasks.storage.records import Head, Progress, State, TaskView
+from reach_tasks.storage.scripts import Script
+from reach_tasks.storage.store import StoreUnavailable
+from reach_tasks.telemetry import tracing
 
 _submit, _attach = Script("submit"), Script("attach")
 _BANDS = {"high": 1, "normal": 2, "low": 3}
@@ -83,7 +84,7 @@ def submit(submission: Submission, origin: Origin | None = None) -> str:
     if submission.metadata:
         encode(submission.metadata, "metadata", settings())
     if submission.callback_url and origin.caller.name:
-        from reach_tasks.callbacks import check  # only the gateway shares its settings with the control pool
+        from reach_tasks.callers.callbacks import check  # only the gateway shares its settings with the control pool
 
         check(submission.callback_url)
     catalog, was_late = registry.catalog(), False

@@ -13,10 +13,11 @@ from reach_routing.errors import ReachError
 from reach_routing.payload import Object
 from reach_routing.steps import FINAL
 from reach_routing.submissions import Submission
-from reach_tasks import keys, managing, own_canvas, reading
+from reach_tasks import managing, own_canvas, reading
 from reach_tasks.app import app
-from reach_tasks.registry import local_author
-from reach_tasks.store import StoreUnavailable
+from reach_tasks.storage import keys
+from reach_tasks.storage.registry import local_author
+from reach_tasks.storage.store import StoreUnavailable
 from reach_tasks.submit import Origin, store_refusal, submit
 
 _CELERY_STATES = {
@@ -111,7 +112,7 @@ def _milliseconds(when: datetime | str) -> int:
 class SubmitTask(Task):  # type: ignore[misc]
     typing = False
     throws = (ReachError,)
-    Request = "reach_tasks.worker:SentByName"
+    Request = "reach_tasks.workers.worker:SentByName"
 
     def AsyncResult(self, task_id: str, **_: Any) -> TaskResult:
         return TaskResult(task_id, app=self.app)

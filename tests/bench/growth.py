@@ -11,7 +11,9 @@ import psutil
 from reach import ReachClient, submit_task
 from reach.local.stack import eventually
 from reach.local.supervisor import reach
-from reach_tasks import handovers, keys, overview, store
+from reach_tasks import handovers
+from reach_tasks.operating import overview
+from reach_tasks.storage import keys, store
 from tests.bench.rig import CONCURRENCY, PARAMS, apply, card, cpu_s, median_ms, memory_mb, redis_bytes, timed_ms
 
 

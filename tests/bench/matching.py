@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 
 from reach import ReachError, submit_task
-from reach_tasks import registry
 from reach_tasks.language.matching import match, matcher
+from reach_tasks.storage import registry
 from tests.bench.growth import round_trip
 from tests.bench.rig import apply, card, family
 

@@ -14,7 +14,8 @@ import psutil
 from reach.local.listening import is_open
 from reach.local.redis_server import free_port
 from reach.local.stack import Stack, eventually
-from reach_tasks import changing, store
+from reach_tasks.operating import changing
+from reach_tasks.storage import store
 
 ROOT = Path(__file__).parents[2]
 CONCURRENCY = 8

@@ -4,7 +4,7 @@ import random
 import signal
 import time
 
-from reach_tasks import store
+from reach_tasks.storage import store
 from tests.chaos.checker import Fault
 
 #: Longer than a lease, so that a frozen worker loses its steps.

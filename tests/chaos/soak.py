@@ -9,7 +9,7 @@ from pathlib import Path
 from reach.local.listening import is_open
 from reach.local.redis_server import free_port
 from reach.local.stack import Stack, eventually
-from reach_tasks import store
+from reach_tasks.storage import store
 from tests.bench.rig import ROOT, memory_mb, module, redis_bytes
 from tests.chaos import jobs
 from tests.chaos.systems import Reach

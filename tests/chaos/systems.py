@@ -9,7 +9,8 @@ import httpx
 from reach import ReachClient, ReachError, submit_task
 from reach.local.redis_server import free_port
 from reach.local.supervisor import reach
-from reach_tasks import handovers, keys, store
+from reach_tasks import handovers
+from reach_tasks.storage import keys, store
 from tests.bench.rig import ROOT, apply, module
 from tests.chaos import jobs
 

@@ -13,7 +13,8 @@ from reach import ReachError, get_task, submit_task
 from reach.local.listening import is_open
 from reach.local.redis_server import free_port, program
 from reach.testing import Answer, eventually
-from reach_tasks import overview, pausing, reading
+from reach_tasks import reading
+from reach_tasks.operating import overview, pausing
 
 PASSWORD = "p@ss/word"
 IN_URL = "p%40ss%2Fword"

@@ -17,7 +17,8 @@ import pytest
 from reach import get_task
 from reach.local import supervisor
 from reach.testing import Answer, Stack, eventually
-from reach_tasks import changing, handovers
+from reach_tasks import handovers
+from reach_tasks.operating import changing
 from tests.cli.inline import reach, reach_json
 
 CARD = {"agent_id": "extra", "endpoint": "http://127.0.0.1:9/", "capabilities": ["other"]}

@@ -17,7 +17,7 @@ from redis import Redis
 from reach import submit_task
 from reach.local.supervisor import reach, spawn
 from reach.testing import FakeAgent, eventually
-from reach_tasks import changing
+from reach_tasks.operating import changing
 
 
 @pytest.fixture

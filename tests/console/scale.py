@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from reach import submit_task
 from reach.testing import Stack
-from reach_tasks import keys, store
+from reach_tasks.storage import keys, store
 
 TASKS, AT_ONCE, ROUNDS = 100_000, 1000, 5
 CLONE = """

@@ -7,7 +7,8 @@ from playwright.sync_api import expect
 from reach import submit_task
 from reach.gateway.console import RouteRow, Trace
 from reach.testing import Answer, eventually
-from reach_tasks import registry, rolling_out, shares
+from reach_tasks.operating import rolling_out, shares
+from reach_tasks.storage import registry
 
 FLOWER = "http://127.0.0.1:5555/"
 ROUTES = [

@@ -16,9 +16,9 @@ from reach import submit_task
 from reach.deploy.services import label
 from reach.local.fakes import Answer
 from reach.local.stack import eventually
+from reach_routing.fleets.source import Source
 from reach_routing.limits import Limits
-from reach_routing.source import Source
-from reach_tasks import store
+from reach_tasks.storage import store
 from tests.conftest import Cli
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

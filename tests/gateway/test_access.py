@@ -7,7 +7,7 @@ from fastapi.routing import iter_route_contexts
 
 from reach import submit_task
 from reach.gateway import create_app
-from reach_tasks import registry, store
+from reach_tasks.storage import registry, store
 
 OPEN = "nobody producer agent operator admin"
 ANYONE = "producer agent operator admin"

@@ -13,7 +13,8 @@ from reach import submit_task
 from reach.local.listening import is_open
 from reach.local.redis_server import free_port
 from reach.testing import eventually
-from reach_tasks import overview, reading
+from reach_tasks import reading
+from reach_tasks.operating import overview
 
 ROOT = Path(__file__).parents[2]
 NODE_AGENT = ROOT / "examples/node/agent.mjs"

@@ -7,7 +7,8 @@ import pytest
 
 from reach import get_task, submit_task
 from reach.testing import Answer, eventually
-from reach_tasks import overview, reading
+from reach_tasks import reading
+from reach_tasks.operating import overview
 
 ACCEPTED = Answer(status=202)
 AGAIN_AT_ONCE = {"max_retries": 1, "backoff_base_ms": 1}

@@ -5,7 +5,9 @@ import pytest
 from reach import submit_task
 from reach.local.supervisor import reach
 from reach.testing import Answer, eventually
-from reach_tasks import overview, reading, registry
+from reach_tasks import reading
+from reach_tasks.operating import overview
+from reach_tasks.storage import registry
 
 HERE = Path(__file__).parent
 pytestmark = pytest.mark.usefixtures("stack")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from reach import submit_task
 from reach.testing import Answer, eventually
-from reach_routing.cards import Card
+from reach_routing.fleets.cards import Card
 from reach_routing.sessions import Session, Turn, view
 
 

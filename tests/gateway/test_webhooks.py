@@ -3,7 +3,8 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from reach import submit_task
 from reach.testing import Answer, eventually
-from reach_tasks import keys, ledger, tokens
+from reach_tasks.callers import tokens
+from reach_tasks.storage import keys, ledger
 
 
 @pytest.fixture(scope="module")

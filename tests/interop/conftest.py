@@ -7,7 +7,7 @@ import pytest
 from reach.local import redis_server
 from reach.testing import Answer, Stack
 from reach_routing.access import Grant
-from reach_tasks import tokens
+from reach_tasks.callers import tokens
 
 CITY = {"city": {"type": "string", "required": True}}
 OFFERS = [

@@ -11,9 +11,9 @@ from reach.local.stack import Stack
 from reach.local.supervisor import reach
 from reach_routing.errors import BadFile
 from reach_routing.intents.scoring import Trial, score
-from reach_tasks import registry
 from reach_tasks.language.labelled import labelled
 from reach_tasks.language.matching import matcher
+from reach_tasks.storage import registry
 
 RAIN, MONEY, STRANGER = "will it snow in Bergen tomorrow", "please refund my shoes", "who painted the Night Watch"
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from reach_routing.catalog import Catalog
 from reach_routing.errors import ReachError
-from reach_routing.fleet import Fleet
+from reach_routing.fleets.catalog import Catalog
+from reach_routing.fleets.fleet import Fleet
 from reach_routing.intents.wording import wording
 from reach_tasks.language.matching import Match, Matcher, everything, match, matcher
 

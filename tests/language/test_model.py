@@ -7,11 +7,12 @@ import pytest
 
 from reach import ReachError, submit_task
 from reach.testing import Answer, Stack, eventually
-from reach_routing import prompts
 from reach_routing.access import Caller
-from reach_routing.requests import Answer as ModelAnswer
+from reach_routing.intents import prompts
+from reach_routing.intents.requests import Answer as ModelAnswer
 from reach_routing.submissions import Submission
-from reach_tasks import handovers, managing, nesting, reading, session_store
+from reach_tasks import handovers, managing, reading
+from reach_tasks.callers import nesting, session_store
 from reach_tasks.submit import Origin, submit
 
 CITY = {"city": {"type": "string", "required": True}}

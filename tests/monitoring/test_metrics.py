@@ -16,7 +16,7 @@ from reach.gateway.metrics import BUCKETS_MS
 from reach.local.fakes import Answer
 from reach.local.redis_server import free_port
 from reach.local.stack import Stack, eventually
-from reach_tasks import pausing
+from reach_tasks.operating import pausing
 
 ROOT = Path(__file__).parents[2]
 ALERTS, CASES = ROOT / "deploy/monitoring/alerts.yaml", Path(__file__).with_name("alert_cases.yaml")
@@ -101,7 +101,9 @@ def test_a_new_gateway_says_the_same(stack):
 
 
 def test_the_buckets_are_the_ledgers():
-    [counted] = re.findall(r"DURATION_BUCKETS_MS = {(.*)}", (ROOT / "tasks/reach_tasks/lua/finish.lua").read_text())
+    [counted] = re.findall(
+        r"DURATION_BUCKETS_MS = {(.*)}", (ROOT / "tasks/reach_tasks/storage/lua/finish.lua").read_text()
+    )
     assert tuple(map(int, counted.split(","))) == BUCKETS_MS
 
 

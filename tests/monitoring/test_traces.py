@@ -21,7 +21,8 @@ from reach import ReachClient, get_task, submit_task
 from reach.local.fakes import Answer
 from reach.local.stack import Stack, eventually
 from reach_routing.access import Caller
-from reach_tasks import managing, tokens
+from reach_tasks import managing
+from reach_tasks.callers import tokens
 
 SECRET = "4111-1111"
 FAILED = 2

@@ -4,11 +4,11 @@ import random
 import statistics
 from dataclasses import dataclass
 
-from reach_routing.adaptive import Standings
-from reach_routing.fleet import Route
-from reach_routing.judge import Evidence
-from reach_routing.observations import Observation
-from reach_routing.rollouts import Rollout
+from reach_routing.fleets.fleet import Route
+from reach_routing.trials.adaptive import Standings
+from reach_routing.trials.judge import Evidence
+from reach_routing.trials.observations import Observation
+from reach_routing.trials.rollouts import Rollout
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,11 @@ import time
 from reach import submit_task
 from reach.local.redis_server import free_port
 from reach.testing import Answer, eventually
-from reach_tasks import doctor, handovers, liveness, overview, pausing, store
-from reach_tasks.stats import stats
+from reach_tasks import handovers
+from reach_tasks.callers import liveness
+from reach_tasks.operating import doctor, overview, pausing
+from reach_tasks.operating.stats import stats
+from reach_tasks.storage import store
 
 
 def last_word(capability):

@@ -1,8 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from reach import submit_task
-from reach_routing.cards import Card
-from reach_tasks import changing, liveness, registry
+from reach_routing.fleets.cards import Card
+from reach_tasks.callers import liveness
+from reach_tasks.operating import changing
+from reach_tasks.storage import registry
 
 
 def test_history_and_rollback(stack, cli):

@@ -7,8 +7,9 @@ import pytest
 
 from reach import ReachError, submit_task
 from reach.testing import Answer, Stack, eventually
-from reach_routing.rollouts import Proposal
-from reach_tasks import changing, feedback, registry, revisions, rolling_out
+from reach_routing.trials.rollouts import Proposal
+from reach_tasks.operating import changing, feedback, revisions, rolling_out
+from reach_tasks.storage import registry
 
 NAMES = "good hidden disliked outage flow adaptive unrouted aborted overruled refused late copied".split()
 rolled_back = threading.Event()

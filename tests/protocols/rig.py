@@ -7,7 +7,8 @@ from reach import submit_task
 from reach.local.listening import is_open
 from reach.local.redis_server import free_port
 from reach.testing import eventually
-from reach_tasks import changing, handovers
+from reach_tasks import handovers
+from reach_tasks.operating import changing
 
 
 class Server:

@@ -6,7 +6,8 @@ import pytest
 
 from reach import submit_task
 from reach.testing import eventually
-from reach_tasks import handovers, keys, managing, reading, registry, store
+from reach_tasks import handovers, managing, reading
+from reach_tasks.storage import keys, registry, store
 from tests.protocols.rig import Server, apply, attempts, handover_of, run, start
 
 EACH_WAY = pytest.mark.parametrize("way", ["", "rest.", "old."])

@@ -11,13 +11,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from reach.local.redis_server import free_port
-from reach_routing.cards import Card
 from reach_routing.errors import Mistake
+from reach_routing.fleets.cards import Card
 from reach_routing.outcomes import Kind
 from reach_routing.steps import Remote
-from reach_tasks import registry
 from reach_tasks.protocols import protocol
 from reach_tasks.protocols.call import Failed, errand
+from reach_tasks.storage import registry
 from tests.cli.inline import reach
 from tests.protocols.rig import apply
 
@@ -206,8 +206,8 @@ def test_no_card_can_start_a_command(more):
 def test_without_the_extra_the_error_says_how_to_install_it(tmp_path):
     program = """
 import sys
-from reach_routing.cards import Card
-from reach_tasks.discovering import ask
+from reach_routing.fleets.cards import Card
+from reach_tasks.operating.discovering import ask
 for name in ("mcp", "a2a"):
     sys.modules[name] = None
     print(ask(Card(agent_id="x", protocol=name, endpoint="http://127.0.0.1/")).cause)

@@ -2,12 +2,12 @@
 
 import pytest
 
-from reach_routing import changes, discovery
-from reach_routing.cards import Card
-from reach_routing.catalog import Catalog
-from reach_routing.discovery import Listed, Listing
 from reach_routing.errors import Mistake
-from reach_routing.fleet import Fleet
+from reach_routing.fleets import changes, discovery
+from reach_routing.fleets.cards import Card
+from reach_routing.fleets.catalog import Catalog
+from reach_routing.fleets.discovery import Listed, Listing
+from reach_routing.fleets.fleet import Fleet
 from reach_routing.limits import Limits
 
 URL = "http://127.0.0.1/"

@@ -6,8 +6,11 @@ import pytest
 from reach import ReachError
 from reach.testing import Answer, eventually
 from reach_routing.access import Grant
-from reach_routing.rollouts import Proposal
-from reach_tasks import changing, handovers, managing, registry, rolling_out, store, tokens
+from reach_routing.trials.rollouts import Proposal
+from reach_tasks import handovers, managing
+from reach_tasks.callers import tokens
+from reach_tasks.operating import changing, rolling_out
+from reach_tasks.storage import registry, store
 from tests.protocols.rig import Server, apply, attempts, handover_of, run, start
 
 SECRET = "Bearer only-in-the-environment"

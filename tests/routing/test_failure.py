@@ -8,17 +8,17 @@ from hypothesis import strategies as st
 
 from reach_routing import outcomes
 from reach_routing.candidates import Need
-from reach_routing.catalog import Catalog
 from reach_routing.errors import ReachError
 from reach_routing.failure import LONGEST_WAIT_MS, after_failure, backoff_ms
-from reach_routing.fleet import Fleet
+from reach_routing.fleets.catalog import Catalog
+from reach_routing.fleets.fleet import Fleet
+from reach_routing.fleets.policies import RetryPolicy
+from reach_routing.graphs.plans import Node
+from reach_routing.graphs.workflows import StepSpec
 from reach_routing.outcomes import Kind
-from reach_routing.plans import Node
-from reach_routing.policies import RetryPolicy
 from reach_routing.ranking import Health
 from reach_routing.router import Vitals, decide
 from reach_routing.steps import History, Step
-from reach_routing.workflows import StepSpec
 
 POLICY = RetryPolicy()
 NODE = Node(spec=StepSpec(id="main", capability="x"))

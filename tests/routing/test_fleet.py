@@ -2,13 +2,13 @@
 
 import pytest
 
-from reach_routing import changes
-from reach_routing.cards import Card
-from reach_routing.catalog import Catalog
 from reach_routing.errors import BadFile, Mistake, ReachError
-from reach_routing.fleet import Fleet
+from reach_routing.fleets import changes
+from reach_routing.fleets.cards import Card
+from reach_routing.fleets.catalog import Catalog
+from reach_routing.fleets.fleet import Fleet
+from reach_routing.fleets.source import Source, as_yaml
 from reach_routing.limits import Limits
-from reach_routing.source import Source, as_yaml
 
 AGENT = """\
 agents:

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reach_routing.candidates import Need
-from reach_routing.catalog import Catalog
 from reach_routing.errors import ReachError
-from reach_routing.fleet import Fleet
+from reach_routing.fleets.catalog import Catalog
+from reach_routing.fleets.fleet import Fleet
 from reach_routing.ranking import Health
 from reach_routing.router import OUTAGES, Vitals, decide
 from reach_routing.steps import History

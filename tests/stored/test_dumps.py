@@ -8,7 +8,10 @@ import pytest
 from reach import get_task, submit_task
 from reach.local import redis_server
 from reach.testing import eventually
-from reach_tasks import handovers, keys, managing, reading, revisions, rolling_out, store, tokens
+from reach_tasks import handovers, managing, reading
+from reach_tasks.callers import tokens
+from reach_tasks.operating import revisions, rolling_out
+from reach_tasks.storage import keys, store
 from tests.stored.make_dump import add_agents
 
 

@@ -5,8 +5,10 @@ import time
 
 from reach import get_task, submit_task
 from reach.testing import Answer, eventually
-from reach_tasks import changing, keys, ledger, pausing, reading, store
-from reach_tasks.scripts import Script
+from reach_tasks import reading
+from reach_tasks.operating import changing, pausing
+from reach_tasks.storage import keys, ledger, store
+from reach_tasks.storage.scripts import Script
 
 HANGS = Answer("too late", after_s=60)
 

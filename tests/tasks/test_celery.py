@@ -14,7 +14,7 @@ from reach.local.listening import is_open
 from reach.local.redis_server import free_port
 from reach.local.supervisor import reach
 from reach.testing import Answer, Stack, eventually
-from reach_tasks import store
+from reach_tasks.storage import store
 
 HERE = Path(__file__).parent
 CELERY = [sys.executable, "-m", "celery"]

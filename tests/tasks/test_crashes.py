@@ -7,7 +7,8 @@ import pytest
 
 from reach import ReachError, get_task, submit_task
 from reach.testing import Answer, eventually
-from reach_tasks import keys, reading, store
+from reach_tasks import reading
+from reach_tasks.storage import keys, store
 
 HANGS = Answer("too late", after_s=60)
 

@@ -8,7 +8,9 @@ import pytest
 
 from reach import ReachError, get_task, submit_task
 from reach.testing import Answer, eventually
-from reach_tasks import changing, keys, managing, overview, reading, store
+from reach_tasks import managing, reading
+from reach_tasks.operating import changing, overview
+from reach_tasks.storage import keys, store
 
 DOWN = Answer(status=503)
 

@@ -5,7 +5,8 @@ import pytest
 
 from reach import ReachError, submit_task
 from reach.testing import Stack, eventually
-from reach_tasks import reading, registry
+from reach_tasks import reading
+from reach_tasks.storage import registry
 
 HERE = Path(__file__).parent
 

@@ -9,7 +9,8 @@ import pytest
 
 from reach import ReachError, get_task, submit_task
 from reach.testing import Answer, Stack, eventually
-from reach_tasks import keys, managing, reading, store
+from reach_tasks import managing, reading
+from reach_tasks.storage import keys, store
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,9 @@ import pytest
 from reach import Agent, ReachError, Retryable, get_task, tool
 from reach.local.redis_server import free_port
 from reach.testing import Answer, eventually
-from reach_routing.cards import Card
-from reach_tasks import changing, handovers, managing
+from reach_routing.fleets.cards import Card
+from reach_tasks import handovers, managing
+from reach_tasks.operating import changing
 from tests.cli.inline import reach, reach_json
 from tests.workflows.rig import ASKS, HANGS, REFUSES, STUMBLES, step
 

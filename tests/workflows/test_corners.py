@@ -8,7 +8,10 @@ from reach import ReachError, get_task
 from reach.testing import Answer, eventually
 from reach_routing.outcomes import of_reply
 from reach_routing.submissions import Submission
-from reach_tasks import changing, handovers, keys, managing, replies, store
+from reach_tasks import handovers, managing
+from reach_tasks.callers import replies
+from reach_tasks.operating import changing
+from reach_tasks.storage import keys, store
 from tests.workflows.rig import HANGS, STUMBLES, step
 
 LARGE = "x" * 400_000

@@ -9,7 +9,9 @@ from standardwebhooks import Webhook
 
 from reach import ReachError, get_task
 from reach.testing import eventually
-from reach_tasks import handovers, managing, overview, reading, tokens
+from reach_tasks import handovers, managing, reading
+from reach_tasks.callers import tokens
+from reach_tasks.operating import overview
 from tests.cli.inline import reach, reach_json
 from tests.workflows.rig import ASKS, REFUSES, STUMBLES, statuses, step
 

@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 from reach import submit_task
-from reach_tasks import keys, managing, reading, store
+from reach_tasks import managing, reading
+from reach_tasks.storage import keys, store
 from tests.workflows.rig import REFUSES, STUMBLES, statuses, step
 
 GRAPHS = 40

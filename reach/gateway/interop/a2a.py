@@ -29,8 +29,8 @@ from reach.gateway.interop.skills import Menu
 from reach_routing.access import Caller
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object
-from reach_tasks import tracing
 from reach_tasks.settings import settings
+from reach_tasks.telemetry import tracing
 
 _ERRORS: dict[str, type[errors.A2AError]] = {
     "task_not_found": errors.TaskNotFoundError,

@@ -21,9 +21,11 @@ from reach_routing.errors import Mistake, ReachError
 from reach_routing.fields import Model
 from reach_routing.payload import Object
 from reach_routing.submissions import Submission
-from reach_tasks import handovers, ledger, managing, nesting, reading
-from reach_tasks.records import TaskView, not_found
+from reach_tasks import handovers, managing, reading
+from reach_tasks.callers import nesting
 from reach_tasks.settings import settings
+from reach_tasks.storage import ledger
+from reach_tasks.storage.records import TaskView, not_found
 from reach_tasks.submit import Origin, store_refusal
 
 NEXT = "+"

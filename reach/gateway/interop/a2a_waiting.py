@@ -16,7 +16,7 @@ from reach.gateway.waiting import OUTAGE_PAUSE_S, next_change, settled_document,
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object
 from reach_tasks import reading
-from reach_tasks.store import StoreUnavailable
+from reach_tasks.storage.store import StoreUnavailable
 
 
 async def settled(seen: Seen, request: Request) -> Seen:

@@ -4,8 +4,8 @@ import hashlib
 
 from reach_routing.access import Caller
 from reach_routing.payload import Object, dumps
-from reach_tasks import keys, store
-from reach_tasks.nesting import Attempt
+from reach_tasks.callers.nesting import Attempt
+from reach_tasks.storage import keys, store
 
 _DAY_S = 86_400
 _WORDS = {

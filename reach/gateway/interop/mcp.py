@@ -27,10 +27,12 @@ from reach.gateway.waiting import SETTLED, event_batches, settled_document, watc
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object
 from reach_routing.submissions import Submission
-from reach_tasks import managing, nesting, reading, tracing
+from reach_tasks import managing, reading
+from reach_tasks.callers import nesting
 from reach_tasks.settings import settings
-from reach_tasks.store import StoreUnavailable
+from reach_tasks.storage.store import StoreUnavailable
 from reach_tasks.submit import Origin
+from reach_tasks.telemetry import tracing
 
 _PAGE = 1000
 _VERSION = version("agent-reach-celery")

@@ -7,8 +7,8 @@ from mcp import types
 from pydantic import TypeAdapter, ValidationError
 
 from reach.gateway.interop.skills import Skill
-from reach_routing.catalog import Catalog
 from reach_routing.errors import ReachError
+from reach_routing.fleets.catalog import Catalog
 from reach_routing.payload import Object, dumps
 
 _blocks = TypeAdapter(list[types.ContentBlock])

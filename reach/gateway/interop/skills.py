@@ -9,13 +9,13 @@ from functools import lru_cache
 from typing import Literal
 
 from reach_routing.access import Caller
-from reach_routing.catalog import Catalog
 from reach_routing.errors import ReachError, suggest
+from reach_routing.fleets.catalog import Catalog
+from reach_routing.graphs.plans import Node
 from reach_routing.payload import Object
-from reach_routing.plans import Node
 from reach_routing.submissions import Submission
-from reach_tasks import registry
 from reach_tasks.settings import settings
+from reach_tasks.storage import registry
 
 _PARAM = re.compile(r"""(?<![\w.])params(?:\.(\w+)\b(?!\()|\[['"](.+?)['"]\])""")
 

@@ -1,1 +1,1 @@
-"""Matching a sentence to a capability. All but `wording` and `scoring` needs the extra `text`."""
+"""From a sentence to a plan. All but `requests`, `prompts`, `wording` and `scoring` need the extra `text`."""

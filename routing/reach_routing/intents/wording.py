@@ -2,7 +2,7 @@
 
 import re
 
-from reach_routing.catalog import Catalog
+from reach_routing.fleets.catalog import Catalog
 
 Wording = dict[str, tuple[str, ...]]
 """Each capability's texts, its name first."""

@@ -16,13 +16,13 @@ from typing import TYPE_CHECKING, Any
 
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object, dumps, encode
-from reach_tasks import tracing
 from reach_tasks.agents.toolbox import load
-from reach_tasks.logs import start_logging
 from reach_tasks.settings import settings
+from reach_tasks.telemetry import tracing
+from reach_tasks.telemetry.logs import start_logging
 
 if TYPE_CHECKING:
-    from reach_tasks.nesting import Attempt
+    from reach_tasks.callers.nesting import Attempt
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
@@ -38,7 +38,7 @@ class _LedgerLink:
     def call(self, capability: str, params: Object, options: Object) -> Any:
         from reach_routing.submissions import Submission
         from reach_tasks import reading
-        from reach_tasks.store import StoreUnavailable
+        from reach_tasks.storage.store import StoreUnavailable
 
         encode(params, "params", settings())
         submission = Submission.of({"capability": capability, "params": params, **options})
@@ -59,7 +59,7 @@ class _LedgerLink:
             self._attempt().note(text)
 
     def _attempt(self) -> "Attempt":
-        from reach_tasks.nesting import Attempt
+        from reach_tasks.callers.nesting import Attempt
 
         if attempt := Attempt.find(self._agent_id, self._lease):
             return attempt

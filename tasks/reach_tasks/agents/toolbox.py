@@ -13,12 +13,12 @@ from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, Validati
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from reach_routing.cards import Card
 from reach_routing.errors import Mistake, ReachError, spell, suggest
+from reach_routing.fleets.cards import Card
 from reach_routing.payload import Object, dumps, encode
 from reach_tasks.agents.agent import TOOL, Agent, Context, Final, Link, NeedHandover, Retryable
-from reach_tasks.logs import frames, log
 from reach_tasks.settings import settings
+from reach_tasks.telemetry.logs import frames, log
 
 _DRAFT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 _STATUSES = ((Retryable, "failed_retryable"), (Final, "failed_final"), (NeedHandover, "need_handover"))

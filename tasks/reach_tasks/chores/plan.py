@@ -2,15 +2,15 @@
 
 from reach_routing.access import Caller, denied
 from reach_routing.errors import ReachError, suggest
+from reach_routing.graphs.plans import Planned
+from reach_routing.intents.requests import Request, Unsure
 from reach_routing.outcomes import Kind, Outcome
-from reach_routing.plans import Planned
-from reach_routing.requests import Request, Unsure
-from reach_tasks import registry
 from reach_tasks.language import llm
 from reach_tasks.language.consulting import by_model
 from reach_tasks.language.matching import match
 from reach_tasks.protocols.call import Call
 from reach_tasks.settings import settings
+from reach_tasks.storage import registry
 
 
 def run(call: Call) -> Outcome:

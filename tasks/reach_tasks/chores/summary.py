@@ -3,13 +3,14 @@
 import json
 from itertools import accumulate
 
-from reach_routing import outcomes, prompts
+from reach_routing import outcomes
+from reach_routing.intents import prompts
 from reach_routing.outcomes import Kind, Outcome
 from reach_routing.sessions import Turn
-from reach_tasks import keys, store
 from reach_tasks.language import llm
 from reach_tasks.protocols.call import Call
-from reach_tasks.scripts import Script
+from reach_tasks.storage import keys, store
+from reach_tasks.storage.scripts import Script
 
 _summarize = Script("summarize")
 _LONGEST_SUMMARY = 4000

@@ -7,9 +7,11 @@ from ssrfguard.httpx import SafeTransport
 from reach_routing.errors import ReachError
 from reach_routing.outcomes import Kind, Outcome
 from reach_routing.payload import dumps
-from reach_tasks import callbacks, ledger, reading, tokens
+from reach_tasks import reading
+from reach_tasks.callers import callbacks, tokens
 from reach_tasks.protocols.call import Call
 from reach_tasks.protocols.posting import Answer, Line, signature, tls
+from reach_tasks.storage import ledger
 
 
 def run(call: Call) -> Outcome:

@@ -2,16 +2,17 @@
 
 from datetime import datetime
 
-from reach_routing import prompts, sessions
+from reach_routing import sessions
 from reach_routing.errors import Mistake, ReachError
+from reach_routing.graphs.plans import Planned
+from reach_routing.intents import prompts
+from reach_routing.intents.requests import Answer, Request, Unsure
 from reach_routing.payload import Object
-from reach_routing.plans import Planned
-from reach_routing.requests import Answer, Request, Unsure
-from reach_tasks import ledger
 from reach_tasks.language import llm, precedents
 from reach_tasks.language.matching import match
 from reach_tasks.protocols.call import Call
 from reach_tasks.settings import settings
+from reach_tasks.storage import ledger
 
 #: The model sees every capability up to this many; beyond it, the matcher's best.
 SHORTLIST = 30

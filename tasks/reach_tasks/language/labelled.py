@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from reach_routing.catalog import Catalog
 from reach_routing.errors import BadFile, ReachError, suggest
+from reach_routing.fleets.catalog import Catalog
 from reach_tasks.settings import settings
 
 _COLUMNS = {"request": ("request", "text"), "capability": ("capability", "intent", "label", "tag")}

@@ -6,10 +6,10 @@ from pydantic import BaseModel, Field, ValidationError
 from reach_routing import outcomes
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object, dumps
-from reach_tasks import keys, store
 from reach_tasks.protocols.call import Call, Failed
 from reach_tasks.protocols.posting import Answer, Line
 from reach_tasks.settings import settings
+from reach_tasks.storage import keys, store
 
 #: OpenAI's two reasons for an unfinished reply, and those of servers that imitate it.
 _UNFINISHED = "length content_filter max_tokens model_length error abort insufficient_system_resource".split()

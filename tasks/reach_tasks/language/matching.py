@@ -8,8 +8,8 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from reach_routing.catalog import Catalog
 from reach_routing.errors import ReachError
+from reach_routing.fleets.catalog import Catalog
 from reach_routing.intents.wording import Wording, clipped, wording
 from reach_tasks.settings import settings
 

@@ -3,11 +3,11 @@
 import hashlib
 import json
 
+from reach_routing.intents.prompts import precedent
+from reach_routing.intents.requests import Answer, Request
 from reach_routing.payload import Object, dumps
-from reach_routing.prompts import precedent
-from reach_routing.requests import Answer, Request
-from reach_tasks import keys, store
-from reach_tasks.records import TaskView
+from reach_tasks.storage import keys, store
+from reach_tasks.storage.records import TaskView
 
 _KEEP_S, _MOST = 86_400, 100
 

@@ -18,7 +18,7 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, VERSION_HEADER
 from google.protobuf.json_format import ParseError
 
 from reach_routing import outcomes
-from reach_routing.discovery import Listed, Listing, printable
+from reach_routing.fleets.discovery import Listed, Listing, printable
 from reach_routing.outcomes import Kind, Outcome
 from reach_routing.payload import Object, dumps
 from reach_routing.steps import Remote

@@ -11,18 +11,18 @@ from functools import cached_property
 from urllib.parse import quote
 
 from reach_routing import outcomes
-from reach_routing.cards import Capability, Card
-from reach_routing.catalog import Offer
-from reach_routing.discovery import Listing
 from reach_routing.errors import ReachError
+from reach_routing.fleets.cards import Capability, Card
+from reach_routing.fleets.catalog import Offer
+from reach_routing.fleets.discovery import Listing
+from reach_routing.fleets.policies import RetryPolicy
 from reach_routing.outcomes import Outcome
 from reach_routing.payload import Object
-from reach_routing.policies import RetryPolicy
 from reach_routing.steps import Remote, Step
 from reach_routing.verdicts import Terms
-from reach_tasks import tracing
-from reach_tasks.records import TaskView
 from reach_tasks.settings import agent_secret, settings
+from reach_tasks.storage.records import TaskView
+from reach_tasks.telemetry import tracing
 
 _ERRAND_MS = 10_000
 

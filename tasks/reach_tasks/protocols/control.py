@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from reach_routing.cards import Card
+from reach_routing.fleets.cards import Card
 from reach_routing.outcomes import Outcome
 from reach_tasks.language import llm
 from reach_tasks.protocols.call import Call, Protocol

@@ -26,14 +26,14 @@ from mcp_types.version import KNOWN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from reach_routing import outcomes
-from reach_routing.cards import Card
-from reach_routing.discovery import Listed, Listing, left_out, printable
 from reach_routing.errors import spell
+from reach_routing.fleets.cards import Card
+from reach_routing.fleets.discovery import Listed, Listing, left_out, printable
 from reach_routing.outcomes import Kind, Outcome
 from reach_routing.payload import Object
-from reach_tasks import tracing
 from reach_tasks.protocols.call import Call, Errand, Failed, Protocol, card_headers
 from reach_tasks.protocols.posting import longest_reply, proxy_for, retry_after_ms, tls, too_large
+from reach_tasks.telemetry import tracing
 
 T = TypeVar("T")
 _CONNECT_S, _MOST_PAGES, _MOST_TOOLS = 10, 100, 5000

@@ -14,8 +14,8 @@ from contextlib import suppress
 from multiprocessing import Pipe
 
 from reach_routing import outcomes
-from reach_routing.cards import Card
 from reach_routing.errors import ReachError
+from reach_routing.fleets.cards import Card
 from reach_routing.outcomes import Outcome
 from reach_routing.payload import dumps
 from reach_tasks.protocols.call import Call, Protocol

@@ -1,4 +1,4 @@
-"""DBOS on Postgres with its default, synchronous commits. Queues and results are polled every 5 ms, not every second."""
+"""DBOS on Postgres with its default, synchronous commits. Queues and results are polled every 5 ms."""
 
 import os
 import shutil

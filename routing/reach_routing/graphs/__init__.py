@@ -1,0 +1,1 @@
+"""Workflows: from what is written to a plan, and each step's params."""

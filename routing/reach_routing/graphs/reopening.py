@@ -1,0 +1,64 @@
+"""`reach retry`: which steps of a failed task run again."""
+
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+
+from reach_routing.graphs.plans import Node, Plan, is_item, within
+from reach_routing.steps import History, Step
+
+
+@dataclass(slots=True)
+class Reopened:
+    id: str
+    history: str
+    #: Dependencies that it has to wait for again.
+    waits_for: int = 0
+    #: For a step made of others: how many of them are reopened with it.
+    open: int | None = None
+
+
+def reopen(plan: Plan, steps: dict[str, Step]) -> tuple[list[Reopened], int]:
+    """The steps to reset, and how many of them are at the top."""
+    found: list[Reopened] = []
+    return found, _graph(plan.steps, "", steps, found)
+
+
+def _graph(nodes: dict[str, Node], scope: str, steps: dict[str, Step], found: list[Reopened]) -> int:
+    again: set[str] = set()
+    for name in TopologicalSorter({name: node.spec.depends_on for name, node in nodes.items()}).static_order():
+        node, step = nodes[name], steps[within(scope, name)]
+        needs = node.spec.depends_on
+        if step.status == "FAILED":
+            # A tolerated failure stays if a dependent has already built on its null.
+            runs = step.blocks or not any(_built_on(steps[within(scope, each)]) for each in node.dependents)
+        else:
+            runs = bool(step.blocked_by) and all(
+                each in again or not steps[within(scope, each)].blocks for each in needs
+            )
+        if runs:
+            again.add(name)
+            found.append(_reset(step, node, steps, found, waits_for=len(again.intersection(needs))))
+    return len(again)
+
+
+def _built_on(dependent: Step) -> bool:
+    """Whether it has been given the null, in which case its params, and any approval of them, rest on that."""
+    return _began(dependent) or not (dependent.blocked_by or dependent.error)
+
+
+def _began(step: Step) -> bool:
+    return step.attempts > 0 or step.history.approved or step.size is not None
+
+
+def _reset(step: Step, node: Node, steps: dict[str, Step], found: list[Reopened], waits_for: int = 0) -> Reopened:
+    old = step.history
+    prepared = old.prepared and _began(step)
+    history = History(prepared=prepared, approved=old.approved, happened=old.happened, width=old.width)
+    reopened = Reopened(step.id, history.text(), waits_for)
+    if step.size is not None and node.spec.for_each and not is_item(step.id):
+        failed = [item for index in range(step.size) if (item := steps[f"{step.id}[{index}]"]).status == "FAILED"]
+        found += [_reset(item, node, steps, found) for item in failed]
+        reopened.open = len(failed)
+    elif step.size is not None:
+        reopened.open = _graph(node.steps, step.id, steps, found)
+    return reopened

@@ -1,0 +1,1 @@
+"""Learning which agent is better: rollouts, their judge, and adaptive routes."""

@@ -1,0 +1,1 @@
+"""Changing a live fleet, and seeing how it does."""

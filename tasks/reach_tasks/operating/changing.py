@@ -1,0 +1,100 @@
+"""Changing the stored fleet: apply or export a file, register or unregister a card."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from reach_routing.errors import ReachError
+from reach_routing.fields import Count
+from reach_routing.fleets import changes
+from reach_routing.fleets.cards import Card
+from reach_routing.fleets.catalog import Catalog
+from reach_routing.fleets.fleet import Fleet
+from reach_routing.payload import Object
+from reach_routing.trials import rollouts
+from reach_tasks.operating.discovering import Survey
+from reach_tasks.operating.replay import replay
+from reach_tasks.settings import settings
+from reach_tasks.storage import registry
+from reach_tasks.storage.registry import Change, Stored
+
+
+class FleetFile(Fleet):
+    """An exported file carries the revision that it was taken from."""
+
+    revision: Count | None = None
+
+    def sections(self) -> Fleet:
+        return Fleet.model_construct(**{name: getattr(self, name) for name in self.model_fields_set - {"revision"}})
+
+
+def apply(
+    file: FleetFile, author: str, *, prune: bool = False, dry_run: bool = False, only_at: int | None = None
+) -> Object:
+    """Gives the revision, the diff, the agents that an earlier apply set and this file lacks, and the routes kept."""
+    survey = Survey(file.agents)
+    named, kept = {card.agent_id for card in file.agents}, list[str]()
+
+    def missing(current: Stored) -> frozenset[str]:
+        return current.applied - named if "agents" in file.model_fields_set else frozenset()
+
+    def edit(current: Stored, revision: int) -> Stored:
+        # An empty Redis takes a file of any revision: that is a restore.
+        _check_revision(revision, only_at, file.revision if revision else None)
+        if file.revision is not None and file.sections().written() == current.fleet.written():
+            return current  # an untouched export adopts no agent, and answers for no provider that has left
+        removed = missing(current) if prune else frozenset()
+        applied = (current.applied | {card.agent_id for card in file.agents if card.is_remote}) - removed
+        given, trials = survey.complete(file, current.fleet).sections(), current.rollouts
+        if "routes" in file.model_fields_set and file.revision is None:  # an export has seen every rollout
+            given, honoured = rollouts.kept_in(given, trials, Catalog(current.fleet), removed)
+            kept[:] = honoured
+            # Once a file has caught up with a rollout, its old targets mean what they say again.
+            trials = {name: each.but(outdated=[]) for name, each in trials.items()} | honoured
+        return Stored(changes.apply(current.fleet, given, settings(), removed), applied, trials)
+
+    change = registry.change(edit, author, "apply", dry_run=dry_run)
+    return {
+        "revision": change.revision,
+        "diff": change.diff,
+        "removed" if prune else "not_in_file": sorted(missing(change.before)),
+        "kept_routes": kept,
+        "warnings": survey.warnings,
+    } | ({"replay": replay(Catalog(change.before.fleet), Catalog(change.after.fleet))} if dry_run else {})
+
+
+def _check_revision(revision: int, *expected: int | None) -> None:
+    for each in expected:
+        if each not in (None, revision):
+            advice = "see `reach history`, then export it again, or remove its `revision` line to overwrite"
+            raise ReachError(
+                "stale_revision", f"this is based on revision {each}, and the fleet is at {revision}; {advice}"
+            )
+
+
+def register(card: Card, author: str, vet: Callable[[Card | None], Card] | None = None) -> Change:
+    """`vet` is for a card that came over HTTP: given the card that it would replace, it gives the one to store."""
+
+    def vetted(fleet: Fleet) -> Card:
+        old = next((each.completed() for each in fleet.agents if each.agent_id == card.agent_id), None)
+        return vet(old) if vet else card
+
+    def edit(current: Stored, revision: int) -> Stored:
+        new = survey.complete_one(vetted(current.fleet), current.fleet)
+        return replace(current, fleet=changes.register(current.fleet, new, settings()))
+
+    survey = Survey([vetted(registry.fresh().fleet)])  # vetted first, since asking its server sends its headers
+    change = registry.change(edit, author, f"register {card.agent_id}", by_heartbeat=vet is not None)
+    return replace(change, warnings=tuple(survey.warnings))
+
+
+def unregister(agent_id: str, author: str) -> Change:
+    def edit(current: Stored, revision: int) -> Stored:
+        fleet = changes.unregister(current.fleet, agent_id, settings())
+        return replace(current, fleet=fleet, applied=current.applied - {agent_id})
+
+    return registry.change(edit, author, f"unregister {agent_id}")
+
+
+def export() -> Object:
+    catalog = registry.fresh()
+    return {"revision": catalog.revision} | catalog.fleet.written()

@@ -1,0 +1,37 @@
+"""The fleet's numbered revisions: `reach history` and `reach rollback`."""
+
+import json
+from dataclasses import replace
+
+from reach_routing.errors import ReachError
+from reach_routing.payload import Object
+from reach_tasks.storage import keys, registry, store
+from reach_tasks.storage.registry import Change, Stored
+
+
+def history() -> list[Object]:
+    """Newest first."""
+    [found] = store.exchange(("HGETALL", keys.REVISIONS))
+    rows = [_row(int(number), entry) for number, entry in zip(found[::2], found[1::2], strict=True)]
+    return sorted(rows, key=lambda row: -row["revision"])
+
+
+def revision(number: int) -> Object:
+    return _row(number, _kept(keys.REVISIONS, number))
+
+
+def rollback(number: int, author: str, *, dry_run: bool = False) -> Change:
+    """A new revision with the content of an old one."""
+    old, action = Stored.read(_kept(keys.DOCUMENTS, number)), f"roll back to {number}"
+    return registry.change(lambda now, _: replace(old, rollouts=now.rollouts), author, action, dry_run=dry_run)
+
+
+def _row(number: int, entry: bytes) -> Object:
+    return {"revision": number, **json.loads(entry)}
+
+
+def _kept(key: str, number: int) -> bytes:
+    found: bytes | None = store.exchange(("HGET", key, number))[0]
+    if found is None:
+        raise ReachError("revision_not_found", f"there is no revision {number}; see `reach history`")
+    return found

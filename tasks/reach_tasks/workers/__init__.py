@@ -1,0 +1,1 @@
+"""A worker process: its pool and intake, and the loops that run beside them."""

@@ -1,0 +1,86 @@
+"""A worker's two clocks: a heartbeat that keeps its presence and its leases, and a watchdog that ends late calls."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from reach_tasks.protocols.call import Call
+from reach_tasks.storage.scripts import Script
+from reach_tasks.storage.store import StoreUnavailable
+
+_heartbeat = Script("heartbeat")
+_BUSY_BEAT_S, _IDLE_BEAT_S, _WATCH_S = 0.5, 1.0, 0.025
+#: How long a worker that is shutting down waits for Redis before it drops the results in hand.
+_LAST_WAIT_S = 20
+
+
+class Leases:
+    def __init__(self, agent_id: str, worker: str) -> None:
+        self.agent_id, self.worker = agent_id, worker
+        #: How many attempts wait on nested calls.
+        self.calling = 0
+        self.on_calling: Callable[[], None] = lambda: None
+        self._held: dict[str, Call | None] = {}
+        self._any_call = threading.Event()
+        self._leaving = False
+        self._last_beat = time.monotonic()
+
+    def start(self) -> None:
+        for loop in (self._beat_for_ever, self._watch_for_ever):
+            threading.Thread(target=loop, name=loop.__name__, daemon=True).start()
+
+    def leave(self) -> None:
+        """Take no more steps. Leases are renewed until the attempts end."""
+        self._leaving = True
+        with suppress(StoreUnavailable):
+            self._beat()
+
+    @property
+    def has_given_up(self) -> bool:
+        return self._leaving and time.monotonic() - self._last_beat > _LAST_WAIT_S
+
+    @contextmanager
+    def holding(self, lease: str) -> Iterator[None]:
+        self._held[lease] = None
+        try:
+            yield
+        finally:
+            del self._held[lease]
+
+    def watch(self, lease: str, call: Call) -> None:
+        self._held[lease] = call
+        if not self._any_call.is_set():
+            self._any_call.set()
+
+    def _beat(self) -> None:
+        held = self._held.copy()
+        beat = {"agent": self.agent_id, "worker": self.worker, "leaving": self._leaving, "leases": list(held)}
+        reply = _heartbeat.run(beat, apart=True)
+        self._last_beat = time.monotonic()
+        for lease in reply.get("stale", ()):
+            if call := held[lease]:
+                call.abort()
+        if self.calling != reply["calling"]:
+            self.calling = reply["calling"]
+            self.on_calling()
+
+    def _beat_for_ever(self) -> None:
+        while True:
+            try:
+                self._beat()
+                time.sleep(_BUSY_BEAT_S if self._held else _IDLE_BEAT_S)
+            except StoreUnavailable:
+                time.sleep(0.2)
+
+    def _watch_for_ever(self) -> None:
+        while True:
+            self._any_call.wait()
+            time.sleep(_WATCH_S)
+            if not self._held:
+                self._any_call.clear()
+            now = time.monotonic()
+            for call in self._held.copy().values():
+                self._any_call.set()
+                if call and call.ends and call.ends < now and not call.aborted:
+                    call.abort()
