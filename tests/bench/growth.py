@@ -30,7 +30,8 @@ def concurrent_calls(stack):
     apply(card(stack, "slow", seconds=1))
     stack.workers("slow", concurrency=1000)
     round_trip("slow", 1)
-    yield f"1,000 calls of 1 s on one worker: {timed_ms(lambda: batch('slow', 1000)) / 1000:.2f} s"
+    cold, *warm = (timed_ms(lambda: batch("slow", 1000)) / 1000 for _ in range(4))
+    yield f"1,000 calls of 1 s on one worker: {cold:.2f} s at first, {statistics.median(warm):.2f} s once connected"
 
 
 def fleet_size(stack):
@@ -52,17 +53,18 @@ def backlog(stack):
 
     def drain(count):
         last = [submit_task.delay("busy", PARAMS).id for _ in range(count)][-1]
-        standing = round_trip("other")
+        standing = round_trip("other", 1000)
         [worker] = stack.workers("busy", concurrency=CONCURRENCY)
         began, left = time.perf_counter(), store.checked().zcard(keys.QUEUED + "busy")
-        draining = round_trip("other")
+        draining = round_trip("other", 1000)
         submit_task.AsyncResult(last).get(timeout=900)
         rate = left / (time.perf_counter() - began)
         worker.terminate(), worker.wait()
         return rate, standing, draining
 
-    quiet = round_trip("other")
+    before = round_trip("other", 1000)
     (small, _, beside_small), (large, standing, draining) = drain(10_000), drain(100_000)
+    quiet = (before + round_trip("other", 1000)) / 2
     yield f"a backlog of 100,000 drains at {large:,.0f} tasks/s, {large / small:.2f} times the rate of 10,000"
     yield (
         f"another agent's round trip over its quiet {quiet:.2f} ms: {standing / quiet:.2f} while it "

@@ -1,11 +1,13 @@
 """Workers and Redis are killed, frozen and filled; no accepted task is lost."""
 
+import os
 import signal
 import time
 
 import pytest
 
 from reach import ReachError, get_task, submit_task
+from reach.local.listening import is_open
 from reach.testing import Answer, eventually
 from reach_tasks import reading
 from reach_tasks.storage import keys, store
@@ -142,3 +144,16 @@ def test_a_worker_that_cannot_serve_says_why(stack, cli):
     submit_task.delay("x").get(timeout=30)
     assert stack.fakes["weather"].calls[0].headers["authorization"] == "Bearer s3cret"
     assert b"s3cret" not in b"".join(path.read_bytes() for path in stack.folder.rglob("*.aof"))
+
+
+def test_a_redis_that_is_still_loading_is_unavailable_and_not_unfit(stack):
+    store.checked().mset({f"filler{n}": os.urandom(2000) for n in range(300)})
+    store.checked().bgrewriteaof()
+    eventually(lambda: store.checked().info()["aof_rewrites"] and not store.checked().info()["aof_rewrite_in_progress"])
+    stack.kill(stack.redis)
+    slowly = ["--key-load-delay", "100000", "--loading-process-events-interval-bytes", "1024"]
+    stack.run([*stack.redis.args, *slowly])
+    eventually(lambda: is_open(stack.redis_port))
+    stack.configure()
+    with pytest.raises(ReachError, match=r"store_unavailable.*loading"):
+        submit_task.delay("x")

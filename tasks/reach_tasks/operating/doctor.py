@@ -50,10 +50,7 @@ def _is_ill(findings: list[Finding]) -> bool:
 
 
 def _redis() -> Iterator[Finding]:
-    try:
-        info: Object = store.client().info()
-    except redis.RedisError as error:
-        raise store.unavailable(error) from None
+    info = store.server_info()
     if not info.get("aof_enabled"):
         cause = "it has no persistence (AOF), so a restart loses every accepted task"
         level: Literal["warning", "problem"] = "warning" if settings().accept_data_loss else "problem"

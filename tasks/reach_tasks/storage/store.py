@@ -121,7 +121,7 @@ def checked() -> redis.Redis:
     """The client, once its server has proved fit to hold accepted tasks."""
     server = client()
     try:
-        info: Any = server.info()
+        info = server_info()
         if objection := unfit(info):
             raise ReachError("store_unsafe", f"Redis at {address()} {objection}")
         stored: Any = server.get(keys.FORMAT)
@@ -133,6 +133,15 @@ def checked() -> redis.Redis:
         cause = f"holds data in format {int(stored)}, and this Reach knows formats up to {keys.FORMAT_VERSION}"
         raise ReachError("store_unsafe", f"Redis at {address()} {cause}; upgrade Reach")
     return server
+
+
+def server_info() -> dict[str, Any]:
+    """While Redis reads its AOF back, it says that it has none. So wait until it answers a PING."""
+    try:
+        _, info = client().pipeline(transaction=False).ping().info().execute()
+    except redis.RedisError as error:
+        raise unavailable(error) from None
+    return dict(info)
 
 
 def unfit(info: dict[str, Any]) -> str | None:
