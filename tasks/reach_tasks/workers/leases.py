@@ -10,7 +10,7 @@ from reach_tasks.storage.scripts import Script
 from reach_tasks.storage.store import StoreUnavailable
 
 _heartbeat = Script("heartbeat")
-_BUSY_BEAT_S, _IDLE_BEAT_S, _WATCH_S = 0.5, 1.0, 0.025
+_BUSY_BEAT_S, _IDLE_BEAT_S, _WATCH_S = 0.5, 1.5, 0.025
 #: How long a worker that is shutting down waits for Redis before it drops the results in hand.
 _LAST_WAIT_S = 20
 
@@ -69,7 +69,8 @@ class Leases:
         while True:
             try:
                 self._beat()
-                time.sleep(_BUSY_BEAT_S if self._held else _IDLE_BEAT_S)
+                if self._any_call.wait(_IDLE_BEAT_S):
+                    time.sleep(_BUSY_BEAT_S)
             except StoreUnavailable:
                 time.sleep(0.2)
 
@@ -77,10 +78,10 @@ class Leases:
         while True:
             self._any_call.wait()
             time.sleep(_WATCH_S)
-            if not self._held:
-                self._any_call.clear()
-            now = time.monotonic()
-            for call in self._held.copy().values():
+            self._any_call.clear()
+            now, calls = time.monotonic(), self._held.copy().values()
+            if calls:
                 self._any_call.set()
+            for call in calls:
                 if call and call.ends and call.ends < now and not call.aborted:
                     call.abort()

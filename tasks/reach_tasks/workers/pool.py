@@ -18,7 +18,7 @@ from reach_tasks.workers.leases import Leases
 
 _EVENT_DELAY_S = 0.1
 _MOST_THREADS = 100_000
-_OBJECTS_PER_COLLECTION = 10_000
+_OBJECTS_PER_COLLECTION = 5000
 
 
 class ThreadPool(TaskPool):  # type: ignore[misc]
@@ -34,9 +34,9 @@ class ThreadPool(TaskPool):  # type: ignore[misc]
     def on_start(self) -> None:
         everyone = threading.Barrier(self.limit)  # starting a thread takes as long as starting an attempt
         wait([self.executor.submit(everyone.wait) for _ in range(self.limit)])
-        # What is loaded by now lives for good. Without it a full collection is cheap, so it can be frequent.
+        # What is loaded by now lives for good. Collecting more often costs CPU, and less often memory.
         gc.freeze()
-        gc.set_threshold(_OBJECTS_PER_COLLECTION, 2, 2)
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
     @property
     def num_processes(self) -> int:

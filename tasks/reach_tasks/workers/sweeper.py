@@ -27,7 +27,7 @@ from reach_tasks.workers import follow_ups
 from reach_tasks.workers.backlogs import Backlogs
 
 _sweep = Script("sweep")
-_TICK_S, _STANDBY_S = 0.2, 1.5
+_TICK_S, _STANDBY_S = 0.2, 2.0
 #: After Redis has been away, workers get this long to renew their leases before any is judged lost.
 _GRACE_S = 2.0
 
