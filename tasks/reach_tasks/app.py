@@ -91,7 +91,7 @@ app.conf.update(
         "socket_timeout": 5,
         "socket_connect_timeout": 1,
         "socket_keepalive": True,
-        "health_check_interval": 5,
+        "health_check_interval": 15,
         "max_connections": 100_000,
     },
 )
