@@ -138,7 +138,8 @@ def checked() -> redis.Redis:
 def server_info() -> dict[str, Any]:
     """While Redis reads its AOF back, it says that it has none. So wait until it answers a PING."""
     try:
-        _, info = client().pipeline(transaction=False).ping().info().execute()
+        together: Any = client().pipeline(transaction=False)
+        _, info = together.ping().info().execute()
     except redis.RedisError as error:
         raise unavailable(error) from None
     return dict(info)
