@@ -15,6 +15,7 @@ from reach_routing.spans import Span
 from reach_tasks import handovers
 from reach_tasks.operating import inspecting, revisions, shares
 from reach_tasks.settings import settings
+from reach_tasks.storage import store
 
 router = APIRouter(tags=["console"])
 
@@ -87,7 +88,7 @@ async def header(caller: Anyone) -> Response:
     """What the console shows on every page."""
     return answer(
         {
-            "now": await blocking(inspecting.now_ms),
+            "now": await blocking(store.now_ms),
             "handovers": await blocking(handovers.count) if caller.sees_all else None,
             "flower_url": settings().flower_url if caller.sees_all else None,
         }

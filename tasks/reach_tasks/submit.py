@@ -66,8 +66,7 @@ class _RedisClock:
 
     def now(self) -> int:
         if self.offset_ms is None:
-            [[seconds, micros]] = store.exchange(("TIME",))
-            self.set(int(seconds) * 1000 + int(micros) // 1000)
+            self.set(store.now_ms())
         return int(time.monotonic() * 1000 + (self.offset_ms or 0))
 
 

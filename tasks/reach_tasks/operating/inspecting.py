@@ -39,14 +39,8 @@ def trace(task_id: str, caller: Caller) -> Object:
         "events": told[-MOST_EVENTS:],
         "events_left_out": max(len(told) - MOST_EVENTS, 0),
         "handovers": _open_handovers(events),
-        "now": now_ms(),
+        "now": store.now_ms(),
     }
-
-
-def now_ms() -> int:
-    """On the clock that every event is timed by."""
-    [[seconds, microseconds]] = store.exchange(("TIME",))
-    return int(seconds) * 1000 + int(microseconds) // 1000
 
 
 def _node(node: Node) -> Object:

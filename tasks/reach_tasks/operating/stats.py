@@ -5,7 +5,6 @@ from collections import Counter
 
 from reach_routing.payload import Object
 from reach_tasks.operating import overview
-from reach_tasks.operating.inspecting import now_ms
 from reach_tasks.storage import keys, store
 
 HOUR_MS, MOST_HOURS = 3_600_000, 7 * 24
@@ -14,7 +13,7 @@ _TIMEOUT_MARGIN = 1.5
 
 def stats(since_ms: int = 24 * HOUR_MS) -> Object:
     """Of the tasks that ended in the clock hours that `since_ms` touches."""
-    now, since_ms = now_ms(), min(since_ms, MOST_HOURS * HOUR_MS)
+    now, since_ms = store.now_ms(), min(since_ms, MOST_HOURS * HOUR_MS)
     hours = range((now - since_ms) // HOUR_MS, now // HOUR_MS + 1)
     totals: Counter[str] = Counter()
     for found in store.exchange(*(("HGETALL", f"{keys.TOTALS}{hour}") for hour in hours)):

@@ -224,6 +224,12 @@ def exchange_apart(*requests: tuple[Any, ...]) -> list[Any]:
     return _lines.exchange(requests)
 
 
+def now_ms() -> int:
+    """On Redis's clock, which every event is timed by."""
+    [[seconds, micros]] = exchange(("TIME",))
+    return int(seconds) * 1000 + int(micros) // 1000
+
+
 def disconnect() -> None:
     """Forget this Redis, so that the next use reads the settings again."""
     if client.cache_info().currsize:
