@@ -1,15 +1,14 @@
 """Putting the files on disk, without touching one that a person wrote."""
 
-import io
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, ScalarNode, SequenceNode
-from ruamel.yaml.representer import SafeRepresenter
+from ruamel.yaml import ScalarNode, SequenceNode
 
 from reach_routing.errors import BadFile
+from reach_routing.fleets.source import WithoutAliases, dump_yaml
 from reach_routing.payload import Object
 
 MARK = "# Written by `reach deploy`, which replaces it when run again.\n"
@@ -54,18 +53,10 @@ def save(folder: Path, files: dict[str, str]) -> list[Path]:
 
 
 def as_documents(documents: Iterable[Object]) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, False, 4096
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump_all(documents, text)
-    return text.getvalue()
+    return dump_yaml(documents, _Representer)
 
 
-class _Representer(SafeRepresenter):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
+class _Representer(WithoutAliases):
     def text(self, text: str) -> ScalarNode:
         """Kubernetes reads YAML 1.1, where an agent named `no` or `1_000` would not be text."""
         looks_typed = re.fullmatch(r"[\d.+-].*|y|n|yes|no|on|off", text, re.I) and not text.startswith("--")

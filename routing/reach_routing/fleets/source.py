@@ -7,6 +7,7 @@ import io
 import json
 import math
 import re
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
@@ -167,20 +168,25 @@ def _as_yaml_reads(content: bytes) -> bytes:
 
 def as_yaml(data: dict[str, Any]) -> str:
     """The inverse of `Source`: reading this text gives `data` again."""
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.default_flow_style, yaml.width = False, 4096
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.Representer = _Representer
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    if data:
-        yaml.dump(data, text)
-    return text.getvalue()
+    return dump_yaml([data], _Representer) if data else ""
 
 
-class _Representer(SafeRepresenter):
+class WithoutAliases(SafeRepresenter):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
+
+def dump_yaml(documents: Iterable[object], representer: type[WithoutAliases]) -> str:
+    """In block style, with keys in their own order."""
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer, yaml.default_flow_style, yaml.width = representer, False, 4096
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump_all(documents, text)
+    return text.getvalue()
+
+
+class _Representer(WithoutAliases):
     def text(self, text: str) -> ScalarNode:
         looks_typed = text.lower() in (*_WORDS, "yes", "no", "on", "off", "y", "n") or _NUMBER.fullmatch(text)
         style = '"' if looks_typed or not text.isprintable() else None
