@@ -42,14 +42,19 @@ class Caller(BaseModel, frozen=True):
     def check_calls(self, capabilities: Iterable[str]) -> None:
         if self.may_call == ("*",):
             return
+        where = "its card's may_call" if self.role == "agent" else "its token's --may-call"
         for capability in capabilities:
             if not self.may(capability):
-                where = "its card's may_call" if self.role == "agent" else "its token's --may-call"
                 raise denied(f"{self.name} may not call {capability}; see {where}")
+        if not self.may_call:  # free text names no capability until it has been read
+            raise denied(f"{self.name} may call nothing; see {where}")
 
     @property
     def sees_all(self) -> bool:
         return self.role in ("operator", "admin")
+
+    def sees(self, owner: str) -> bool:
+        return self.sees_all or owner == self.owner
 
 
 class Grant(Model):

@@ -1,6 +1,7 @@
-"""The one exception that users meet, and the wording of "did you mean"."""
+"""The one exception that users meet, and the wording that its messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any, Self
 
@@ -36,6 +37,21 @@ class Mistake(Exception):
 
     def under(self, *prefix: str | int) -> Self:
         return type(self)((*prefix, *self.path), self.cause)
+
+
+@contextmanager
+def ignoring(*codes: str) -> Iterator[None]:
+    """Like `contextlib.suppress`, for a `ReachError` with one of these codes."""
+    try:
+        yield
+    except ReachError as error:
+        if error.code not in codes:
+            raise
+
+
+def not_installed(feature: str, extra: str, missing: str | None) -> ReachError:
+    advice = f"in Agent-Reach's source folder, run: pip install '.[{extra}]'"
+    return ReachError("not_installed", f"{feature} needs the extra `{extra}` ({missing} is missing); {advice}")
 
 
 def spell(path: Iterable[str | int]) -> str:

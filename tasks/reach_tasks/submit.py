@@ -127,7 +127,7 @@ def _draft(
     task_id: str, submission: Submission, params: str, origin: Origin, catalog: Catalog
 ) -> tuple[TaskView, Object]:
     plan = origin.plan or submission.plan(catalog, settings())
-    origin.caller.check_calls(plan.capabilities if origin.caller.may_call else [*plan.capabilities, "anything"])
+    origin.caller.check_calls(plan.capabilities)
     task, args = _arguments(task_id, submission, params, origin, plan, catalog)
     first = [Step(id=seed.id, version=1) for seed in args["seeds"] if not seed.needs][:BATCH]
     orders = orders_for(task, first, catalog, vitals(hopeful=True), 0)

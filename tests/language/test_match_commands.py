@@ -65,7 +65,7 @@ def test_an_unreachable_hub_is_not_a_bad_setting(cli, tmp_path, monkeypatch):
 def test_without_the_extra_the_error_names_the_install_command():
     program = "import sys; sys.modules['numpy'] = None; from reach.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", program, "classify"], input=RAIN, capture_output=True, text=True)
-    assert done.returncode == 2 and "pip install '.[text]'" in done.stderr and "Traceback" not in done.stderr
+    assert done.returncode == 1 and "pip install '.[text]'" in done.stderr and "Traceback" not in done.stderr
 
 
 def test_eval_scores_the_fleet_and_names_what_it_confuses(cli, tmp_path):

@@ -8,7 +8,7 @@ from types import ModuleType
 
 from fastapi import APIRouter, Request, Response
 
-from reach_routing.errors import ReachError
+from reach_routing.errors import not_installed
 
 router = APIRouter(include_in_schema=False)  # each protocol has a specification of its own
 _loaded: dict[str, ModuleType] = {}
@@ -37,8 +37,7 @@ async def agent_card(request: Request) -> Response:
 async def _protocol(extra: str) -> ModuleType:
     if extra not in _loaded:
         if find_spec(extra) is None:
-            how = f"in Agent-Reach's source folder, run `pip install '.[{extra}]'`"
-            raise ReachError("not_installed", f"this gateway lacks the {extra} extra; {how}")
+            raise not_installed("this route of the gateway", extra, extra)
         _loaded[extra] = await asyncio.get_running_loop().run_in_executor(
             _importer, import_module, f"{__name__}.{extra}"
         )

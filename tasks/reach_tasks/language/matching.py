@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from reach_routing.errors import ReachError
+from reach_routing.errors import not_installed
 from reach_routing.fleets.catalog import Catalog
 from reach_routing.intents.wording import Wording, clipped, wording
 from reach_tasks.settings import settings
@@ -59,11 +59,7 @@ def _encoder(name: str) -> "Encoder":
 
         return Encoder(name)
     except ModuleNotFoundError as error:
-        raise ReachError(
-            "invalid_settings",
-            f"free text needs the extra `text` ({error.name} is missing); "
-            "in Agent-Reach's source folder, run: pip install '.[text]'",
-        ) from None
+        raise not_installed("free text", "text", error.name) from None
 
 
 class Matcher:

@@ -3,7 +3,7 @@
 from functools import cache
 from importlib import import_module
 
-from reach_routing.errors import ReachError
+from reach_routing.errors import not_installed
 from reach_tasks.protocols.call import Protocol
 
 
@@ -13,6 +13,5 @@ def protocol(name: str) -> Protocol:
     try:
         found: Protocol = import_module(f"{__name__}.{name}").Caller()
     except ModuleNotFoundError as error:
-        advice = f"in Agent-Reach's source folder, run: pip install '.[{name}]'"
-        raise ReachError("not_installed", f"`protocol: {name}` needs the package {error.name}; {advice}") from None
+        raise not_installed(f"`protocol: {name}`", name, error.name) from None
     return found
