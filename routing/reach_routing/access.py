@@ -1,21 +1,17 @@
 """Who is asking, and what they may do."""
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Literal, Self
 
 from pydantic import BaseModel, model_validator
 
 from reach_routing.errors import ReachError
-from reach_routing.fields import Model, Name
-from reach_routing.fleets.cards import Capability, Card, Patterns
+from reach_routing.fields import Model, Name, Patterns
+from reach_routing.fields import matches as matches
+from reach_routing.fleets.cards import Capability, Card
 from reach_routing.fleets.discovery import confined
 
 Role = Literal["producer", "operator", "admin", "agent"]
-
-
-def matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
 
 
 class Caller(BaseModel, frozen=True):

@@ -22,7 +22,7 @@ def next_order(task: Task, step: Step, catalog: Catalog, vitals: Vitals, limits:
     order: Order | None = None
     try:
         if step.size is not None:
-            order, history = gather(task, step, node, limits)
+            order, history = gather(task, step, node)
             return order.about(step, history)
         if history.prepared:
             params = task.shown(step)
@@ -77,8 +77,13 @@ def _start(
     trial = catalog.trials.get(need.capability) if decision.is_fair_draw and not step.attempts else None
     if trial != history.trial:
         history = history.but(trial=trial)
-    why = dumps(decision.explained())
-    return Queue(agent=offer.agent_id, capability=offer.capability.name, wait=bool(decision.waits), why=why), history
+    return Queue(
+        agent=offer.agent_id,
+        capability=offer.capability.name,
+        wait=bool(decision.waits),
+        why=dumps(decision.explained()),
+        rivals=decision.outdrawn if route and vitals.hopeful else (),
+    ), history
 
 
 def _where_under_way(need: Need, step: Step) -> Need:

@@ -9,6 +9,8 @@ from reach_routing.graphs.expressions import MissingField, expression
 from reach_routing.payload import Object
 from reach_routing.steps import History
 
+_IS_A_CALLER = "is waiting for this call"
+
 
 @dataclass(slots=True)
 class Need:
@@ -26,6 +28,10 @@ class Need:
     callers: tuple[str, ...] = ()
     #: Params that a person has just typed, which a schema should judge rather than cut.
     kept: frozenset[str] = frozenset()
+
+    def afresh(self) -> "Need":
+        """As if no agent had had the step yet."""
+        return replace(self, history=History(), current=None)
 
     def sent_to(self, offer: Offer) -> Object:
         if not self.cuts and offer.capability.name == self.capability:
@@ -72,8 +78,7 @@ def candidates(catalog: Catalog, need: Need) -> Candidates:
         if need.capability not in catalog.offers:  # it has left the fleet since the task began, or become an alias
             need = replace(need, capability=catalog.exactly(need.capability))
         found = _by_route(catalog, need)
-    objections, waiting = [], False
-    tiers, seen = [], set()
+    tiers, objections, seen = [], [], set()
     for tier in found.tiers:
         kept = []
         for offer in tier:
@@ -83,7 +88,7 @@ def candidates(catalog: Catalog, need: Need) -> Candidates:
             if offer.key in need.history.left:
                 found.lost[offer.agent_id] = "already failed this step"
             elif offer.agent_id in need.callers:
-                found.lost[offer.agent_id], waiting = "is waiting for this call", True
+                found.lost[offer.agent_id] = _IS_A_CALLER
             elif objection := offer.input_schema and offer.input_schema.objection(need.sent_to(offer), "params"):
                 found.lost[offer.agent_id] = "its schema refuses the params"
                 objections.append(f"{offer.agent_id} refuses {objection}")
@@ -92,7 +97,7 @@ def candidates(catalog: Catalog, need: Need) -> Candidates:
         if kept:
             tiers.append(kept)
     if not tiers:
-        raise _nobody(need, found, objections, waiting)
+        raise _nobody(need, found, objections)
     found.tiers = tiers
     return found
 
@@ -128,11 +133,10 @@ def _offered(catalog: Catalog, agent_id: str, capability: str | None) -> list[Of
     return [offer] if offer else []
 
 
-def _nobody(need: Need, found: Candidates, objections: list[str], waiting: bool) -> ReachError:
+def _nobody(need: Need, found: Candidates, objections: list[str]) -> ReachError:
     if need.history.left:
         return ReachError(need.history.failure.code, need.history.failure.message)
-    if waiting:
-        back = next(agent for agent in need.callers if found.lost.get(agent) == "is waiting for this call")
+    if back := next((agent for agent in need.callers if found.lost.get(agent) == _IS_A_CALLER), None):
         return ReachError("call_cycle", f"a call back into a waiting agent: {' → '.join([*need.callers, back])}")
     if objections:
         return ReachError("invalid_params", "; ".join(objections[:3]))

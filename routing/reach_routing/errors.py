@@ -18,6 +18,10 @@ class ReachError(Exception):
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
 
+    def written(self) -> dict[str, dict[str, str]]:
+        """As JSON, the same at every door."""
+        return {"error": {"code": self.code, "message": self.message}}
+
 
 class BadFile(ReachError):
     """A mistake in a file, with its place."""

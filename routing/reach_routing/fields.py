@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar, Self
 from unicodedata import category
 from urllib.parse import urlsplit
@@ -74,6 +75,11 @@ Weight = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not
 JsonValue = Annotated[Any, BeforeValidator(_plain)]
 JsonObject = Annotated[dict[Text, Any], BeforeValidator(_plain)]
 one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str | Written) else value)
+Patterns = Annotated[list[Text], one_or_many]
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
 
 
 class Model(BaseModel):

@@ -13,6 +13,7 @@ class Limits(BaseModel):
     max_depth: PositiveInt = 64
     max_steps: PositiveInt = 1000
     max_items: PositiveInt = 10_000
+    max_fan_out_steps: PositiveInt = 100_000
     max_fleet_bytes: PositiveInt = 4 * MIB
     max_hops: PositiveInt = 5
     max_request_chars: PositiveInt = 32_000

@@ -1,5 +1,6 @@
 """What can be done with a step. Routing decides on an order, and the ledger carries it out (`orders.lua`)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from reach_routing.graphs.plans import Node, Planned, within
@@ -30,6 +31,8 @@ class Queue(Order):
     #: No candidate can take it now, so it waits for this one.
     wait: bool
     why: str
+    #: Agents that `why` takes to be up, unread. The ledger refuses the order if one is not.
+    rivals: Sequence[str] = ()
     message: str = ""
 
 
@@ -59,6 +62,8 @@ class Seed:
 class Expand(Order):
     kind: str = "expand"
     children: list[Seed]
+    #: What it adds to the task's `fanned_out`.
+    fans_out: int = 0
 
 
 @dataclass(kw_only=True, slots=True)

@@ -48,6 +48,7 @@ class Outcome:
     #: News of the work that the step has at its agent.
     remote: Remote | None = None
     #: Of an HTTP error, for a protocol that has errors of its own.
+    status: int | None = None
     body: bytes = b""
 
     @property
@@ -84,7 +85,8 @@ def of_status(status: int, body: bytes, policy: RetryPolicy, retry_after_ms: int
         kind = Kind.FINAL
     said = "a redirect, which Reach does not follow" if 300 <= status < 400 else _said(body)
     cause = f"HTTP {status}: {said}" if said else f"HTTP {status}"
-    return Outcome(kind, cause=cause, did_not_happen=400 <= status < 500, retry_after_ms=retry_after_ms, body=body)
+    refused = 400 <= status < 500
+    return Outcome(kind, cause=cause, did_not_happen=refused, retry_after_ms=retry_after_ms, status=status, body=body)
 
 
 _STATUSES = {"failed_retryable": Kind.RETRYABLE, "failed_final": Kind.REFUSED, "need_handover": Kind.HANDOVER}

@@ -23,8 +23,8 @@ _MOST_LOSERS = 20
 class Vitals:
     """Agents' health, read only if the choice depends on it.
 
-    While `hopeful`, every agent is taken to be up. The ledger refuses an order for one that is not, and the
-    decision is made again without hope. So the common case costs no read.
+    While `hopeful`, every agent is taken to be up. The ledger refuses an order whose winner, or a rival in its
+    draw, is not, and the decision is made again without hope. So the common case costs no read.
     """
 
     def __init__(
@@ -60,14 +60,17 @@ class Decision:
     route_index: int | None
 
     @property
+    def outdrawn(self) -> list[str]:
+        """The route's targets that lost only by chance."""
+        return [name for name, why in self.lost.items() if why == LOST_THE_DRAW and name != self.offer.agent_id]
+
+    @property
     def is_fair_draw(self) -> bool:
-        """Chance alone chose among the targets of a route with no `when`, so that they can be compared."""
-        if self.route is None or self.route.when is not None or self.waits:
+        """Chance alone chose among the live targets of a route with no `when`, so that they can be compared."""
+        if self.route is None or self.route.when is not None or not self.outdrawn:
             return False
-        rivals = {name for name, weight in self.route.targets.items() if weight}
-        return self.offer.agent_id in rivals and all(
-            self.lost.get(name) == LOST_THE_DRAW for name in rivals - {self.offer.agent_id}
-        )
+        rivals = self.route.weighted - {self.offer.agent_id}
+        return all(self.lost.get(name) in (LOST_THE_DRAW, *OUTAGES.values()) for name in rivals)
 
     def explained(self) -> Object:
         lost = [(agent_id, why) for agent_id, why in self.lost.items() if agent_id != self.offer.agent_id]
@@ -91,20 +94,23 @@ def decide(catalog: Catalog, need: Need, vitals: Vitals, seed: str) -> Decision:
         if winner := _best_able(tier, contest, vitals, everyone, lost):
             break
     else:
-        winner = min(
-            everyone,
-            key=lambda o: (
-                contest.health(o.agent_id).outage != "no_worker",
-                o.key != need.current,
-                -o.card.priority * (not found.route),
-            ),
-        )
+        winner = _best_to_wait_for(everyone, need, contest)
         since_the_last_went = min(contest.health(offer.agent_id).down_ms for offer in everyone)
         waits = replace(contest.health(winner.agent_id), down_ms=since_the_last_went)
     for offer in everyone:
         lost.setdefault(offer.agent_id, "kept in reserve")
     vitals.give_work(winner.agent_id)
     return Decision(winner, waits, lost, found.route, found.route_index)
+
+
+def _best_to_wait_for(offers: list[Offer], need: Need, contest: Contest) -> Offer:
+    """First one that lacks only a worker, since an autoscaler sees its queue. A route's order beats priority."""
+
+    def promise(offer: Offer) -> tuple[bool, bool, int]:
+        lacks_only_a_worker = contest.health(offer.agent_id).outage == "no_worker"
+        return lacks_only_a_worker, offer.key == need.current, 0 if contest.weights else offer.card.priority
+
+    return max(offers, key=promise)
 
 
 def _weights(catalog: Catalog, need: Need, route: Route | None, vitals: Vitals) -> dict[str, float]:

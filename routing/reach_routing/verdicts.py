@@ -114,6 +114,6 @@ def _failed(task: Task, step: Step, terms: Terms, outcome: Outcome, catalog: Cat
 def _for_a_person(task: Task, step: Step, catalog: Catalog) -> Object:
     need = need_of(task, step, task.plan.node(step.id), task.shown(step))
     try:
-        return sendable(catalog, replace(need, history=History(), current=None))
+        return sendable(catalog, need.afresh())
     except ReachError:  # the fleet has changed under it
         return need.params

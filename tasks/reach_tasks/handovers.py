@@ -6,7 +6,7 @@ from typing import Any
 
 from reach_routing.advance import need_of, sendable
 from reach_routing.candidates import Need, candidates
-from reach_routing.errors import ReachError
+from reach_routing.errors import ReachError, ignoring
 from reach_routing.graphs.inputs import params_text
 from reach_routing.graphs.plans import Plan, scope_of, sibling
 from reach_routing.orders import End, Order, Reroute
@@ -54,11 +54,8 @@ def page(limit: int, after: tuple[int, str] | None = None) -> tuple[list[Object]
     positions = [position for position in positions if not after or position > after]
     rows = []
     for _, handover_id in positions[:limit]:
-        try:
+        with ignoring("handover_not_found", "task_not_found"):  # decided since it was listed
             rows.append(row(*find(handover_id)))
-        except ReachError as error:
-            if error.code != "handover_not_found":
-                raise
     return rows, positions[limit - 1] if len(positions) > limit else None
 
 

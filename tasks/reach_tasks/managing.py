@@ -1,10 +1,9 @@
 """What people do to a task: cancel it, retry it, delete it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 
 from reach_routing.access import Caller
-from reach_routing.errors import ReachError
+from reach_routing.errors import ReachError, ignoring
 from reach_routing.graphs.reopening import reopen
 from reach_routing.payload import Object
 from reach_tasks.launch import launch
@@ -12,8 +11,10 @@ from reach_tasks.reading import Filter, checked_id, search
 from reach_tasks.storage import ledger, registry
 from reach_tasks.storage.records import Progress, not_found
 from reach_tasks.storage.scripts import Script
+from reach_tasks.storage.store import StoreUnavailable
 
 _cancel, _delete, _reopen = map(Script, ("cancel", "delete", "reopen"))
+_PAST_RETRYING = ("task_not_failed", "task_not_found")
 
 
 def cancel(task_id: str, by: str) -> None:
@@ -40,13 +41,14 @@ def retry(task_id: str, by: str, *, dry_run: bool = False, with_caller: bool = F
         )
         if not (progress := Progress.of(task, reply)).recorded:
             raise ReachError("task_not_failed", f"someone else has just retried task {task_id}")
-        launch(progress)
+        with suppress(StoreUnavailable):  # the task is reopened, and the sweeper will launch the rest
+            launch(progress)
     return [reset.id for reset in resets]
 
 
 def retry_call(task_id: str) -> None:
     """A retried task has made a call again. If that had failed before the retry, it is part of what failed."""
-    with _unless_past_retrying():
+    with ignoring(*_PAST_RETRYING):
         retry(task_id, "its caller", with_caller=True)
 
 
@@ -64,19 +66,10 @@ def retry_failed(wanted: Filter, by: str, *, dry_run: bool = False) -> list[Obje
     """Calls between agents are left to their callers, which may have coped with the failure in another way."""
     retried = []
     for task_id in [row["task_id"] for row in search(wanted)]:
-        with _unless_past_retrying():
+        with ignoring(*_PAST_RETRYING):
             if not ledger.look(task_id)[0].task.callers:
                 retried.append({"task_id": task_id, "steps": retry(task_id, by, dry_run=dry_run)})
     return retried
-
-
-@contextmanager
-def _unless_past_retrying() -> Iterator[None]:
-    try:
-        yield
-    except ReachError as error:
-        if error.code not in ("task_not_failed", "task_not_found"):
-            raise
 
 
 def delete(task_id: str) -> None:

@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from dotenv import dotenv_values
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic import BeforeValidator, Field, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from reach_routing.errors import ReachError
-from reach_routing.fields import Url
+from reach_routing.fields import Url, mistake_of
 from reach_routing.limits import Limits
 
 LOCAL_STATE = Path(".reach")
 LOCAL_ENV = LOCAL_STATE / "env"
 _DAY_S = 86_400
+#: Redis refuses an expiry that is much further off, and a task could then never end.
+Kept = Annotated[float, Field(gt=0, le=10**10)]
 
 
 class Settings(BaseSettings, Limits):
@@ -43,7 +45,7 @@ class Settings(BaseSettings, Limits):
     #: The console links to it.
     flower_url: Url | None = None
     #: Where agents reach the gateway.
-    public_url: str = "http://127.0.0.1:8787"
+    public_url: Url = "http://127.0.0.1:8787"
     #: Private hosts and networks that a `callback_url` may name, with commas between.
     callback_allow: str = ""
 
@@ -55,9 +57,9 @@ class Settings(BaseSettings, Limits):
     llm_api_key: SecretStr | None = None
     llm_timeout_ms: PositiveInt = 60_000
 
-    keep_succeeded_s: PositiveFloat = _DAY_S
-    keep_finished_s: PositiveFloat = 7 * _DAY_S
-    keep_session_s: PositiveFloat = 7 * _DAY_S
+    keep_succeeded_s: Kept = _DAY_S
+    keep_finished_s: Kept = 7 * _DAY_S
+    keep_session_s: Kept = 7 * _DAY_S
 
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)] = "INFO"
 
@@ -67,8 +69,8 @@ def settings() -> Settings:
     try:
         return Settings()
     except ValidationError as invalid:
-        error = invalid.errors()[0]
-        raise ReachError("invalid_settings", f"REACH_{str(error['loc'][0]).upper()}: {error['msg']}") from None
+        mistake = mistake_of(invalid.errors()[0])
+        raise ReachError("invalid_settings", f"REACH_{str(mistake.path[0]).upper()}: {mistake.cause}") from None
     except UnicodeDecodeError:
         raise ReachError("invalid_settings", ".env is not readable as text; save it as UTF-8") from None
 

@@ -4,8 +4,8 @@ from itertools import pairwise
 import pytest
 
 from reach_routing.trials.adaptive import Standings
-from reach_routing.trials.judge import PROOF, Evidence, Recent, broke_down_alone
-from reach_routing.trials.observations import Observation
+from reach_routing.trials.judge import PROOF, Evidence, broke_down_alone
+from reach_routing.trials.observations import Observation, Recent
 from tests.operating.simulation import adapt, stops, trial
 
 

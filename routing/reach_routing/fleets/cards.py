@@ -12,6 +12,7 @@ from reach_routing.fields import (
     JsonObject,
     Model,
     Name,
+    Patterns,
     Positive,
     Text,
     Url,
@@ -26,8 +27,6 @@ _PERIOD_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _CREDENTIAL_HEADERS = ("authorization", "proxy-authorization", "cookie")
 _OWN_HEADERS = ("content-length", "content-type", "idempotency-key", "traceparent", "tracestate", "transfer-encoding")
 _LISTING_PROTOCOLS = ("a2a", "mcp")
-
-Patterns = Annotated[list[Text], one_or_many]
 
 
 class Capability(Model):

@@ -140,6 +140,15 @@ class Catalog:
         return Resolved(self.exactly(name))
 
     @cached_property
+    def never_guessed(self) -> set[str]:
+        """The at-most-once capabilities, and those whose `fallback` tools lead to one."""
+        found = set(self.at_most_once)
+        fallbacks = [(each.name, each.fallback) for card in self.cards.values() for each in card.capabilities]
+        while leading := {name for name, fallback in fallbacks if fallback in found} - found:
+            found |= leading
+        return found
+
+    @cached_property
     def default_agent(self) -> str | None:
         card = self.cards.get(self.fleet.routing.default_agent or "")
         return card.agent_id if card and not any(c.name in self.at_most_once for c in card.capabilities) else None
@@ -152,6 +161,6 @@ class Catalog:
     @cached_property
     def _domains(self) -> dict[str, list[str]]:
         domains = defaultdict(list)
-        for name in sorted(self.offers.keys() - self.at_most_once):
+        for name in sorted(self.offers.keys() - self.never_guessed):
             domains[name.partition(".")[0]].append(name)
         return domains

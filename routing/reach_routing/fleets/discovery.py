@@ -1,11 +1,11 @@
 """From what a server says it offers to the capabilities on its card. All that it says is data, and none is trusted."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from unicodedata import category
 
 from reach_routing.errors import Mistake, ReachError, suggest
+from reach_routing.fields import matches
 from reach_routing.fleets.cards import Capability, Card
 from reach_routing.fleets.catalog import Catalog
 from reach_routing.fleets.schemas import Schema
@@ -102,12 +102,10 @@ def confined(new: Card, old: Card, offers: Collection[str] | None) -> Card:
         return new
     allowed = [each.name for each in old.capabilities] if offers is None else list(offers)
     for pattern in new.only or ():
-        if pattern not in allowed and (set(pattern) & set("*?[") or not _matches(pattern, allowed)):
+        if pattern not in allowed and (set(pattern) & set("*?[") or not matches(pattern, allowed)):
             raise ReachError("permission_denied", f"{new.agent_id} may not offer {pattern}; see its token's --offers")
     settled = {each.name for each in new.capabilities} | {c.name for c in old.discovered or () if c.at_most_once}
-    marked = [
-        c.name for c in old.capabilities if c.at_most_once and c.name not in settled and _matches(c.name, allowed)
-    ]
+    marked = [c.name for c in old.capabilities if c.at_most_once and c.name not in settled and matches(c.name, allowed)]
     capabilities = [*new.capabilities, *(Capability(name=name, at_most_once=True) for name in marked)]
     only = allowed if new.only is None else new.only
     return new.model_copy(update={"only": only, "capabilities": capabilities, "discovered": None})
@@ -183,8 +181,4 @@ def _check_written(card: Card, found: Collection[str], warnings: list[str]) -> N
 
 
 def _is_wanted(card: Card, name: str) -> bool:
-    return card.only is None or _matches(name, [*card.only, *(each.name for each in card.capabilities)])
-
-
-def _matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+    return card.only is None or matches(name, [*card.only, *(each.name for each in card.capabilities)])

@@ -41,6 +41,11 @@ class Route(Model):
     def agents(self) -> set[str]:
         return {*self.targets, *self.fallback}
 
+    @property
+    def weighted(self) -> set[str]:
+        """The targets that can win its draw."""
+        return {agent_id for agent_id, weight in self.targets.items() if weight}
+
 
 class Routing(Model):
     fuzzy: bool = False

@@ -6,7 +6,7 @@ from reach_routing.documents import warnings_of
 from reach_routing.errors import ReachError
 from reach_routing.graphs.expressions import expression
 from reach_routing.graphs.inputs import variables
-from reach_routing.graphs.plans import Node, is_item, last_steps, sibling, within
+from reach_routing.graphs.plans import Node, is_item, last_steps, sibling, walk, within
 from reach_routing.limits import Limits
 from reach_routing.orders import End, Expand, Seed, fail, seeds
 from reach_routing.payload import dumps, encode
@@ -21,6 +21,8 @@ def fan_out(task: Task, step: Step, node: Node, limits: Limits) -> tuple[Expand,
         raise ReachError("expression_failed", f"for_each `{node.spec.for_each}` does not give a list")
     width = step.history.width * len(items)
     limits.check("max_items", width, f"for_each in step {step.id}")
+    fans_out = len(items) * max(sum(1 for _ in walk(node.steps)), 1)
+    limits.check("max_fan_out_steps", step.history.width * fans_out, f"the steps that for_each in step {step.id} makes")
     history, upstream_of = step.history, step.id
     upstream = task.results([sibling(step.id, name) for name in node.spec.depends_on])
     if len(items) * sum(map(len, upstream)) > limits.max_gather_bytes:
@@ -33,14 +35,14 @@ def fan_out(task: Task, step: Step, node: Node, limits: Limits) -> tuple[Expand,
         Seed(id=f"{step.id}[{index}]", item=encode(item, "item", limits), upstream_of=upstream_of, history=inherited)
         for index, item in enumerate(items)
     ]
-    return Expand(children=children), history
+    return Expand(children=children, fans_out=fans_out), history
 
 
 def open_workflow(step: Step, node: Node) -> Expand:
     return Expand(children=seeds(node.steps, step.id, History(width=step.history.width).text()))
 
 
-def gather(task: Task, step: Step, node: Node, limits: Limits) -> tuple[End, History]:
+def gather(task: Task, step: Step, node: Node) -> tuple[End, History]:
     if node.spec.for_each and not is_item(step.id):
         children = task.steps([f"{step.id}[{index}]" for index in range(step.size or 0)])
         order = _gather_items(task, node, children)
@@ -53,14 +55,17 @@ def gather(task: Task, step: Step, node: Node, limits: Limits) -> tuple[End, His
 
 
 def _gather_items(task: Task, node: Node, items: list[Step]) -> End:
-    failed = [item for item in items if item.error]
-    needed = len(items) if node.spec.min_success is None else node.spec.min_success
+    """An item that runs a workflow may be skipped, which is neither a failure nor a success."""
+    errors = [(item.id, item.error) for item in items if item.error]
+    succeeded = sum(item.status == "SUCCEEDED" for item in items)
+    if items and not succeeded and not errors:  # so nothing ships after skipped payments
+        return End(status="SKIPPED", blocks=True)
+    needed = succeeded + len(errors) if node.spec.min_success is None else node.spec.min_success
     results = f"[{','.join(task.results([item.id for item in items]))}]"
-    if len(items) - len(failed) >= needed:
+    if succeeded >= needed:
         return End(status="SUCCEEDED", result=results)
-    errors = [(item.id, item.error) for item in failed[:5] if item.error]
-    count = f"{len(items) - len(failed)} of {len(items)} items succeeded, and {needed} must"
-    message = "; ".join([count, *(f"{name}: {error.message}" for name, error in errors)])
+    count = f"{succeeded} of {len(items)} items succeeded, and {needed} must"
+    message = "; ".join([count, *(f"{name}: {error.message}" for name, error in errors[:5])])
     order = fail(node, Failure(code=errors[0][1].code if errors else "invalid_params", message=message))
     if order.blocks:  # no dependent runs, so the document can show what the other items gave
         order.result = results

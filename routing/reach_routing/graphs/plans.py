@@ -52,7 +52,7 @@ class Plan(BaseModel, frozen=True, defer_build=True):
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.text.encode()).hexdigest()[:24]
+        return digest_of(self.text)
 
     @cached_property
     def capabilities(self) -> set[str]:
@@ -88,6 +88,10 @@ class Planned:
     why: Object = field(default_factory=dict)
     #: More to keep with the task.
     fields: dict[str, str] = field(default_factory=dict)
+
+
+def digest_of(plan_text: str) -> str:
+    return hashlib.sha256(plan_text.encode()).hexdigest()[:24]
 
 
 def walk(steps: dict[str, Node]) -> Iterator[Node]:

@@ -1,1 +1,9 @@
-"""From a sentence to a plan. All but `requests`, `prompts`, `wording` and `scoring` need the extra `text`."""
+"""From a sentence to a plan: `requests` checks what the matcher or a model (`prompts`) proposes.
+
+The matcher, which needs the extra `text`, is `classifier`:
+
+1. `wording` gathers what the fleet says about each capability.
+2. `likeness` compares the request with those texts, by the encoder's vectors and by `ngrams`.
+3. `regression` turns that into each capability's odds, against the others and "none of these".
+4. `refusal` sets the bar that the odds must pass, from the fleet's size and how often it confuses its own examples.
+"""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from reach_routing.intents.ngrams import Floats
 
 #: The log odds that a capability with one text must reach. These five were fitted over fleets of many sizes,
-#: counting a wrong agent as three times the loss of a needless question; docs/free-text.md has the method.
+#: counting a wrong agent as three times the loss of a needless question; docs/evaluation.md has the method.
 _BAR = -3.25
 #: Rivals take some of the odds, even from the right capability.
 _PER_RIVALS, _MANY_RIVALS = 0.92, 40

@@ -20,6 +20,7 @@ from reach_routing.limits import Limits
 from reach_routing.payload import Object, encode
 
 MOST_STEPS = 20
+_OBJECT_START = re.compile(r'\{\s*"')
 #: Models often number their steps.
 StepId = Annotated[Name, BeforeValidator(lambda given: str(given) if type(given) is int else given)]
 
@@ -71,9 +72,6 @@ class Answer(Model):
         if answer.intents and answer.steps:
             raise Mistake((), "give intents or steps, not both")
         return answer
-
-
-_OBJECT_START = re.compile(r'\{\s*"')
 
 
 @dataclass
@@ -170,11 +168,7 @@ class Request:
         return capability
 
     def _needs_approval(self, capability: str) -> bool:
-        reached = [capability]
-        for name in reached:
-            fallbacks = {offer.capability.fallback for offer in self.catalog.offers[name].values()}
-            reached += [each for each in fallbacks if each and each not in reached]
-        return not self.catalog.at_most_once.isdisjoint(reached)
+        return capability in self.catalog.never_guessed
 
     def _checked(self, plan: Plan, params: Object) -> Planned:
         """Every step, not only the first, so that half a plan never runs."""

@@ -8,11 +8,11 @@ Attempts are compared only within small groups from the same moment, so an outag
 from bisect import bisect_left
 from itertools import takewhile
 from math import comb
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from pydantic import BaseModel
 
-from reach_routing.trials.observations import Observation
+from reach_routing.trials.observations import Observation, Recent
 from reach_routing.trials.rollouts import Rollout
 
 PROOF = 20
@@ -135,13 +135,6 @@ def _likelihood_ratio(odds: int, ours: int, theirs: int, our_hits: int, their_hi
     hits = our_hits + their_hits
     ways = sum(comb(ours, split) * comb(theirs, hits - split) * odds**split for split in range(min(ours, hits) + 1))
     return float(odds**our_hits * comb(ours + theirs, hits) / ways)
-
-
-class Recent(NamedTuple):
-    """One of an agent's latest attempts, retries and fallbacks included."""
-
-    succeeded: bool
-    at: int
 
 
 def broke_down_alone(candidate: list[Recent], incumbents: list[list[Recent]], most: int) -> bool:

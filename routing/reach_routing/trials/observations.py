@@ -21,6 +21,14 @@ class Observation(NamedTuple):
         return self.signal in ("good", "bad")
 
 
+class Recent(NamedTuple):
+    """One of an agent's latest attempts, retries and fallbacks included."""
+
+    succeeded: bool
+    at: int
+    agent_ms: float = 0
+
+
 def signal_of(outcome: Outcome) -> Signal:
     if outcome.kind is Kind.SUCCESS:
         return "success"

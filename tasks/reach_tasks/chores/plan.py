@@ -32,8 +32,8 @@ def run(call: Call) -> Outcome:
 def _by_matcher(request: Request) -> Planned:
     if request.is_name:
         raise Unsure(f"no agent offers {request.text!r}, and routing.semantic needs REACH_LLM_BASE_URL")
-    found = match(request.catalog, request.text)
-    request.scores = [each for each in found.candidates if request.caller.may(each[0])]
+    found = match(request.catalog, request.text, request.caller.may)
+    request.scores = found.candidates
     if found.capability is None:
         raise Unsure("no capability clearly fits the request")
     if not request.caller.may(found.capability):

@@ -42,5 +42,5 @@ def run(call: Call) -> Outcome:
     if isinstance(answer, Answer):
         return Outcome(Kind.SUCCESS)
     # A receiver that is misconfigured now may be mended later; only 410 Gone says that it never will be.
-    answer.kind = Kind.REFUSED if answer.cause.startswith("HTTP 410") else Kind.RETRYABLE
+    answer.kind = Kind.REFUSED if answer.status == 410 else Kind.RETRYABLE
     return answer

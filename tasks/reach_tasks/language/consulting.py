@@ -36,7 +36,7 @@ def by_model(call: Call, request: Request) -> Planned:
 
 def _prompt(request: Request, date: str, context: Object) -> list[Object]:
     if request.is_name:
-        names = [name for name in request.allowed if name not in request.catalog.at_most_once]
+        names = [name for name in request.allowed if name not in request.catalog.never_guessed]
         return prompts.for_name(request.text, _listing(request, names))
     # A follow-up says little by itself, so what was asked last helps to pick the shortlist.
     listed = _listing(request, request.allowed, *(each["content"] for each in context["messages"][-2:-1]))

@@ -1,5 +1,7 @@
 """Asking an OpenAI-compatible server. Its failures are an attempt's outcomes, so they are retried like an agent's."""
 
+import time
+
 import httpx
 from pydantic import BaseModel, Field, ValidationError
 
@@ -70,12 +72,13 @@ def ask(call: Call, messages: list[Object]) -> Choice:
         headers["Authorization"] = f"Bearer {_key()}"
     body = dumps({"model": options.llm_model, "temperature": 0, "messages": messages})
     call.terms.timeout_ms, line = options.llm_timeout_ms, Line.to(url)
+    call.ends = time.monotonic() + options.llm_timeout_ms / 1000  # a second question gets as long as the first
     with line.transport:
         answer = line.post(call, str(url), headers, body.encode())
     if not isinstance(answer, Answer):
         # The task's sender reads this, and a server that refuses a key may quote it, whole or in part.
-        if answer.cause.startswith(("HTTP 401", "HTTP 403")) or (len(_key()) >= 8 and _key()[:8] in answer.cause):
-            answer.cause = f"{answer.cause[:8]}; check REACH_LLM_API_KEY"
+        if answer.status in (401, 403) or (answer.status and len(_key()) >= 8 and _key()[:8] in answer.cause):
+            answer.cause = f"HTTP {answer.status}; check REACH_LLM_API_KEY"
         answer.cause = f"the model: {answer.cause}"
         raise Failed(answer)
     try:

@@ -34,12 +34,12 @@ def everything(capability: str) -> bool:
     return True
 
 
-def match(catalog: Catalog, text: str, allowed: Callable[[str], bool] = everything, most: int = 5) -> Match:
-    """When the best capability is not `allowed`, it is neither named nor replaced by the next best."""
+def match(catalog: Catalog, text: str, listed: Callable[[str], bool] = everything, most: int = 5) -> Match:
+    """`listed` filters only the candidates, so that a forbidden capability is never replaced by the next best."""
     settings().check("max_request_chars", len(text), "the request")
     if not (text := clipped(text)) or not catalog.offers:
         return Match(None, [])
-    return matcher().match(catalog, text, allowed, most)
+    return matcher().match(catalog, text, listed, most)
 
 
 def matcher() -> "Matcher":
@@ -71,14 +71,14 @@ class Matcher:
         #: A thread that still holds an older catalog does not undo the refit for a newer one.
         self._fitted: WeakKeyDictionary[Catalog, Classifier] = WeakKeyDictionary()
 
-    def match(self, catalog: Catalog, text: str, allowed: Callable[[str], bool], most: int) -> Match:
+    def match(self, catalog: Catalog, text: str, listed: Callable[[str], bool], most: int) -> Match:
         from reach_routing.intents.refusal import is_sure
 
         ranked = self.classifier(catalog).ranked(self.encoder.read(text))
         leaders = list(islice(ranked, 2))
         best, sure = leaders[0][0], is_sure(*(score for _, score in leaders))
-        listed = ((name, round(score, 4)) for name, score in chain(leaders, ranked) if allowed(name))
-        return Match(best if sure and allowed(best) else None, list(islice(listed, most)))
+        candidates = ((name, round(score, 4)) for name, score in chain(leaders, ranked) if listed(name))
+        return Match(best if sure else None, list(islice(candidates, most)))
 
     def classifier(self, catalog: Catalog) -> "Classifier":
         if fitted := self._fitted.get(catalog):

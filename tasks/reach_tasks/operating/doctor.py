@@ -14,7 +14,6 @@ from reach_routing.candidates import permitted
 from reach_routing.errors import ReachError
 from reach_routing.fleets.cards import CONTROL, Card
 from reach_routing.fleets.catalog import Catalog
-from reach_routing.fleets.fleet import Route
 from reach_routing.payload import Object
 from reach_tasks.protocols.posting import proxy_for
 from reach_tasks.settings import settings
@@ -102,7 +101,7 @@ def _fleet(catalog: Catalog, name: str | None) -> Iterator[Finding]:
 
 def _capability(name: str, catalog: Catalog, troubled: set[str]) -> Finding:
     routes = [route for _, route in catalog.routes.get(name, ())]
-    groups = [{*route.fallback, *_weighted(route)} for route in routes]
+    groups = [{*route.fallback, *route.weighted} for route in routes]
     if not catalog.plain_route(name) and (unrouted := permitted(catalog, name, None)):
         groups.append(unrouted)
     for group in groups:
@@ -117,21 +116,13 @@ def _capability(name: str, catalog: Catalog, troubled: set[str]) -> Finding:
     return Finding("ok", name, served)
 
 
-def _weighted(route: Route) -> list[str]:
-    return [agent_id for agent_id, weight in route.targets.items() if weight]
-
-
 def _agent(card: Card, health: Object, catalog: Catalog) -> Iterator[Finding]:
+    """In the order to mend them: resuming helps only once the agent and its worker are back."""
+
     def problem(cause: str, fix: str) -> Finding:
         return Finding("problem", card.agent_id, cause, fix)
 
     try_it = f"curl -i {shlex.quote(card.endpoint)}" if card.endpoint else None
-    if health["breaker"] == "half-open":
-        yield Finding("warning", card.agent_id, "its breaker was open after failures in a row; one success closes it")
-    elif health["breaker"] == "open":
-        wait_s = catalog.breaker_policy(card).open_timeout_ms / 1000
-        cause = f"its breaker is open after failures in a row; it is probed every {wait_s:g} s, or when resumed"
-        yield problem(cause, f"reach resume {card.agent_id}")
     if health.get("outage") == "offline":
         cause = "it is offline: it missed three heartbeats, and is back with the next; restart its process"
         yield problem(cause, try_it or "reach list")
@@ -140,6 +131,12 @@ def _agent(card: Card, health: Object, catalog: Catalog) -> Iterator[Finding]:
     if not health["workers"]:
         target = f"--agent {card.agent_id}" if card.is_remote else "module:AgentClass"
         yield problem(f"it has no worker, and {health['queued']} steps wait", f"reach worker {target}")
+    if health["breaker"] == "half-open":
+        yield Finding("warning", card.agent_id, "its breaker was open after failures in a row; one success closes it")
+    elif health["breaker"] == "open":
+        wait_s = catalog.breaker_policy(card).open_timeout_ms / 1000
+        cause = f"its breaker is open after failures in a row; it is probed every {wait_s:g} s, or when resumed"
+        yield problem(cause, f"reach resume {card.agent_id}")
     if health.get("outage") == "paused":
         yield problem("it is paused", f"reach resume {card.agent_id}")
 

@@ -17,14 +17,16 @@ _rate = Script("rate")
 
 def rate(task_id: str, rating: Rating, caller: Caller = DIRECT) -> Object:
     """The first rating of a task counts, once for each agent and capability that gave it a result."""
-    task = reading.owned(task_id, caller)
+    progress, steps = ledger.look(reading.checked_id(task_id), everything=True)
+    if not caller.sees((task := progress.task).head.owner):
+        raise not_found(task_id)
     if caller.role != "admin" and task.head.owner != caller.owner:
         raise denied("only a task's owner or an admin may rate it")
     if not task.state.is_final:
         raise ReachError("task_unfinished", f"task {task_id} is {task.state.status}; rate it once it has ended")
     served = {
         (step.capability, step.agent): step.history.trial
-        for step in ledger.look(task_id, everything=True)[1]
+        for step in steps
         if step.status == "SUCCEEDED" and step.capability and step.agent
     }
     observations = [dumps(Observation(*offer, rating, trial)) for offer, trial in served.items()]

@@ -15,7 +15,6 @@ _ROUTINE = ("started", "succeeded", "rerouting")
 
 
 def trace(task_id: str, caller: Caller) -> Object:
-    reading.owned(task_id, caller)
     document, events = reading.get_task(task_id), reading.events(task_id)
     task = reading.owned(task_id, caller)  # read last, so that its plan is no older than the document
     every_span = spans(events)

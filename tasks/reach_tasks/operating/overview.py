@@ -14,7 +14,7 @@ from reach_tasks.launch import vitals
 from reach_tasks.settings import settings
 from reach_tasks.storage import ledger, registry
 
-_PAGE = 100
+_PAGE, _MOST_PLOTTED = 100, 60
 
 
 def agents(cards: list[Card] | None = None) -> list[Object]:
@@ -26,8 +26,8 @@ def agents(cards: list[Card] | None = None) -> list[Object]:
 
 
 def _row(card: Card, health: Object) -> Object:
-    recent = [entry.split() for entry in health.get("recent", ())]
-    times = sorted(float(entry[1]) for entry in recent)
+    recent = health["recent"]
+    times = sorted(each.agent_ms for each in recent)
     return {
         "agent_id": card.agent_id,
         "name": card.name,
@@ -36,10 +36,10 @@ def _row(card: Card, health: Object) -> Object:
         "capabilities": [capability.name for capability in card.capabilities],
         "status": _status(health),
         **{name: health[name] for name in ("workers", "queued", "running", "breaker", "oldest_wait_ms")},
-        "success_rate": round(sum(entry[0] == "1" for entry in recent) / len(recent), 3) if recent else None,
+        "success_rate": round(sum(each.succeeded for each in recent) / len(recent), 3) if recent else None,
         "mean_ms": round(sum(times) / len(times), 1) if times else None,
         "p95_ms": times[math.ceil(0.95 * len(times)) - 1] if times else None,
-        "recent_ms": [float(entry[1]) for entry in reversed(recent[:60])],
+        "recent_ms": [each.agent_ms for each in reversed(recent[:_MOST_PLOTTED])],
     }
 
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 from itertools import islice
 
 from reach_routing.advance import need_of, seed_of
-from reach_routing.errors import ReachError
+from reach_routing.errors import ReachError, ignoring
 from reach_routing.fleets.catalog import Catalog
 from reach_routing.payload import Object
 from reach_routing.ranking import Health
 from reach_routing.router import Vitals, decide
-from reach_routing.steps import History, Step
+from reach_routing.steps import Step
 from reach_routing.submissions import Submission
 from reach_tasks import reading
 from reach_tasks.settings import settings
@@ -24,18 +24,12 @@ def replay(old: Catalog, new: Catalog) -> Object:
     """Every agent counts as up and idle, so that only what the file changes shows."""
     count, groups = 0, dict[tuple[str | None, ...], Object]()
     for row in islice(reading.search(reading.Filter()), MOST_TASKS):
-        try:
+        with ignoring("task_not_found"):  # expired since it was listed
             progress, steps = ledger.look(row["task_id"], everything=True)
-            found = {
-                (each["name"], each["was"], each["now"]): each for each in _changes(progress.task, steps, old, new)
-            }
-        except ReachError as error:
-            if error.code != "task_not_found":
-                raise
-            continue
-        count += 1
-        for key, change in found.items():
-            groups.setdefault(key, change | {"tasks": 0, "example": row["task_id"]})["tasks"] += 1
+            changes = _changes(progress.task, steps, old, new)
+            for key, change in {(each["name"], each["was"], each["now"]): each for each in changes}.items():
+                groups.setdefault(key, change | {"tasks": 0, "example": row["task_id"]})["tasks"] += 1
+            count += 1
     return {"tasks": count, "changes": sorted(groups.values(), key=lambda group: -group["tasks"])}
 
 
@@ -46,18 +40,18 @@ def _changes(task: TaskView, steps: list[Step], old: Catalog, new: Catalog) -> I
         except ReachError as error:
             yield {"name": task.head.name, "was": None, "now": None, "refused": str(error)}
             return
-    for step in islice(
-        (step for step in steps if step.agent and not task.plan.is_planning and not task.head.envelope), _MOST_STEPS
-    ):
-        before, (agent_id, refused) = _routed(task, step, old), _routed(task, step, new)
-        if agent_id not in (before[0], step.agent):
+    if task.plan.is_planning or task.head.envelope:
+        return
+    for step in islice((step for step in steps if step.agent), _MOST_STEPS):
+        (unchanged, _), (agent_id, refused) = _routed(task, step, old), _routed(task, step, new)
+        if agent_id not in (unchanged, step.agent):
             yield {"name": task.head.asked or step.capability, "was": step.agent, "now": agent_id, "refused": refused}
 
 
 def _routed(task: TaskView, step: Step, catalog: Catalog) -> tuple[str | None, str | None]:
     """The agent, or why there is none."""
     node = task.plan.node(step.id)
-    need = replace(need_of(task, step, node, task.shown(step)), history=History(), current=None)
+    need = need_of(task, step, node, task.shown(step)).afresh()
     try:
         if node.whole:
             name = catalog.resolve(task.head.asked or need.capability)

@@ -20,10 +20,17 @@ def revision(number: int) -> Object:
     return _row(number, _kept(keys.REVISIONS, number))
 
 
-def rollback(number: int, author: str, *, dry_run: bool = False) -> Change:
-    """A new revision with the content of an old one."""
-    old, action = Stored.read(_kept(keys.DOCUMENTS, number)), f"roll back to {number}"
-    return registry.change(lambda now, _: replace(old, rollouts=now.rollouts), author, action, dry_run=dry_run)
+def rollback(number: int, author: str, *, dry_run: bool = False, only_at: int | None = None) -> Change:
+    """A new revision with the content of an old one. `only_at` is the revision that its author last saw."""
+    old = Stored.read(_kept(keys.DOCUMENTS, number))
+
+    def edit(current: Stored, revision: int) -> Stored:
+        if only_at not in (None, revision):
+            cause = f"the fleet has changed since revision {only_at}, and is at {revision}; look again"
+            raise ReachError("stale_revision", cause)
+        return replace(old, rollouts=current.rollouts)
+
+    return registry.change(edit, author, f"roll back to {number}", dry_run=dry_run)
 
 
 def _row(number: int, entry: bytes) -> Object:

@@ -7,8 +7,9 @@ from dataclasses import replace
 from reach_routing.errors import ReachError, suggest
 from reach_routing.fleets.catalog import Catalog
 from reach_routing.payload import Object
+from reach_routing.router import OUTAGES
 from reach_routing.trials import rollouts
-from reach_routing.trials.judge import PROOF, Evidence, Recent, Tally, broke_down_alone
+from reach_routing.trials.judge import PROOF, Evidence, Tally, broke_down_alone
 from reach_routing.trials.rollouts import Proposal, Rollout
 from reach_tasks.operating import learning
 from reach_tasks.storage import ledger, registry
@@ -60,11 +61,9 @@ def tend() -> None:
 def _has_broken_down(rollout: Rollout) -> bool:
     if ledger.health([rollout.candidate])[rollout.candidate].outage != "breaker_open":
         return False
-    recent = {
-        agent_id: [Recent(entry[0] == "1", int(entry.split()[2])) for entry in health.get("recent", ())]
-        for agent_id, health in ledger.health_in_detail([rollout.candidate, *rollout.incumbents]).items()
-    }
-    return broke_down_alone(recent.pop(rollout.candidate), list(recent.values()), _MOST_RECENT)
+    health = ledger.health_in_detail([rollout.candidate, *rollout.incumbents])
+    incumbents = [health[agent_id]["recent"] for agent_id in rollout.incumbents]
+    return broke_down_alone(health[rollout.candidate]["recent"], incumbents, _MOST_RECENT)
 
 
 def _move(judged: Rollout, moved: Rollout) -> None:
@@ -103,13 +102,24 @@ def statuses() -> list[Object]:
 
 def _report(rollout: Rollout) -> Object:
     evidence = learning.evidence(rollout)
-    shown = rollout.model_dump(include={"capability", "candidate", "state", "reason", "steps", "stage", "window"})
+    shown = rollout.model_dump(include={"capability", "candidate", "state", "steps", "stage", "window"})
     return shown | {
+        "reason": _hold_up(rollout) if rollout.is_running else rollout.reason,
         "incumbents": list(rollout.incumbents),
         "share": rollout.share,
         "compared": evidence.compared if evidence.stage == rollout.stage else 0,
         "evidence": _evidence(evidence),
     }
+
+
+def _hold_up(rollout: Rollout) -> str:
+    """With one side down there is nothing to compare, and a candidate is never promoted unjudged."""
+    health = ledger.health([rollout.candidate, *rollout.incumbents])
+    for side in ([rollout.candidate], list(rollout.incumbents)):
+        down = [f"{agent_id}: {OUTAGES[outage]}" for agent_id in side if (outage := health[agent_id].outage)]
+        if len(down) == len(side):
+            return f"on hold until both sides work ({'; '.join(down)})"
+    return ""
 
 
 def _evidence(evidence: Evidence) -> Object:

@@ -9,7 +9,7 @@ from reach_routing.payload import Object
 from reach_routing.ranking import Health
 from reach_routing.sessions import Session, Writes
 from reach_routing.steps import Step
-from reach_routing.trials.observations import Observation
+from reach_routing.trials.observations import Observation, Recent
 from reach_tasks.settings import settings
 from reach_tasks.storage import store
 from reach_tasks.storage.records import Progress, TaskView
@@ -40,6 +40,9 @@ def health(agent_ids: list[str]) -> dict[str, Health]:
 
 def health_in_detail(agent_ids: list[str]) -> dict[str, Object]:
     found: dict[str, Object] = _health(agents=agent_ids, in_detail=True)["agents"]
+    for health in found.values():
+        attempts = map(str.split, health.get("recent", ()))
+        health["recent"] = [Recent(score == "1", int(at), float(ms)) for score, ms, at in attempts]
     return found
 
 
