@@ -7,6 +7,7 @@ import pytest
 from reach import submit_task
 from reach.testing import eventually
 from reach_tasks import handovers, managing, reading
+from reach_tasks.callers import session_store
 from reach_tasks.storage import keys, registry, store
 from tests.protocols.rig import Server, apply, attempts, handover_of, run, start
 
@@ -60,6 +61,12 @@ def test_a_message_or_a_task_gives_the_result(server, way):
     assert run(f"{way}chat", request="你好")["result"] == {"text": "you said 你好"}
     task = run(f"{way}sum", of=[1, 2])
     assert (task["result"], attempts(task)) == ({"total": 3}, 1)
+
+
+def test_an_agents_answer_is_a_turn_of_the_session(server):
+    submit_task.delay("chat", {"request": "hello"}, session_id="s").get(timeout=60)
+    asked, answered = session_store.dump("s", None)["messages"]
+    assert "hello" in asked["content"] and "you said hello" in answered["content"]
 
 
 @pytest.mark.parametrize("skill", ["fail", "reject"])

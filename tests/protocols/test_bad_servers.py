@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from reach import submit_task
 from reach.local.redis_server import free_port
 from reach_routing.errors import Mistake
 from reach_routing.fleets.cards import Card
@@ -19,9 +20,9 @@ from reach_tasks.protocols import protocol
 from reach_tasks.protocols.call import Failed, errand
 from reach_tasks.storage import registry
 from tests.cli.inline import reach
-from tests.protocols.rig import apply
+from tests.protocols.rig import apply, attempts, handover_of, start
 
-OBJECT = {"type": "object"}
+OBJECT, HANG_UP = {"type": "object"}, object()
 
 
 @pytest.fixture
@@ -34,7 +35,8 @@ def serve(stack):
             def do_GET(self):
                 message = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
                 server.requests.append((self.path, self.headers))
-                given = answer(message)
+                if (given := answer(message)) is HANG_UP:
+                    return
                 status, headers, body = given if isinstance(given, tuple) else (200, {}, json.dumps(given).encode())
                 self.send_response(status)
                 for name, value in (
@@ -195,6 +197,26 @@ def test_what_an_a2a_task_gives_as_its_result(serve, reply, result):
 @pytest.mark.parametrize("reply", [[], {}, {"result": 3}, {"result": {}}, {"result": {"status": "done"}}, done(1)])
 def test_an_a2a_reply_of_the_wrong_shape_is_invalid(serve, reply):
     assert look(Card.read(card("a2a", serve(a2a(reply)).url))).code == "invalid_result"
+
+
+def test_an_a2a_message_whose_reply_is_lost_is_sent_again_as_it_was_unless_it_pays(stack, serve):
+    sent, agent_card = [], a2a()({})
+
+    def answer(request):
+        if not request:
+            return agent_card | {"skills": [{"id": "ask"}, {"id": "pay"}]}
+        sent.append(message := request["params"]["message"])
+        return HANG_UP if sent.count(message) == 1 else {"result": {"message": {"parts": [{"text": "done"}]}}}
+
+    paying = [{"name": "pay", "at_most_once": True}]
+    apply(card("a2a", serve(answer).url, agent_id="lossy", capabilities=paying), routes=[])
+    stack.workers("lossy")
+    assert handover_of(start("pay"))["reason"] == "outcome_unknown"
+    apply(routes=[{"capability": "ask", "targets": ["lossy"]}], retry_policy={"backoff_base_ms": 1})
+    task = stack.wait(submit_task.delay("ask", {"request": "hi"}, session_id="s").id)
+    assert (task["result"], attempts(task)) == ({"text": "done"}, 2)
+    assert [message["metadata"]["skillId"] for message in sent] == ["pay", "ask", "ask"]
+    assert sent[0]["messageId"] != sent[1]["messageId"] == sent[2]["messageId"]
 
 
 @pytest.mark.parametrize("more", [{"command": "touch x"}, {"endpoint": "stdio://touch"}, {"endpoint": "touch x"}])

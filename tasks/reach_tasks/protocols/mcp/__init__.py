@@ -1,0 +1,106 @@
+"""`protocol: mcp`: call a tool over streamable HTTP, with the SDK's client.
+
+The SDK is asynchronous, so a process has one thread for its event loop. A worker keeps one session for all its calls.
+"""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import CancelledError
+from typing import Any, TypeVar
+
+import uvloop
+from mcp import Client
+
+from reach_routing import outcomes
+from reach_routing.fleets.cards import Card
+from reach_routing.fleets.discovery import Listing, printable
+from reach_routing.outcomes import Kind, Outcome
+from reach_tasks.protocols.call import Call, Errand, Failed, Protocol, card_headers
+from reach_tasks.protocols.mcp.failures import is_from_the_tool, outcome_of
+from reach_tasks.protocols.mcp.listing import list_tools
+from reach_tasks.protocols.mcp.session import Session
+from reach_tasks.protocols.mcp.wire import Notes, current_notes
+from reach_tasks.telemetry import tracing
+
+T = TypeVar("T")
+
+for _name in ("mcp", "client"):  # with no handler, the SDK's logs would print tracebacks under a command's own message
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+
+
+class Caller(Protocol):
+    def __init__(self) -> None:
+        self._loop, self._is_worker = uvloop.new_event_loop(), False
+        self._session: Session | None = None
+        threading.Thread(target=self._loop.run_forever, name="mcp", daemon=True).start()
+
+    def prepare(self, card: Card) -> None:
+        super().prepare(card)
+        self._is_worker = True
+
+    def discover(self, errand: Errand) -> Listing:
+        return self._run(Notes(errand), list_tools, keep=self._is_worker)
+
+    def __call__(self, call: Call) -> Outcome:
+        meta: Any = tracing.headers(call.traceparent)
+        notes = Notes(call, call.headers())
+        result = self._run(notes, lambda client: client.call_tool(call.remote_name, call.params, meta=meta), keep=True)
+        text = "\n".join(block.text for block in result.content if block.type == "text")
+        if result.is_error:
+            return outcomes.of_reply({"status": "failed_final", "error": printable(text, 500) or "the tool failed"})
+        if result.structured_content is not None:
+            return Outcome(Kind.SUCCESS, result=result.structured_content)
+        blocks = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
+        is_text = all(block.type == "text" for block in result.content)
+        return Outcome(Kind.SUCCESS, result={"text": text} | ({} if is_text else {"content": blocks}))
+
+    def _run(self, notes: Notes, action: Callable[[Client], Awaitable[T]], *, keep: bool) -> T:
+        errand, headers = notes.errand, card_headers(notes.errand.card)
+        errand.start_clock()
+        if errand.aborted:
+            raise Failed(errand.timed_out())
+        running = asyncio.run_coroutine_threadsafe(self._in_session(notes, headers, action, keep), self._loop)
+
+        def cut() -> None:
+            running.cancel()  # the SDK tells the server
+
+        try:
+            with errand.interruptible(cut):
+                if errand.aborted:
+                    cut()
+                return running.result()
+        except CancelledError:
+            raise Failed(errand.timed_out()) from None
+
+    async def _in_session(
+        self, notes: Notes, headers: dict[str, str], action: Callable[[Client], Awaitable[T]], keep: bool
+    ) -> T:
+        current_notes.set(notes)
+        may_renew = keep
+        while True:
+            session = self._shared(notes.errand, headers) if keep else Session(notes.errand, headers)
+            try:
+                return await session.use(action)
+            except Failed:
+                raise
+            except Exception as error:
+                # A server that has restarted knows neither the session nor, perhaps, the version agreed in it.
+                is_stale = notes.status in (400, 404) and not notes.taken and not is_from_the_tool(error)
+                if is_stale or session.holder.done():
+                    session.retire()
+                if not (is_stale and may_renew):
+                    raise Failed(outcome_of(error, notes)) from None
+                may_renew = False
+            finally:
+                if not keep:
+                    session.retire()
+                    await asyncio.wait([session.holder], timeout=1)
+
+    def _shared(self, errand: Errand, headers: dict[str, str]) -> Session:
+        if self._session and self._session.key != (errand.card.endpoint, headers):
+            self._session.retire()
+        if not self._session or self._session.is_retired:
+            self._session = Session(errand, headers)
+        return self._session

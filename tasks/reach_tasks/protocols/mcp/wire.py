@@ -1,0 +1,87 @@
+"""The HTTP beneath the SDK's client."""
+
+from collections.abc import AsyncIterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+import httpx2
+
+from reach_routing import outcomes
+from reach_routing.outcomes import Outcome
+from reach_tasks.protocols.call import Errand
+from reach_tasks.protocols.posting import longest_reply, proxy_for, retry_after_ms, tls, too_large
+
+CONNECT_S = 10
+
+
+@dataclass
+class Notes:
+    """What the HTTP beneath the SDK saw of one errand. The SDK's own errors keep too little of it."""
+
+    errand: Errand
+    headers: dict[str, str] = field(default_factory=dict)
+    #: The requests that the server may have acted on.
+    taken: int = 0
+    #: The last request's status, and its failure.
+    status: int = 0
+    failure: Outcome | None = None
+    #: For the tools that a listing had to leave out.
+    warnings: list[str] = field(default_factory=list)
+
+
+current_notes: ContextVar[Notes] = ContextVar("notes")
+
+
+class Wire(httpx2.AsyncBaseTransport):
+    """Adds each call's headers, bounds each reply, and takes notes."""
+
+    def __init__(self, url: httpx2.URL) -> None:
+        def transport(kept: int | None) -> httpx2.AsyncHTTPTransport:
+            limits = httpx2.Limits(max_connections=None, max_keepalive_connections=kept, keepalive_expiry=2)
+            return httpx2.AsyncHTTPTransport(verify=tls(), proxy=proxy_for(url.scheme, url.host), limits=limits)
+
+        # An idle connection can die just as it is used, which would leave an at-most-once outcome unknown.
+        self._pooled, self._fresh = transport(32), transport(0)
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        notes = current_notes.get()
+        request.headers.update(notes.headers)
+        notes.taken, notes.status, notes.failure = notes.taken + 1, 0, None
+        try:
+            response = await (self._fresh if notes.errand.is_once else self._pooled).handle_async_request(request)
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+            notes.taken -= 1
+            cause = f"no connection to {request.url.netloc.decode()}: {error}"
+            notes.failure = outcomes.unreachable(cause, connected=False)
+            raise
+        response.request, notes.status = request, response.status_code
+        headers = {name: value for name, value in response.headers.items() if name != "content-encoding"}
+        bounded = httpx2.Response(response.status_code, headers=headers, stream=_Bounded(response, notes))
+        if not response.is_success:
+            notes.taken -= response.is_client_error
+            wait_ms = retry_after_ms(response.headers.get("Retry-After"))
+            notes.failure = outcomes.of_status(notes.status, await bounded.aread(), notes.errand.terms.policy, wait_ms)
+        return bounded
+
+    async def aclose(self) -> None:
+        await self._pooled.aclose()
+        await self._fresh.aclose()
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    """Counts a reply once it is decompressed."""
+
+    def __init__(self, response: httpx2.Response, notes: Notes) -> None:
+        self._response, self._notes = response, notes
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        room = longest_reply()
+        async for chunk in self._response.aiter_bytes():
+            if (room := room - len(chunk)) < 0:
+                self._notes.failure = too_large()
+                await self._response.aclose()
+                raise httpx2.ReadError("the reply is too large")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
