@@ -14,10 +14,10 @@ import httpx
 from reach_routing.errors import ReachError
 from reach_routing.limits import Limits
 from reach_routing.payload import Object, dumps, encode
+from reach_routing.steps import FINAL
 from reach_tasks.telemetry import tracing
 
 _POLL_S, _PAUSE_S = 25.0, 0.25
-_FINAL = ("SUCCEEDED", "FAILED", "TERMINATED")
 _PASSING = ("gateway_unavailable", "store_unavailable")
 _NO_SIZE_LIMIT = Limits(max_payload_bytes=2**40, max_depth=200)  # the gateway applies its own
 
@@ -30,9 +30,7 @@ class ReachClient:
 
     def __init__(self, url: str, token: str, *, patience: float = 10) -> None:
         """`patience` is how many seconds of an outage to sit out."""
-        if not url.startswith(("http://", "https://")):
-            raise ReachError("invalid_settings", f"the gateway's URL should start with http:// or https://: {url!r}")
-        self._url, self._patience = url.rstrip("/"), patience
+        self._url, self._patience = gateway_url(url), patience
         self._headers = {"Authorization": f"Bearer {token.strip()}", "Content-Type": "application/json"}
         self._tls = httpx.create_ssl_context()
 
@@ -113,7 +111,7 @@ class ReachClient:
     ) -> Conversation:
         ends = time.monotonic() + (float("inf") if timeout is None else timeout)
         document = yield from self._submit(capability, params, options, min(_POLL_S, max(ends - time.monotonic(), 0)))
-        while document["status"] not in _FINAL:
+        while document["status"] not in FINAL:
             if (left := ends - time.monotonic()) <= 0:
                 raise TimeoutError(f"task {document['task_id']} is still {document['status']} after {timeout} s")
             if document["status"] == "NEED_HANDOVER":  # the gateway answers at once while a person decides
@@ -129,9 +127,9 @@ class ReachClient:
         traceparent = body.pop("traceparent", None)
         for name, value in body.items():
             encode(value, name, _NO_SIZE_LIMIT)
-        if not body.get("idempotency_key") and not traceparent:  # the gateway keys a nested call by its content
-            body["idempotency_key"] = str(uuid.uuid4())
-        headers = {"traceparent": traceparent, "Reach-Message-Id": uuid.uuid4().hex} if traceparent else {}
+        message_id = str(uuid.uuid4())
+        body["idempotency_key"] = body.get("idempotency_key") or message_id
+        headers = {"Reach-Message-Id": message_id} | ({"traceparent": traceparent} if traceparent else {})
         if span := tracing.current():  # not as `traceparent`, which from an agent means a nested call
             headers["Reach-Parent-Span"] = span
         return self._ask("POST", "/v1/tasks", wait, dumps(body), headers)
@@ -150,21 +148,30 @@ class ReachClient:
         gives_up = None
         while True:
             response = yield request
-            if response is not None and response.is_success:
-                with suppress(ValueError):
-                    document: Object = response.json()
-                    return document
-            error, gives_up = self._error(response), gives_up or time.monotonic() + self._patience
-            if error.code not in _PASSING or time.monotonic() >= gives_up:
-                raise error
+            try:
+                return read_answer(response, self._url)
+            except ReachError as error:
+                gives_up = gives_up or time.monotonic() + self._patience
+                if error.code not in _PASSING or time.monotonic() >= gives_up:
+                    raise
             yield _PAUSE_S
 
-    def _error(self, response: httpx.Response | None) -> ReachError:
-        if response is None:
-            return ReachError("gateway_unavailable", f"no answer from {self._url}; is `reach gateway` running there?")
-        try:
-            return ReachError(**response.json()["error"])
-        except (ValueError, KeyError, TypeError):
-            return ReachError(
-                "gateway_unavailable", f"{self._url} answered HTTP {response.status_code}, not as a gateway would"
-            )
+
+def gateway_url(given: str) -> str:
+    with suppress(httpx.InvalidURL):
+        if httpx.URL(given).scheme in ("http", "https"):
+            return given.rstrip("/")
+    raise ReachError("invalid_settings", f"the gateway's URL should look like http://HOST:8787, not {given!r}")
+
+
+def read_answer(response: httpx.Response | None, url: str) -> Object:
+    """What the gateway said, or its refusal as a `ReachError`. No response means that it was not reached."""
+    if response is None:
+        raise ReachError("gateway_unavailable", f"no answer from {url}; is `reach gateway` running there?")
+    with suppress(ValueError):
+        match response.json():
+            case dict(answer) if response.is_success:
+                return answer
+            case {"error": {"code": str(code), "message": str(message)}}:
+                raise ReachError(code, message)
+    raise ReachError("gateway_unavailable", f"{url} answered HTTP {response.status_code}, not as a gateway would")

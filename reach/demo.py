@@ -8,8 +8,8 @@ from collections import Counter
 from pathlib import Path
 
 from reach import submit_task
-from reach.cli.fleet import agents_table
 from reach.cli.output import brief, console, say
+from reach.cli.overview import agents_table
 from reach.cli.waterfall import show_trace
 from reach.local.fakes import Answer, Received
 from reach.local.stack import Process, Stack, eventually

@@ -6,7 +6,7 @@ import json
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable
+from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -20,7 +20,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from reach.client import ReachClient
+from reach.client import ReachClient, gateway_url, read_answer
 from reach.local.listening import listen
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object, dumps, encode
@@ -44,15 +44,10 @@ class _Membership:
         self.verifier, self.client = Webhook(joined["webhook_secret"]), ReachClient(self._gateway, joined["token"])
 
     def _post(self, path: str, body: Object, token: str) -> Object:
-        try:
-            answer: Object = self._http.post(path, json=body, headers={"Authorization": f"Bearer {token}"}).json()
-        except (httpx.TransportError, ValueError):
-            raise ReachError(
-                "gateway_unavailable", f"no gateway answers at {self._gateway}; name it with --gateway"
-            ) from None
-        if "error" in answer:
-            raise ReachError(**answer["error"])
-        return answer
+        response = None
+        with suppress(httpx.RequestError):
+            response = self._http.post(path, json=body, headers={"Authorization": f"Bearer {token}"})
+        return read_answer(response, self._gateway)
 
     def report(self, reply_to: str, text: str) -> None:
         with suppress(httpx.TransportError):  # a lost report should not fail the work
@@ -139,11 +134,8 @@ class _Server:
             self._memory.keep(key, dumps(reply).encode())
         return reply
 
-    def _wait(self, pending: Awaitable[Any]) -> Any:
-        async def result() -> Any:
-            return await pending
-
-        return asyncio.run_coroutine_threadsafe(result(), self._tools_loop).result()
+    def _wait(self, pending: Coroutine[Any, Any, Any]) -> Any:
+        return asyncio.run_coroutine_threadsafe(pending, self._tools_loop).result()
 
 
 def run(target: str, gateway: str | None, host: str, port: int, url: str | None) -> None:
@@ -155,11 +147,11 @@ def run(target: str, gateway: str | None, host: str, port: int, url: str | None)
         )
     if host in ("0.0.0.0", "::") and not url:
         raise ReachError("invalid_settings", f"with --host {host}, say where workers reach this agent, with --url")
-    toolbox = load(target)
+    gateway, toolbox = gateway_url(gateway or settings().public_url), load(target)
     server, listener = _Server(toolbox), listen(host, port)
     url = url or f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
     card = toolbox.card.written() | {"protocol": "http", "endpoint": url}
-    server.membership = _Membership(gateway or settings().public_url, token.get_secret_value(), card)
+    server.membership = _Membership(gateway, token.get_secret_value().strip(), card)
     threading.Thread(target=server.membership.beat_for_ever, daemon=True).start()
     log.info("agent ready", agent_id=toolbox.card.agent_id, url=url)
     app = Starlette(routes=[Route("/{anywhere:path}", server.handle, methods=["POST"])])

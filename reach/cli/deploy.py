@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from reach.cli.fleet import File
-from reach.cli.output import AsJson, emit, say
-from reach.cli.processes import PANEL, Agents, Concurrency
+from reach.cli.options import Agents, AsJson, Concurrency, File
+from reach.cli.output import emit, say
+from reach.cli.processes import PANEL
 from reach_routing.errors import ReachError
 
 if TYPE_CHECKING:

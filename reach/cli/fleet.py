@@ -1,21 +1,16 @@
-"""Commands that change or show the fleet."""
+"""Commands that change the fleet, and check or export its file."""
 
-import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from reach.cli.output import AsJson, console, duration, emit, json_object, percent, say, show_table, table
-from reach.cli.processes import Agents
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
+from reach.cli.options import Agents, AsJson, File
+from reach.cli.output import emit, say, show_table
 
 app = typer.Typer()
 PANEL = "Fleet"
-File = Annotated[Path, typer.Option("--file", "-f", help="YAML or JSON.")]
 
 
 @app.command(rich_help_panel=PANEL)
@@ -158,99 +153,3 @@ def export(as_json: AsJson = False) -> None:
     from reach_tasks.operating import changing
 
     emit(changing.export(), as_json, lambda fleet: print(as_yaml(fleet), end=""))
-
-
-@app.command("list", rich_help_panel=PANEL)
-def list_agents(
-    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False, as_json: AsJson = False
-) -> None:
-    """Show each agent's live state."""
-    from reach_tasks.operating import overview
-
-    if watch and not as_json and console().is_terminal:
-        from rich.live import Live
-
-        with Live(console=console(), auto_refresh=False) as live:
-            while True:
-                live.update(agents_table(overview.agents()), refresh=True)
-                time.sleep(1)
-    while True:
-        emit(overview.agents(), as_json, lambda rows: console().print(agents_table(rows)))
-        if not watch:
-            return
-        print(end="", flush=True)
-        time.sleep(1)
-
-
-def agents_table(rows: list[dict[str, Any]]) -> "RenderableType":
-    if not rows:
-        return "No agents yet. Add one with `reach apply --file reach.yaml` or `reach worker module:AgentClass`."
-    return table(
-        ["Agent", "Status", "Workers", "Queued", "Running", "Breaker", "Oldest", "Success", "Mean", "P95"],
-        [
-            [
-                *(row[name] for name in ("agent_id", "status", "workers", "queued", "running", "breaker")),
-                duration(row["oldest_wait_ms"] or None),
-                percent(row["success_rate"]),
-                duration(row["mean_ms"]),
-                duration(row["p95_ms"]),
-            ]
-            for row in rows
-        ],
-    )
-
-
-@app.command(rich_help_panel=PANEL)
-def capabilities(as_json: AsJson = False) -> None:
-    """Show what can be asked for, and who offers it."""
-    from reach_tasks.operating import overview
-
-    def show(rows: list[dict[str, Any]]) -> None:
-        cells = [
-            [row["name"], ", ".join(row["providers"]), ", ".join(row["aliases"]) or None, row["description"]]
-            for row in rows
-        ]
-        show_table(["Capability", "Providers", "Aliases", "Description"], cells, "No capabilities yet: add an agent.")
-
-    emit(overview.capabilities(), as_json, show)
-
-
-@app.command(rich_help_panel=PANEL)
-def explain(
-    capability: str,
-    params: Annotated[str, typer.Option(metavar="JSON")] = "{}",
-    metadata: Annotated[str, typer.Option(metavar="JSON")] = "{}",
-    session_id: str | None = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show which agent would get a task now, and why the others would not."""
-    from reach_tasks.operating import overview
-
-    def show(decision: dict[str, Any]) -> None:
-        waits = f", and would wait: {decision['waits']}" if decision["waits"] else ""
-        say(f"{decision['capability']} would go to {decision['agent_id']}{waits}", "bold")
-        if route := decision["route"]:
-            weights = ", ".join(f"{agent_id} {weight:g}" for agent_id, weight in route["targets"].items())
-            say(f"  by the route {'when ' + route['when'] if route.get('when') else 'with no condition'}: {weights}")
-        for candidate in decision["candidates"][1:]:
-            say(f"  not {candidate['agent_id']}: {candidate['lost']}")
-        for warning in decision["warnings"]:
-            say(f"  {warning}", "yellow")
-
-    emit(
-        overview.explain(capability, json_object(params, "--params"), json_object(metadata, "--metadata"), session_id),
-        as_json,
-        show,
-    )
-
-
-@app.command(rich_help_panel=PANEL)
-def graph(name: str, as_json: AsJson = False) -> None:
-    """Print a workflow as a Mermaid flowchart."""
-    from reach_routing.graphs.mermaid import flowchart
-    from reach_routing.submissions import Submission
-    from reach_tasks.settings import settings
-    from reach_tasks.storage import registry
-
-    chart = flowchart(Submission.of({"workflow": name}).plan(registry.fresh(), settings()))
-    emit({"workflow": name, "mermaid": chart}, as_json, chart)

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from reach.cli.output import AsJson, brief, clock, emit, json_object, json_value, say, show_table
+from reach.cli.options import AsJson, json_object, json_value
+from reach.cli.output import brief, clock, emit, say, show_table
 
 app = typer.Typer(help="Decide the steps that wait for a person.", no_args_is_help=True)
 _UNKNOWN = "The call may have gone through. Find out first: `complete` if it did, `resume` only if it did not."

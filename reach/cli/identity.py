@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from reach.cli.output import AsJson, emit, say, show_table
+from reach.cli.options import AsJson
+from reach.cli.output import emit, say, show_table
 
 app = typer.Typer()
 PANEL = "Identity and sessions"

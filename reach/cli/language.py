@@ -1,6 +1,5 @@
 """Commands that try sentences on the fleet, and run no task."""
 
-import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from reach.cli.output import AsJson, console, emit, percent, say, table
+from reach.cli.options import AsJson
+from reach.cli.output import console, emit, percent, print_json, say, table
 from reach_routing.errors import ReachError
 
 if TYPE_CHECKING:
@@ -37,8 +37,8 @@ def classify(as_json: Annotated[bool, typer.Option("--json", help="It always pri
         except ReachError as error:
             if error.code != "too_large":
                 raise
-            answer = {"capability": None, "candidates": [], "error": {"code": error.code, "message": error.message}}
-        print(json.dumps(answer, ensure_ascii=(sys.stdout.encoding or "").lower() != "utf-8"), flush=True)
+            answer = {"capability": None, "candidates": []} | error.written()
+        print_json(answer)
 
 
 def _lines(longest: int) -> Iterator[str]:

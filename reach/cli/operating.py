@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from reach.cli.fleet import show_diff
-from reach.cli.output import AsJson, clock, duration, emit, percent, say, show_table, span_ms
+from reach.cli.options import AsJson, span_ms
+from reach.cli.output import clock, duration, emit, percent, say, show_table
 
 app = typer.Typer()
 PANEL = "Operate"

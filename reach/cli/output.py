@@ -1,4 +1,4 @@
-"""How commands print, and the options that they share."""
+"""How commands print."""
 
 import json
 import re
@@ -6,9 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from reach_routing.errors import BadFile, ReachError
 
@@ -17,7 +15,6 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 COLOURS = {
     **dict.fromkeys(("SUCCEEDED", "idle", "closed", "promoted", "ok"), "green"),
@@ -28,7 +25,7 @@ COLOURS = {
     "SKIPPED": "dim",
 }
 _LONGEST_ID = 36
-_UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 
 @cache
@@ -47,15 +44,13 @@ def say(text: object = "", style: str | None = None) -> None:
     console().print(safe(text), style=style, soft_wrap=True)
 
 
+def print_json(data: Any, indent: int | None = None) -> None:
+    print(json.dumps(data, indent=indent, ensure_ascii=(sys.stdout.encoding or "").lower() != "utf-8"), flush=True)
+
+
 def emit(data: Any, as_json: bool, show: Callable[[Any], None] | str) -> None:
     if as_json:
-        print(
-            json.dumps(
-                data,
-                indent=2 if sys.stdout.isatty() else None,
-                ensure_ascii=(sys.stdout.encoding or "").lower() != "utf-8",
-            )
-        )
+        print_json(data, indent=2 if sys.stdout.isatty() else None)
     elif isinstance(show, str):
         say(show)
     else:
@@ -65,7 +60,7 @@ def emit(data: Any, as_json: bool, show: Callable[[Any], None] | str) -> None:
 def complain(error: ReachError) -> int:
     """The one way that an error is shown. Gives the exit status."""
     if "--json" in sys.argv:
-        print(json.dumps({"error": {"code": error.code, "message": error.message}}))
+        print_json(error.written())
     print(f"Error: {safe(error)}", file=sys.stderr)
     return 2 if isinstance(error, BadFile) or error.code in ("invalid_settings", "invalid_agent") else 1
 
@@ -120,9 +115,9 @@ def show_table(
 def duration(ms: float | None) -> str | None:
     if ms is None:
         return None
-    for unit, least in (("d", 2 * _UNIT_MS["d"]), ("h", 2 * _UNIT_MS["h"]), ("m", 120_000), ("s", 1000)):
+    for unit, least in (("d", 2 * UNIT_MS["d"]), ("h", 2 * UNIT_MS["h"]), ("m", 120_000), ("s", 1000)):
         if ms >= least:
-            return f"{ms / _UNIT_MS[unit]:.1f} {unit.replace('m', 'min')}"
+            return f"{ms / UNIT_MS[unit]:.1f} {unit.replace('m', 'min')}"
     return f"{ms:.0f} ms" if ms >= 10 or not ms else f"{ms:.1f} ms"
 
 
@@ -137,31 +132,3 @@ def clock(at_ms: int) -> str:
 def brief(value: Any, most: int = 80) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= most else f"{text[: most - 1]}…"
-
-
-def span_ms(text: str | None) -> int | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*(ms|s|m|h|d)", text.strip().lower())):
-        raise typer.BadParameter(f"{text!r} should be a span such as 90s, 15m, 2h or 7d", param_hint="--since")
-    return int(float(match[1]) * _UNIT_MS[match[2]])
-
-
-def json_value(text: str, option: str) -> Any:
-    """JSON from the command line; `-` reads standard input, for what is too long to pass."""
-    try:
-        return json.loads(sys.stdin.buffer.read() if text == "-" else text)
-    except (ValueError, RecursionError) as error:
-        raise typer.BadParameter(
-            f"""not JSON ({error}); write it like '{{"city": "Oslo"}}'""", param_hint=option
-        ) from None
-
-
-def json_object(text: str, option: str) -> dict[str, Any]:
-    if not isinstance(value := json_value(text, option), dict):
-        raise typer.BadParameter("""should be a JSON object, like '{"city": "Oslo"}'""", param_hint=option)
-    return value
-
-
-Since = Annotated[str | None, typer.Option(help="Only this recent, such as 90s, 15m, 2h or 7d.")]
-ByAgent = Annotated[str | None, typer.Option("--agent", help="Only tasks that were routed to this agent.")]

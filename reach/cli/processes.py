@@ -5,17 +5,12 @@ from typing import Annotated
 
 import typer
 
+from reach.cli.options import Agents, Concurrency
+
 app = typer.Typer()
 PANEL = "Run"
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]
-Agents = Annotated[
-    list[str] | None, typer.Argument(metavar="module:AgentClass", help="Python agents, such as agents:Weather.")
-]
-Concurrency = Annotated[
-    int | None,
-    typer.Option("--concurrency", "-c", min=1, help="Attempts at once. Default: 16, or 4 for a Python agent."),
-]
 
 
 @app.command(rich_help_panel=PANEL)

@@ -5,19 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from reach.cli.output import (
-    AsJson,
-    ByAgent,
-    Since,
-    clock,
-    duration,
-    emit,
-    json_object,
-    json_value,
-    say,
-    show_table,
-    span_ms,
-)
+from reach.cli.options import AsJson, ByAgent, Since, json_object, json_value, span_ms
+from reach.cli.output import clock, duration, emit, say, show_table
 
 app = typer.Typer()
 PANEL = "Tasks"

@@ -10,6 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from reach.cli.output import cell, console, duration, say, table
+from reach_routing.errors import ReachError
 from reach_routing.payload import Object
 from reach_routing.steps import FINAL
 from reach_tasks import reading
@@ -36,7 +37,7 @@ def show_task(document: Object) -> None:
     if (more := len(document["warnings"]) - 20) > 0:
         say(f"{more} more warnings are in --json.", "yellow")
     if error := document["error"]:
-        say(f"{error['code']}: {error['message']}", "red")
+        say(ReachError(**error), "red")
     if document["status"] == "SUCCEEDED":
         say(json.dumps(document["result"], indent=2, ensure_ascii=False))
     elif document["status"] == "FAILED":
@@ -89,14 +90,8 @@ def _follow(task_id: str) -> Object:
                 return document
             hint = f"{_HINTS[status]}\n{_LEAVING}" if (status := document["status"]) in _HINTS else ""
             if console().is_terminal:
-                live.update(
-                    Group(
-                        Text(task_id, "dim"),
-                        _steps(document, console().height - 5),
-                        Text(hint),
-                    ),
-                    refresh=True,
-                )
+                steps = _steps(document, console().height - 5)
+                live.update(Group(Text(task_id, "dim"), steps, Text(hint)), refresh=True)
                 continue
             lines = {
                 name: f"{name}: {step['status']} {_progress(step)}".strip() for name, step in document["steps"].items()

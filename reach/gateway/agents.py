@@ -5,9 +5,10 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from reach.gateway.answering import answer
 from reach.gateway.blocking import blocking, for_stranger, slowly
 from reach.gateway.guard import AgentOrAdmin, Anyone, bearer
-from reach.gateway.shapes import Done, MessageTaken, Registered, answer
+from reach.gateway.shapes import Done, MessageTaken, Registered
 from reach_routing import outcomes
 from reach_routing.access import denied
 from reach_routing.envelope import Envelope

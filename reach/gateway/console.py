@@ -1,19 +1,19 @@
 """The web console: its files, which anyone may fetch, and the views of the ledger that only it needs."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import fastapi
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
+from reach.gateway.answering import answer
 from reach.gateway.blocking import blocking
-from reach.gateway.guard import Admin, Anyone, Operator
-from reach.gateway.shapes import FleetChange, TaskDocument, answer
+from reach.gateway.guard import Anyone, Operator
+from reach.gateway.shapes import TaskDocument
 from reach_routing.errors import ReachError
 from reach_routing.spans import Span
 from reach_tasks import handovers
-from reach_tasks.operating import inspecting, revisions, shares
+from reach_tasks.operating import inspecting, shares
 from reach_tasks.settings import settings
 from reach_tasks.storage import store
 
@@ -105,10 +105,3 @@ async def list_routes(caller: Operator) -> Response:
 async def trace(task_id: str, caller: Anyone) -> Response:
     """A task with its graph, its spans, and the events that explain them. A large one is abridged."""
     return answer(await blocking(inspecting.trace, task_id, caller))
-
-
-@router.get("/v1/revisions/{revision}/rollback", response_model=FleetChange)
-async def preview_rollback(revision: Annotated[int, fastapi.Path(ge=0, le=10**12)], caller: Admin) -> Response:
-    """What a rollback would change. Nothing is stored."""
-    change = await blocking(revisions.rollback, revision, caller.name, dry_run=True)
-    return answer({"revision": change.revision, "diff": change.diff})

@@ -1,6 +1,5 @@
 """Every error leaves the gateway as `{"error": {"code", "message"}}`."""
 
-import json
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -8,6 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from reach.gateway.answering import answer
 from reach.gateway.shapes import ErrorReply
 from reach_routing.errors import ReachError
 from reach_routing.fields import mistake_of
@@ -38,9 +38,7 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 def reply(error: ReachError) -> Response:
     status = _STATUS_OF.get(error.code, 422)
     headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status)
-    return Response(
-        json.dumps({"error": {"code": error.code, "message": error.message}}), status, headers, "application/json"
-    )
+    return answer(error.written(), status, headers)
 
 
 def install(app: FastAPI) -> None:
@@ -60,11 +58,8 @@ def install(app: FastAPI) -> None:
     async def invalid(request: Request, invalid: RequestValidationError) -> Response:
         error = invalid.errors()[0]
         if error["type"] == "json_invalid":
-            return reply(
-                ReachError(
-                    "invalid_json", f"the body is not JSON: {error['ctx']['error']}, at character {error['loc'][-1]}"
-                )
-            )
+            cause = f"the body is not JSON: {error['ctx']['error']}, at character {error['loc'][-1]}"
+            return reply(ReachError("invalid_json", cause))
         mistake = mistake_of(error | {"loc": error["loc"][1:] or error["loc"]})
         code = "invalid_workflow" if mistake.path[:1] == ("steps",) else "invalid_params"
         return reply(ReachError("invalid_card" if request.url.path == "/agent/register" else code, str(mistake)))
@@ -74,10 +69,7 @@ def install(app: FastAPI) -> None:
         if isinstance(error.__cause__, ReachError):  # raised while the body was being read
             return reply(error.__cause__)
         code = _STATUSES.get(error.status_code, "invalid_params").split()[0]
-        response = reply(
-            ReachError(
-                code, "the body is not JSON in UTF-8, or nests too deep" if code == "invalid_json" else error.detail
-            )
-        )
+        cause = "the body is not JSON in UTF-8, or nests too deep" if code == "invalid_json" else error.detail
+        response = reply(ReachError(code, cause))
         response.headers.update(error.headers or {})
         return response

@@ -2,16 +2,17 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Depends, Header, Path, Request, Response
 
-from reach.gateway import shapes
+from reach.gateway import answering
+from reach.gateway.answering import Cursor, Limit, answer
 from reach.gateway.blocking import blocking, slowly
 from reach.gateway.guard import Admin, Anyone, Operator
-from reach.gateway.shapes import AgentRow, CapabilityRow, Cursor, FleetChange, Limit, answer
+from reach.gateway.shapes import AgentRow, CapabilityRow, FleetChange, Revision
 from reach_routing.errors import Mistake, ReachError
 from reach_routing.fleets.source import Source
 from reach_routing.payload import Object
-from reach_tasks.operating import changing, overview
+from reach_tasks.operating import changing, overview, revisions
 from reach_tasks.settings import settings
 from reach_tasks.storage import registry
 
@@ -19,42 +20,51 @@ router = APIRouter(prefix="/v1", tags=["fleet"])
 _FLEET_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}}
 
 
+async def _revision_seen(if_match: Annotated[str | None, Header()] = None) -> int:
+    """Nobody overwrites a change that they have not seen."""
+    if if_match is None:
+        raise ReachError("revision_required", "send If-Match with the ETag of GET /v1/fleet")
+    if not (revision := if_match.removeprefix("W/").strip('" ')).isdecimal() or len(revision) > 12:
+        raise ReachError("stale_revision", "If-Match should be the ETag of GET /v1/fleet")
+    return int(revision)
+
+
+def _etag(revision: int) -> dict[str, str]:
+    return {"ETag": f'"{revision}"'}
+
+
+IfMatch = Annotated[int, Depends(_revision_seen)]
+RevisionNumber = Annotated[int, Path(ge=0, le=10**12)]
+
+
 @router.get("/agents", response_model=list[AgentRow])
 async def list_agents(caller: Operator, request: Request, limit: Limit = 200, cursor: Cursor = None) -> Response:
-    after = shapes.position(cursor)
+    after = answering.position(cursor)
     cards = (await blocking(registry.fresh)).cards
     wanted = [cards[agent_id] for agent_id in sorted(cards) if after is None or agent_id > after[1]][: limit + 1]
-    return shapes.page_by_name(await blocking(overview.agents, wanted), "agent_id", limit, cursor, request)
+    return answering.page_by_name(await blocking(overview.agents, wanted), "agent_id", limit, cursor, request)
 
 
 @router.get("/capabilities", response_model=list[CapabilityRow])
 async def list_capabilities(caller: Anyone, request: Request, limit: Limit = 200, cursor: Cursor = None) -> Response:
     """Those that this token may call."""
-    return shapes.page_by_name(await blocking(overview.capabilities, caller), "name", limit, cursor, request)
+    return answering.page_by_name(await blocking(overview.capabilities, caller), "name", limit, cursor, request)
 
 
 @router.get("/fleet", response_model=dict[str, Any])
 async def get_fleet(caller: Admin) -> Response:
     """The fleet, as a file that PUT takes. Its `ETag` is its revision."""
     fleet = await blocking(changing.export)
-    return answer(fleet, headers={"ETag": f'"{fleet["revision"]}"'})
+    return answer(fleet, headers=_etag(fleet["revision"]))
 
 
 @router.put("/fleet", response_model=FleetChange, openapi_extra=_FLEET_BODY)
 async def put_fleet(
-    caller: Admin,
-    request: Request,
-    if_match: Annotated[str | None, Header()] = None,
-    prune: bool = False,
-    dry_run: bool = False,
+    caller: Admin, seen: IfMatch, request: Request, prune: bool = False, dry_run: bool = False
 ) -> Response:
     """Like `reach apply`, in JSON or YAML."""
-    if if_match is None:
-        raise ReachError("revision_required", "send If-Match with the ETag of GET /v1/fleet")
-    if not (revision := if_match.removeprefix("W/").strip('" ')).isdecimal() or len(revision) > 12:
-        raise ReachError("stale_revision", "If-Match should be the ETag of GET /v1/fleet")
-    report = await slowly(_apply, await request.body(), int(revision), caller.name, prune=prune, dry_run=dry_run)
-    return answer(report, headers={"ETag": f'"{report["revision"]}"'})
+    report = await slowly(_apply, await request.body(), seen, caller.name, prune=prune, dry_run=dry_run)
+    return answer(report, headers=_etag(report["revision"]))
 
 
 def _apply(body: bytes, revision: int, author: str, **options: bool) -> Object:
@@ -63,3 +73,24 @@ def _apply(body: bytes, revision: int, author: str, **options: bool) -> Object:
         return changing.apply(changing.FleetFile.read(source.data), author, only_at=revision, **options)
     except Mistake as mistake:
         raise source.blame(mistake) from None
+
+
+@router.get("/revisions", response_model=list[Revision])
+async def list_revisions(caller: Admin, request: Request, limit: Limit = 50, cursor: Cursor = None) -> Response:
+    """Newest first."""
+    after = answering.position(cursor)
+    rows = [row for row in await blocking(revisions.history) if after is None or row["revision"] < after[0]]
+    return answering.page(rows[:limit], (rows[limit - 1]["revision"], "") if len(rows) > limit else None, request)
+
+
+@router.get("/revisions/{revision}/rollback", response_model=FleetChange)
+async def preview_rollback(revision: RevisionNumber, caller: Admin) -> Response:
+    """What a rollback would change. Nothing is stored, and the `ETag` is the fleet's."""
+    change = await blocking(revisions.rollback, revision, caller.name, dry_run=True)
+    return answer({"revision": change.revision, "diff": change.diff}, headers=_etag(change.revision))
+
+
+@router.post("/revisions/{revision}/rollback", response_model=FleetChange)
+async def rollback(revision: RevisionNumber, caller: Admin, seen: IfMatch) -> Response:
+    change = await blocking(revisions.rollback, revision, caller.name, only_at=seen)
+    return answer({"revision": change.revision, "diff": change.diff}, headers=_etag(change.revision))

@@ -5,10 +5,11 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from reach.gateway import shapes
+from reach.gateway import answering
+from reach.gateway.answering import Cursor, Limit, answer
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import Operator
-from reach.gateway.shapes import Cursor, HandoverDetail, HandoverRow, Limit, TaskDocument, answer
+from reach.gateway.shapes import HandoverDetail, HandoverRow, TaskDocument
 from reach_routing.fields import Model
 from reach_tasks import handovers, reading
 
@@ -30,7 +31,7 @@ class Reject(Model):
 @router.get("", response_model=list[HandoverRow])
 async def list_handovers(caller: Operator, request: Request, limit: Limit = 100, cursor: Cursor = None) -> Response:
     """Open handovers, oldest first."""
-    return shapes.page(*await blocking(handovers.page, limit, shapes.position(cursor)), request)
+    return answering.page(*await blocking(handovers.page, limit, answering.position(cursor)), request)
 
 
 @router.get("/{handover_id}", response_model=HandoverDetail)

@@ -94,8 +94,8 @@ def _agents(health: dict[str, Object]) -> Iterator[Metric]:
 
 
 def _inbox() -> Iterator[Metric]:
-    oldest, (now_s, _) = store.exchange(("ZRANGE", keys.HANDOVERS, 0, 0, "WITHSCORES"), ("TIME",))
-    waited_s = max(int(now_s) - int(oldest[1]) // 1000, 0) if oldest else 0
+    [oldest] = store.exchange(("ZRANGE", keys.HANDOVERS, 0, 0, "WITHSCORES"))
+    waited_s = max((store.now_ms() - int(oldest[1])) // 1000, 0) if oldest else 0
     yield GaugeMetricFamily("reach_open_handovers", "Steps that wait for a person.", handovers.count())
     yield GaugeMetricFamily("reach_oldest_handover_seconds", "The wait of the oldest open handover.", waited_s)
 

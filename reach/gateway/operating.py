@@ -1,18 +1,18 @@
-"""Routes for a fleet that is live: revisions, rollouts, feedback, pauses, stats and the doctor."""
+"""Routes for a fleet that is live: rollouts, feedback, pauses, stats and the doctor."""
 
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 
-from reach.gateway import shapes
+from reach.gateway.answering import answer
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import Admin, Anyone, Operator
-from reach.gateway.shapes import AgentRow, Cursor, FleetChange, Limit, answer
+from reach.gateway.shapes import AgentRow
 from reach_routing.fields import Model
 from reach_routing.trials.rollouts import Proposal
-from reach_tasks.operating import doctor, feedback, pausing, revisions, rolling_out, stats
+from reach_tasks.operating import doctor, feedback, pausing, rolling_out, stats
 
 router = APIRouter(prefix="/v1", tags=["operating"])
 
@@ -25,14 +25,6 @@ class Rated(BaseModel):
     task_id: str
     rating: feedback.Rating
     counted: bool
-
-
-class Revision(BaseModel):
-    revision: int
-    at: int
-    author: str
-    action: str
-    diff: str
 
 
 class RolloutReport(BaseModel):
@@ -63,20 +55,6 @@ class Stats(BaseModel):
 async def rate(task_id: str, body: Feedback, caller: Anyone) -> Response:
     """The first rating of a task counts."""
     return answer(await blocking(feedback.rate, task_id, body.rating, caller))
-
-
-@router.get("/revisions", response_model=list[Revision])
-async def list_revisions(caller: Admin, request: Request, limit: Limit = 50, cursor: Cursor = None) -> Response:
-    """Newest first."""
-    after = shapes.position(cursor)
-    rows = [row for row in await blocking(revisions.history) if after is None or row["revision"] < after[0]]
-    return shapes.page(rows[:limit], (rows[limit - 1]["revision"], "") if len(rows) > limit else None, request)
-
-
-@router.post("/revisions/{revision}/rollback", response_model=FleetChange)
-async def rollback(revision: Annotated[int, Path(ge=0, le=10**12)], caller: Admin) -> Response:
-    change = await blocking(revisions.rollback, revision, caller.name)
-    return answer({"revision": change.revision, "diff": change.diff})
 
 
 @router.get("/rollouts", response_model=list[RolloutReport])

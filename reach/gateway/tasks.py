@@ -10,12 +10,12 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from sse_starlette import EventSourceResponse
-from starlette.requests import ClientDisconnect
 
-from reach.gateway import shapes
+from reach.gateway import answering
+from reach.gateway.answering import Cursor, Limit, answer
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import Anyone, authenticate
-from reach.gateway.shapes import Cursor, Limit, TaskDocument, TaskSummary, answer
+from reach.gateway.shapes import TaskDocument, TaskSummary
 from reach.gateway.waiting import SETTLED, event_batches, settled_document
 from reach_routing.access import Caller
 from reach_routing.errors import ReachError
@@ -36,7 +36,7 @@ async def submit(submission: Submission, caller: Anyone, request: Request, wait:
     task_id = str(uuid.uuid4())
     origin = Origin(caller, task_id, head=tracing.under(request.headers.get("reach-parent-span")))
     store = partial(blocking, nesting.submit_as, submission, origin, traceparent, message_id)
-    document = await settled_document(task_id, wait, submit=store, still_wanted=partial(_still_there, request))
+    document = await settled_document(task_id, wait, request, submit=store)
     status = 200 if wait and document["status"] in SETTLED else 202
     return answer(document, status, {"Location": f"/v1/tasks/{quote(document['task_id'])}"})
 
@@ -53,14 +53,14 @@ async def list_tasks(
 ) -> Response:
     """Tasks, newest first. A filtered page may be short and still have a next one."""
     wanted = reading.Filter(status, agent, since_ms, None if caller.sees_all else caller.owner)
-    return shapes.page(*await blocking(reading.page, wanted, limit, shapes.position(cursor)), request)
+    return answering.page(*await blocking(reading.page, wanted, limit, answering.position(cursor)), request)
 
 
 @router.get("/{task_id}", response_model=TaskDocument)
 async def get_task(task_id: str, caller: Anyone, request: Request, wait: Wait = 0) -> Response:
     """The task's document."""
-    await check_owner(task_id, caller)
-    return answer(await settled_document(task_id, wait, still_wanted=partial(_still_there, request)))
+    await _check_owner(task_id, caller)
+    return answer(await settled_document(task_id, wait, request))
 
 
 @router.get("/{task_id}/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
@@ -68,7 +68,7 @@ async def events(
     task_id: str, caller: Anyone, request: Request, last_event_id: Annotated[int, Header(ge=0, le=10**9)] = 0
 ) -> Response:
     """Every event after `Last-Event-ID`, as server-sent events, until the task ends."""
-    await blocking(reading.owned, task_id, caller)
+    await blocking(nesting.owned, task_id, caller)
 
     async def stream() -> AsyncIterator[dict[str, Any]]:
         with suppress(ReachError):  # the task was deleted, or the token revoked
@@ -82,7 +82,7 @@ async def events(
 
 @router.post("/{task_id}/cancel", response_model=TaskDocument)
 async def cancel(task_id: str, caller: Anyone) -> Response:
-    await check_owner(task_id, caller)
+    await _check_owner(task_id, caller)
     await blocking(managing.cancel, task_id, caller.name)
     return answer(await blocking(reading.get_task, task_id))
 
@@ -90,18 +90,11 @@ async def cancel(task_id: str, caller: Anyone) -> Response:
 @router.post("/{task_id}/retry", response_model=TaskDocument)
 async def retry(task_id: str, caller: Anyone) -> Response:
     """Run again only what failed."""
-    await check_owner(task_id, caller)
+    await _check_owner(task_id, caller)
     await blocking(managing.retry_as, task_id, caller)
     return answer(await blocking(reading.get_task, task_id))
 
 
-async def _still_there(request: Request) -> None:
-    """A long wait ends when its client has left, or its token has been revoked."""
-    if await request.is_disconnected():
-        raise ClientDisconnect
-    await authenticate(request.headers)
-
-
-async def check_owner(task_id: str, caller: Caller) -> None:
+async def _check_owner(task_id: str, caller: Caller) -> None:
     if not caller.sees_all:
-        await blocking(reading.owned, task_id, caller)
+        await blocking(nesting.owned, task_id, caller)

@@ -2,9 +2,10 @@
 
 from fastapi import APIRouter, Response
 
+from reach.gateway.answering import answer
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import Admin, Anyone
-from reach.gateway.shapes import Done, Issued, answer
+from reach.gateway.shapes import Done, Issued
 from reach_routing.access import Caller, Grant
 from reach_tasks.callers import tokens
 

@@ -7,8 +7,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iter
 from contextlib import contextmanager, suppress
 
 import redis
+from fastapi import Request
 
 from reach.gateway.blocking import blocking
+from reach.gateway.guard import authenticate
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object
 from reach_routing.steps import FINAL, STATUSES
@@ -20,6 +22,10 @@ SETTLED = (*FINAL, "NEED_HANDOVER")
 #: A notice is only a hint, so a waiter looks for itself this often.
 _LOOK_AGAIN_S = 15
 OUTAGE_PAUSE_S = 1
+
+
+class ClientLeft(ReachError):
+    """It hung up in mid-wait."""
 
 
 class Watcher:
@@ -92,32 +98,27 @@ async def next_change(changed: asyncio.Event, seconds: float = _LOOK_AGAIN_S) ->
 
 
 async def settled_document(
-    task_id: str,
-    seconds: float,
-    until: Collection[str] = SETTLED,
-    *,
-    submit: Callable[[], Awaitable[str]] | None = None,
-    still_wanted: Callable[[], Awaitable[None]] | None = None,
+    task_id: str, seconds: float, request: Request, *, submit: Callable[[], Awaitable[str]] | None = None
 ) -> Object:
     """The document once the task is final or needs a person, or as it stands after `seconds`.
 
     `submit` stores the task while it is already being watched, which saves the first look. It gives this id, or
-    that of an earlier task that it repeats. `still_wanted` may raise, to end a wait that has gone on for a while.
+    that of an earlier task that it repeats.
     """
     began, document = time.monotonic(), None
-    with watcher.watching(task_id, until) as changed:
+    with watcher.watching(task_id, SETTLED) as changed:
         if submit and (earlier := await submit()) != task_id:
-            return await settled_document(earlier, seconds, until, still_wanted=still_wanted)
+            return await settled_document(earlier, seconds, request)
         if not submit:
             document = await blocking(reading.get_task, task_id)
         pause = _LOOK_AGAIN_S
-        while not (document and document["status"] in until):
+        while not (document and document["status"] in SETTLED):
             if (left := began + seconds - time.monotonic()) <= 0 or watcher.closed:
                 break
             await next_change(changed, min(left, pause))
             try:
-                if still_wanted and time.monotonic() > began + 1:
-                    await still_wanted()
+                if time.monotonic() > began + 1:
+                    await _check_still_wanted(request)
                 document, pause = await blocking(reading.get_task, task_id), _LOOK_AGAIN_S
             except StoreUnavailable:
                 pause = OUTAGE_PAUSE_S
@@ -126,6 +127,13 @@ async def settled_document(
     except StoreUnavailable:
         cause = f"task {task_id} is stored and will run, but Redis stopped answering before it could be read"
         raise StoreUnavailable(message=cause) from None
+
+
+async def _check_still_wanted(request: Request) -> None:
+    """A long wait ends when its client has left, or its token has been revoked."""
+    if await request.is_disconnected():
+        raise ClientLeft("cancelled", "the client has left")
+    await authenticate(request.headers)
 
 
 async def event_batches(task_id: str, after: int = 0) -> AsyncIterator[list[Object]]:

@@ -1,9 +1,12 @@
-"""What `import reach` offers, and what it costs."""
+"""What `import reach` and the `reach` command offer, and what the import costs."""
 
 import subprocess
 import sys
 
+import typer
+
 import reach
+from reach.cli import app
 
 PUBLIC = "Agent Context Final NeedHandover ReachClient ReachError Retryable app get_task submit_task tool".split()
 HEAVY = set(
@@ -30,3 +33,12 @@ def test_a_producer_imports_no_web_framework_or_model_library(stack):
     loaded = subprocess.check_output([sys.executable, "-c", PRODUCER], text=True, timeout=120).split()
     assert "celery" in loaded
     assert HEAVY.isdisjoint(loaded)
+
+
+def test_every_command_that_prints_data_takes_json():
+    def without_json(command, name=""):
+        if hasattr(command, "commands"):
+            return {found for word, each in command.commands.items() for found in without_json(each, word)}
+        return set() if any("--json" in option.opts for option in command.params) else {name}
+
+    assert without_json(typer.main.get_command(app)) == {"demo", "up", "worker", "gateway", "flower", "serve", "probe"}

@@ -1,5 +1,6 @@
 import asyncio
 import contextvars
+import sys
 import time
 from collections import Counter
 
@@ -17,6 +18,10 @@ class Left(Agent):
     @tool(name="left.call")
     def call(self, capability: str, params: dict, ctx: Context):
         return ctx.call(capability, params)
+
+    @tool(name="left.chat")
+    def chat(self, ctx: Context, **params):
+        return ctx.call("leaf.work", params, session_id=ctx.session_id)
 
     @tool(name="left.echo")
     def echo(self, n: int) -> int:
@@ -99,3 +104,11 @@ class Served(Agent):
     @tool(name="served.refuse")
     def refuse(self) -> None:
         raise Final("not today")
+
+    @tool(name="served.exit")
+    def exit(self, ctx: Context) -> int:
+        return ctx.attempt if ctx.attempt > 1 else sys.exit(2)
+
+    @tool(name="served.exit_async")
+    async def exit_async(self, ctx: Context) -> int:
+        return self.exit(ctx)

@@ -212,6 +212,18 @@ def test_the_fleet_changes_only_from_the_revision_that_was_read(stack):
     assert code(stack.admin.put("/v1/fleet", json=fleet, headers=tag)) == (412, "stale_revision")
 
 
+def test_a_rollback_undoes_no_change_that_was_not_shown(stack):
+    path = f"/v1/revisions/{registry.fresh().revision}/rollback"
+    stack.apply(routing={"max_wait_ms": 800_000})
+    shown = {"If-Match": stack.admin.get(path).headers["ETag"]}
+    stack.apply(routing={"max_wait_ms": 700_000})
+    assert code(stack.admin.post(path)) == (428, "revision_required")
+    assert code(stack.admin.post(path, headers=shown)) == (412, "stale_revision")
+    assert registry.fresh().fleet.routing.max_wait_ms == 700_000
+    again = stack.admin.get(path)
+    assert stack.admin.post(path, headers={"If-Match": again.headers["ETag"]}).json()["diff"] == again.json()["diff"]
+
+
 def test_an_operator_decides_a_handover_once(stack, callers):
     operator, approval = callers["operator"], [{"id": "a", "capability": "pay.send", "approval": True}]
     for decision, body, status in (

@@ -2,12 +2,13 @@
 
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
 
-from reach import get_task, submit_task
+from reach import ReachClient, get_task, submit_task
 from reach.testing import Answer, eventually
 from reach_tasks import managing, reading
 
@@ -130,3 +131,75 @@ def test_async_calls_all_run_at_once(leaf):
     together = threading.Barrier(12)
     leaf.answers(lambda call: (together.wait(60), call["params"]["n"])[1])
     assert run("right.many", {"count": 12})["result"] == list(range(12))
+
+
+def test_a_cancel_stops_every_python_agent_on_the_path_and_frees_its_slot(stack, leaf):
+    leaf.answers(Answer(status=202))
+    parent = submit_task.delay(*path("left.call", "right.call", "leaf.work"))
+    [call] = eventually(lambda: leaf.calls)
+    parent.revoke()
+    assert stack.wait(call["task_id"])["error"]["code"] == "cancelled"
+    assert stack.stranger.post(call["reply_to"], json={"result": "late"}).status_code == 409
+    assert run("left.call", {"capability": "right.echo", "params": {"n": 3}})["result"] == 3
+
+
+def test_a_mistyped_call_suggests_only_what_its_agent_may_call():
+    assert run(*path("left.call", "secret.wrok"))["error"]["code"] == "permission_denied"
+    message = run(*path("left.call", "leaf.secret.work"))["error"]["message"]
+    assert "did you mean leaf.work?" in message and "or secret.work" not in message
+
+
+def test_a_client_whose_http_library_forwards_the_traceparent_rejoins_its_call(stack, leaf):
+    """As OpenTelemetry's instrumentation of httpx does."""
+
+    def pay(call):
+        with ReachClient(stack.gateway_url, stack.as_leaf.token) as client:
+            client._headers["traceparent"] = call.headers["traceparent"]
+            receipt = client.call("deep.work")
+        return receipt if call["attempt"] > 1 else Answer(status=503)
+
+    stack.fakes["deep"].answers("first receipt", "second receipt")
+    leaf.answers(pay)
+    assert run("leaf.work")["result"] == "first receipt"
+
+
+def test_a_message_sent_many_times_at_once_is_one_call(stack, leaf):
+    leaf.answers(Answer(status=202))
+    parent = submit_task.delay("leaf.work", {})
+    [call] = eventually(lambda: leaf.calls)
+
+    def send(message_id):
+        headers = {"traceparent": call.headers["traceparent"], "Reach-Message-Id": message_id}
+        return stack.as_leaf.post("/v1/tasks", json={"capability": "deep.work"}, headers=headers).json()["task_id"]
+
+    with ThreadPoolExecutor(8) as threads:
+        assert [len(set(threads.map(send, [f"m-{n}"] * 8))) for n in range(5)] == [1] * 5
+    assert len({send(f"m-{n}") for n in range(5)}) == 5
+    parent.revoke()
+
+
+def test_a_session_id_that_an_agent_passes_on_does_not_mix_its_callers(stack, leaf, cli):
+    leaf.answers(lambda call: Answer(body={"result": call["context"]["state"], "state": call["params"]}))
+    ann, bo = stack.holder("ann"), stack.holder("bo")
+    ann.run("left.chat", {"card": "4111"}, session_id="s-1")
+    assert bo.run("left.chat", session_id="s-1")["result"] == {}
+    assert ann.run("left.chat", session_id="s-1")["result"] == {"card": "4111"}
+    assert cli.json("context", "dump", "ann/s-1")["state"] == {"card": "4111"}
+
+
+def test_a_fallback_agent_follows_the_call_that_it_rejoins_and_no_other_agent_can(stack, leaf):
+    stack.agent("spare", "leaf.work", may_call=["deep.*"])
+    stack.apply(routes=[{"capability": "leaf.work", "targets": ["leaf"], "fallback": ["spare"]}])
+    stack.workers("spare")
+    as_spare, calls = stack.holder("spare", "agent"), []
+
+    def call_on(http, call):
+        headers = {"traceparent": call.headers["traceparent"]}
+        calls.append(http.post("/v1/tasks", json={"capability": "deep.work"}, headers=headers).json()["task_id"])
+        return http.get(f"/v1/tasks/{calls[-1]}?wait=60").json()
+
+    stack.fakes["deep"].answers("first receipt", "second receipt")
+    leaf.answers(lambda call: Answer(body=call_on(stack.as_leaf, call), status=400))
+    stack.fakes["spare"].answers(lambda call: call_on(as_spare, call))
+    assert run("leaf.work")["result"].get("result") == "first receipt"
+    assert stack.holder("deep", "agent").get(f"/v1/tasks/{calls[0]}").status_code == 404

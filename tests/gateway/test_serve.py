@@ -67,9 +67,19 @@ def test_a_retry_does_not_inherit_the_failure_of_a_run_that_timed_out():
     assert run("served.late")["result"] == {"late": True}
 
 
+@pytest.mark.parametrize("capability", ["served.exit", "served.exit_async"])
+def test_a_tool_that_exits_is_tried_again_and_the_server_goes_on(capability):
+    assert run(capability)["result"] == 2
+
+
 def test_it_says_why_it_cannot_register(stack, cli, monkeypatch):
     monkeypatch.setenv("REACH_TOKEN", stack.holder("other", "agent").token)
     assert "registers other only" in cli("serve", f"{HERE}/calling_agents.py:Served", status=1).stderr
+    for gateway, status, said in (
+        (stack.fake("proxy", Answer(status=502, body={"error": "no upstream"})).url, 1, "not as a gateway would"),
+        ("localhost:8787", 2, "should look like http://"),
+    ):
+        assert said in cli("serve", f"{HERE}/calling_agents.py:Served", "--gateway", gateway, status=status).stderr
 
 
 def test_it_is_online_until_it_stops(stack):

@@ -74,7 +74,7 @@ def started(tmp_path_factory):
         fleet.configure(llm_base_url=fleet.fake("model", model).url, llm_model="m", max_payload_bytes=100_000)
         fleet.agent("tools", OFFERS, fleet.act, may_call=["later"])
         fleet.agent("idle", "later")
-        fleet.apply(workflows=WORKFLOWS, aliases={"weather.today": "weather.query"})
+        fleet.apply(workflows=WORKFLOWS, aliases={"weather.today": "weather.query", "weather.pay": "pay.send"})
         fleet.workers("tools")
         fleet.first_gateway = fleet.gateway()
         fleet.gateway(fleet.other_port)

@@ -118,7 +118,7 @@ async def test_the_card_has_what_the_token_may_call(fleet, peer):
     assert old.json()["url"] == "https://reach.example/a2a"
     limited = await peer(fleet.token("limited", may_call=["weather.*"]))
     assert [skill.id for skill in limited.card.skills] == ["weather.query"]
-    for asked in (call("pay.send"), {"workflow": "order"}):
+    for asked in (call("pay.send"), call("weather.pay"), {"workflow": "order"}, {"workflow": "trip"}):
         with pytest.raises(errors.InvalidRequestError, match="permission_denied"):
             await limited.send(asked)
 

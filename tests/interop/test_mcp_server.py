@@ -12,6 +12,7 @@ import pytest
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
+from reach import submit_task
 from reach.local import redis_server
 from reach.local.listening import is_open
 from reach.testing import eventually
@@ -108,11 +109,28 @@ async def test_refusals_and_failures_are_results_that_a_model_can_read(fleet):
 async def test_a_token_sees_and_calls_only_what_it_may(fleet):
     async with connect(fleet, fleet.token("limited", may_call=["weather.*"])) as client:
         assert [tool.name for tool in (await client.list_tools()).tools] == ["weather.query"]
+        with pytest.raises(MCPError, match="there is no tool"):  # an alias of pay.send
+            await client.call_tool("weather.pay")
         for name in ("pay.send", "trip", "pay.sen"):
             with pytest.raises(MCPError, match="permission_denied"):
                 await client.call_tool(name, {"city": "Oslo"})
         task_id = (await client.call_tool("weather.query", {"city": "Oslo"})).meta["reach"]["task_id"]
     assert [row["task_id"] for row in reading.search(reading.Filter(owner="limited"))] == [task_id]
+
+
+async def test_an_agents_call_is_nested_in_the_attempt_that_its_meta_names(fleet):
+    parent = submit_task.delay("slow")
+    [attempt] = await until(lambda: fleet.calls("slow"))
+    meta = {name: attempt.headers[name] for name in ("traceparent", "tracestate")}
+
+    async def call():
+        assert "cancelled" in (await client.call_tool("later", meta=meta)).content[0].text
+
+    async with connect(fleet, fleet.token("tools", "agent")) as client, anyio.create_task_group() as calls:
+        calls.start_soon(call)
+        [child] = await until(lambda: list(reading.search(reading.Filter(owner="agent:tools"))))
+        assert child["trace_id"] == attempt["trace_id"]
+        parent.revoke()
 
 
 @each_era

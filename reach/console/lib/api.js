@@ -30,13 +30,13 @@ export function withQuery(base, query) {
   return text ? `${base}?${text}` : base;
 }
 
-async function send(method, url, body) {
+async function send(method, url, body, headers) {
   let response, text;
   try {
     response = await fetch(url, {
       method,
       body: JSON.stringify(body),
-      headers: { Authorization: `Bearer ${token.get()}` },
+      headers: { Authorization: `Bearer ${token.get()}`, ...headers },
       cache: "no-store",
       signal: AbortSignal.timeout(PATIENCE_MS),
     });
@@ -65,7 +65,7 @@ export const get = async (url) => JSON.parse((await send("GET", url)).text);
 /** For replies that hold params or results. */
 export const getExact = async (url) => parse((await send("GET", url)).text);
 
-export const post = async (url, body) => JSON.parse((await send("POST", url, body)).text);
+export const post = async (url, body, headers) => JSON.parse((await send("POST", url, body, headers)).text);
 
 export async function page(url, query, read = JSON.parse) {
   const { text, link } = await send("GET", withQuery(url, query));

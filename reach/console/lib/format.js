@@ -39,4 +39,6 @@ export function percent(share) {
 export const number = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const words = (name) => name.toLowerCase().replaceAll("_", " ");
+/** The one way that an error is shown, as on the command line. */
+export const explain = ({ code, message }) => (code ? `${code}: ${message}` : message);
 export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?!]$/.test(text) ? "" : ".");

@@ -1,6 +1,7 @@
 // Doing things: forms that send once, dialogs that ask first, and the note that says it is done.
 
 import { h, morph } from "../lib/dom.js";
+import { explain } from "../lib/format.js";
 import { changed } from "../lib/live.js";
 
 let fading;
@@ -24,8 +25,8 @@ export function form(fields, buttons, send) {
       await send();
       changed();
     } catch (error) {
-      morph(problem, error.message);
-      if (!element.isConnected) toast(error.message); // its dialog was closed meanwhile
+      morph(problem, explain(error));
+      if (!element.isConnected) toast(explain(error)); // its dialog was closed meanwhile
     } finally {
       element.ariaBusy = null;
     }

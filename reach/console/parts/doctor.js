@@ -2,7 +2,7 @@
 
 import { get } from "../lib/api.js";
 import { h, morph } from "../lib/dom.js";
-import { sentence } from "../lib/format.js";
+import { explain } from "../lib/format.js";
 import { open } from "./actions.js";
 import { badge, loading } from "./widgets.js";
 
@@ -22,7 +22,7 @@ async function diagnose() {
     findings.sort((one, other) => LEVELS.indexOf(one.level) - LEVELS.indexOf(other.level));
     morph(body, h("ul.findings", findings.map(finding)));
   } catch (error) {
-    morph(body, h("p.problem", { role: "alert" }, sentence(error.message)));
+    morph(body, h("p.problem", { role: "alert" }, explain(error)));
   }
 }
 

@@ -40,7 +40,7 @@ function rollout(report, isAdmin) {
       "div.halves",
       h(
         "div.stack",
-        h("div", stages(report), h("p", isRunning ? progress : `It ended because ${reason}.`)),
+        h("div", stages(report), h("p", reason ? `${isRunning ? "It is" : "It ended because"} ${reason}.` : progress)),
         h(
           "div",
           meter(evidence.strength / evidence.rolls_back_at, "bad"),

@@ -1,7 +1,7 @@
 // What the bars cannot say: why each agent was chosen, and who decided what.
 
 import { h } from "../lib/dom.js";
-import { clock, count, duration, words } from "../lib/format.js";
+import { clock, count, duration, explain, words } from "../lib/format.js";
 import { pretty } from "../lib/json.js";
 import { agentLink, card, meter, stateName } from "./widgets.js";
 
@@ -56,7 +56,7 @@ export function story({ events, events_left_out, task }) {
         "div",
         event.step_id && [h("span.tag", event.step_id), " "],
         (TELL[event.type] ?? plainly)(event),
-        event.error && h("p.cause", `${event.error.code}: ${event.error.message}`),
+        event.error && h("p.cause", explain(event.error)),
       ),
     );
   return card(

@@ -2,7 +2,7 @@
 
 import { path, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { clock, now, roughly, sentence, words } from "../lib/format.js";
+import { clock, explain, now, roughly, words } from "../lib/format.js";
 import { pretty } from "../lib/json.js";
 
 const TONES = {
@@ -47,7 +47,8 @@ export const failure = (error) =>
     "div.failure",
     { role: "alert" },
     h("strong", error.isPassing ? "This cannot be loaded just now" : "This cannot be shown"),
-    h("p", sentence(error.message), error.isPassing && " Still trying."),
+    h("p", explain(error)),
+    error.isPassing && h("p", "Still trying."),
   );
 
 export const facts = (pairs) =>

@@ -2,7 +2,7 @@
 
 import { get, page, path, post, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { sentence } from "../lib/format.js";
+import { explain } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { ask, toast } from "../parts/actions.js";
 import { rollouts } from "../parts/rollouts.js";
@@ -62,7 +62,7 @@ function revision({ revision: number, action, author, at, diff: text }, isCurren
 
 async function rollBack(number) {
   const url = path`v1/revisions/${number}/rollback`;
-  const preview = await get(url).catch((error) => toast(sentence(error.message)));
+  const preview = await get(url).catch((error) => toast(explain(error)));
   if (!preview) return;
   ask({
     title: `Roll back to #${number}?`,
@@ -73,9 +73,8 @@ async function rollBack(number) {
     verb: "Roll back",
     danger: true,
     async send() {
-      if ((await get(url)).diff !== preview.diff)
-        throw new Error("The fleet has changed since; go back and look again");
-      return `The fleet is as it was at #${number}, and is now at #${(await post(url)).revision}.`;
+      const { revision } = await post(url, undefined, { "If-Match": `"${preview.revision}"` });
+      return `The fleet is as it was at #${number}, and is now at #${revision}.`;
     },
   });
 }

@@ -2,7 +2,7 @@
 
 import { getExact, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { clock, count, duration } from "../lib/format.js";
+import { clock, count, duration, explain } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { ask } from "../parts/actions.js";
 import { graph } from "../parts/graph.js";
@@ -89,7 +89,7 @@ function notices({ task, handovers, spans, events }, caller) {
   };
   const more = task.warnings.length - MOST_NOTICES;
   return [
-    task.error && notice("error", "bad", h("p", h("strong", task.error.code), " ", task.error.message)),
+    task.error && notice("error", "bad", h("p", explain(task.error))),
     handovers.slice(0, MOST_NOTICES).map(person),
     [...held.values()].slice(0, MOST_NOTICES).map(stuck),
     task.warnings.slice(0, MOST_NOTICES).map((text) => notice("warning", "warn", h("p", text))),
@@ -110,7 +110,7 @@ function step({ task, graph: nodes }, id) {
       Attempts: attempts || null,
       After: node.depends_on.join(", ") || null,
     }),
-    error && h("p.cause", `${error.code}: ${error.message}`),
+    error && h("p.cause", explain(error)),
     (status === "SUCCEEDED" || result !== null) && json(result),
   );
 }

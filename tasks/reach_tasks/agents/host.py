@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Awaitable
+from collections.abc import Coroutine
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
@@ -38,18 +38,18 @@ class _LedgerLink:
     def call(self, capability: str, params: Object, options: Object) -> Any:
         from reach_routing.submissions import Submission
         from reach_tasks import reading
+        from reach_tasks.callers.nesting import work_of
         from reach_tasks.storage.store import StoreUnavailable
 
-        encode(params, "params", settings())
         submission = Submission.of({"capability": capability, "params": params, **options})
+        work = work_of(submission)
         with self._counting:
-            self._repeats[submission.fingerprint()] += 1
-            repeat = self._repeats[submission.fingerprint()]
+            self._repeats[work] += 1
+            repeat = self._repeats[work]
         while True:  # until the attempt's own timeout
             try:
-                return reading.raise_if_failed(reading.wait_for(self._attempt().call(submission, repeat)) or {})[
-                    "result"
-                ]
+                document = reading.wait_for(self._attempt().call(submission, repeat))
+                return reading.raise_if_failed(document or {})["result"]
             except StoreUnavailable:
                 time.sleep(0.2)
 
@@ -66,13 +66,7 @@ class _LedgerLink:
         raise ReachError("cancelled", "this attempt has ended")
 
 
-def _die_with_worker() -> None:
-    """The worker holds the other end of this pipe, and never writes to it."""
-    os.read(int(sys.argv[3]), 1)
-    os.killpg(os.getpid(), signal.SIGKILL)
-
-
-def _set_fork_free(worker: Connection) -> None:
+def _release_fork(worker: Connection) -> None:
     """A process that a tool forks can be terminated, and does not hide this one's death from the worker."""
     worker.close()
     for stop in _STOPS:
@@ -80,16 +74,14 @@ def _set_fork_free(worker: Connection) -> None:
 
 
 def main() -> None:
-    worker = Connection(int(sys.argv[2]))
-    for descriptor in sys.argv[2:]:
-        os.set_inheritable(int(descriptor), False)
+    target, worker = sys.argv[1], Connection(int(sys.argv[2]))
+    os.set_inheritable(worker.fileno(), False)
     for stop in _STOPS:  # the worker decides when attempts end
         signal.signal(stop, lambda *_: None)
-    os.register_at_fork(after_in_child=lambda: _set_fork_free(worker))
-    threading.Thread(target=_die_with_worker, daemon=True).start()
+    os.register_at_fork(after_in_child=lambda: _release_fork(worker))
     start_logging()
     try:
-        toolbox = load(sys.argv[1])
+        toolbox = load(target)
         agent = toolbox.instantiate()
     except ReachError as error:
         worker.send_bytes(error.message.encode(errors="replace"))
@@ -97,11 +89,8 @@ def main() -> None:
     worker.send_bytes(b"")
     runner = asyncio.Runner()  # one loop for the instance's life, so that its async clients keep working
 
-    def wait(pending: Awaitable[Any]) -> Any:
-        async def result() -> Any:
-            return await pending
-
-        return runner.run(result(), context=contextvars.copy_context())
+    def wait(pending: Coroutine[Any, Any, Any]) -> Any:
+        return runner.run(pending, context=contextvars.copy_context())
 
     with suppress(EOFError, OSError):
         while True:

@@ -1,27 +1,27 @@
-"""An agent class as Reach sees it: its card, read from type hints, and a way to run its tools."""
+"""An agent class as Reach sees it: its card, and a way to run its tools."""
 
 import asyncio
 import inspect
 import sys
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import Any
 
-from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
-from pydantic.fields import FieldInfo
-from pydantic_core import to_jsonable_python
+from pydantic import PydanticUserError, ValidationError
 
 from reach_routing.errors import Mistake, ReachError, spell, suggest
 from reach_routing.fleets.cards import Card
-from reach_routing.payload import Object, dumps, encode
+from reach_routing.payload import Object, encode
 from reach_tasks.agents.agent import TOOL, Agent, Context, Final, Link, NeedHandover, Retryable
+from reach_tasks.agents.signatures import Signature
 from reach_tasks.settings import settings
 from reach_tasks.telemetry.logs import frames, log
 
-_DRAFT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 _STATUSES = ((Retryable, "failed_retryable"), (Final, "failed_final"), (NeedHandover, "need_handover"))
+
+Wait = Callable[[Coroutine[Any, Any, Any]], Any]
+"""Runs an async tool to its end, on the loop that its instance lives on."""
 
 
 def load(target: str) -> "Toolbox":
@@ -46,68 +46,14 @@ def load(target: str) -> "Toolbox":
     return Toolbox(agents[name])
 
 
-class _Tool:
-    def __init__(self, attribute: str, function: Any, bound: bool) -> None:
-        self.attribute = attribute
-        hints = get_type_hints(function, include_extras=True)
-        parameters = list(inspect.signature(function).parameters.values())[bound:]
-        self.context_name = next(
-            (
-                p.name
-                for p in parameters
-                if hints.get(p.name) in (Context, Context | None) or (p.name == "ctx" and p.name not in hints)
-            ),
-            None,
-        )
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        named = [
-            p for p in parameters if p.name != self.context_name and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-        ]
-        # Fields go by number and alias, so that a param may be called `schema`, `json` or `model_config`.
-        self.names = {f"field_{index}": p.name for index, p in enumerate(named)}
-        fields: dict[str, Any] = {
-            key: _field(p, hints.get(p.name, Any)) for key, p in zip(self.names, named, strict=True)
-        }
-        self.params = create_model(attribute, __config__=ConfigDict(extra="allow" if takes_any else "forbid"), **fields)
-        self.result: TypeAdapter[Any] = TypeAdapter(hints.get("return", Any))
-        returns = self.result.json_schema(mode="serialization")
-        # Only a declared structure (a model, a date) is converted; in a plain dict, what is not JSON is a fault.
-        self.converts = any(f'"{word}"' in dumps(returns) for word in ("properties", "format", "enum", "uniqueItems"))
-        self.capability = {
-            "description": (inspect.getdoc(function) or "").partition("\n\n")[0],
-            "input_schema": None if takes_any and not named else self.params.model_json_schema(),
-            "output_schema": _DRAFT | returns if returns else None,
-        } | getattr(function, TOOL)
-
-    def arguments(self, params: Object) -> Object:
-        parsed = self.params.model_validate(params)
-        return {name: getattr(parsed, key) for key, name in self.names.items()} | (parsed.model_extra or {})
-
-    def as_json(self, result: Any) -> Any:
-        converted = self.result.dump_python(result, mode="json", by_alias=True, warnings=False)
-        with suppress(TypeError):  # a set of models has no form in Python's mode
-            # JSON mode turns a NaN into null wherever no hint says `float`, so look for one in the other mode.
-            plain = self.result.dump_python(result, by_alias=True, warnings=False)
-            plain = to_jsonable_python(plain, inf_nan_mode="constants", bytes_mode="hex", fallback=lambda _: None)
-            encode(plain, "result", settings(), "invalid_result", "max_gather_bytes")
-        return converted
-
-
-def _field(parameter: inspect.Parameter, hint: Any) -> tuple[Any, Any]:
-    alias = Annotated[hint, Field(alias=parameter.name)]
-    if isinstance(parameter.default, FieldInfo):
-        return alias, parameter.default
-    return alias, ... if parameter.default is parameter.empty else parameter.default
-
-
 class Toolbox:
     def __init__(self, agent_class: type[Agent]) -> None:
         self.agent_class, title = agent_class, agent_class.__name__
         tools = []
         for attribute, function in inspect.getmembers(agent_class, lambda member: hasattr(member, TOOL)):
-            bound = inspect.isfunction(inspect.getattr_static(agent_class, attribute))
+            has_self = inspect.isfunction(inspect.getattr_static(agent_class, attribute))
             try:
-                tools.append(_Tool(attribute, function, bound))
+                tools.append(Signature(attribute, function, has_self))
             except (PydanticUserError, NameError) as error:
                 cause = str(error).partition("\n")[0].partition(". Set ")[0]
                 raise ReachError(
@@ -116,18 +62,11 @@ class Toolbox:
         if not tools or not getattr(agent_class, "name", None):
             raise ReachError("invalid_agent", f"{title} needs a `name`, and at least one method marked with @tool")
         own = (Card.model_fields.keys() | Card.synonyms) - {"agent_id", "name", "protocol", "endpoint", "capabilities"}
-        fields = {
-            name: getattr(agent_class, name) for name in sorted(own) if not callable(getattr(agent_class, name, print))
-        }
+        given = {name: getattr(agent_class, name) for name in sorted(own) if hasattr(agent_class, name)}
+        fields = {name: value for name, value in given.items() if not callable(value)}
+        fields |= {"agent_id": agent_class.name, "protocol": "python"}
         try:
-            self.card = Card.read(
-                fields
-                | {
-                    "agent_id": agent_class.name,
-                    "protocol": "python",
-                    "capabilities": [tool.capability for tool in tools],
-                }
-            )
+            self.card = Card.read(fields | {"capabilities": [tool.capability for tool in tools]})
         except Mistake as mistake:
             if mistake.path[0] == "capabilities":
                 raise ReachError(
@@ -144,7 +83,7 @@ class Toolbox:
             cause = f"{type(error).__name__}: {error} ({frames(error)['frames'][-1]})"
             raise ReachError("invalid_agent", f"{self.agent_class.__name__}() raised {cause}") from None
 
-    def run(self, agent: Agent, request: Object, link: Link, wait: Callable[[Awaitable[Any]], Any]) -> Object:
+    def run(self, agent: Agent, request: Object, link: Link, wait: Wait) -> Object:
         """The reply, as an HTTP agent would give it."""
         tool = self._tools.get(request["intent"])
         if tool is None and len(self._tools) == 1:  # as the default agent
@@ -164,10 +103,17 @@ class Toolbox:
                 **arguments, **({tool.context_name: context} if tool.context_name else {})
             )
             if inspect.isawaitable(result):
-                result = wait(result)
-        except (Exception, asyncio.CancelledError) as error:
+                result = wait(_awaited(result))
+        except (Exception, asyncio.CancelledError, SystemExit) as error:
             return _raised(error, request)
         return _success(tool, result, context, request["context"]["state"])
+
+
+async def _awaited(pending: Awaitable[Any]) -> Any:
+    try:
+        return await pending
+    except SystemExit as error:  # it would stop the loop, and with it every other tool
+        raise RuntimeError(f"the tool called sys.exit({error.code!r})") from None
 
 
 def _raised(error: BaseException, request: Object) -> Object:
@@ -180,7 +126,7 @@ def _raised(error: BaseException, request: Object) -> Object:
     return _failure("failed_retryable", f"{type(error).__name__}: {error}", midway=True)
 
 
-def _success(tool: _Tool, result: Any, context: Context, state_before: Object) -> Object:
+def _success(tool: Signature, result: Any, context: Context, state_before: Object) -> Object:
     after = dict.fromkeys(state_before) | context.state  # a key that the tool deleted becomes null
     # By repr, since True == 1.
     state = {key: new for key, new in after.items() if key not in state_before or repr(state_before[key]) != repr(new)}

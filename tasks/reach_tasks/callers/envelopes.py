@@ -1,9 +1,10 @@
 """Envelope messages from agents, and the responses and events that Reach sends on."""
 
 from reach_routing import outcomes
-from reach_routing.access import Caller, denied, matches
+from reach_routing.access import Caller, denied
 from reach_routing.envelope import Envelope
 from reach_routing.errors import ReachError
+from reach_routing.fields import matches
 from reach_routing.fleets.catalog import MESSAGE, Resolved
 from reach_routing.graphs.plans import Plan
 from reach_routing.payload import Object, dumps

@@ -1,13 +1,17 @@
 """A call from one agent to another. It shares its caller's trace, deadline and cancel, and a retry rejoins it."""
 
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from reach_routing.access import Caller
+from reach_routing.access import DIRECT, Caller
 from reach_routing.errors import ReachError, suggest
 from reach_routing.payload import encode
 from reach_routing.steps import Step
 from reach_routing.submissions import Submission
-from reach_tasks import managing
+from reach_tasks import managing, reading
+from reach_tasks.callers.memos import Memo
 from reach_tasks.settings import settings
 from reach_tasks.storage import keys, ledger, registry, store
 from reach_tasks.storage.records import TaskView
@@ -16,7 +20,6 @@ from reach_tasks.submit import Origin, submit
 from reach_tasks.telemetry import tracing
 
 _note = Script("note")
-_DAY_S = 86_400
 
 
 @dataclass
@@ -38,16 +41,6 @@ class Attempt:
     def note(self, data: str) -> None:
         _note(task=self.task.id, step=self.step.id, lease=self.step.lease, data=data)
 
-    def count_repeat(self, submission: Submission, message: str | None) -> int:
-        """How many times this attempt has now made this very call. A message that is sent again counts once."""
-        key, work = f"{keys.REPEATS}{self.step.lease}", submission.fingerprint()
-        message = message and f"message {message}"
-        if message and (before := store.exchange(("HGET", key, message))[0]):
-            return int(before)
-        [count] = store.exchange(("HINCRBY", key, work, 1))
-        store.exchange(("HSET", key, message or work, count), ("EXPIRE", key, _DAY_S))
-        return int(count)
-
     def call(self, submission: Submission, repeat: int, origin: Origin | None = None) -> str:
         """The same call, made for the `repeat`th time in any attempt at the step, is the same task."""
         task, agent_id, origin = self.task, self.step.agent or "", origin or Origin()
@@ -60,15 +53,33 @@ class Attempt:
         origin.parent = {"task": task.id, "step": self.step.id, "lease": self.step.lease}
         origin.head |= tracing.under(tracing.of_attempt(task.head, self.step.lease))
         origin.head |= {"callers": callers, "hops_left": hops_left - 1}
-        key = submission.idempotency_key or f"{submission.fingerprint()}#{repeat}"
-        # Metadata goes along, since a route may depend on it.
-        task_id = submit(
-            submission.model_copy(update={"idempotency_key": key, "metadata": task.metadata | submission.metadata}),
-            origin,
-        )
+        changes = {
+            "idempotency_key": submission.idempotency_key or f"{submission.fingerprint()}#{repeat}",
+            "metadata": task.metadata | submission.metadata,  # a route may depend on it
+            "session_id": submission.session_id and _kept_apart(submission.session_id, task.head.owner),
+        }
+        with _discreetly(submission, origin.caller):
+            task_id = submit(submission.model_copy(update=changes), origin)
         if task.state.round:
             managing.retry_call(task_id)
         return task_id
+
+
+def _kept_apart(session_id: str, served: str) -> str:
+    """An agent serves many callers, who may well use the same session id, and it may pass that id on."""
+    return f"{served}/{session_id.removeprefix(f'{served}/')}"
+
+
+def work_of(submission: Submission) -> str:
+    """Equal for calls that ask the same. Refuses what JSON cannot hold."""
+    for name in ("params", "metadata", "steps"):
+        encode(getattr(submission, name), name, settings())
+    return submission.fingerprint()
+
+
+def is_nested(caller: Caller, traceparent: str | None) -> bool:
+    """An agent makes a nested call by forwarding the `traceparent` of its attempt."""
+    return caller.role == "agent" and bool(tracing.under(traceparent))
 
 
 def submit_as(
@@ -78,29 +89,42 @@ def submit_as(
     message_id: str | None = None,
     attempt: Attempt | None = None,
 ) -> str:
-    """A task from the gateway. An agent that forwards the `traceparent` of its attempt makes a nested call."""
+    """A task from the gateway. `message_id` is the same when a request is sent again."""
     caller = origin.caller = registry.with_rights(origin.caller)
-    if match := tracing.TRACEPARENT.fullmatch(traceparent or ""):
-        origin.head |= tracing.under(traceparent)
-        if caller.role == "agent" and not (attempt := attempt or Attempt.find(caller.name, match[2])):
+    origin.head |= tracing.under(traceparent)
+    if attempt is None and traceparent and is_nested(caller, traceparent):
+        attempt = Attempt.find(caller.name, lease=traceparent.split("-")[2])
+        if attempt is None:
             cause = "the attempt in this traceparent has ended; forward Reach's own header unchanged, or none"
             raise ReachError("cancelled", cause)
-    try:
-        if attempt is None:
+    if attempt is None:
+        with _discreetly(submission, caller):
             return submit(submission, origin)
-        for name in ("params", "metadata", "steps"):
-            encode(getattr(submission, name), name, settings())
-        return attempt.call(submission, attempt.count_repeat(submission, message_id), origin)
-    except ReachError as error:
-        if error.code == "capability_not_found" and caller.may_call != ("*",):
-            raise _discreetly(error, submission, caller) from None
-        raise
+    if submission.idempotency_key == message_id:  # the next attempt would have another, and so would not rejoin
+        submission = submission.model_copy(update={"idempotency_key": None})
+    repeat = Memo("calls", attempt.step.lease, work_of(submission)).place_of(message_id or uuid.uuid4().hex)
+    task_id = attempt.call(submission, repeat, origin)
+    if task_id != origin.task_id:
+        Memo("joined", caller.name, task_id).write("yes")
+    return task_id
 
 
-def _discreetly(error: ReachError, submission: Submission, caller: Caller) -> ReachError:
+def owned(task_id: str, caller: Caller) -> TaskView:
+    """`reading.owned`, except that a fallback agent shares the calls that it has rejoined."""
+    has_joined = caller.role == "agent" and Memo("joined", caller.name, task_id).read()
+    return reading.owned(task_id, DIRECT if has_joined else caller)
+
+
+@contextmanager
+def _discreetly(submission: Submission, caller: Caller) -> Iterator[None]:
     """The nearest names are not for those who may not call them."""
-    hint = ""
-    if submission.capability:
-        caller.check_calls([submission.capability])
-        hint = suggest(submission.capability, filter(caller.may, registry.fresh().offers))
-    return ReachError(error.code, error.message.partition("; ")[0] + hint)
+    try:
+        yield
+    except ReachError as error:
+        if error.code != "capability_not_found" or caller.may_call == ("*",):
+            raise
+        hint = ""
+        if submission.capability:
+            caller.check_calls([submission.capability])
+            hint = suggest(submission.capability, filter(caller.may, registry.fresh().offers))
+        raise ReachError(error.code, error.message.partition("; ")[0] + hint) from None

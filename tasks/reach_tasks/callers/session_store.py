@@ -2,18 +2,20 @@
 
 import json
 
+from reach_routing.access import Caller
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object
 from reach_routing.sessions import Session
 from reach_tasks.callers import tokens
-from reach_tasks.storage import keys, store
+from reach_tasks.storage import keys, registry, store
 
 
 def _key(session_id: str, owner: str | None) -> str:
     """Sessions belong to their caller, so one id may name several. A direct producer's comes first."""
     with store.commands() as server:
-        known = [name.decode() for name in server.hkeys(keys.WEBHOOK_SECRETS)]
-        owners = [owner] if owner is not None else sorted({"", tokens.ADMIN.name, *known})
+        held_a_token = [name.decode() for name in server.hkeys(keys.WEBHOOK_SECRETS)]
+        agents = [Caller.of_agent(card).owner for card in registry.fresh().cards.values()]
+        owners = [owner] if owner is not None else sorted({"", tokens.ADMIN.name, *held_a_token, *agents})
         found = [each for each in owners if server.exists(keys.SESSION + keys.owned(each, session_id))]
     if not found:
         raise ReachError("session_not_found", f"there is no session {session_id!r}")

@@ -20,26 +20,20 @@ from reach_routing.outcomes import Outcome
 from reach_routing.payload import dumps
 from reach_tasks.protocols.call import Call, Protocol
 
+#: Waits in a host's process group for the worker's end of a pipe to close, and then kills the group. A thread in the
+#: host could not: a tool may hold the interpreter.
+_GUARD = ["/bin/sh", "-c", "trap '' HUP INT TERM; read -r _; kill -s KILL 0"]
+
 
 class _Host:
     def __init__(self, target: str) -> None:
         self.connection, theirs = Pipe()
-        watched, self._lifeline = os.pipe()
-        command = [
-            sys.executable,
-            "-P",
-            "-u",
-            "-m",
-            "reach_tasks.agents.host",
-            target,
-            str(theirs.fileno()),
-            str(watched),
-        ]
-        self.process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, pass_fds=(theirs.fileno(), watched), process_group=0
-        )
-        theirs.close()
-        os.close(watched)
+        with theirs:
+            command = [sys.executable, "-P", "-u", "-m", "reach_tasks.agents.host", target, str(theirs.fileno())]
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], process_group=0
+            )
+        self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=self.process.pid)
         self._ready = False
 
     def await_ready(self) -> None:
@@ -62,7 +56,7 @@ class _Host:
         self.kill()
         self.process.wait()
         self.connection.close()
-        os.close(self._lifeline)
+        self._guard.communicate()
 
 
 class Caller(Protocol):
@@ -96,7 +90,7 @@ class Caller(Protocol):
             return outcomes.of_reply(reply)
         except (EOFError, OSError):
             if call.aborted:
-                return outcomes.timed_out(call.terms.timeout_ms, call.terms.policy)
+                return call.timed_out()
             return outcomes.lost("its process died")
         finally:
             self._give_back(host, reusable)

@@ -73,8 +73,13 @@ def headers(traceparent: str) -> dict[str, str]:
 
 def caller_in(received: Mapping[str, str]) -> str | None:
     """A request's `traceparent`, or that of the attempt which its `tracestate` names."""
-    match, lease = TRACEPARENT.fullmatch(received.get("traceparent", "")), _LEASE.search(received.get("tracestate", ""))
-    return match and f"00-{match[1]}-{lease[1] if lease else match[2]}-{match[3]}"
+    match = TRACEPARENT.fullmatch(received.get("traceparent", ""))
+    return match and f"00-{match[1]}-{lease_in(received) or match[2]}-{match[3]}"
+
+
+def lease_in(received: Mapping[str, str]) -> str | None:
+    match = _LEASE.search(received.get("tracestate", ""))
+    return match and match[1]
 
 
 def run_under(traceparent: str, job: Callable[..., T], *args: object) -> T:

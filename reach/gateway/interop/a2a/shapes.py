@@ -9,7 +9,8 @@ from typing import Any
 from a2a import types
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
-from reach.gateway.interop.a2a_tasks import Said, Seen
+from reach.gateway.interop.a2a.messages import Said
+from reach.gateway.interop.a2a.tasks import Seen
 from reach.gateway.interop.skills import Menu
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object, dumps

@@ -20,15 +20,16 @@ from starlette.types import Message, Receive, Scope, Send
 
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import authenticate
-from reach.gateway.interop import mcp_shapes
-from reach.gateway.interop.following import Memo, calling_attempt, progress_of
+from reach.gateway.interop.mcp import shapes
+from reach.gateway.interop.progress import progress_of
 from reach.gateway.interop.skills import Menu, Skill
-from reach.gateway.waiting import SETTLED, event_batches, settled_document, watcher
+from reach.gateway.waiting import SETTLED, ClientLeft, event_batches, settled_document, watcher
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object
 from reach_routing.submissions import Submission
-from reach_tasks import managing, reading
+from reach_tasks import managing
 from reach_tasks.callers import nesting
+from reach_tasks.callers.memos import Memo
 from reach_tasks.settings import settings
 from reach_tasks.storage.store import StoreUnavailable
 from reach_tasks.submit import Origin
@@ -99,7 +100,7 @@ class _Exchange(Response):
         after = (params and params.cursor) or ""
         rest = [(name, skill) for name, skill in self.menu.skills().items() if name > after]
         return types.ListToolsResult(
-            tools=[mcp_shapes.tool(name, skill, self.menu.catalog) for name, skill in rest[:_PAGE]],
+            tools=[shapes.tool(name, skill, self.menu.catalog) for name, skill in rest[:_PAGE]],
             next_cursor=rest[_PAGE - 1][0] if len(rest) > _PAGE else None,
         )
 
@@ -113,18 +114,16 @@ class _Exchange(Response):
         try:
             document = await self._run(context, _submission(skill, params.arguments, context.meta))
         except ReachError as error:
-            return mcp_shapes.refusal(error)
-        return mcp_shapes.result(document, any_json=context.protocol_version in MODERN_PROTOCOL_VERSIONS)
+            return shapes.refusal(error)
+        return shapes.result(document, any_json=context.protocol_version in MODERN_PROTOCOL_VERSIONS)
 
     async def _run(self, context: ServerRequestContext[Any], submission: Submission) -> Object:
-        caller, traceparent = self.menu.caller, tracing.caller_in(self.request.headers)
-        task_id, is_repeatable = str(uuid.uuid4()), bool(submission.idempotency_key)
+        caller, traceparent = self.menu.caller, self._traceparent(context.meta)
+        task_id, is_repeatable = str(uuid.uuid4()), submission.idempotency_key or nesting.is_nested(caller, traceparent)
 
         def submit() -> None:
-            nonlocal task_id, is_repeatable
-            attempt = calling_attempt(caller, traceparent)
-            is_repeatable |= attempt is not None
-            task_id = nesting.submit_as(submission, Origin(caller, task_id), traceparent, attempt=attempt)
+            nonlocal task_id
+            task_id = nesting.submit_as(submission, Origin(caller, task_id), traceparent)
             if self.client:
                 with suppress(ReachError):  # the task is stored, so its caller must hear of it
                     self._memo(context.request_id).write(task_id)
@@ -135,8 +134,8 @@ class _Exchange(Response):
             if "progress_token" in (context.meta or {}):
                 with suppress(StoreUnavailable):  # the wait below outlives a restart of Redis
                     await self._report_progress(context, task_id)
-            document = await settled_document(task_id, float("inf"), still_wanted=self._still_allowed)
-        except anyio.get_cancelled_exc_class():
+            document = await settled_document(task_id, float("inf"), self.request)
+        except (anyio.get_cancelled_exc_class(), ClientLeft):
             # From 2026-07-28, hanging up is how a client cancels. One that can rejoin its task may be back.
             if context.protocol_version in MODERN_PROTOCOL_VERSIONS and not (is_repeatable or watcher.closed):
                 with anyio.CancelScope(shield=True), suppress(ReachError):
@@ -149,19 +148,21 @@ class _Exchange(Response):
 
     async def _report_progress(self, context: ServerRequestContext[Any], task_id: str) -> None:
         async for batch in event_batches(task_id):
-            await self._still_allowed()
+            with suppress(StoreUnavailable):
+                await authenticate(self.request.headers)
             for event in batch:
                 if words := progress_of(event):
                     await context.session.report_progress(event["id"], message=words)
             if watcher.closed or (
                 any(event["type"] == "handed_over" for event in batch)
-                and (await blocking(reading.owned, task_id, self.menu.caller)).state.status in SETTLED
+                and (await blocking(nesting.owned, task_id, self.menu.caller)).state.status in SETTLED
             ):
                 return
 
-    async def _still_allowed(self) -> None:
-        with suppress(StoreUnavailable):
-            await authenticate(self.request.headers)
+    def _traceparent(self, meta: Any) -> str | None:
+        """MCP's own SDKs carry a trace in `_meta`, on every call. It counts there when it names an attempt."""
+        carried = {name: str(value) for name, value in (meta or {}).items()}
+        return tracing.caller_in(carried if tracing.lease_in(carried) else self.request.headers)
 
     def _memo(self, request_id: object) -> Memo:
         return Memo("mcp", self.menu.caller.owner, self.client, request_id)

@@ -9,11 +9,10 @@ from fastapi import Request
 
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import authenticate
-from reach.gateway.interop import a2a_shapes, a2a_tasks
-from reach.gateway.interop.a2a_tasks import NEXT, Seen
-from reach.gateway.interop.following import progress_of
+from reach.gateway.interop.a2a import shapes, tasks
+from reach.gateway.interop.a2a.tasks import NEXT, Seen
+from reach.gateway.interop.progress import progress_of
 from reach.gateway.waiting import OUTAGE_PAUSE_S, next_change, settled_document, watcher
-from reach_routing.errors import ReachError
 from reach_routing.payload import Object
 from reach_tasks import reading
 from reach_tasks.storage.store import StoreUnavailable
@@ -21,15 +20,9 @@ from reach_tasks.storage.store import StoreUnavailable
 
 async def settled(seen: Seen, request: Request) -> Seen:
     """The task once it has ended or needs input, or as it stands when the gateway stops."""
-
-    async def still_wanted() -> None:
-        if await request.is_disconnected():
-            raise ReachError("cancelled", "the client has left")
-        await authenticate(request.headers)
-
     while not (seen.is_settled or watcher.closed):
-        await settled_document(seen.latest.id, math.inf, still_wanted=still_wanted)
-        seen = await blocking(a2a_tasks.look, seen.id, request.scope["caller"])
+        await settled_document(seen.latest.id, math.inf, request)
+        seen = await blocking(tasks.look, seen.id, request.scope["caller"])
     return seen
 
 
@@ -37,8 +30,8 @@ async def stream(seen: Seen, request: Request, *, from_the_start: bool, until_as
     """The task, then each change, until it ends or, with `until_asked`, needs input."""
     ids: Object = {"task_id": seen.id, "context_id": seen.context_id}
     told = 0 if from_the_start else len(await blocking(reading.events, seen.latest.id))
-    shown = a2a_shapes.status(seen)
-    yield a2a_shapes.task(seen)
+    shown = shapes.status(seen)
+    yield shapes.task(seen)
 
     def is_over() -> bool:
         return watcher.closed or (seen.is_settled if until_asked else seen.has_ended)
@@ -47,7 +40,7 @@ async def stream(seen: Seen, request: Request, *, from_the_start: bool, until_as
         before = seen.latest.id
         with watcher.watching(watched := before + NEXT * seen.is_unclear) as changed:
             try:
-                seen = await blocking(a2a_tasks.look, seen.id, await authenticate(request.headers))
+                seen = await blocking(tasks.look, seen.id, await authenticate(request.headers))
                 told = told if seen.latest.id == before else 0
                 events, _ = await blocking(reading.events_so_far, seen.latest.id, told)
             except StoreUnavailable:
@@ -55,16 +48,14 @@ async def stream(seen: Seen, request: Request, *, from_the_start: bool, until_as
                 continue
             told += len(events)
             for event in events:
-                if (words := progress_of(event)) and not (seen.needs_input and shown.state == a2a_shapes.state(seen)):
-                    shown = a2a_shapes.progress(seen, event, words)
+                if (words := progress_of(event)) and not (seen.needs_input and shown.state == shapes.state(seen)):
+                    shown = shapes.progress(seen, event, words)
                     yield types.TaskStatusUpdateEvent(status=shown, **ids)
-            for artifact in a2a_shapes.artifacts(seen):
+            for artifact in shapes.artifacts(seen):
                 yield types.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **ids)
-            status = a2a_shapes.status(
-                seen, not_before=events[-1]["at"] if events else shown.timestamp.ToMilliseconds()
-            )
+            status = shapes.status(seen, not_before=events[-1]["at"] if events else shown.timestamp.ToMilliseconds())
             if status.state != shown.state or (seen.needs_input and status.message.parts != shown.message.parts):
                 shown = status
-                yield types.TaskStatusUpdateEvent(status=shown, metadata=a2a_shapes.facts(seen), **ids)
+                yield types.TaskStatusUpdateEvent(status=shown, metadata=shapes.facts(seen), **ids)
             if not is_over() and watched == seen.latest.id + NEXT * seen.is_unclear:
                 await next_change(changed)

@@ -1,8 +1,6 @@
 """The fleet as an A2A agent, over JSON-RPC. The SDK speaks the protocol; the ledger is the only task store."""
 
-import base64
 import hashlib
-import json
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
@@ -20,11 +18,11 @@ from a2a.utils.task import validate_history_length, validate_page_size
 from fastapi import Request, Response
 from google.protobuf.json_format import MessageToDict
 
-from reach.gateway import shapes
+from reach.gateway import answering
 from reach.gateway.blocking import blocking
-from reach.gateway.interop import a2a_shapes, a2a_tasks
-from reach.gateway.interop.a2a_tasks import Seen
-from reach.gateway.interop.a2a_waiting import settled, stream
+from reach.gateway.interop.a2a import messages, shapes, tasks
+from reach.gateway.interop.a2a.tasks import Seen
+from reach.gateway.interop.a2a.waiting import settled, stream
 from reach.gateway.interop.skills import Menu
 from reach_routing.access import Caller
 from reach_routing.errors import ReachError
@@ -59,9 +57,9 @@ async def serve_card(request: Request) -> Response:
     as_json: Callable[[types.AgentCard], Object] = agent_card_to_dict if is_old else MessageToDict
 
     def written() -> Object:
-        return as_json(a2a_shapes.card(Menu(request.scope["caller"]), f"{_base_url(request).rstrip('/')}/a2a"))
+        return as_json(shapes.card(Menu(request.scope["caller"]), f"{_base_url(request).rstrip('/')}/a2a"))
 
-    response = shapes.answer(await blocking(written))
+    response = answering.answer(await blocking(written))
     tag = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
     response = Response(status_code=304) if request.headers.get("if-none-match") == tag else response
     response.headers.update({"ETag": tag, "Cache-Control": "private, max-age=1", "Vary": "Authorization, A2A-Version"})
@@ -82,7 +80,7 @@ def _asking(context: ServerCallContext) -> Iterator[tuple[Request, Caller]]:
     request = context.state["request"]
     try:
         yield request, request.scope["caller"]
-    except a2a_tasks.Unsupported as error:
+    except messages.Unsupported as error:
         raise errors.UnsupportedOperationError(error.message) from None
     except ReachError as error:
         raise _ERRORS.get(error.code, errors.InvalidParamsError)(str(error), {"code": error.code}) from None
@@ -93,7 +91,7 @@ class _Fleet(RequestHandler):
     async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
         with _asking(context) as (request, caller):
             seen = await _take(params, request, caller)
-            return a2a_shapes.task(seen if params.configuration.return_immediately else await settled(seen, request))
+            return shapes.task(seen if params.configuration.return_immediately else await settled(seen, request))
 
     @validate_request_params
     async def on_message_send_stream(
@@ -109,7 +107,7 @@ class _Fleet(RequestHandler):
         self, params: types.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
         with _asking(context) as (request, caller):
-            seen = await blocking(a2a_tasks.look, params.id, caller)
+            seen = await blocking(tasks.look, params.id, caller)
             if seen.has_ended:
                 raise errors.UnsupportedOperationError(f"task {seen.id} has ended; get it instead")
             async for event in stream(seen, request, from_the_start=False, until_asked=False):
@@ -119,12 +117,12 @@ class _Fleet(RequestHandler):
     async def on_get_task(self, params: types.GetTaskRequest, context: ServerCallContext) -> types.Task:
         validate_history_length(params)
         with _asking(context) as (_, caller):
-            return a2a_shapes.task(await blocking(a2a_tasks.look, params.id, caller))
+            return shapes.task(await blocking(tasks.look, params.id, caller))
 
     @validate_request_params
     async def on_cancel_task(self, params: types.CancelTaskRequest, context: ServerCallContext) -> types.Task:
         with _asking(context) as (_, caller):
-            return a2a_shapes.task(await blocking(a2a_tasks.cancel, params.id, caller))
+            return shapes.task(await blocking(tasks.cancel, params.id, caller))
 
     async def on_list_tasks(
         self, params: types.ListTasksRequest, context: ServerCallContext
@@ -136,15 +134,15 @@ class _Fleet(RequestHandler):
         def wanted(seen: Seen) -> bool:
             return (
                 params.context_id in ("", seen.context_id)
-                and params.status in (types.TaskState.TASK_STATE_UNSPECIFIED, a2a_shapes.state(seen))
-                and a2a_shapes.changed_at(seen) >= params.status_timestamp_after.ToMilliseconds()
+                and params.status in (types.TaskState.TASK_STATE_UNSPECIFIED, shapes.state(seen))
+                and shapes.changed_at(seen) >= params.status_timestamp_after.ToMilliseconds()
             )
 
         with _asking(context) as (_, caller):
-            found, after = await blocking(a2a_tasks.page, caller, size, shapes.position(params.page_token), wanted)
+            found, after = await blocking(tasks.page, caller, size, answering.position(params.page_token), wanted)
         return types.ListTasksResponse(
-            tasks=[a2a_shapes.task(seen, with_result=params.include_artifacts) for seen in found],
-            next_page_token=base64.urlsafe_b64encode(json.dumps(after).encode()).decode() if after else "",
+            tasks=[shapes.task(seen, with_result=params.include_artifacts) for seen in found],
+            next_page_token=answering.cursor_at(after) if after else "",
             page_size=size,
             total_size=len(found),
         )
@@ -163,8 +161,8 @@ async def _take(params: types.SendMessageRequest, request: Request, caller: Call
     validate_history_length(params.configuration)
     if params.configuration.HasField("task_push_notification_config"):
         raise errors.PushNotificationNotSupportedError
-    said = a2a_shapes.said(params.message, await request.body(), tracing.caller_in(request.headers))
-    return await blocking(a2a_tasks.take, said, caller)
+    said = shapes.said(params.message, await request.body(), tracing.caller_in(request.headers))
+    return await blocking(messages.take, said, caller)
 
 
 class _WithRequest(DefaultServerCallContextBuilder):

@@ -51,7 +51,7 @@ def result(document: Object, *, any_json: bool) -> types.CallToolResult:
 
 
 def refusal(error: ReachError) -> types.CallToolResult:
-    return _failure(str(error), {"reach": {"error": {"code": error.code, "message": error.message}}})
+    return _failure(str(error), {"reach": error.written()})
 
 
 def _failure(text: str, facts: Object) -> types.CallToolResult:

@@ -1,0 +1,47 @@
+"""The options that commands share, and the reading of their values."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from reach.cli.output import UNIT_MS
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+File = Annotated[Path, typer.Option("--file", "-f", help="YAML or JSON.")]
+Agents = Annotated[
+    list[str] | None, typer.Argument(metavar="module:AgentClass", help="Python agents, such as agents:Weather.")
+]
+Concurrency = Annotated[
+    int | None,
+    typer.Option("--concurrency", "-c", min=1, help="Attempts at once. Default: 16, or 4 for a Python agent."),
+]
+Since = Annotated[str | None, typer.Option(help="Only this recent, such as 90s, 15m, 2h or 7d.")]
+ByAgent = Annotated[str | None, typer.Option("--agent", help="Only tasks that were routed to this agent.")]
+
+
+def span_ms(text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*(ms|s|m|h|d)", text.strip().lower())):
+        raise typer.BadParameter(f"{text!r} should be a span such as 90s, 15m, 2h or 7d", param_hint="--since")
+    return int(float(match[1]) * UNIT_MS[match[2]])
+
+
+def json_value(text: str, option: str) -> Any:
+    """JSON from the command line; `-` reads standard input, for what is too long to pass."""
+    try:
+        return json.loads(sys.stdin.buffer.read() if text == "-" else text)
+    except (ValueError, RecursionError) as error:
+        raise typer.BadParameter(
+            f"""not JSON ({error}); write it like '{{"city": "Oslo"}}'""", param_hint=option
+        ) from None
+
+
+def json_object(text: str, option: str) -> dict[str, Any]:
+    if not isinstance(value := json_value(text, option), dict):
+        raise typer.BadParameter("""should be a JSON object, like '{"city": "Oslo"}'""", param_hint=option)
+    return value

@@ -1,0 +1,115 @@
+"""Reach's tasks as an A2A client knows them.
+
+A task that failed as `needs_clarification` is still open to that client. Its answer is a new task, whose id is the
+first one's with a `+` after it, so any gateway finds the latest of them from the id that the client has.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from reach_routing.access import Caller
+from reach_routing.errors import ReachError
+from reach_routing.payload import Object
+from reach_tasks import managing, reading
+from reach_tasks.callers import nesting
+from reach_tasks.settings import settings
+from reach_tasks.storage import ledger
+from reach_tasks.storage.records import TaskView, not_found
+from reach_tasks.submit import Origin, store_refusal
+
+NEXT = "+"
+
+
+@dataclass
+class Seen:
+    """A task at one moment."""
+
+    id: str
+    latest: TaskView
+    #: Once it has ended.
+    document: Object | None
+    handovers: list[Object]
+
+    @property
+    def context_id(self) -> str:
+        return self.latest.session_id or self.id
+
+    @property
+    def error(self) -> Object | None:
+        return self.document["error"] if self.document else None
+
+    @property
+    def is_unclear(self) -> bool:
+        return bool(self.error and self.error["code"] == "needs_clarification")
+
+    @property
+    def has_ended(self) -> bool:
+        return self.document is not None and not self.is_unclear
+
+    @property
+    def needs_input(self) -> bool:
+        return self.is_unclear or bool(self.handovers)
+
+    @property
+    def is_settled(self) -> bool:
+        return self.has_ended or self.needs_input
+
+
+def look(task_id: str, caller: Caller) -> Seen:
+    seen = _seen(task_id, nesting.owned(task_id, caller), caller)
+    while seen.is_unclear:
+        try:
+            seen = _seen(task_id, nesting.owned(seen.latest.id + NEXT, caller), caller)
+        except ReachError as error:
+            if error.code != "task_not_found":
+                raise
+            kept_s = min(settings().keep_succeeded_s, settings().keep_finished_s)
+            if time.time() > (seen.latest.state.ended_at or 0) / 1000 + kept_s:
+                raise not_found(task_id) from None  # it may have had an answer, which has expired
+            break
+    return seen
+
+
+def _seen(task_id: str, task: TaskView, caller: Caller) -> Seen:
+    document = reading.get_task(task.id) if task.state.is_final else None
+    steps = ledger.look(task.id, everything=True)[1] if task.state.status == "NEED_HANDOVER" else []
+    waiting = [
+        {"handover_id": step.handover.id, "step_id": step.id, "reason": step.handover.reason}
+        | ({"note": step.handover.note} if caller.sees_all else {})
+        for step in steps
+        if step.handover and step.status == "NEED_HANDOVER"
+    ]
+    return Seen(task_id, task, document if document and document["ended_at"] else None, waiting)
+
+
+def page(
+    caller: Caller, size: int, after: reading.Position | None, wanted: Callable[[Seen], bool]
+) -> tuple[list[Seen], reading.Position | None]:
+    """Newest first. The search is bounded, so a page may be short and still have a next one."""
+    found: list[Seen] = []
+    whose = reading.Filter(owner=None if caller.sees_all else caller.owner)
+    for _ in range(5):
+        rows, after = reading.page(whose, size - len(found), after)
+        for row in rows:
+            with suppress(ReachError):  # it has just expired
+                if (seen := look(row["task_id"].rstrip(NEXT), caller)).latest.id == row["task_id"] and wanted(seen):
+                    found.append(seen)
+        if after is None or len(found) >= size:
+            break
+    return found, after
+
+
+def cancel(task_id: str, caller: Caller) -> Seen:
+    seen = look(task_id, caller)
+    if seen.has_ended:
+        raise ReachError("task_finished", f"task {task_id} has already ended")
+    if seen.is_unclear:
+        head = seen.latest.head.model_dump(include={"name", "owner", "session_id", "trace_id"})
+        origin = Origin(caller, seen.latest.id + NEXT, head=head)
+        store_refusal(ReachError("cancelled", "the task was cancelled"), origin)
+        seen = look(task_id, caller)  # an answer may have come first
+    if not seen.document:
+        managing.cancel(seen.latest.id, caller.name)
+    return look(task_id, caller)
