@@ -3,8 +3,10 @@
 import asyncio
 import itertools
 import json
+import os
 import statistics
 import time
+from importlib import import_module
 
 import psutil
 
@@ -14,24 +16,36 @@ from reach.local.supervisor import reach
 from reach_tasks import handovers
 from reach_tasks.operating import overview
 from reach_tasks.storage import keys, store
-from tests.bench.rig import CONCURRENCY, PARAMS, apply, card, cpu_s, median_ms, memory_mb, redis_bytes, timed_ms
-
-
-def round_trip(capability, times=200):
-    return median_ms(lambda: submit_task.delay(capability, PARAMS).get(timeout=60), times)
-
-
-def batch(capability, count):
-    for result in [submit_task.delay(capability, PARAMS) for _ in range(count)]:
-        result.get(timeout=120)
+from tests.bench.rig import (
+    CONCURRENCY,
+    PARAMS,
+    apply,
+    card,
+    cpu_s,
+    median_ms,
+    memory_mb,
+    redis_bytes,
+    round_trip,
+    timed_ms,
+)
 
 
 def concurrent_calls(stack):
+    os.environ["BENCH_AGENT_URL"] = f"{stack.agent_url}/1"
     apply(card(stack, "slow", seconds=1))
     stack.workers("slow", concurrency=1000)
-    round_trip("slow", 1)
-    cold, *warm = (timed_ms(lambda: batch("slow", 1000)) / 1000 for _ in range(4))
-    yield f"1,000 calls of 1 s on one worker: {cold:.2f} s at first, {statistics.median(warm):.2f} s once connected"
+    bare = import_module("tests.bench.peers.celery").start(stack, "threads", 1000)
+    round_trip("slow", 1), bare.round_trip()
+
+    def batch():
+        for result in [submit_task.delay("slow", PARAMS) for _ in range(1000)]:
+            result.get(timeout=120)
+
+    ours, theirs = zip(*((timed_ms(batch) / 1000, timed_ms(bare.batch) / 1000) for _ in range(7)), strict=True)
+    yield (
+        f"1,000 calls of 1 s on one worker: {statistics.median(ours):.2f} s ({min(ours):.2f} to {max(ours):.2f}, "
+        f"the first {ours[0]:.2f}); bare Celery's threads {statistics.median(theirs):.2f} s"
+    )
 
 
 def fleet_size(stack):
@@ -44,31 +58,6 @@ def fleet_size(stack):
     yield (
         f"routing and storing a task among 1,000 agents and 10,000 capabilities: {large / small:.2f} "
         f"times among 10 ({large:.2f} ms)"
-    )
-
-
-def backlog(stack):
-    apply(card(stack, "busy"), card(stack, "other"))
-    stack.workers("other")
-
-    def drain(count):
-        last = [submit_task.delay("busy", PARAMS).id for _ in range(count)][-1]
-        standing = round_trip("other", 1000)
-        [worker] = stack.workers("busy", concurrency=CONCURRENCY)
-        began, left = time.perf_counter(), store.checked().zcard(keys.QUEUED + "busy")
-        draining = round_trip("other", 1000)
-        submit_task.AsyncResult(last).get(timeout=900)
-        rate = left / (time.perf_counter() - began)
-        worker.terminate(), worker.wait()
-        return rate, standing, draining
-
-    before = round_trip("other", 1000)
-    (small, _, beside_small), (large, standing, draining) = drain(10_000), drain(100_000)
-    quiet = (before + round_trip("other", 1000)) / 2
-    yield f"a backlog of 100,000 drains at {large:,.0f} tasks/s, {large / small:.2f} times the rate of 10,000"
-    yield (
-        f"another agent's round trip over its quiet {quiet:.2f} ms: {standing / quiet:.2f} while it "
-        f"stands, {draining / quiet:.2f} while it drains ({beside_small / quiet:.2f} while 10,000 drain)"
     )
 
 
@@ -169,4 +158,4 @@ def gateway(stack):
     yield asyncio.run(hold([submit_task.delay("later", PARAMS).id for _ in range(2000)]))
 
 
-ALL = (concurrent_calls, fleet_size, backlog, idle_fleet, graph_size, open_handovers, gateway)
+ALL = (concurrent_calls, fleet_size, idle_fleet, graph_size, open_handovers, gateway)

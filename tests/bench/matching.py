@@ -8,8 +8,7 @@ from contextlib import suppress
 from reach import ReachError, submit_task
 from reach_tasks.language.matching import match, matcher
 from reach_tasks.storage import registry
-from tests.bench.growth import round_trip
-from tests.bench.rig import apply, card, family
+from tests.bench.rig import apply, card, family, round_trip
 
 OPENINGS = ["please", "can you", "I need to", "help me", "how do I", "it is time to", "could someone", "I want to"]
 VERBS = "create delete list approve rename archive export inspect share lock renew count print move price".split()

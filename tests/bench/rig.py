@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from reach import submit_task
 from reach.local.listening import is_open
 from reach.local.redis_server import free_port
 from reach.local.stack import Stack, eventually
@@ -59,6 +60,10 @@ def timed_ms(action):
 
 def median_ms(action, times):
     return statistics.median(timed_ms(action) for _ in range(times))
+
+
+def round_trip(capability, times=200):
+    return median_ms(lambda: submit_task.delay(capability, PARAMS).get(timeout=60), times)
 
 
 def family(process):

@@ -16,8 +16,8 @@ def ask(params):
     return call_agent(params)
 
 
-def start(stack, pool):
-    options = ["-P", pool, "-c", CONCURRENCY, "-Q", pool, "-n", f"{pool}@bench", "--without-gossip", "--without-mingle"]
+def start(stack, pool, slots=CONCURRENCY):
+    options = ["-P", pool, "-c", slots, "-Q", pool, "-n", f"{pool}@bench", "--without-gossip", "--without-mingle"]
     worker = stack.run(module("celery", "-A", __name__, "worker", *options), pool, ROOT)
 
     def link(*args):
