@@ -1,5 +1,6 @@
 """Reach's Celery app. It shares a Redis and a process with the user's own app, and touches nothing of it."""
 
+import sys
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,12 @@ DEFAULT_CONCURRENCY = 16
 class _Loader(AppLoader):  # type: ignore[misc]
     def read_configuration(self, env: str = "") -> None:
         """CELERY_CONFIG_MODULE is the user's."""
+
+    def import_default_modules(self) -> Any:
+        """Flower calls this before it listens, which with no `--address` would be on every interface."""
+        if flower := sys.modules.get("flower.options"):
+            flower.options.address = flower.options.address or "127.0.0.1"
+        return super().import_default_modules()
 
 
 class ProducersBackend(RedisBackend):  # type: ignore[misc]

@@ -69,8 +69,8 @@ class _LedgerStorage(CircuitBreakerStorage):
 
 def report(task_id: str, step: Step, outcome: Outcome, policy: BreakerPolicy) -> bool:
     """Tell the breaker how an attempt went. True if that closes it, or keeps it closed."""
-    if outcome.kind is not Kind.SUCCESS and not outcome.blames_agent:
-        return False
+    if not outcome.blames_agent and not (step.probe and outcome.kind is Kind.SUCCESS):
+        return outcome.kind is Kind.SUCCESS  # a closed breaker has nothing to decide
 
     def replay() -> None:
         if outcome.blames_agent:

@@ -92,7 +92,7 @@ def raise_if_failed(document: Object) -> Object:
 def owned(task_id: str, caller: Caller) -> TaskView:
     """The task, unless it is someone else's, which looks the same as if there were none."""
     task = ledger.look(checked_id(task_id))[0].task
-    if not caller.sees_all and task.head.owner != caller.owner:
+    if not caller.sees(task.head.owner):
         raise not_found(task_id)
     return task
 

@@ -78,7 +78,8 @@ class Line:
             if call.aborted:
                 self._cut()
 
-        timeout = dict.fromkeys(("connect", "read", "write", "pool"), call.terms.timeout_ms / 1000)
+        # Once there is a socket the watchdog keeps the time, which saves a system call on each read and write.
+        timeout = {"connect": call.terms.timeout_ms / 1000}
         method, extensions = "GET" if content is None else "POST", {"timeout": timeout, "trace": watch}
         request = httpx.Request(method, _parsed(url), headers=headers, content=content, extensions=extensions)
         call.start_clock()

@@ -4,6 +4,8 @@ A name that ends with a colon or a dot takes an id after it.
 """
 
 import hashlib
+from collections import defaultdict
+from collections.abc import Iterable
 
 from reach_routing.fleets.cards import CONTROL
 
@@ -22,7 +24,9 @@ TASK = "reach:task:"  # hash: state, head, plan, and each step's state, params a
 EVENTS = "reach:events:"  # list; also the channel that announces a change
 DONE = "reach:done:"  # list with one entry once the task is final, for `.get()` to block on
 CALLS = "reach:calls:"  # set: the tasks that this task's agents submitted
-REPEATS = "reach:repeats:"  # hash per lease: how often an attempt has made each call through the gateway
+REPEATS = (
+    "reach:repeats:"  # short-lived notes of the gateway: which messages made a nested call, and what a request began
+)
 IDEMPOTENCY = "reach:idempotency:"  # string: a task id and its fingerprint
 INDEX = "reach:index:"  # sorted set of tasks for OPEN and each final status, by time
 SESSION = "reach:session:"  # string
@@ -58,6 +62,15 @@ CONTROL_QUEUE = CONTROL.agent_id
 
 def queue(agent_id: str) -> str:
     return CONTROL_QUEUE if agent_id == CONTROL.agent_id else QUEUE + agent_id
+
+
+def steps_by_task(refs: Iterable[str]) -> dict[str, list[str]]:
+    """Sets and hashes name a step as `TASK|STEP`."""
+    found = defaultdict(list)
+    for ref in refs:
+        task_id, _, step_id = ref.partition("|")
+        found[task_id].append(step_id)
+    return found
 
 
 def owned(owner: str, name: str) -> str:

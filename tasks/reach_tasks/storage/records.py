@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from reach_routing.errors import ReachError
 from reach_routing.graphs.inputs import NOT_KEPT, own_params
-from reach_routing.graphs.plans import Plan, scope_of
+from reach_routing.graphs.plans import Plan, digest_of, scope_of
 from reach_routing.payload import Object
 from reach_routing.steps import FINAL, Failure, Step
 from reach_tasks.settings import settings
@@ -19,7 +19,7 @@ from reach_tasks.storage import keys, store
 _PAGE = 500
 
 
-class Head(BaseModel, frozen=True):
+class Head(BaseModel, frozen=True, cache_strings="keys"):
     """What never changes about a task."""
 
     trace_id: str
@@ -67,6 +67,7 @@ class State(BaseModel, frozen=True):
     follow_up: bool = False
     #: How often `reach retry` has reopened it.
     round: int = 0
+    fanned_out: int = 0
 
     @property
     def is_final(self) -> bool:
@@ -74,7 +75,10 @@ class State(BaseModel, frozen=True):
 
 
 def not_found(task_id: str) -> ReachError:
-    return ReachError("task_not_found", f"there is no task {task_id[:200]!r}; it may have expired or been deleted")
+    return ReachError(
+        "task_not_found",
+        f"there is no task {task_id[:200]!r}: give its whole id, unless it has expired or been deleted",
+    )
 
 
 _plans: OrderedDict[str, Plan] = OrderedDict()
@@ -86,7 +90,7 @@ class TaskView:
     def __init__(self, task_id: str, head: Head, state: State, known: dict[str, str | None] | None = None) -> None:
         self.id, self.head, self.state = task_id, head, state
         self.metadata, self.session_id, self.callers = head.metadata, head.session_id, head.callers
-        self.known = known or {}
+        self.known, self.fanned_out = known or {}, state.fanned_out
         self._parsed: dict[str, Any] = {}
 
     @cached_property
@@ -94,7 +98,8 @@ class TaskView:
         if (plan := _plans.get(self.state.plan)) is None:
             if (text := self.text("plan")) is None:
                 raise not_found(self.id)
-            plan = _plans[self.state.plan] = Plan.model_validate_json(text)
+            plan = Plan.model_validate_json(text)
+            _plans[digest_of(text)] = plan  # free text may have been planned since `state` was read
             if len(_plans) > 256:
                 _plans.popitem(last=False)
         return plan
@@ -187,7 +192,7 @@ class Progress:
         state = State.model_validate(reply["state"])
         if state.plan != task.state.plan:
             task.forget_everything()
-        task.state = state
+        task.state, task.fanned_out = state, state.fanned_out
         ready = [Step.model_validate(step) for step in reply.get("ready", ())]
         return cls(
             task, ready, reply["revision"], reply["now"], "recorded" in reply, "doubted" in reply, "outdated" in reply

@@ -1,7 +1,6 @@
 """Backlog rescue: steps that wait for an agent that is down move to others, or fail after `max_wait_ms`."""
 
 import time
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -9,7 +8,7 @@ from reach_routing.errors import ReachError
 from reach_routing.fleets.cards import CONTROL
 from reach_routing.fleets.catalog import Catalog
 from reach_tasks.launch import launch
-from reach_tasks.storage import ledger
+from reach_tasks.storage import keys, ledger
 from reach_tasks.storage.scripts import Script
 
 _backlog = Script("backlog")
@@ -79,11 +78,7 @@ class Backlogs:
 
 
 def _reroute(refs: list[str], agent_id: str) -> None:
-    by_task = defaultdict(list)
-    for ref in refs:
-        task_id, _, step_id = ref.partition("|")
-        by_task[task_id].append(step_id)
-    for task_id, step_ids in by_task.items():
+    for task_id, step_ids in keys.steps_by_task(refs).items():
         with suppress(ReachError):  # the task is gone, or Redis is; the next round finds out which
             progress, steps = ledger.look(task_id, step_ids)
             progress.ready = [step for step in steps if step.agent == agent_id and step.place in ("queued", "held")]

@@ -5,7 +5,7 @@ The ledger keeps each as due until it is done or stored as a chore, so none is l
 
 import json
 
-from reach_routing.errors import ReachError
+from reach_routing.errors import ignoring
 from reach_routing.fleets.cards import CONTROL
 from reach_routing.fleets.catalog import Resolved
 from reach_routing.graphs.plans import Plan
@@ -38,12 +38,8 @@ def after_task(task_id: str) -> None:
 
 
 def announce_handover(handover_id: str) -> None:
-    try:
+    with ignoring("handover_not_found"):
         task, step = handovers.find(handover_id)
-    except ReachError as error:
-        if error.code != "handover_not_found":
-            raise
-    else:
         if url := registry.fresh().fleet.handover.notify_url:
             row = handovers.row(task, step)
             notice = {name: row[name] for name in ("handover_id", "task_id", "step_id", "reason")}

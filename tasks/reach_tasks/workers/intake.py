@@ -51,7 +51,7 @@ class Intake:
             raise Empty
         for text in reply[1]:
             try:
-                message = from_json(text)
+                message = from_json(text, cache_strings="keys")
             except ValueError:
                 log.warning("dropped a message that is not one of Reach's")
             else:

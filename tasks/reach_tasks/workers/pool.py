@@ -16,9 +16,9 @@ from reach_tasks.canvas import RUN_STEP
 from reach_tasks.workers.intake import Intake
 from reach_tasks.workers.leases import Leases
 
-_EVENT_DELAY_S = 0.1
+_EVENT_DELAY_S, _MOST_EVENTS = 0.1, 1000
 _MOST_THREADS = 100_000
-_OBJECTS_PER_COLLECTION = 5000
+_GC_THRESHOLDS = 5000, 3, 3
 
 
 class ThreadPool(TaskPool):  # type: ignore[misc]
@@ -34,9 +34,11 @@ class ThreadPool(TaskPool):  # type: ignore[misc]
     def on_start(self) -> None:
         everyone = threading.Barrier(self.limit)  # starting a thread takes as long as starting an attempt
         wait([self.executor.submit(everyone.wait) for _ in range(self.limit)])
-        # What is loaded by now lives for good. Collecting more often costs CPU, and less often memory.
+        # What is loaded by now lives for good. That makes a full collection cheap enough to run often, and it
+        # needs to: Celery leaves some 1,500 objects in a cycle for each failure.
         gc.freeze()
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        gc.collect()
+        gc.set_threshold(*_GC_THRESHOLDS)
 
     @property
     def num_processes(self) -> int:
@@ -116,8 +118,9 @@ class Consumer(CeleryConsumer):  # type: ignore[misc]
             super().apply_eta_task(task)
 
     def on_send_event_buffered(self) -> None:
+        """Only the event loop publishes events. Celery would also stop a pool's thread to do so, at each 24th."""
         if self.hub and not self._flush_is_due:
-            self._flush_is_due = True
+            self._flush_is_due, self.event_dispatcher.buffer_limit = True, _MOST_EVENTS
             self.hub.call_soon(self.hub.call_later, _EVENT_DELAY_S, self._flush_events)
 
     def _flush_events(self) -> None:

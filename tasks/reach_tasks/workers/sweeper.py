@@ -113,11 +113,7 @@ def _step_came_due(progress: Progress, step: Step) -> None:
 
 
 def _each_step(refs: Iterable[str], handle: Callable[[Progress, Step], None], prefix: str) -> None:
-    by_task = defaultdict(list)
-    for ref in refs:
-        task_id, _, step_id = ref.partition("|")
-        by_task[task_id].append(step_id)
-    for task_id, step_ids in by_task.items():
+    for task_id, step_ids in keys.steps_by_task(refs).items():
         with _alone(*(f"{prefix}{task_id}|{step_id}" for step_id in step_ids)):
             progress, steps = ledger.look(task_id, step_ids)
             for step in steps:

@@ -12,7 +12,7 @@ from celery.utils.text import str_to_list
 
 from reach_routing.errors import ReachError
 from reach_routing.fleets.cards import CONTROL, Card
-from reach_tasks.operating.discovering import Refresher
+from reach_tasks.operating.refreshing import Refresher
 from reach_tasks.protocols import protocol
 from reach_tasks.run_step import RunStep
 from reach_tasks.storage import keys, registry

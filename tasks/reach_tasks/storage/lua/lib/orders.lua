@@ -3,9 +3,15 @@
 
 local ORDERS = {}
 
+local function any_is_down(agent_ids)
+  for _, id in ipairs(agent_ids) do
+    if outage(open_agent(id)) then return true end
+  end
+end
+
 function ORDERS.queue(task, step, order, event)
   local agent = open_agent(order.agent)
-  if not order.wait and outage(agent) then
+  if not order.wait and (outage(agent) or any_is_down(order.rivals)) then
     task.doubted = true
     if not step.place then make_ready(task, step) end
     return
@@ -33,6 +39,7 @@ end
 function ORDERS.expand(task, step, order, event)
   move(task, step, 'RUNNING')
   step.size, step.open = #order.children, #order.children
+  task.state.fanned_out = (task.state.fanned_out or 0) + order.fans_out
   event.type, event.size = 'expanded', step.size
   emit(task, step, event)
   create_steps(task, order.children)
