@@ -6,8 +6,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, model_validator
 
 from reach_routing.errors import ReachError
-from reach_routing.fields import Model, Name, Patterns
-from reach_routing.fields import matches as matches
+from reach_routing.fields import Model, Name, Patterns, matches
 from reach_routing.fleets.cards import Capability, Card
 from reach_routing.fleets.discovery import confined
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from reach_routing.candidates import Need, candidates
+from reach_routing.candidates import Need, sendable
 from reach_routing.errors import ReachError
 from reach_routing.fleets.cards import CONTROL
 from reach_routing.fleets.catalog import Catalog
@@ -58,7 +58,7 @@ def _instead_of_a_call(task: Task, step: Step, node: Node, limits: Limits) -> tu
 def _start(
     task: Task, step: Step, node: Node, history: History, params: Object, catalog: Catalog, vitals: Vitals, now: int
 ) -> tuple[Order, History]:
-    need = need_of(task, step, node, params)
+    need = Need.of(task, step, params)
     if history.happened:
         note = "the call may have gone through before the step failed; resuming could repeat it"
         return HandOver(reason="outcome_unknown", shown=dumps(params), note=note), history
@@ -96,31 +96,6 @@ def _where_under_way(need: Need, step: Step) -> Need:
 def seed_of(task: Task, step: Step, need: Need, catalog: Catalog) -> str:
     """Under a route, a session draws the same agent every time."""
     return task.session_id if task.session_id and need.capability in catalog.routes else f"{task.id} {step.id}"
-
-
-def need_of(task: Task, step: Step, node: Node, params: Object) -> Need:
-    return Need(
-        capability=node.spec.capability or "",
-        params=params,
-        metadata=task.metadata,
-        cuts=node.cuts,
-        history=step.history,
-        current=(step.agent, step.capability) if step.agent and step.capability else None,
-        only_agent=node.agent_id,
-        callers=task.callers,
-    )
-
-
-def sendable(catalog: Catalog, need: Need) -> Object:
-    """The params that some candidate would be sent, and those that pick its route: what a person is shown."""
-    keys = {key for tier in candidates(catalog, need).tiers for offer in tier for key in need.sent_to(offer)}
-    for _, route in catalog.routes.get(need.capability, ()):
-        keys.update(
-            str(path[1])
-            for path in (expression(route.when).paths if route.when else ())
-            if path[0] == "params" and path[1:]
-        )
-    return {key: value for key, value in need.params.items() if key in keys}
 
 
 def _check_patience(step: Step, decision: Decision, catalog: Catalog, now: int) -> None:

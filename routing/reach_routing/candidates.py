@@ -7,7 +7,7 @@ from reach_routing.fleets.catalog import Catalog, Offer
 from reach_routing.fleets.fleet import Route
 from reach_routing.graphs.expressions import MissingField, expression
 from reach_routing.payload import Object
-from reach_routing.steps import History
+from reach_routing.steps import History, Step, Task
 
 _IS_A_CALLER = "is waiting for this call"
 
@@ -28,6 +28,21 @@ class Need:
     callers: tuple[str, ...] = ()
     #: Params that a person has just typed, which a schema should judge rather than cut.
     kept: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, task: Task, step: Step, params: Object | None = None) -> "Need":
+        """By default, with the params that are stored for the step."""
+        node = task.plan.node(step.id)
+        return cls(
+            capability=node.spec.capability or "",
+            params=task.shown(step) if params is None else params,
+            metadata=task.metadata,
+            cuts=node.cuts,
+            history=step.history,
+            current=(step.agent, step.capability) if step.agent and step.capability else None,
+            only_agent=node.agent_id,
+            callers=task.callers,
+        )
 
     def afresh(self) -> "Need":
         """As if no agent had had the step yet."""
@@ -100,6 +115,16 @@ def candidates(catalog: Catalog, need: Need) -> Candidates:
         raise _nobody(need, found, objections)
     found.tiers = tiers
     return found
+
+
+def sendable(catalog: Catalog, need: Need) -> Object:
+    """The params that some candidate would be sent, and those that pick its route: what a person is shown."""
+    sent = {key for tier in candidates(catalog, need).tiers for offer in tier for key in need.sent_to(offer)}
+    conditions = [route.when for _, route in catalog.routes.get(need.capability, ()) if route.when]
+    read = {path[:2] for condition in conditions for path in expression(condition).paths}
+    if ("params",) in read:  # such as `"vip" in params`, where any of them may pick the route
+        return need.params
+    return {key: value for key, value in need.params.items() if key in sent or ("params", key) in read}
 
 
 def _by_route(catalog: Catalog, need: Need) -> Candidates:

@@ -32,10 +32,10 @@ def after_failure(
     cause = f"attempt {step.attempts} at {step.agent}: {outcome.cause}"
     history = step.history.but(code=outcome.code, causes=(*step.history.causes, cause)[-_MOST_CAUSES:])
     if step.once and not outcome.did_not_happen:
-        return HandOver(reason="outcome_unknown", shown="", note=cause), history
+        return HandOver(reason="outcome_unknown", note=cause), history
     if outcome.kind is Kind.HANDOVER:
         # Asking for a person does not prove that nothing happened, so no later retry may repeat it unseen.
-        return HandOver(reason="agent", shown="", note=outcome.cause), history.but(happened=step.once)
+        return HandOver(reason="agent", note=outcome.cause), history.but(happened=step.once)
     if outcome.kind is Kind.LOST:
         history = history.but(losses=history.losses + 1)
         return (Reroute() if history.losses < MOST_LOSSES else fail(node, history.failure)), history
@@ -46,7 +46,7 @@ def after_failure(
         history = history.but(rules=(*history.rules, index))
         if rule.fallback_agent:
             return Reroute(), _leave(step, history, outcome).but(sent_to=rule.fallback_agent)
-        return HandOver(reason="rule", shown="", note=cause), history
+        return HandOver(reason="rule", note=cause), history
     if step.probe and outcome.kind is Kind.RETRYABLE:
         return Reroute(), history
     if retryable and history.tries < policy.max_retries:

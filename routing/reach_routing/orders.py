@@ -70,7 +70,8 @@ class Expand(Order):
 class HandOver(Order):
     kind: str = "hand_over"
     reason: str
-    shown: str
+    #: The params that the person sees, as JSON text.
+    shown: str = ""
     note: str = ""
 
 

@@ -13,6 +13,8 @@ from reach_routing.payload import Object, dumps
 
 KEPT_TURNS = 8
 _LONGEST_MESSAGE = 8000
+#: What a summary takes in JSON beside its text.
+_SUMMARY_KEY_CHARS = 16
 
 
 class Turn(BaseModel):
@@ -64,25 +66,35 @@ def _may_touch(card: Card, key: str) -> bool:
 
 def view(session: Session, card: Card) -> Object:
     """`messages`, `summary` and `state` for one agent. Under a budget, the oldest history goes first."""
-    state = {key: text for key, text in session.state.items() if _may_touch(card, key)}
+    state = {key: json.loads(text) for key, text in session.state.items() if _may_touch(card, key)}
     turns = [turn.messages() for turn in session.read_turns() if not turn.private or turn.agent_id == card.agent_id]
     summary = session.told
-    if (room := card.context_budget) is not None:
-        kept = {key: text for key, text in state.items() if key in card.context_keys}
-        room -= sum(len(json.dumps({key: json.loads(text)}, ensure_ascii=False)) for key, text in kept.items())
-        for key, text in state.items():
-            if key not in kept and (size := len(json.dumps({key: json.loads(text)}, ensure_ascii=False))) <= room:
-                kept[key], room = text, room - size
-        fitting: list[list[Object]] = []
-        while turns and (size := len(json.dumps(turns[-1], ensure_ascii=False))) <= room:
-            fitting.insert(0, turns.pop())
-            room -= size
-        state, turns, summary = kept, fitting, summary if len(summary) + 16 <= room else ""
-    return {
-        "messages": [message for turn in turns for message in turn],
-        "summary": summary,
-        "state": {key: json.loads(text) for key, text in state.items()},
-    }
+    if card.context_budget is not None:
+        state, room = _state_within(card.context_budget, state, card.context_keys)
+        turns, room = _turns_within(room, turns)
+        summary = summary if len(summary) + _SUMMARY_KEY_CHARS <= room else ""
+    return {"messages": [message for turn in turns for message in turn], "summary": summary, "state": state}
+
+
+def _state_within(room: int, state: Object, always: list[str]) -> tuple[Object, int]:
+    """The keys in `always` and whichever others fit, and the room that is left."""
+    kept = {}
+    for key in sorted(state, key=lambda key: key not in always):
+        if (size := _size({key: state[key]})) <= room or key in always:
+            kept[key], room = state[key], room - size
+    return kept, room
+
+
+def _turns_within(room: int, turns: list[list[Object]]) -> tuple[list[list[Object]], int]:
+    """The latest turns that fit, and the room that is left."""
+    first = len(turns)
+    while first and (size := _size(turns[first - 1])) <= room:
+        first, room = first - 1, room - size
+    return turns[first:], room
+
+
+def _size(value: object) -> int:
+    return len(json.dumps(value, ensure_ascii=False))
 
 
 def writes(

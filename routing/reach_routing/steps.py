@@ -120,6 +120,8 @@ class Task(Protocol):
     """One task's values. They are read from the ledger only when asked for."""
 
     id: str
+    #: How many steps its for_each steps have made, those of their workflows included.
+    fanned_out: int
 
     @property
     def plan(self) -> Plan: ...

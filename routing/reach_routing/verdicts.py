@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 
 from reach_routing import outcomes
-from reach_routing.advance import need_of, sendable
-from reach_routing.candidates import matching_route, permitted
+from reach_routing.candidates import Need, matching_route, permitted, sendable
 from reach_routing.errors import ReachError
 from reach_routing.failure import after_failure, matching_rule
 from reach_routing.fleets.cards import Capability, Card
@@ -42,7 +41,7 @@ class Terms:
 
 
 def sent_params(task: Task, step: Step, offer: Offer) -> Object:
-    return need_of(task, step, task.plan.node(step.id), task.shown(step)).sent_to(offer)
+    return Need.of(task, step).sent_to(offer)
 
 
 def checked_result(result: object, offer: Offer | None, limits: Limits) -> str:
@@ -87,12 +86,11 @@ def _succeeded(task: Task, step: Step, outcome: Outcome, result: str) -> tuple[O
         history = history.but(warnings=(*history.warnings, *outcome.warnings))
     if not (unmet := unmet_requirement(task, step, node, outcome.result)):
         return End(status="SUCCEEDED", result=result), history
+    history = history.but(happened=step.once)
     index, rule = matching_rule(node, history, retryable=False, may_go_to=lambda agent_id: False)
     if rule:
-        return HandOver(reason="rule", shown="", note=unmet.message), history.but(
-            rules=(*history.rules, index), happened=step.once
-        )
-    return fail(node, unmet), history.but(happened=step.once)
+        return HandOver(reason="rule", note=unmet.message), history.but(rules=(*history.rules, index))
+    return fail(node, unmet), history
 
 
 def _failed(task: Task, step: Step, terms: Terms, outcome: Outcome, catalog: Catalog) -> tuple[Order, History]:
@@ -101,7 +99,7 @@ def _failed(task: Task, step: Step, terms: Terms, outcome: Outcome, catalog: Cat
         outcome = replace(outcome, did_not_happen=False)
 
     def may_go_to(agent_id: str) -> bool:
-        need = need_of(task, step, node, task.shown(step))
+        need = Need.of(task, step)
         visited = agent_id == step.agent or (agent_id, need.capability) in step.history.left
         try:
             return not visited and agent_id in permitted(catalog, need.capability, matching_route(catalog, need)[1])
@@ -112,7 +110,7 @@ def _failed(task: Task, step: Step, terms: Terms, outcome: Outcome, catalog: Cat
 
 
 def _for_a_person(task: Task, step: Step, catalog: Catalog) -> Object:
-    need = need_of(task, step, task.plan.node(step.id), task.shown(step))
+    need = Need.of(task, step)
     try:
         return sendable(catalog, need.afresh())
     except ReachError:  # the fleet has changed under it

@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from reach_routing.advance import need_of, sendable
-from reach_routing.candidates import Need, candidates
+from reach_routing.candidates import Need, candidates, sendable
 from reach_routing.errors import ReachError, ignoring
+from reach_routing.fleets.catalog import Offer
 from reach_routing.graphs.inputs import params_text
 from reach_routing.graphs.plans import Plan, scope_of, sibling
 from reach_routing.orders import End, Order, Reroute
@@ -123,7 +123,7 @@ def resume(handover_id: str, edits: Object, by: str) -> str:
         history = history.but(sent_to=old.sent_to)
     order = Reroute(shown=params_text(task, step.id, shown, settings()))
     if not node.steps:
-        _check_edits(replace(need_of(task, step, node, shown), history=history, current=None), edits)
+        _check_edits(replace(Need.of(task, step, shown), history=history, current=None), edits)
     params = params_text(task, step.id, task.params(step.id) | edits, settings())
     return _record(task, step, "resume", by, order=order.about(step, history, params), edited=sorted(edits) or None)
 
@@ -140,12 +140,16 @@ def complete(handover_id: str, result: Any, by: str) -> str:
     task, step = find(handover_id)
     offers = registry.fresh().offers.get(step.capability or task.plan.node(step.id).spec.capability or "", {})
     judges = [offers[step.agent]] if step.agent in offers else list(offers.values())
-    text = None
-    for offer in judges[1:]:  # before any attempt, any provider's output schema will do
-        with suppress(ReachError):
-            text = text or checked_result(result, offer, settings())
-    order = End(status="SUCCEEDED", result=text or checked_result(result, judges[0] if judges else None, settings()))
+    order = End(status="SUCCEEDED", result=_taken_by_any(result, judges))
     return _record(task, step, "complete", by, order=order.about(step, step.history))
+
+
+def _taken_by_any(result: Any, offers: list[Offer]) -> str:
+    """Before any attempt, any provider's output schema will do. A refusal is in the words of the first."""
+    for offer in offers[1:]:
+        with suppress(ReachError):
+            return checked_result(result, offer, settings())
+    return checked_result(result, offers[0] if offers else None, settings())
 
 
 def reject(handover_id: str, reason: str | None, by: str) -> str:

@@ -8,10 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from reach_routing.access import DIRECT
 from reach_routing.errors import ReachError
 from reach_routing.fleets.catalog import Catalog
 from reach_routing.fleets.fleet import Fleet
+from reach_routing.intents.requests import Request
 from reach_routing.intents.wording import wording
+from reach_routing.limits import Limits
+from reach_tasks.language.consulting import SHORTLIST, _listing
 from reach_tasks.language.matching import Match, Matcher, everything, match, matcher
 
 WEATHER = {
@@ -116,6 +120,13 @@ def test_what_is_not_listed_is_no_candidate_and_is_not_replaced_by_the_next_best
     assert found.capability == "refund.send"
     assert [name for name, _ in found.candidates] == ["refund.status", "weather.query"]
     assert match(catalog, text, lambda name: False) == Match("refund.send", [])
+
+
+def test_the_model_is_shown_a_shortlist_of_a_large_fleet():
+    catalog = fleet(WEATHER, REFUND, *(f"report.number{n}" for n in range(SHORTLIST)))
+    request = Request("is it going to rain", {}, DIRECT, catalog, Limits())
+    shown = [each["name"] for each in _listing(request, request.allowed)]
+    assert (len(shown), "weather.query" in shown) == (SHORTLIST, True)
 
 
 def test_blank_odd_and_oversized_text():

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 
 import pytest
 
@@ -78,6 +79,7 @@ def test_only_an_identical_question_is_answered_from_the_cache(stack, model, cli
     assert list(tasks[0]["steps"]) == ["main"]
     first, second = model.calls
     assert (first["temperature"], first.headers["authorization"]) == (0, "Bearer k3y")
+    assert time.strftime("%A %Y-%m-%d", time.localtime(tasks[0]["created_at"] / 1000)) in first.text
     assert "<city>明天的天气怎么样" in second.text and "北京" not in second.text
     assert "the cache decided" in cli("trace", tasks[2]["task_id"]).stdout
     managing.delete(tasks[0]["task_id"])
@@ -201,6 +203,15 @@ def test_the_models_429s_and_timeouts_are_retried(model):
     assert (ask("be patient")["result"], len(model.calls)) == ({"city": "Rome"}, 3)
 
 
+def test_the_second_question_has_a_timeout_of_its_own(model):
+    def slowly(call):
+        time.sleep(1.6)  # twice this is over the timeout
+        return weather("Riga") if len(call["messages"]) > 2 else BAD_ANSWERS["prose"]
+
+    model.answers(slowly)
+    assert ask("take your time")["result"] == {"city": "Riga"}
+
+
 def test_text_reaches_nothing_beyond_its_callers_rights(stack, model):
     model.answers(says({"intents": ["pay.send"], "params": {"cents": 1}}))
     stack.apply(routing={"default_agent": "desk"})
@@ -211,6 +222,8 @@ def test_text_reaches_nothing_beyond_its_callers_rights(stack, model):
     assert stack.fakes["tools"].calls == stack.fakes["desk"].calls == []
     with pytest.raises(ReachError, match="permission_denied"):
         managing.retry_as(task_id, Caller(name="app", role="producer", may_call=("help",)))
+    with pytest.raises(ReachError, match="permission_denied: desk may call nothing"):
+        submit(Submission(request="send money"), Origin(Caller(name="desk", role="agent", may_call=())))
 
 
 @pytest.mark.parametrize(

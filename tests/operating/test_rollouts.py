@@ -8,10 +8,11 @@ import pytest
 from reach import ReachError, submit_task
 from reach.testing import Answer, Stack, eventually
 from reach_routing.trials.rollouts import Proposal
-from reach_tasks.operating import changing, feedback, revisions, rolling_out
+from reach_tasks import reading
+from reach_tasks.operating import changing, feedback, pausing, revisions, rolling_out
 from reach_tasks.storage import registry
 
-NAMES = "good hidden disliked outage flow adaptive unrouted aborted overruled refused late copied".split()
+NAMES = "good hidden disliked outage flow adaptive unrouted aborted overruled refused late copied held sticky".split()
 rolled_back = threading.Event()
 FILE = {
     "retry_policy": {"max_retries": 0},
@@ -123,6 +124,31 @@ def test_an_outage_of_both_blames_neither(stack):
     report = eventually(lambda: (now := rolling_out.status("outage"))["compared"] > 60 and now)
     assert report["state"] == "running"
     assert report["evidence"]["candidate"]["error"] > 20
+
+
+def test_it_is_on_hold_while_the_incumbent_is_down_and_says_so(stack):
+    start("held", window=5)
+    pausing.set_paused("v1", True)
+    try:
+        tasks, report = traffic("held", 20), rolling_out.status("held")
+    finally:
+        pausing.set_paused("v1", False)
+    events = [event for task in tasks for event in reading.events(task["task_id"])]
+    assert [event["lost"] for event in events if event["type"] == "routed"] == [{"v1": "it is paused"}] * 20
+    assert (report["state"], report["evidence"]["candidate"]["attempts"]) == ("running", 0)
+    assert "on hold" in report["reason"] and "v1: it is paused" in report["reason"]
+    assert until_decided("held")["state"] == "promoted"
+
+
+def test_a_session_stays_on_its_side_in_every_task_and_step(stack):
+    start("sticky")
+    steps = [{"id": "each", "capability": "sticky", "for_each": "[1, 2, 3]"}]
+
+    def sides(session):
+        alone = submit_task.delay("sticky", session_id=session).get(timeout=60)["result"]
+        return "".join({alone, *submit_task.delay(steps=steps, session_id=session).get(timeout=60)["result"]})
+
+    assert {sides(f"session {n}") for n in range(8)} == {"v1", "v2"}
 
 
 def test_a_rollout_judges_the_steps_of_a_workflow(stack):

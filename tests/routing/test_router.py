@@ -10,9 +10,11 @@ from reach_routing.candidates import Need
 from reach_routing.errors import ReachError
 from reach_routing.fleets.catalog import Catalog
 from reach_routing.fleets.fleet import Fleet
+from reach_routing.limits import Limits
 from reach_routing.ranking import Health
 from reach_routing.router import OUTAGES, Vitals, decide
 from reach_routing.steps import History
+from reach_routing.submissions import Submission
 
 NAMES = "abcde"
 
@@ -125,6 +127,25 @@ def test_a_name_is_exact_then_an_alias_then_the_same_domain_then_the_default_age
     for strict in (fleet(cards), fleet(cards, routing={"fuzzy": True, "default_agent": "e"})):
         with pytest.raises(ReachError, match=r"capability_not_found: .*did you mean pay\.send"):
             strict.resolve("pay.sent")
+
+
+def test_no_stand_in_serves_a_workflows_step():
+    catalog = fleet(routing={"fuzzy": True, "default_agent": "a"})
+    with pytest.raises(ReachError, match=r"capability_not_found: .*did you mean x\.y"):
+        Submission(steps=[{"id": "near", "capability": "x.z"}]).plan(catalog, Limits())
+
+
+def test_a_near_name_never_reaches_a_payment_through_a_tools_fallback():
+    tools = [{"name": "pay.quote", "fallback": "pay.book"}, {"name": "pay.book", "fallback": "pay.send"}]
+    cards = {"e": {"capabilities": [*tools, {"name": "pay.send", "at_most_once": True}]}}
+    with pytest.raises(ReachError, match="capability_not_found"):
+        fleet(cards, routing={"fuzzy": True}).resolve("pay.quot")
+
+
+@pytest.mark.parametrize(("down", "is_fair"), [("", True), ("a", True), ("ab", False)])
+def test_a_draw_is_fair_while_two_targets_are_in_it(down, is_fair):
+    health = {name: {"outage": "paused"} for name in down}
+    assert decision(fleet(routes=[route(["a", "b", "c"])]), **health).is_fair_draw == is_fair
 
 
 def test_a_step_that_failed_at_an_agent_which_its_route_has_since_dropped_goes_to_the_targets():

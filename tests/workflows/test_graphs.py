@@ -248,6 +248,14 @@ def test_require_judges_each_item(rig):
     assert task["result"] == [None, {"n": 1}]
 
 
+def test_too_few_items_for_min_success_start_none(rig):
+    task = rig.run(step("a"), each("each", "a", min_success=3), params={"ns": [1, 2]})
+    assert (task["error"]["message"], list(rig.sent)) == (
+        "step each: for_each gives 2 items, and 3 must succeed",
+        ["a"],
+    )
+
+
 def test_too_many_items_start_none(rig):
     task = rig.run(step("a"), each("each", "a"), params={"ns": [0] * 10_001})
     assert (task["error"]["code"], list(rig.sent)) == ("too_large", ["a"])
@@ -269,6 +277,31 @@ def test_a_nested_workflow_has_its_own_params_and_step_ids(rig):
     )
     assert task["result"] == {"in": {"x": {"n": 11}, "y": {"n": 5}}, "all": [{"n": 3}, {"n": 5}]}
     assert set(rig.sent) == {"a", "in/x/a", "in/x/b", "in/y", "all[0]/a", "all[0]/b", "all[1]/a", "all[1]/b"}
+
+
+def test_the_steps_that_fan_outs_make_have_one_limit_for_the_task(rig):
+    rig.stack.apply(workflows={"wide": {"steps": [step(f"s{n}") for n in range(101)]}})
+    with pytest.raises(ReachError, match=r"too_large.*100,000 steps \(REACH_MAX_FAN_OUT_STEPS\)"):
+        rig.submit(each(workflow="wide"), params={"ns": [0] * 1000})
+    with pytest.raises(ReachError, match=r"step two: .*REACH_MAX_FAN_OUT_STEPS"):
+        rig.submit(each("one", workflow="wide"), each("two", workflow="wide"), params={"ns": [0] * 500})
+    later = each("later", "first", workflow="wide")
+    task = rig.run(step("first", for_each=str([0] * 20)), later, params={"ns": [0] * 990})
+    assert (statuses(task), task["error"]["code"]) == ({"first": "SUCCEEDED", "later": "FAILED"}, "too_large")
+
+
+@pytest.mark.parametrize(
+    ("ns", "fields", "ends"),
+    [
+        ([0, 1], {}, ["SUCCEEDED", "SUCCEEDED"]),
+        ([0, 0], {}, ["SKIPPED", "SKIPPED"]),
+        ([0, 1], {"min_success": 2}, ["FAILED", "SKIPPED"]),
+    ],
+)
+def test_a_skipped_item_is_no_success(rig, ns, fields, ends):
+    rig.stack.apply(workflows={"payment": {"steps": [step("pay", when="params.n > 0")]}})
+    task = rig.run(each(workflow="payment", **fields), step("ship", "each"), params={"ns": ns})
+    assert list(statuses(task).values()) == ends
 
 
 def test_a_failure_inside_fails_the_step_that_runs_the_workflow(rig):

@@ -69,6 +69,13 @@ def test_a_param_that_only_picks_the_route_is_shown_and_can_be_edited(rig):
     assert rig.end(task_id)["result"] == {"city": "Oslo"}
 
 
+def test_an_approved_step_keeps_a_route_that_reads_all_its_params(rig):
+    rig.stack.apply(routes=[{"capability": "city", "when": "'vip' in params", "targets": ["main"]}])
+    task_id = rig.submit(step("a", capability="city", approval=True), params={"city": "Oslo", "vip": 1})
+    handovers.resume(rig.handover()["handover_id"], {}, "ann")
+    assert rig.end(task_id)["result"] == {"city": "Oslo"}
+
+
 @pytest.mark.parametrize(
     ("capability", "words", "cause"),
     [

@@ -56,12 +56,16 @@ def take(card: Card, listing: Listing, catalog: Catalog, *, unattended: bool = F
     renamed = {each.remote_name: each.name for each in card.capabilities if each.remote_name}
     holders = {each.remote_name for each in before.values()}
     found, warnings, room = dict[str, Capability](), list(listing.warnings), MOST_BYTES
-    # Of two names that differ only in case, the one in use keeps the capability, and else the one in lower case.
-    for entry in sorted(
-        listing.entries, key=lambda e: (e.name not in renamed, e.name not in holders, e.name.swapcase())
-    ):
+
+    def precedence(entry: Listed) -> tuple[bool, bool, str]:
+        """Of two names that differ only in case, the one in use keeps the capability, else the one in lower case."""
+        return entry.name not in renamed, entry.name not in holders, entry.name.swapcase()
+
+    for entry in sorted(listing.entries, key=precedence):
+        if not _is_wanted(card, own_name := renamed.get(entry.name, entry.name)):
+            continue
         try:
-            capability = _capability(entry, renamed.get(entry.name, entry.name))
+            capability = _capability(entry, own_name)
             name, size = capability.name, len(dumps(capability.written()).encode())
             if name in found:
                 raise Mistake((), f"{found[name].remote_name} has the same name, since letter case is ignored")
@@ -70,12 +74,11 @@ def take(card: Card, listing: Listing, catalog: Catalog, *, unattended: bool = F
             if len(found) == MOST_CAPABILITIES or size > room:
                 raise Mistake((), f"one agent lists at most {MOST_CAPABILITIES} capabilities, in {MOST_BYTES:,} bytes")
         except Mistake as mistake:
-            if _is_wanted(card, renamed.get(entry.name, entry.name)):
-                warnings.append(left_out(entry.name, str(mistake)))
+            warnings.append(left_out(entry.name, str(mistake)))
         else:
-            if _is_wanted(card, name):
-                # A schema whose keys only come in another order is no change.
-                found[name], room = before[name] if before.get(name) == capability else capability, room - size
+            # A schema whose keys only come in another order is no change.
+            found[name] = before[name] if before.get(name) == capability else capability
+            room -= size
     warnings = warnings[:_MOST_WARNINGS] + ["and more are left out"] * (len(warnings) > _MOST_WARNINGS)
     for name in sorted(_relied_on(card, catalog) & before.keys() - found.keys()):
         found[name] = before[name]

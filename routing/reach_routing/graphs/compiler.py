@@ -25,13 +25,12 @@ def compile_workflow(workflow: Workflow, catalog: Catalog, limits: Limits, name:
 
 def check_rules(workflow: Workflow, catalog: Catalog) -> None:
     """For a workflow as it is written. Once stored it may outlive a rule's agent, and that rule is passed over."""
-    form, specs = ("chain", workflow.chain) if workflow.chain else ("steps", workflow.steps)
-    for place, spec in enumerate(specs):
+    for place, spec in enumerate(workflow.chain or workflow.steps):
         for index, rule in enumerate(spec.on_fail):
             capability, agent_id = catalog.exactly(spec.capability or ""), rule.fallback_agent
             if agent_id and agent_id not in (providers := catalog.offers[capability]):
                 cause = f"in step {spec.id}, no agent {agent_id} offers {capability}{suggest(agent_id, providers)}"
-                raise Mistake((form, place, "on_fail", index, "fallback_agent"), cause)
+                raise Mistake((workflow.form, place, "on_fail", index, "fallback_agent"), cause)
 
 
 class _Compiler:
@@ -39,7 +38,7 @@ class _Compiler:
         self.catalog, self.limits, self.count = catalog, limits, 0
 
     def nodes(self, workflow: Workflow, enclosing: tuple[str, ...]) -> dict[str, Node]:
-        form, written = ("chain", workflow.chain) if workflow.chain else ("steps", workflow.steps)
+        form, written = workflow.form, workflow.chain or workflow.steps
         self.count += len(written)
         self.limits.check("max_steps", self.count, "the workflow")
         try:

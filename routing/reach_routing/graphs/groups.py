@@ -6,7 +6,7 @@ from reach_routing.documents import warnings_of
 from reach_routing.errors import ReachError
 from reach_routing.graphs.expressions import expression
 from reach_routing.graphs.inputs import variables
-from reach_routing.graphs.plans import Node, is_item, last_steps, sibling, walk, within
+from reach_routing.graphs.plans import Node, is_item, item_ids, last_steps, sibling, walk, within
 from reach_routing.limits import Limits
 from reach_routing.orders import End, Expand, Seed, fail, seeds
 from reach_routing.payload import dumps, encode
@@ -19,10 +19,14 @@ def fan_out(task: Task, step: Step, node: Node, limits: Limits) -> tuple[Expand,
     items = expression(node.spec.for_each or "").value(variables(task, step.id))
     if not isinstance(items, list):
         raise ReachError("expression_failed", f"for_each `{node.spec.for_each}` does not give a list")
+    if len(items) < (node.spec.min_success or 0):
+        raise ReachError(
+            "invalid_params", f"for_each gives {len(items)} items, and {node.spec.min_success} must succeed"
+        )
     width = step.history.width * len(items)
     limits.check("max_items", width, f"for_each in step {step.id}")
     fans_out = len(items) * max(sum(1 for _ in walk(node.steps)), 1)
-    limits.check("max_fan_out_steps", step.history.width * fans_out, f"the steps that for_each in step {step.id} makes")
+    limits.check("max_fan_out_steps", task.fanned_out + fans_out, f"the task's fan-outs, with step {step.id}")
     history, upstream_of = step.history, step.id
     upstream = task.results([sibling(step.id, name) for name in node.spec.depends_on])
     if len(items) * sum(map(len, upstream)) > limits.max_gather_bytes:
@@ -32,9 +36,10 @@ def fan_out(task: Task, step: Step, node: Node, limits: Limits) -> tuple[Expand,
         history, upstream_of = history.but(warnings=(warning,)), ""
     inherited = History(width=width).text() if node.steps else None
     children = [
-        Seed(id=f"{step.id}[{index}]", item=encode(item, "item", limits), upstream_of=upstream_of, history=inherited)
-        for index, item in enumerate(items)
+        Seed(id=item_id, item=encode(item, "item", limits), upstream_of=upstream_of, history=inherited)
+        for item_id, item in zip(item_ids(step.id, len(items)), items, strict=True)
     ]
+    task.fanned_out += fans_out  # for the orders that are stored along with this one
     return Expand(children=children, fans_out=fans_out), history
 
 
@@ -44,7 +49,7 @@ def open_workflow(step: Step, node: Node) -> Expand:
 
 def gather(task: Task, step: Step, node: Node) -> tuple[End, History]:
     if node.spec.for_each and not is_item(step.id):
-        children = task.steps([f"{step.id}[{index}]" for index in range(step.size or 0)])
+        children = task.steps(item_ids(step.id, step.size or 0))
         order = _gather_items(task, node, children)
     else:
         children = task.steps([within(step.id, name) for name in node.steps])
@@ -66,7 +71,7 @@ def _gather_items(task: Task, node: Node, items: list[Step]) -> End:
         return End(status="SUCCEEDED", result=results)
     count = f"{succeeded} of {len(items)} items succeeded, and {needed} must"
     message = "; ".join([count, *(f"{name}: {error.message}" for name, error in errors[:5])])
-    order = fail(node, Failure(code=errors[0][1].code if errors else "invalid_params", message=message))
+    order = fail(node, Failure(code=errors[0][1].code if errors else "require_failed", message=message))
     if order.blocks:  # no dependent runs, so the document can show what the other items gave
         order.result = results
     return order

@@ -108,6 +108,10 @@ def is_item(step_id: str) -> bool:
     return step_id.endswith("]")
 
 
+def item_ids(step_id: str, count: int) -> list[str]:
+    return [f"{step_id}[{index}]" for index in range(count)]
+
+
 def scope_of(step_id: str) -> str:
     """The step whose workflow this one belongs to; "" at the top."""
     return step_id.rpartition("/")[0]

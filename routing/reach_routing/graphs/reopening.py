@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
-from reach_routing.graphs.plans import Node, Plan, is_item, within
+from reach_routing.graphs.plans import Node, Plan, is_item, item_ids, within
 from reach_routing.steps import History, Step
 
 
@@ -56,7 +56,7 @@ def _reset(step: Step, node: Node, steps: dict[str, Step], found: list[Reopened]
     history = History(prepared=prepared, approved=old.approved, happened=old.happened, width=old.width)
     reopened = Reopened(step.id, history.text(), waits_for)
     if step.size is not None and node.spec.for_each and not is_item(step.id):
-        failed = [item for index in range(step.size) if (item := steps[f"{step.id}[{index}]"]).status == "FAILED"]
+        failed = [steps[each] for each in item_ids(step.id, step.size) if steps[each].status == "FAILED"]
         found += [_reset(item, node, steps, found) for item in failed]
         reopened.open = len(failed)
     elif step.size is not None:

@@ -1,6 +1,6 @@
 """Workflows as people write them."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
@@ -66,8 +66,13 @@ class Workflow(Model):
     steps: list[StepSpec] = []
     chain: list[StepSpec] = []
 
+    @property
+    def form(self) -> str:
+        """The field that holds its steps."""
+        return "chain" if self.chain else "steps"
+
     @model_validator(mode="after")
-    def _has_one_form(self) -> Any:
+    def _has_one_form(self) -> Self:
         if bool(self.steps) == bool(self.chain):
             raise ValueError("a workflow needs either steps or a chain, with at least one step")
         return self

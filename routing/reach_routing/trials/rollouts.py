@@ -63,8 +63,8 @@ class Rollout(BaseModel, frozen=True):
             return self.base.model_copy(update={"targets": targets})
         scale = (100 - self.share) / sum(self.incumbents.values())
         weights = {name: float(f"{weight * scale:.4g}") for name, weight in self.incumbents.items()}
-        net = {} if self.base.fallback else {"fallback": list(self.incumbents), "fallback_on_refusal": False}
-        return self.base.model_copy(update={"targets": weights | {self.candidate: float(self.share)}, **net})
+        safety_net = {} if self.base.fallback else {"fallback": list(self.incumbents), "fallback_on_refusal": False}
+        return self.base.model_copy(update={"targets": weights | {self.candidate: float(self.share)}, **safety_net})
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
@@ -116,8 +116,10 @@ def with_route(fleet: Fleet, rollout: Rollout, catalog: Catalog) -> Fleet:
 
 def _place(fleet: Fleet, capability: str, catalog: Catalog) -> int:
     """Of its route with no `when`; past the end if there is none."""
-    plain = [route.when is None and catalog.canonical(route.capability) == capability for route in fleet.routes]
-    return [*plain, True].index(True)
+    for place, route in enumerate(fleet.routes):
+        if route.when is None and catalog.canonical(route.capability) == capability:
+            return place
+    return len(fleet.routes)
 
 
 def kept_in(file: Fleet, rollouts: Rollouts, catalog: Catalog, removed: Collection[str]) -> tuple[Fleet, Rollouts]:

@@ -36,17 +36,17 @@ def _lesson(subject: str) -> bytes:
 def learn() -> None:
     seen, texts = store.exchange(("HGET", keys.LESSONS, "seen"), ("LRANGE", keys.OBSERVATIONS, 0, _PAGE - 1))
     catalog, stored = registry.fresh_and_stored()
-    lessons: dict[str, Evidence] = {}
-    ranks: dict[str, Standings] = {}
+    trials: dict[str, Evidence] = {}
+    routes: dict[str, Standings] = {}
     for observation in (Observation(*json.loads(text)) for text in texts):
         rollout = stored.rollouts.get(observation.capability)
         if rollout and rollout.is_running and observation.trial and observation.trial[0] == rollout.id:
             subject = f"rollout {rollout.id}"
-            lessons[subject] = lessons.get(subject) or evidence(rollout)
-            lessons[subject].observe(observation, rollout)
+            trials[subject] = trials.get(subject) or evidence(rollout)
+            trials[subject].observe(observation, rollout)
         if observation.capability in catalog.adaptive:
             subject = f"route {observation.capability}"
-            ranks[subject] = ranks.get(subject) or Standings.model_validate_json(_lesson(subject))
-            ranks[subject].observe(observation)
-    learnt = {subject: lesson.model_dump_json() for subject, lesson in (lessons | ranks).items()}
+            routes[subject] = routes.get(subject) or Standings.model_validate_json(_lesson(subject))
+            routes[subject].observe(observation)
+    learnt = {subject: lesson.model_dump_json() for subject, lesson in (trials | routes).items()}
     _learn(seen=int(seen or 0), count=len(texts), lessons=learnt)

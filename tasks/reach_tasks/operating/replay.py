@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from reach_routing.advance import need_of, seed_of
+from reach_routing.advance import seed_of
+from reach_routing.candidates import Need
 from reach_routing.errors import ReachError, ignoring
 from reach_routing.fleets.catalog import Catalog
 from reach_routing.payload import Object
@@ -50,10 +51,9 @@ def _changes(task: TaskView, steps: list[Step], old: Catalog, new: Catalog) -> I
 
 def _routed(task: TaskView, step: Step, catalog: Catalog) -> tuple[str | None, str | None]:
     """The agent, or why there is none."""
-    node = task.plan.node(step.id)
-    need = need_of(task, step, node, task.shown(step)).afresh()
+    need = Need.of(task, step).afresh()
     try:
-        if node.whole:
+        if task.plan.node(step.id).whole:
             name = catalog.resolve(task.head.asked or need.capability)
             need = replace(need, capability=name.capability, only_agent=name.agent_id)
         else:
