@@ -6,17 +6,24 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
+
 from reach.local.listening import is_open
 from reach.local.redis_server import free_port
 from reach.local.stack import Stack, eventually
 from reach_tasks.storage import store
-from tests.bench.rig import ROOT, memory_mb, module, redis_bytes
+from tests.bench.rig import ROOT, module, redis_bytes
 from tests.chaos import jobs
 from tests.chaos.systems import Reach
 
 #: Finished tasks are kept this long, so that the soak sees them expire.
 KEEP_S = 30
-TASKS_PER_S, SAMPLES = 20, 5
+TASKS_PER_S, SAMPLES = 50, 10
+
+
+def resident_mb(*processes):
+    """Not the proportional size, which moves when other programs start and stop."""
+    return sum(psutil.Process(each.pid).memory_info().rss for each in processes) / 1e6
 
 
 def soak(stack, seconds):
@@ -34,8 +41,8 @@ def soak(stack, seconds):
         if second % (seconds // SAMPLES) == 0:
             processes, server = system.processes, store.checked()
             sizes = (
-                memory_mb(*processes["work"], *processes["bank"]),
-                memory_mb(*processes["gateway"]),
+                resident_mb(*processes["work"], *processes["bank"]),
+                resident_mb(*processes["gateway"]),
                 redis_bytes() / 1e6,
             )
             counts = server.info("clients")["connected_clients"], server.dbsize()

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from reach_tasks.protocols.call import Call
 from reach_tasks.storage.scripts import Script
 from reach_tasks.storage.store import StoreUnavailable
+from reach_tasks.telemetry.logs import frames, log
 
 _heartbeat = Script("heartbeat")
 _BUSY_BEAT_S, _IDLE_BEAT_S, _WATCH_S = 0.5, 1.5, 0.025
@@ -27,8 +28,8 @@ class Leases:
         self._last_beat = time.monotonic()
 
     def start(self) -> None:
-        for loop in (self._beat_for_ever, self._watch_for_ever):
-            threading.Thread(target=loop, name=loop.__name__, daemon=True).start()
+        for tick in (self._beat_and_rest, self._end_late_calls):
+            threading.Thread(target=_for_ever, args=(tick,), name=tick.__name__, daemon=True).start()
 
     def leave(self) -> None:
         """Take no more steps. Leases are renewed until the attempts end."""
@@ -65,23 +66,29 @@ class Leases:
             self.calling = reply["calling"]
             self.on_calling()
 
-    def _beat_for_ever(self) -> None:
-        while True:
-            try:
-                self._beat()
-                if self._any_call.wait(_IDLE_BEAT_S):
-                    time.sleep(_BUSY_BEAT_S)
-            except StoreUnavailable:
-                time.sleep(0.2)
+    def _beat_and_rest(self) -> None:
+        self._beat()
+        if self._any_call.wait(_IDLE_BEAT_S):
+            time.sleep(_BUSY_BEAT_S)
 
-    def _watch_for_ever(self) -> None:
-        while True:
-            self._any_call.wait()
-            time.sleep(_WATCH_S)
-            self._any_call.clear()
-            now, calls = time.monotonic(), self._held.copy().values()
-            if calls:
-                self._any_call.set()
-            for call in calls:
-                if call and call.ends and call.ends < now and not call.aborted:
-                    call.abort()
+    def _end_late_calls(self) -> None:
+        self._any_call.wait()
+        time.sleep(_WATCH_S)
+        self._any_call.clear()
+        now, calls = time.monotonic(), self._held.copy().values()
+        if calls:
+            self._any_call.set()
+        for call in calls:
+            if call and call.ends and call.ends < now and not call.aborted:
+                call.abort()
+
+
+def _for_ever(tick: Callable[[], None]) -> None:
+    """A worker whose clock had stopped would go on taking steps, and lose or never end them."""
+    while True:
+        try:
+            tick()
+        except Exception as error:
+            if not isinstance(error, StoreUnavailable):  # which the sweeper reports
+                log.error("a worker's clock failed", **frames(error))
+            time.sleep(0.2)
