@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from reach.cli.options import Agents, AsJson, Concurrency, File
+from reach.cli.options import Agents, AsJson, Concurrency, File, flag
 from reach.cli.output import emit, say
 from reach.cli.processes import PANEL
 from reach_routing.errors import ReachError
@@ -88,7 +88,7 @@ def kubernetes(
 def probe(
     agent: Annotated[str, typer.Argument(help="An agent's id, or reach.control.")],
     or_redis_is_away: Annotated[
-        bool, typer.Option("--or-redis-is-away", help="Pass when Redis cannot be asked, as a liveness probe should.")
+        bool, flag("--or-redis-is-away", "Pass when Redis cannot be asked, as a liveness probe should.")
     ] = False,
 ) -> None:
     """A container's health check: exit with 0 if this host has a live worker for the agent."""

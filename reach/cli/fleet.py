@@ -1,13 +1,15 @@
 """Commands that change the fleet, and check or export its file."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from reach.cli.options import Agents, AsJson, File
+from reach.cli.options import Agents, AsJson, File, flag
 from reach.cli.output import emit, say, show_table
+from reach_routing.errors import Mistake, ReachError
 
 app = typer.Typer()
 PANEL = "Fleet"
@@ -16,11 +18,9 @@ PANEL = "Fleet"
 @app.command(rich_help_panel=PANEL)
 def apply(
     file: File = Path("reach.yaml"),
-    prune: Annotated[
-        bool, typer.Option("--prune", help="Remove the agents that an earlier apply set and this file lacks.")
-    ] = False,
+    prune: Annotated[bool, flag("--prune", "Remove the agents that an earlier apply set and this file lacks.")] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only show the diff, and which recent tasks would go elsewhere.")
+        bool, flag("--dry-run", "Only show the diff, and which recent tasks would go elsewhere.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -81,7 +81,6 @@ def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: As
     """Check a fleet file and change nothing. Name the Python agents that it uses, unless Redis has them."""
     from reach.files import reading
     from reach.local.pools import card_of
-    from reach_routing.errors import Mistake, ReachError
     from reach_routing.fleets import changes
     from reach_routing.fleets.fleet import Fleet
     from reach_tasks.operating import changing
@@ -104,7 +103,7 @@ def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: As
             try:
                 stored = registry.fresh().fleet
             except ReachError:
-                raise mistake from None
+                raise _with_advice(mistake) from None
             check(stored)
     counts = {"agents": len(given.agents), "routes": len(given.routes), "workflows": len(given.workflows)}
     emit(
@@ -115,13 +114,19 @@ def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: As
     _warn([] if as_json else survey.warnings)
 
 
+def _with_advice(mistake: Mistake) -> Mistake:
+    """With no Redis to ask, a Python agent is known only if it is named."""
+    if not re.search("no agent offers|unknown agent", mistake.cause):
+        return mistake
+    return Mistake(mistake.path, f"{mistake.cause} (for a Python agent, run `reach validate module:AgentClass`)")
+
+
 @app.command(rich_help_panel=PANEL)
 def register(
     file: Annotated[Path, typer.Option("--file", "-f", help="One card, as YAML or JSON.")], as_json: AsJson = False
 ) -> None:
     """Add or update one agent."""
     from reach.files import reading
-    from reach_routing.errors import Mistake
     from reach_routing.fleets.cards import Card
     from reach_tasks.operating import changing
     from reach_tasks.storage import registry

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from reach.cli.options import AsJson
+from reach.cli.options import AsJson, flag
 from reach.cli.output import console, emit, percent, print_json, say, table
 from reach_routing.errors import ReachError
 
@@ -20,7 +20,7 @@ _SHOWN_PAIRS = 15
 
 
 @app.command(rich_help_panel=PANEL)
-def classify(as_json: Annotated[bool, typer.Option("--json", help="It always prints JSON.")] = False) -> None:
+def classify(as_json: Annotated[bool, flag("--json", "It always prints JSON.")] = False) -> None:
     """Read a request per line, and print a JSON line for each: its capability or null, and the candidates."""
     from reach_tasks.language.matching import match, matcher
     from reach_tasks.settings import settings

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from reach.cli.fleet import show_diff
-from reach.cli.options import AsJson, span_ms
+from reach.cli.options import AsJson, flag, span_ms
 from reach.cli.output import clock, duration, emit, percent, say, show_table
 
 app = typer.Typer()
@@ -115,7 +115,7 @@ def stats(
 @app.command(rich_help_panel=PANEL)
 def doctor(
     capability: Annotated[str | None, typer.Argument()] = None,
-    check: Annotated[bool, typer.Option("--check", help="Exit with status 1 if there is a problem.")] = False,
+    check: Annotated[bool, flag("--check", "Exit with status 1 if there is a problem.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Explain why a capability is not being served, and name those that have no fallback."""

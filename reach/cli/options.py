@@ -10,7 +10,13 @@ import typer
 
 from reach.cli.output import UNIT_MS
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+def flag(name: str, meaning: str) -> Any:
+    """With no metavar, the help would show `<bool>` beside it, as if it took a value."""
+    return typer.Option(name, help=meaning, metavar="")
+
+
+AsJson = Annotated[bool, flag("--json", "Print JSON.")]
 File = Annotated[Path, typer.Option("--file", "-f", help="YAML or JSON.")]
 Agents = Annotated[
     list[str] | None, typer.Argument(metavar="module:AgentClass", help="Python agents, such as agents:Weather.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from reach.cli.fleet import PANEL
-from reach.cli.options import AsJson, json_object
+from reach.cli.options import AsJson, flag, json_object
 from reach.cli.output import console, duration, emit, percent, say, show_table, table
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ app = typer.Typer()
 
 @app.command("list", rich_help_panel=PANEL)
 def list_agents(
-    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False, as_json: AsJson = False
+    watch: Annotated[bool, flag("--watch", "Keep it up to date.")] = False, as_json: AsJson = False
 ) -> None:
     """Show each agent's live state."""
     from reach_tasks.operating import overview

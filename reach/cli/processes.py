@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from reach.cli.options import Agents, Concurrency
+from reach.cli.options import Agents, Concurrency, flag
 
 app = typer.Typer()
 PANEL = "Run"
@@ -37,9 +37,7 @@ def up(
 def worker(
     target: Annotated[str | None, typer.Argument(metavar="module:AgentClass", help="A Python agent to serve.")] = None,
     agent: Annotated[str | None, typer.Option(help="Serve this remote agent's queue.")] = None,
-    control: Annotated[
-        bool, typer.Option("--control", help="Serve free text, webhooks and tasks sent by name.")
-    ] = False,
+    control: Annotated[bool, flag("--control", "Serve free text, webhooks and tasks sent by name.")] = False,
     concurrency: Concurrency = None,
 ) -> None:
     """Run one pool; with no argument, the control pool and one for every remote agent."""

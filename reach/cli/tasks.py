@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from reach.cli.options import AsJson, ByAgent, Since, json_object, json_value, span_ms
+from reach.cli.options import AsJson, ByAgent, Since, flag, json_object, json_value, span_ms
 from reach.cli.output import clock, duration, emit, say, show_table
 
 app = typer.Typer()
@@ -26,9 +26,7 @@ def submit(
     priority: Annotated[str, typer.Option(help="high, normal or low.")] = "normal",
     deadline_ms: Annotated[int | None, typer.Option(help="Fail the task after this long.")] = None,
     callback_url: Annotated[str | None, typer.Option(help="Gets the final document, signed.")] = None,
-    wait: Annotated[
-        bool, typer.Option("--wait", help="Show progress until the task ends, through any handover.")
-    ] = False,
+    wait: Annotated[bool, flag("--wait", "Show progress until the task ends, through any handover.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Ask for a capability or a workflow, or say what you need."""
@@ -134,10 +132,10 @@ def cancel(task_id: str, as_json: AsJson = False) -> None:
 @app.command(rich_help_panel=PANEL)
 def retry(
     task_id: Annotated[str | None, typer.Argument()] = None,
-    failed: Annotated[bool, typer.Option("--failed", help="Every failed task that the filters match.")] = False,
+    failed: Annotated[bool, flag("--failed", "Every failed task that the filters match.")] = False,
     agent: ByAgent = None,
     since: Since = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would run again.")] = False,
+    dry_run: Annotated[bool, flag("--dry-run", "Only say what would run again.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run again only what failed, or was skipped by a failure."""

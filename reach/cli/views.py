@@ -40,6 +40,8 @@ def show_task(document: Object) -> None:
         say(ReachError(**error), "red")
     if document["status"] == "SUCCEEDED":
         say(json.dumps(document["result"], indent=2, ensure_ascii=False))
+    elif error and error["code"] == "expression_failed":
+        say("A task keeps the workflow that it began with: mend that, `reach apply` it, and submit again.", "dim")
     elif document["status"] == "FAILED":
         say(f"`reach retry {document['task_id']}` runs what failed again.", "dim")
     elif hint := _HINTS.get(document["status"]):

@@ -26,9 +26,13 @@ def free_port(preferred: int = 0) -> int:
         return int(probe.getsockname()[1])
 
 
-def program() -> str:
-    if found := shutil.which("redis-server") or shutil.which("valkey-server"):
+def program(name: str | None = None) -> str:
+    """The server of this name; with none, whichever there is."""
+    if found := shutil.which(name or "redis-server") or shutil.which(name or "valkey-server"):
         return found
+    if name == "redis-server":
+        cause = "redis-server wrote this folder's data, and is no longer on PATH; put it back"
+        raise ReachError("store_unavailable", cause)
     prefix = user_cache_path("agent-reach", ensure_exists=True) / "valkey"
     with FileLock(prefix.with_suffix(".lock")):
         if not (prefix / "complete").exists():
@@ -40,6 +44,14 @@ def program() -> str:
             _fetch(prefix)
             (prefix / "complete").touch()
     return str(prefix / "bin" / "valkey-server")
+
+
+def _program_of(folder: Path) -> str:
+    """A folder keeps its kind of server, since Redis and Valkey cannot always read each other's files."""
+    kind = folder / "server"
+    if not kind.exists():
+        kind.write_text(Path(program()).name)
+    return program(kind.read_text())
 
 
 def _fetch(prefix: Path) -> None:
@@ -76,7 +88,7 @@ def command(folder: Path, port: int, password: str, *, sync_always: bool = True)
     config = folder / "redis.conf"
     config.touch(mode=0o600)
     config.write_text("\n".join(lines) + "\n")
-    return [program(), os.fspath(config.resolve()), "--dir", os.fspath(folder.resolve())]
+    return [_program_of(folder), os.fspath(config.resolve()), "--dir", os.fspath(folder.resolve())]
 
 
 def url(port: int, password: str) -> str:

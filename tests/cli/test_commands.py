@@ -66,6 +66,12 @@ def test_wait_exits_with_the_tasks_outcome(bot):
     said = reach("submit", "echo", "--wait", status=1).stdout
     assert r"HTTP 422: \x1b[2J[red]no" in said
     assert "reach retry" in said
+    mistyped = [
+        {"id": "a", "capability": "echo", "params": {}, "optional": True},
+        {"id": "b", "capability": "echo", "depends_on": ["a"], "inputs": {"n": "params.nmber"}},
+    ]
+    said = reach("submit", "--steps", json.dumps(mistyped), "--wait", status=1).stdout
+    assert "expression_failed" in said and "submit again" in said and "reach retry" not in said
 
 
 def test_cancel_and_delete_an_unfinished_task():
@@ -148,6 +154,8 @@ def test_with_no_redis_a_command_says_how_to_get_one_and_validate_needs_none(cli
     monkeypatch.delenv("REACH_REDIS_URL")
     assert "reach up" in cli("list", status=1).stderr
     assert cli.json("validate", "--file", saved("fleet.json", {"agents": [CARD]}))["valid"]
+    said = cli("validate", "--file", saved("fleet.json", {"workflows": {"fan": FAN}}), status=2).stderr
+    assert "reach validate module:AgentClass" in said
 
 
 class Terminal:
@@ -190,6 +198,18 @@ def test_wait_draws_a_live_bar_and_ctrl_c_leaves_the_task_running(running, bot):
     assert terminal.process.wait(30) == 130
     gate.set()
     assert running.wait(task_id)["result"] == [1, True, 2, 3]
+
+
+def test_list_watch_follows_the_fleet():
+    terminal = Terminal("list", "--watch")
+    try:
+        terminal.shows(r"bot +\w+ +1 ")
+        reach("pause", "bot")
+        terminal.shows("bot +paused")
+    finally:
+        reach("resume", "bot")
+        terminal.process.send_signal(signal.SIGINT)
+    assert terminal.process.wait(30) == 130
 
 
 def test_a_narrow_terminal_keeps_an_id_in_one_piece():

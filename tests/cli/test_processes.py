@@ -1,10 +1,11 @@
-"""The commands that start other processes: `demo`, `up` and the bare `worker`."""
+"""The commands that start other processes: `demo`, `up`, Flower and the bare `worker`."""
 
 import os
 import re
 import signal
 import stat
 import subprocess
+import sys
 import uuid
 from contextlib import suppress
 
@@ -14,7 +15,9 @@ import pytest
 from dotenv import dotenv_values
 from redis import Redis
 
-from reach import submit_task
+from reach import ReachError, submit_task
+from reach.local import redis_server
+from reach.local.listening import is_open
 from reach.local.supervisor import reach, spawn
 from reach.testing import FakeAgent, eventually
 from reach_tasks.operating import changing
@@ -88,6 +91,28 @@ def test_up_guards_its_ports_restarts_what_dies_and_stops_everything(cli, offspr
     os.kill(up.pid, signal.SIGINT)
     assert (up.wait(60), offspring()) == (0, [])
     assert "s3cret" not in "".join(path.read_text() for path in (log, *(state / "logs").iterdir()))
+
+
+def test_a_folder_keeps_the_kind_of_server_that_wrote_its_data(tmp_path, monkeypatch):
+    def server_for(folder):
+        return redis_server.command(tmp_path / folder, 1, "password")[0]
+
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (valkey := tmp_path / "valkey-server").touch(0o700)
+    assert server_for("old") == str(valkey)
+    (redis := tmp_path / "redis-server").touch(0o700)
+    assert (server_for("old"), server_for("new")) == (str(valkey), str(redis))
+    redis.unlink()
+    with pytest.raises(ReachError, match="redis-server wrote this folder's data"):
+        server_for("new")
+
+
+def test_celerys_own_flower_command_listens_on_loopback(stack):
+    port = redis_server.free_port()
+    flower = stack.run([sys.executable, "-m", "celery", "-A", "reach", "flower", f"--port={port}"], "flower")
+    eventually(lambda: is_open(port), 60)
+    sockets = psutil.Process(flower.pid).net_connections()
+    assert [each.laddr.ip for each in sockets if each.status == "LISTEN"] == ["127.0.0.1"]
 
 
 def test_a_bare_worker_follows_the_fleet_and_its_pools_die_with_it(stack, offspring):

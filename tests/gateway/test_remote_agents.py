@@ -164,6 +164,8 @@ def test_a_request_under_the_correlation_id_being_served_is_a_nested_call(stack)
     stack.admin.post(f"/v1/tasks/{task_id}/cancel")
     assert get_task(child)["status"] == "TERMINATED"
     assert received(stack, "ann", 2)["payload"]["error"]["code"] == "cancelled"
+    late = send(stack.ann, "request", target_capability="plain.echo", correlation_id=outer["correlation_id"])
+    assert refusal(late) == (409, "cancelled")
 
 
 def test_an_event_does_not_hand_its_subscribers_the_right_to_answer_a_request(stack):

@@ -59,7 +59,10 @@ def _request(message: Envelope, sender: str, traceparent: str | None) -> str:
         capability=message.target_capability, params=message.payload, idempotency_key=message.idempotency_key
     )
     # A request that carries the correlation_id of the one being served is a nested call of it.
-    serving = replies.find(message.correlation_id, sender) if message.correlation_id else None
+    ticket = message.correlation_id or ""
+    serving = replies.find(ticket, sender)
+    if serving is None and ticket.startswith(f"{sender}~"):
+        raise ReachError("cancelled", "the request with this correlation_id has ended; give new work an id of its own")
     return nesting.submit_as(submission, origin, traceparent, message.message_id, serving)
 
 

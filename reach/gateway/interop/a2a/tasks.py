@@ -6,11 +6,10 @@ first one's with a `+` after it, so any gateway finds the latest of them from th
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 from reach_routing.access import Caller
-from reach_routing.errors import ReachError
+from reach_routing.errors import ReachError, ignoring
 from reach_routing.payload import Object
 from reach_tasks import managing, reading
 from reach_tasks.callers import nesting
@@ -45,6 +44,11 @@ class Seen:
         return bool(self.error and self.error["code"] == "needs_clarification")
 
     @property
+    def changes_next(self) -> str:
+        """The task that news will come from. For an unclear one, that is its answer."""
+        return self.latest.id + NEXT if self.is_unclear else self.latest.id
+
+    @property
     def has_ended(self) -> bool:
         return self.document is not None and not self.is_unclear
 
@@ -60,15 +64,13 @@ class Seen:
 def look(task_id: str, caller: Caller) -> Seen:
     seen = _seen(task_id, nesting.owned(task_id, caller), caller)
     while seen.is_unclear:
-        try:
+        with ignoring("task_not_found"):
             seen = _seen(task_id, nesting.owned(seen.latest.id + NEXT, caller), caller)
-        except ReachError as error:
-            if error.code != "task_not_found":
-                raise
-            kept_s = min(settings().keep_succeeded_s, settings().keep_finished_s)
-            if time.time() > (seen.latest.state.ended_at or 0) / 1000 + kept_s:
-                raise not_found(task_id) from None  # it may have had an answer, which has expired
-            break
+            continue
+        kept_s = min(settings().keep_succeeded_s, settings().keep_finished_s)
+        if time.time() > (seen.latest.state.ended_at or 0) / 1000 + kept_s:
+            raise not_found(task_id)  # it may have had an answer, which has expired
+        break
     return seen
 
 
@@ -93,7 +95,7 @@ def page(
     for _ in range(5):
         rows, after = reading.page(whose, size - len(found), after)
         for row in rows:
-            with suppress(ReachError):  # it has just expired
+            with ignoring("task_not_found"):  # it has just expired
                 if (seen := look(row["task_id"].rstrip(NEXT), caller)).latest.id == row["task_id"] and wanted(seen):
                     found.append(seen)
         if after is None or len(found) >= size:

@@ -10,7 +10,7 @@ from fastapi import Request
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import authenticate
 from reach.gateway.interop.a2a import shapes, tasks
-from reach.gateway.interop.a2a.tasks import NEXT, Seen
+from reach.gateway.interop.a2a.tasks import Seen
 from reach.gateway.interop.progress import progress_of
 from reach.gateway.waiting import OUTAGE_PAUSE_S, next_change, settled_document, watcher
 from reach_routing.payload import Object
@@ -38,7 +38,7 @@ async def stream(seen: Seen, request: Request, *, from_the_start: bool, until_as
 
     while not is_over():
         before = seen.latest.id
-        with watcher.watching(watched := before + NEXT * seen.is_unclear) as changed:
+        with watcher.watching(watched := seen.changes_next) as changed:
             try:
                 seen = await blocking(tasks.look, seen.id, await authenticate(request.headers))
                 told = told if seen.latest.id == before else 0
@@ -57,5 +57,5 @@ async def stream(seen: Seen, request: Request, *, from_the_start: bool, until_as
             if status.state != shown.state or (seen.needs_input and status.message.parts != shown.message.parts):
                 shown = status
                 yield types.TaskStatusUpdateEvent(status=shown, metadata=shapes.facts(seen), **ids)
-            if not is_over() and watched == seen.latest.id + NEXT * seen.is_unclear:
+            if not is_over() and watched == seen.changes_next:
                 await next_change(changed)

@@ -36,10 +36,8 @@ class Refused(Failed):
         if error in (None, errors.InternalError, errors.InvalidAgentResponseError):
             super().__init__(Outcome(Kind.RETRYABLE, cause=cause))
         else:
-            kind = (
-                Kind.FINAL if error in (errors.VersionNotSupportedError, errors.MethodNotFoundError) else Kind.REFUSED
-            )
-            super().__init__(Outcome(kind, cause=cause, did_not_happen=True))
+            is_broken = error in (errors.VersionNotSupportedError, errors.MethodNotFoundError)
+            super().__init__(Outcome(Kind.FINAL if is_broken else Kind.REFUSED, cause=cause, did_not_happen=True))
 
 
 @dataclass(frozen=True)
