@@ -9,6 +9,7 @@ from reach import submit_task
 from reach.testing import Answer, eventually
 from reach_routing.fleets.cards import Card
 from reach_routing.sessions import Session, Turn, view
+from reach_tasks.storage import keys, store
 
 
 def as_told(call):
@@ -126,3 +127,12 @@ def test_history_never_exceeds_the_budget_and_context_keys_are_never_dropped(ans
     assert sum(len(json.dumps(part, ensure_ascii=False)) for part in seen.values() if part) <= budget
     kept = [message["content"] for message in seen["messages"][1::2]]
     assert kept == answers[len(answers) - len(kept) :]
+
+
+def test_a_session_is_kept_for_seven_idle_days(session):
+    key, week_s = keys.SESSION + keys.owned("", session), 7 * 86_400
+    say("plain", session)
+    assert week_s - 3600 < store.checked().ttl(key) <= week_s
+    store.checked().expire(key, 3600)
+    say("plain", session)
+    assert store.checked().ttl(key) > week_s - 3600

@@ -195,3 +195,10 @@ def test_without_redis_it_answers_503_and_then_recovers(stack, gate, threads, ho
     assert (poll.result()["task_id"], poll.result()["result"]) == (task_id, "through")
     assert producer.run("echo", {"after": how})["result"] == {"after": how}
     assert not [call for call in stack.fakes["a"].calls if "during" in call["params"]]
+
+
+def test_an_event_names_the_steps_before_its_own(stack):
+    steps = [{"id": "a", "capability": "echo"}, {"id": "b", "capability": "echo", "depends_on": ["a"]}]
+    lines = stack.admin.get(f"/v1/tasks/{stack.admin.submit(None, steps=steps)}/events").text.splitlines()
+    events = [json.loads(line.removeprefix("data:")) for line in lines if line.startswith("data:")]
+    assert {(each["step_id"], *each["previous_step_ids"]) for each in events} == {(None,), ("a",), ("b", "a")}
