@@ -14,7 +14,7 @@ from reach.cli.waterfall import show_trace
 from reach.local.fakes import Answer, Received
 from reach.local.stack import Process, Stack, eventually
 from reach_routing.payload import Object
-from reach_tasks import handovers, reading
+from reach_tasks import decisions, handovers, reading
 from reach_tasks.operating import overview
 
 FLEET: Object = {
@@ -134,7 +134,7 @@ def _workflow(stack: Stack) -> None:
     stack.wait(result.id, "NEED_HANDOVER")
     [handover], _ = handovers.page(1)
     say(f"Step {handover['step_id']} waits for a person, with {brief(handover['params'])}. The demo approves it.")
-    handovers.resume(handover["handover_id"], {}, "the demo")
+    decisions.resume(handover["handover_id"], {}, "the demo")
     document = result.get(timeout=30)
     _trace(document)
     say(f"\nResult: {brief(document['result'])}")

@@ -154,7 +154,7 @@ def unregister(agent_id: str, as_json: AsJson = False) -> None:
 @app.command(rich_help_panel=PANEL)
 def export(as_json: AsJson = False) -> None:
     """Print the stored fleet as a file that `apply` takes."""
-    from reach_routing.fleets.source import as_yaml
+    from reach_routing.fleets.writing import as_yaml
     from reach_tasks.operating import changing
 
     emit(changing.export(), as_json, lambda fleet: print(as_yaml(fleet), end=""))

@@ -7,6 +7,7 @@ import typer
 
 from reach.cli.options import AsJson, json_object, json_value
 from reach.cli.output import brief, clock, emit, say, show_table
+from reach_tasks import decisions
 
 app = typer.Typer(help="Decide the steps that wait for a person.", no_args_is_help=True)
 _UNKNOWN = "The call may have gone through. Find out first: `complete` if it did, `resume` only if it did not."
@@ -82,30 +83,27 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Run the step with the params shown."""
-    from reach_tasks import handovers
     from reach_tasks.storage import registry
 
-    _report(handovers.resume(handover_id, json_object(params, "--params"), registry.local_author()), "Resumed", as_json)
+    _report(decisions.resume(handover_id, json_object(params, "--params"), registry.local_author()), "Resumed", as_json)
 
 
 @app.command()
 def complete(handover_id: str, result: Annotated[str, typer.Option(metavar="JSON")], as_json: AsJson = False) -> None:
     """Take this as the step's result, without calling an agent."""
-    from reach_tasks import handovers
     from reach_tasks.storage import registry
 
     _report(
-        handovers.complete(handover_id, json_value(result, "--result"), registry.local_author()), "Completed", as_json
+        decisions.complete(handover_id, json_value(result, "--result"), registry.local_author()), "Completed", as_json
     )
 
 
 @app.command()
 def reject(handover_id: str, reason: str | None = None, as_json: AsJson = False) -> None:
     """End the task as TERMINATED."""
-    from reach_tasks import handovers
     from reach_tasks.storage import registry
 
-    _report(handovers.reject(handover_id, reason, registry.local_author()), "Rejected", as_json)
+    _report(decisions.reject(handover_id, reason, registry.local_author()), "Rejected", as_json)
 
 
 def _report(task_id: str, verb: str, as_json: bool) -> None:

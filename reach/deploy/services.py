@@ -11,7 +11,7 @@ from reach_routing.errors import Mistake, ReachError
 from reach_routing.fleets import changes
 from reach_routing.fleets.cards import CONTROL, Card
 from reach_routing.fleets.fleet import Fleet
-from reach_routing.fleets.source import as_yaml
+from reach_routing.fleets.writing import as_yaml
 from reach_tasks.app import DEFAULT_CONCURRENCY
 from reach_tasks.operating.changing import FleetFile
 from reach_tasks.operating.discovering import Survey

@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import ScalarNode, SequenceNode
 
 from reach_routing.errors import BadFile
-from reach_routing.fleets.source import WithoutAliases, dump_yaml
+from reach_routing.fleets.writing import WithoutAliases, dump_yaml
 from reach_routing.payload import Object
 
 MARK = "# Written by `reach deploy`, which replaces it when run again.\n"

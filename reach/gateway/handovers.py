@@ -11,7 +11,7 @@ from reach.gateway.blocking import blocking
 from reach.gateway.guard import Operator
 from reach.gateway.shapes import HandoverDetail, HandoverRow, TaskDocument
 from reach_routing.fields import Model
-from reach_tasks import handovers, reading
+from reach_tasks import decisions, handovers, reading
 
 router = APIRouter(prefix="/v1/handovers", tags=["handovers"])
 
@@ -41,17 +41,17 @@ async def show(handover_id: str, caller: Operator) -> Response:
 
 @router.post("/{handover_id}/resume", response_model=TaskDocument)
 async def resume(handover_id: str, caller: Operator, body: Resume | None = None) -> Response:
-    return await _document(await blocking(handovers.resume, handover_id, body.params if body else {}, caller.name))
+    return await _document(await blocking(decisions.resume, handover_id, body.params if body else {}, caller.name))
 
 
 @router.post("/{handover_id}/complete", response_model=TaskDocument)
 async def complete(handover_id: str, caller: Operator, body: Complete) -> Response:
-    return await _document(await blocking(handovers.complete, handover_id, body.result, caller.name))
+    return await _document(await blocking(decisions.complete, handover_id, body.result, caller.name))
 
 
 @router.post("/{handover_id}/reject", response_model=TaskDocument)
 async def reject(handover_id: str, caller: Operator, body: Reject | None = None) -> Response:
-    return await _document(await blocking(handovers.reject, handover_id, body.reason if body else None, caller.name))
+    return await _document(await blocking(decisions.reject, handover_id, body.reason if body else None, caller.name))
 
 
 async def _document(task_id: str) -> Response:

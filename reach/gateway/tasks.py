@@ -22,7 +22,7 @@ from reach_routing.errors import ReachError
 from reach_routing.submissions import Submission
 from reach_tasks import managing, reading
 from reach_tasks.callers import nesting
-from reach_tasks.submit import Origin
+from reach_tasks.drafts import Origin
 from reach_tasks.telemetry import tracing
 
 router = APIRouter(prefix="/v1/tasks", tags=["tasks"])

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from reach.local.supervisor import Command, Supervisor, reach
-from reach_routing.errors import Mistake, ReachError
+from reach_routing.errors import Mistake, ReachError, StoreUnavailable
 from reach_routing.fleets.cards import CONTROL, Card
 from reach_tasks.operating import changing
 from reach_tasks.storage import keys, registry
-from reach_tasks.storage.store import StoreUnavailable
 from reach_tasks.telemetry.logs import log, start_logging
 
 PYTHON_CONCURRENCY = 4

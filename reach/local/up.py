@@ -16,11 +16,11 @@ from reach.local.flower import USER
 from reach.local.listening import is_open
 from reach.local.redis_server import free_port
 from reach.local.supervisor import Command, Supervisor, reach
-from reach_routing.errors import ReachError
+from reach_routing.errors import ReachError, StoreUnavailable
 from reach_tasks.agents.toolbox import load
 from reach_tasks.operating import changing, overview
 from reach_tasks.settings import LOCAL_ENV, LOCAL_STATE, Settings, settings
-from reach_tasks.storage import registry, store
+from reach_tasks.storage import location, registry
 
 _PATIENCE_ROUNDS = 60
 
@@ -54,11 +54,11 @@ def run(targets: list[str], file: Path | None, concurrency: int | None) -> None:
 def _run(supervisor: Supervisor, targets: list[str], file: Path | None, concurrency: int | None) -> None:
     local = _remember_secrets_and_ports()
     fixed: dict[str, Command] = {}
-    if store.url() == local.get("REACH_REDIS_URL"):
-        parts = urlsplit(store.url())
+    if location.url() == local.get("REACH_REDIS_URL"):
+        parts = urlsplit(location.url())
         fixed["redis"] = redis_server.command(LOCAL_STATE / "redis", parts.port or 0, parts.password or "")
         supervisor.keep(fixed)
-        redis_server.await_ready(store.url(), lambda: supervisor.is_running("redis"), supervisor.log_of("redis"))
+        redis_server.await_ready(location.url(), lambda: supervisor.is_running("redis"), supervisor.log_of("redis"))
     served = [pools.register_class(target).agent_id for target in targets]
     if file:
         with reading(file) as data:
@@ -88,7 +88,7 @@ def _run(supervisor: Supervisor, targets: list[str], file: Path | None, concurre
 def _without_a_worker() -> list[str]:
     try:
         return [row["agent_id"] for row in overview.agents() if not row["workers"]]
-    except store.StoreUnavailable:  # it is being restarted
+    except StoreUnavailable:  # it is being restarted
         return list(registry.catalog().cards)
 
 
@@ -120,7 +120,7 @@ def _announce(ports: dict[str, int], waiting: list[str]) -> None:
     say(f"  Console  http://127.0.0.1:{ports['gateway']}  (sign in with REACH_ADMIN_TOKEN)")
     say(f"  Gateway  http://127.0.0.1:{ports['gateway']}/v1  (the same token, as a Bearer)")
     say(f"  Flower   http://127.0.0.1:{ports['flower']}  (user {USER}; REACH_FLOWER_PASSWORD)")
-    say(f"  Redis    {store.address()}")
+    say(f"  Redis    {location.address()}")
     say(f"  Secrets  {LOCAL_ENV}")
     say(f"  Logs     {LOCAL_STATE / 'logs'}")
     say("Ctrl-C stops it; its tasks are kept for the next start.", "dim")

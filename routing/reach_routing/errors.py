@@ -27,6 +27,16 @@ class BadFile(ReachError):
     """A mistake in a file, with its place."""
 
 
+class StoreUnavailable(ReachError):
+    """Redis cannot be used just now."""
+
+    #: The command was sent, so it may have taken effect.
+    sent = False
+
+    def __init__(self, code: str = "store_unavailable", message: str = "") -> None:
+        super().__init__(code, message)
+
+
 class Mistake(Exception):
     """Something wrong at one place in a fleet, a card or a workflow."""
 

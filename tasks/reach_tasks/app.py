@@ -9,7 +9,7 @@ from celery.backends.redis import RedisBackend
 from celery.loaders.app import AppLoader
 
 from reach_tasks.settings import settings
-from reach_tasks.storage import keys, store
+from reach_tasks.storage import keys, location, store
 
 DEFAULT_CONCURRENCY = 16
 
@@ -46,17 +46,17 @@ class ReachCelery(Celery):  # type: ignore[misc]
     """Finds its Redis when first used, and in Reach's settings alone: CELERY_BROKER_URL is the user's."""
 
     def _connection(self, url: str | None, *args: Any, **options: Any) -> Any:
-        found = store.connection_options()
+        found = location.connection_options()
         tls = {name: value for name, value in found.items() if name.startswith("ssl_")}
         transport = dict(self.conf.broker_transport_options)
-        if store.uses_sentinel():
-            transport |= {"master_name": settings().sentinel_master, "sentinel_kwargs": store.sentinel_options()}
+        if location.uses_sentinel():
+            transport |= {"master_name": settings().sentinel_master, "sentinel_kwargs": location.sentinel_options()}
         options |= {
-            "ssl": {"ssl_cert_reqs": "required"} | tls if store.url().startswith("rediss://") else None,
+            "ssl": {"ssl_cert_reqs": "required"} | tls if location.url().startswith("rediss://") else None,
             "transport_options": transport,
         }
         return super()._connection(
-            ";".join(each.partition("?")[0] for each in store.url().split(";")), *args, **options
+            ";".join(each.partition("?")[0] for each in location.url().split(";")), *args, **options
         )
 
     def _get_backend(self) -> RedisBackend:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from reach_routing import outcomes, sessions
-from reach_routing.errors import ReachError
+from reach_routing.errors import ReachError, StoreUnavailable
 from reach_routing.fleets.catalog import Catalog
 from reach_routing.outcomes import Kind, Outcome
 from reach_routing.payload import Object
@@ -19,7 +19,6 @@ from reach_tasks.settle import Settled, settle
 from reach_tasks.storage import ledger, registry
 from reach_tasks.storage.ledger import Claim
 from reach_tasks.storage.records import Progress, TaskView
-from reach_tasks.storage.store import StoreUnavailable
 from reach_tasks.telemetry.logs import frames, log
 from reach_tasks.workers.leases import Leases
 

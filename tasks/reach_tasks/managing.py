@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from reach_routing.access import Caller
-from reach_routing.errors import ReachError, ignoring
+from reach_routing.errors import ReachError, StoreUnavailable, ignoring
 from reach_routing.graphs.reopening import reopen
 from reach_routing.payload import Object
 from reach_tasks.launch import launch
@@ -11,7 +11,6 @@ from reach_tasks.reading import Filter, checked_id, search
 from reach_tasks.storage import ledger, registry
 from reach_tasks.storage.records import Progress, not_found
 from reach_tasks.storage.scripts import Script
-from reach_tasks.storage.store import StoreUnavailable
 
 _cancel, _delete, _reopen = map(Script, ("cancel", "delete", "reopen"))
 _PAST_RETRYING = ("task_not_failed", "task_not_found")

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 
 from reach_routing import documents
 from reach_routing.access import Caller
-from reach_routing.errors import ReachError, suggest
+from reach_routing.errors import ReachError, StoreUnavailable, suggest
 from reach_routing.graphs.plans import Plan, sibling
 from reach_routing.payload import Object
 from reach_routing.steps import FINAL, STATUSES, Step
 from reach_tasks.storage import keys, ledger, store
 from reach_tasks.storage.records import Head, State, TaskView, not_found
 from reach_tasks.storage.scripts import Script
-from reach_tasks.storage.store import StoreUnavailable
 
 _read, _search = Script("read"), Script("search")
 _BLOCK_S = 1.0

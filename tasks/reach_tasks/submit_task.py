@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -9,16 +10,16 @@ from celery import Task, current_app
 from celery.exceptions import TimeoutError as CeleryTimeout
 from celery.result import AsyncResult
 
-from reach_routing.errors import ReachError
+from reach_routing.errors import ReachError, StoreUnavailable, ignoring
 from reach_routing.payload import Object
 from reach_routing.steps import FINAL
 from reach_routing.submissions import Submission
 from reach_tasks import managing, own_canvas, reading
 from reach_tasks.app import app
+from reach_tasks.drafts import Origin
 from reach_tasks.storage import keys
 from reach_tasks.storage.registry import local_author
-from reach_tasks.storage.store import StoreUnavailable
-from reach_tasks.submit import Origin, store_refusal, submit
+from reach_tasks.submit import store_refusal, submit
 
 _CELERY_STATES = {
     "SUCCEEDED": "SUCCESS",
@@ -49,12 +50,9 @@ class TaskResult(AsyncResult):  # type: ignore[misc]
         """The task document. Raises `ReachError` if the task failed or was terminated."""
         ends = None if timeout is None else time.monotonic() + timeout
         while True:
-            try:
+            with self._unless_yet_to_come():
                 document = reading.wait_for(self.id, None if ends is None else ends - time.monotonic())
                 break
-            except ReachError as error:
-                if self.stored or error.code != "task_not_found":
-                    raise
             self._maybe_reraise_parent_error()
             if ends is not None and time.monotonic() >= ends:
                 document = None
@@ -66,15 +64,15 @@ class TaskResult(AsyncResult):  # type: ignore[misc]
     wait = get
 
     def _get_task_meta(self) -> Object:
-        try:
+        with self._unless_yet_to_come():
             document = reading.get_task(self.id)
-        except ReachError as error:
-            if self.stored or error.code != "task_not_found":
-                raise
-            return {"status": "PENDING", "result": None}
-        failure = document["error"] and ReachError(**document["error"], task=document)
-        result = failure or (document if document["status"] in FINAL else None)
-        return {"status": _CELERY_STATES.get(document["status"], "PENDING"), "result": result, "traceback": None}
+            failure = document["error"] and ReachError(**document["error"], task=document)
+            result = failure or (document if document["status"] in FINAL else None)
+            return {"status": _CELERY_STATES.get(document["status"], "PENDING"), "result": result, "traceback": None}
+        return {"status": "PENDING", "result": None}
+
+    def _unless_yet_to_come(self) -> AbstractContextManager[None, bool | None]:
+        return nullcontext() if self.stored else ignoring("task_not_found")
 
     def revoke(self, *_: Any, **__: Any) -> None:
         managing.cancel(self.id, local_author())

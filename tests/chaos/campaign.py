@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from reach.local import redis_server
 from reach.local.listening import is_open
 from reach.local.stack import Stack, eventually
-from reach_tasks.storage.store import StoreUnavailable
+from reach_routing.errors import StoreUnavailable
 from tests.bench.rig import ROOT, module
 from tests.chaos import jobs
 from tests.chaos.checker import judge

@@ -9,7 +9,8 @@ import httpx
 from reach import ReachClient, ReachError, submit_task
 from reach.local.redis_server import free_port
 from reach.local.supervisor import reach
-from reach_tasks import handovers
+from reach_routing.errors import StoreUnavailable
+from reach_tasks import decisions, handovers
 from reach_tasks.storage import keys, store
 from tests.bench.rig import ROOT, apply, module
 from tests.chaos import jobs
@@ -71,15 +72,15 @@ class Reach(System):
     def attend_inbox(self):
         for row in handovers.page(500)[0]:
             job, handover_id = row["params"]["job"], row["handover_id"]
-            with suppress(store.StoreUnavailable):
+            with suppress(StoreUnavailable):
                 if row["reason"] == "approval":
                     self.approved_at.setdefault(job, time.time())
-                    handovers.resume(handover_id, {}, "the campaign")
+                    decisions.resume(handover_id, {}, "the campaign")
                 elif row["created_at"] + SETTLING_MS < time.time() * 1000:
                     if self._bank.post("/", json={"paid": job}).json()["paid"]:
-                        handovers.complete(handover_id, "vouched for", "the campaign")
+                        decisions.complete(handover_id, "vouched for", "the campaign")
                     else:
-                        handovers.resume(handover_id, {}, "the campaign")
+                        decisions.resume(handover_id, {}, "the campaign")
                     self.unknown_outcomes += 1
 
 

@@ -15,7 +15,7 @@ import pytest
 from reach import ReachError, submit_task
 from reach.testing import Stack
 from reach_tasks import reading
-from reach_tasks.storage import keys, store
+from reach_tasks.storage import keys, location, store
 from tests.cli.inline import reach_json
 
 THEIR_PROGRAM = """
@@ -40,7 +40,7 @@ def stack(tmp_path_factory):
 
 
 def test_a_producer_reads_dot_env_and_leaves_celerys_own_apps_alone(tmp_path, monkeypatch):
-    Path(tmp_path, ".env").write_text(f"REACH_REDIS_URL={store.url()}\n")
+    Path(tmp_path, ".env").write_text(f"REACH_REDIS_URL={location.url()}\n")
     monkeypatch.delenv("REACH_REDIS_URL")
     printed = subprocess.check_output([sys.executable, "-c", THEIR_PROGRAM], cwd=tmp_path, text=True, timeout=120)
     assert reading.get_task(printed.strip())["name"] == "echo"
@@ -66,7 +66,7 @@ def test_the_command_line_has_the_same_options():
 
 
 def test_when_only_the_reply_is_lost_the_error_says_so_and_the_key_gives_the_same_task(stack):
-    url, to_lose = store.url(), [b"lose-my-reply"]
+    url, to_lose = location.url(), [b"lose-my-reply"]
 
     class Lossy(BaseRequestHandler):
         def handle(self):

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from reach import submit_task
 from reach.files import reading as read_file
 from reach.testing import Answer, eventually
-from reach_tasks import handovers
+from reach_tasks import decisions, handovers
 
 MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script><b>粗</b>'
 
@@ -121,7 +121,7 @@ def test_a_refresh_keeps_what_is_being_typed_and_a_rivals_decision_is_shown(site
     page.get_by_role("link", name=task_id).click()
     page.get_by_role("link", name="Decide").click()
     expect(box).to_have_value("my 草稿 two")
-    handovers.reject(waiting(task_id)["handover_id"], None, "a rival")
+    decisions.reject(waiting(task_id)["handover_id"], None, "a rival")
     expect(page.get_by_text("This handover is no longer open")).to_be_visible()
     expect(page.get_by_role("button", name="Approve")).to_be_disabled()
     expect(box).to_have_value("my 草稿 two")

@@ -16,7 +16,7 @@ from reach import submit_task
 from reach.local import redis_server
 from reach.local.listening import is_open
 from reach.testing import eventually
-from reach_tasks import handovers, reading
+from reach_tasks import decisions, handovers, reading
 
 pytestmark = pytest.mark.anyio
 each_era = pytest.mark.parametrize("mode", ["legacy", "2026-07-28"])
@@ -173,7 +173,7 @@ async def test_a_call_that_needs_a_person_says_so_and_its_key_fetches_the_result
             assert waiting.is_error and "waits for a person" in waiting.content[0].text
         [handover] = handovers.page(10)[0]
         assert handover["task_id"] == waiting.meta["reach"]["task_id"]
-        handovers.resume(handover["handover_id"], {}, "ops")
+        decisions.resume(handover["handover_id"], {}, "ops")
         assert (await client.call_tool("order", {"cents": 5}, meta=meta)).structured_content == {"cents": 5}
     assert len(fleet.calls("pay.send")) == 1
 

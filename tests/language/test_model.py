@@ -12,9 +12,11 @@ from reach_routing.access import Caller
 from reach_routing.intents import prompts
 from reach_routing.intents.requests import Answer as ModelAnswer
 from reach_routing.submissions import Submission
-from reach_tasks import handovers, managing, reading
+from reach_tasks import decisions, handovers, managing, reading
 from reach_tasks.callers import nesting, session_store
-from reach_tasks.submit import Origin, submit
+from reach_tasks.drafts import Origin
+from reach_tasks.storage import ledger, records
+from reach_tasks.submit import submit
 
 CITY = {"city": {"type": "string", "required": True}}
 FLEET = {"retry_policy": {"backoff_base_ms": 10}, "routing": {}}
@@ -254,7 +256,7 @@ def test_a_payment_waits_for_approval(stack, model, answer):
     stack.wait(result.id, "NEED_HANDOVER")
     [handover], _ = handovers.page(5)
     assert (handover["reason"], handover["params"], stack.fakes["tools"].calls) == ("approval", {"cents": 5}, [])
-    handovers.resume(handover["handover_id"], {}, "test")
+    decisions.resume(handover["handover_id"], {}, "test")
     assert result.get(timeout=30)["result"] == {"cents": 5}
 
 
@@ -298,3 +300,18 @@ def test_semantic_routing_maps_a_name_but_never_to_a_payment(stack, model):
 def test_empty_or_oversized_text_is_refused_at_once(stack, text, code):
     with pytest.raises(ReachError, match=code):
         submit_task.delay(request=text)
+
+
+def test_a_reader_that_is_overtaken_by_planning_does_not_take_that_plan_for_other_tasks(stack, model):
+    turns = threading.Semaphore(0)
+    model.answers(lambda call: turns.acquire(timeout=30) and weather("Oslo"))
+    first = submit_task.delay(request="overtaken")
+    overtaken = ledger.look(first.id)[0].task
+    turns.release()
+    first.get(timeout=30)
+    records._plans.clear()
+    assert not overtaken.plan.is_planning
+    second = submit_task.delay(request="still to be planned")
+    assert ledger.look(second.id)[0].task.plan.is_planning
+    turns.release()
+    second.get(timeout=30)

@@ -4,7 +4,8 @@ from reach import submit_task
 from reach_routing.access import Caller
 from reach_routing.submissions import Submission
 from reach_tasks import handovers, reading
-from reach_tasks.submit import Origin, submit
+from reach_tasks.drafts import Origin
+from reach_tasks.submit import submit
 
 OFFERS = [
     {

@@ -5,7 +5,7 @@ import time
 from reach import submit_task
 from reach.local.redis_server import free_port
 from reach.testing import Answer, eventually
-from reach_tasks import handovers
+from reach_tasks import decisions, handovers
 from reach_tasks.callers import liveness
 from reach_tasks.operating import doctor, overview, pausing
 from reach_tasks.operating.stats import stats
@@ -72,7 +72,7 @@ def test_a_paused_agents_work_moves_or_waits_and_stats_count_it(stack, cli):
     assert waiting.get(timeout=30)["result"] == "ok"
 
     rejected = submit_task.delay(steps=[{"id": "a", "capability": "own", "approval": True}])
-    handovers.reject(handovers.page(1)[0][0]["handover_id"], None, "test")
+    decisions.reject(handovers.page(1)[0][0]["handover_id"], None, "test")
     assert stack.wait(rejected.id)["status"] == "TERMINATED"
     submit_task.delay(steps=[{"id": "a", "capability": "own"}]).get(timeout=30)
     found = stats()

@@ -6,7 +6,7 @@ import pytest
 
 from reach import submit_task
 from reach.testing import eventually
-from reach_tasks import handovers, managing, reading
+from reach_tasks import decisions, managing, reading
 from reach_tasks.callers import session_store
 from reach_tasks.storage import keys, registry, store
 from tests.protocols.rig import Server, apply, attempts, handover_of, run, start
@@ -93,7 +93,7 @@ def test_each_question_is_a_handover_whose_answer_continues_the_task(server, sta
     for name, answer in (("city", "Oslo"), ("date", "Monday")):
         handover = handover_of(task_id)
         assert (handover["reason"], handover["note"]) == ("agent", f"Which {name}?")
-        handovers.resume(handover["handover_id"], {name: answer}, "test")
+        decisions.resume(handover["handover_id"], {name: answer}, "test")
     assert stack.wait(task_id)["result"] == {"tag": f"{way}trip", "city": "Oslo", "date": "Monday", "heard": "Monday"}
     assert server.events(f"{way}trip") == ["started", "answered", "answered"]
     assert len({each["task"] for each in server.seen(tag=f"{way}trip")}) == 1
@@ -101,7 +101,7 @@ def test_each_question_is_a_handover_whose_answer_continues_the_task(server, sta
 
 @pytest.mark.parametrize("decision", ["reject", "complete"])
 def test_a_question_that_is_settled_otherwise_cancels_the_task(server, decision):
-    getattr(handovers, decision)(handover_of(start("book", tag=f"{decision}ed"))["handover_id"], "so", "test")
+    getattr(decisions, decision)(handover_of(start("book", tag=f"{decision}ed"))["handover_id"], "so", "test")
     eventually(lambda: server.events(f"{decision}ed") == ["started", "cancelled"])
 
 
@@ -146,8 +146,8 @@ def test_an_unknown_outcome_resumes_the_same_task_unless_its_params_are_edited(s
     assert same["reason"] == edited["reason"] == "outcome_unknown"
     apply(routes=[])
     server.http.put("/finish/same"), server.http.put("/finish/right")
-    handovers.resume(same["handover_id"], {}, "test")
-    handovers.resume(edited["handover_id"], {"tag": "right"}, "test")
+    decisions.resume(same["handover_id"], {}, "test")
+    decisions.resume(edited["handover_id"], {"tag": "right"}, "test")
     assert [stack.wait(each["task_id"])["result"]["tag"] for each in (same, edited)] == ["same", "right"]
     eventually(lambda: (server.events("same"), server.events("wrong")) == (["started"], ["started", "cancelled"]))
 

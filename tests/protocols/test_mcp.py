@@ -7,7 +7,7 @@ from reach import ReachError
 from reach.testing import Answer, eventually
 from reach_routing.access import Grant
 from reach_routing.trials.rollouts import Proposal
-from reach_tasks import handovers, managing
+from reach_tasks import decisions, managing
 from reach_tasks.callers import tokens
 from reach_tasks.operating import changing, rolling_out
 from reach_tasks.storage import registry, store
@@ -203,7 +203,7 @@ def test_a_server_that_dies_and_comes_back(server, stack):
     server.stop()
     unknown = handover_of(dropped)
     assert unknown["reason"] == "outcome_unknown"
-    handovers.reject(unknown["handover_id"], None, "test")
+    decisions.reject(unknown["handover_id"], None, "test")
 
     refused = run("pay", tag="never sent")
     assert (refused["status"], refused["error"]["code"], attempts(refused)) == ("FAILED", "agent_unavailable", 2)

@@ -7,7 +7,8 @@ from reach_routing.fleets import changes
 from reach_routing.fleets.cards import Card
 from reach_routing.fleets.catalog import Catalog
 from reach_routing.fleets.fleet import Fleet
-from reach_routing.fleets.source import Source, as_yaml
+from reach_routing.fleets.source import Source
+from reach_routing.fleets.writing import as_yaml
 from reach_routing.limits import Limits
 
 AGENT = """\

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reach_routing.errors import BadFile
-from reach_routing.fleets.source import Source, as_yaml
+from reach_routing.fleets.source import Source
+from reach_routing.fleets.writing import as_yaml
 from reach_routing.limits import Limits
 
 

@@ -8,7 +8,7 @@ import pytest
 from reach import get_task, submit_task
 from reach.local import redis_server
 from reach.testing import eventually
-from reach_tasks import handovers, managing, reading
+from reach_tasks import decisions, handovers, managing, reading
 from reach_tasks.callers import tokens
 from reach_tasks.operating import revisions, rolling_out
 from reach_tasks.storage import keys, store
@@ -38,8 +38,8 @@ def test_a_dump_of_each_format_is_finished(stack, tmp_path, version):
     managing.retry("failed", "test")
     eventually(lambda: handovers.count() == 2)
     inbox = {row["reason"]: row for row in handovers.page(2)[0]}
-    handovers.resume(inbox["approval"]["handover_id"], {}, "test")
-    handovers.complete(inbox["outcome_unknown"]["handover_id"], "paid", "test")
+    decisions.resume(inbox["approval"]["handover_id"], {}, "test")
+    decisions.complete(inbox["outcome_unknown"]["handover_id"], "paid", "test")
     names = ["failed", "retrying", "running", "delayed", "queued", "handed-over", "paying"]
     assert [stack.wait(name)["result"] for name in names] == [
         {},

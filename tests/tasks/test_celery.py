@@ -14,7 +14,7 @@ from reach.local.listening import is_open
 from reach.local.redis_server import free_port
 from reach.local.supervisor import reach
 from reach.testing import Answer, Stack, eventually
-from reach_tasks.storage import store
+from reach_tasks.storage import location
 
 HERE = Path(__file__).parent
 CELERY = [sys.executable, "-m", "celery"]
@@ -42,7 +42,7 @@ def stack(tmp_path_factory):
 
 @pytest.fixture
 def plain_celery(stack):
-    with Celery("plain", broker=store.url(), backend=store.url(), set_as_current=False) as app:
+    with Celery("plain", broker=location.url(), backend=location.url(), set_as_current=False) as app:
         yield lambda countdown=None, **kwargs: app.send_task(
             "reach.submit_task", kwargs=kwargs, queue="reach.control", countdown=countdown
         )
@@ -142,5 +142,5 @@ def test_flower_tells_agents_and_failures_apart_and_shows_no_payload(stack, plai
 
         pages = eventually(shown, 60) + flower.get("/api/workers?refresh=1").text
     assert "hunter2" not in pages
-    assert store.connection_options()["password"] not in pages
+    assert location.connection_options()["password"] not in pages
     assert "hunter2" not in "".join(log.read_text() for log in stack.folder.glob("*.log"))

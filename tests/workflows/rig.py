@@ -4,7 +4,7 @@ from collections import Counter
 
 from reach import submit_task
 from reach.testing import Answer, eventually
-from reach_tasks import handovers, managing, reading
+from reach_tasks import decisions, handovers, managing, reading
 
 REFUSES = Answer(body={"status": "failed_final", "error": "no"})
 STUMBLES = Answer(status=503)
@@ -46,7 +46,7 @@ class Rig:
             if not row["ended_at"]:
                 managing.cancel(row["task_id"], "the rig")
         for handover in handovers.page(1000)[0]:
-            handovers.reject(handover["handover_id"], None, "the rig")
+            decisions.reject(handover["handover_id"], None, "the rig")
         for row in list(reading.search(reading.Filter("FAILED"))):
             managing.delete(row["task_id"])
         for fake in (self.main, self.spare):

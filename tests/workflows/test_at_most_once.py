@@ -8,7 +8,7 @@ from reach import Agent, ReachError, Retryable, get_task, tool
 from reach.local.redis_server import free_port
 from reach.testing import Answer, eventually
 from reach_routing.fleets.cards import Card
-from reach_tasks import handovers, managing
+from reach_tasks import decisions, managing
 from reach_tasks.operating import changing
 from tests.cli.inline import reach, reach_json
 from tests.workflows.rig import ASKS, HANGS, REFUSES, STUMBLES, step
@@ -79,7 +79,7 @@ def test_a_refused_connection_is_such_proof(rig):
 def test_a_person_can_send_it_again_with_the_same_key(rig):
     rig.main.answers(STUMBLES, "paid")
     task_id = rig.submit(pay())
-    handovers.resume(rig.handover()["handover_id"], {}, "ann")
+    decisions.resume(rig.handover()["handover_id"], {}, "ann")
     assert rig.end(task_id)["result"] == "paid"
     assert len({call["idempotency_key"] for call in rig.main.calls}) == 1
 
@@ -90,7 +90,7 @@ def test_a_cancel_in_mid_attempt(rig):
     eventually(lambda: rig.main.calls)
     assert "a person must settle it" in reach("cancel", task_id).stdout
     with pytest.raises(ReachError, match="nothing more starts"):
-        handovers.resume(rig.handover()["handover_id"], {}, "ann")
+        decisions.resume(rig.handover()["handover_id"], {}, "ann")
     assert (assert_left_to_a_person(rig, task_id)["status"], rig.counts["ship"]) == ("TERMINATED", 0)
 
 
@@ -105,7 +105,7 @@ def test_a_deadline_in_mid_attempt_and_then_a_retry_of_the_rest(rig):
 def test_rejecting_another_step_leaves_an_unknown_outcome_in_the_inbox(rig):
     rig.script(pay=STUMBLES)
     task_id = rig.submit(pay(), step("other", approval=True))
-    handovers.reject(rig.inbox(2)["other"]["handover_id"], None, "ann")
+    decisions.reject(rig.inbox(2)["other"]["handover_id"], None, "ann")
     assert assert_left_to_a_person(rig, task_id)["status"] == "TERMINATED"
 
 

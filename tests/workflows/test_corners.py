@@ -8,7 +8,7 @@ from reach import ReachError, get_task
 from reach.testing import Answer, eventually
 from reach_routing.outcomes import of_reply
 from reach_routing.submissions import Submission
-from reach_tasks import handovers, managing
+from reach_tasks import decisions, handovers, managing
 from reach_tasks.callers import replies
 from reach_tasks.operating import changing
 from reach_tasks.storage import keys, store
@@ -25,7 +25,7 @@ def test_a_join_may_gather_more_through_inputs_than_one_step_may_be_given(rig):
     rig.script(part=LARGE, join=lambda call: len(call["params"]["all"]))
     join = step("join", "part", inputs={"all": "steps.part"}, approval=True)
     task_id = rig.submit(step("part", for_each="[1, 2, 3]"), join)
-    handovers.resume(rig.handover()["handover_id"], {}, "ann")
+    decisions.resume(rig.handover()["handover_id"], {}, "ann")
     assert rig.end(task_id)["result"] == 3
 
     task = rig.run(step("part"), step("copies", "part", inputs=dict.fromkeys("abc", "steps.part")))
@@ -71,7 +71,7 @@ def test_a_running_task_follows_a_capability_that_is_renamed_with_an_alias(rig):
     task_id = rig.submit(step("a", capability="old", approval=True))
     changing.unregister("third", "ann")
     rig.stack.apply(aliases={"old": "do"})
-    handovers.resume(rig.handover()["handover_id"], {}, "ann")
+    decisions.resume(rig.handover()["handover_id"], {}, "ann")
     assert rig.end(task_id)["agent_id"] == "main"
 
 
@@ -92,7 +92,7 @@ def test_an_unknown_outcome_is_resumed_at_the_agent_that_knows_its_key(rig):
     task_id = rig.submit(capability="pay")
     handover = rig.handover()
     rig.main.answers("paid twice")
-    handovers.resume(handover["handover_id"], {}, "ann")
+    decisions.resume(handover["handover_id"], {}, "ann")
     assert rig.end(task_id)["result"] == "paid once"
 
 
@@ -103,7 +103,7 @@ def test_an_approved_payment_that_is_deferred(rig, ending):
     )
     rig.main.answers(Answer(status=202))
     task_id = rig.submit(step("pay", capability="pay", approval=True))
-    handovers.resume(rig.handover()["handover_id"], {}, "ann")
+    decisions.resume(rig.handover()["handover_id"], {}, "ann")
     ticket = ticket_of(rig.main)
     if ending == "reply":
         replies.accept(ticket, of_reply({"result": "paid"}))

@@ -9,7 +9,7 @@ from standardwebhooks import Webhook
 
 from reach import ReachError, get_task
 from reach.testing import eventually
-from reach_tasks import handovers, managing, reading
+from reach_tasks import decisions, handovers, managing, reading
 from reach_tasks.callers import tokens
 from reach_tasks.operating import overview
 from tests.cli.inline import reach, reach_json
@@ -44,7 +44,7 @@ def test_each_way_into_the_inbox_and_out_again(rig, answer, fields, reason, call
 def test_a_rule_hands_over_once(rig):
     rig.script(a=STUMBLES)
     task_id = rig.submit(step("a", on_fail=TO_A_PERSON))
-    handovers.resume(rig.handover()["handover_id"], {}, "ann")
+    decisions.resume(rig.handover()["handover_id"], {}, "ann")
     assert (rig.end(task_id)["status"], rig.counts["a"]) == ("FAILED", 3)
 
 
@@ -65,14 +65,14 @@ def test_a_param_that_only_picks_the_route_is_shown_and_can_be_edited(rig):
     task_id = rig.submit(step("a", capability="city", approval=True), params={"city": "Oslo", "region": "eu", "n": 1})
     row = rig.handover()
     assert row["params"] == {"city": "Oslo", "region": "eu"}
-    handovers.resume(row["handover_id"], {"region": "eu"}, "ann")
+    decisions.resume(row["handover_id"], {"region": "eu"}, "ann")
     assert rig.end(task_id)["result"] == {"city": "Oslo"}
 
 
 def test_an_approved_step_keeps_a_route_that_reads_all_its_params(rig):
     rig.stack.apply(routes=[{"capability": "city", "when": "'vip' in params", "targets": ["main"]}])
     task_id = rig.submit(step("a", capability="city", approval=True), params={"city": "Oslo", "vip": 1})
-    handovers.resume(rig.handover()["handover_id"], {}, "ann")
+    decisions.resume(rig.handover()["handover_id"], {}, "ann")
     assert rig.end(task_id)["result"] == {"city": "Oslo"}
 
 
@@ -112,7 +112,7 @@ def test_the_first_of_racing_decisions_wins(rig):
     task_id = rig.submit(step("a", approval=True))
     handover_id = rig.handover()["handover_id"]
     with ThreadPoolExecutor(8) as pool:
-        decisions = [pool.submit(handovers.complete, handover_id, n, f"person {n}") for n in range(8)]
+        decisions = [pool.submit(decisions.complete, handover_id, n, f"person {n}") for n in range(8)]
     [winner] = [n for n, each in enumerate(decisions) if each.exception() is None]
     assert {each.exception().code for each in decisions if each.exception()} == {"handover_not_found"}
     assert get_task(task_id)["result"] == winner
@@ -126,7 +126,7 @@ def test_each_item_and_a_nested_workflow_can_need_approval(rig):
         step("in", workflow="inner", params={"n": 3}, approval=True),
     )
     for row in rig.inbox(3).values():
-        handovers.resume(row["handover_id"], {"n": row["params"]["n"] * 10}, "ann")
+        decisions.resume(row["handover_id"], {"n": row["params"]["n"] * 10}, "ann")
     assert rig.end(task_id)["result"] == {"each": [{"n": 10}, {"n": 20}], "in": {"n": 30}}
 
 
@@ -188,7 +188,7 @@ def test_with_everything_restarted_a_handover_is_kept_and_an_expiry_still_holds(
     rig.stack.start_redis()
     rig.stack.configure()
     with pytest.raises(ReachError, match="handover_not_found"):
-        handovers.resume(rows["late"]["handover_id"], {}, "ann")
-    handovers.resume(rows["kept"]["handover_id"], {}, "ann")
+        decisions.resume(rows["late"]["handover_id"], {}, "ann")
+    decisions.resume(rows["kept"]["handover_id"], {}, "ann")
     rig.workers = rig.stack.workers("main", "spare")
     assert (rig.end(kept)["status"], get_task(late)["status"], list(rig.sent)) == ("SUCCEEDED", "TERMINATED", ["kept"])

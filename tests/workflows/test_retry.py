@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from reach import Agent, Context, Final, ReachError, get_task, tool
-from reach_tasks import handovers, managing, reading
+from reach_tasks import decisions, managing, reading
 from tests.cli.inline import reach, reach_json
 from tests.workflows.rig import HANGS, REFUSES, STUMBLES, statuses, step
 
@@ -67,7 +67,7 @@ def test_a_task_that_passed_its_deadline_goes_on_from_where_it_was(rig):
 def test_an_approval_is_not_asked_for_twice(rig):
     rig.script(a=REFUSES)
     task_id = rig.submit(step("a", approval=True, params={"n": 1}))
-    handovers.resume(rig.handover()["handover_id"], {"n": 2}, "ann")
+    decisions.resume(rig.handover()["handover_id"], {"n": 2}, "ann")
     assert (retried(rig, rig.end(task_id)), rig.sent) == (["a"], {"a": {"n": 2}})
 
 

@@ -3,11 +3,9 @@
 Values mean what their writer meant: only what JSON would call a number is one, so `NO`, `007` and a date stay text.
 """
 
-import io
 import json
 import math
 import re
-from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
@@ -15,14 +13,13 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
-from ruamel.yaml.representer import SafeRepresenter
 
 from reach_routing.errors import BadFile, Mistake, Path, ReachError
 from reach_routing.fields import Written
 from reach_routing.limits import Limits
 
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_NUMBER = re.compile(
+WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+NUMBER = re.compile(
     r"[-+]?(?:(?P<whole>0|[1-9][0-9]{0,999})|(?:0|[1-9][0-9]*)?\.[0-9]+)(?P<exponent>[eE][-+]?[0-9]{1,3})?"
 )
 _PASTED = {
@@ -128,11 +125,11 @@ class Source:
 
     def _scalar(self, node: ScalarNode) -> object:
         text = self._text(node)
-        if node.style or (str(node.tag).endswith(":str") and _NUMBER.fullmatch(text)):
+        if node.style or (str(node.tag).endswith(":str") and NUMBER.fullmatch(text)):
             return text
-        if text.lower() in _WORDS:
-            return _WORDS[text.lower()]
-        if match := _NUMBER.fullmatch(text):
+        if text.lower() in WORDS:
+            return WORDS[text.lower()]
+        if match := NUMBER.fullmatch(text):
             number = _Int(text) if match["whole"] and not match["exponent"] else _Float(text)
             number.text = text
             return text if number in (math.inf, -math.inf) else number  # such as the commit 12e4567
@@ -164,33 +161,3 @@ def _as_yaml_reads(content: bytes) -> bytes:
     except ValueError:
         return content
     return re.sub(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda odd: f"\\u{ord(odd[0]):04x}", text).encode()
-
-
-def as_yaml(data: dict[str, Any]) -> str:
-    """The inverse of `Source`: reading this text gives `data` again."""
-    return dump_yaml([data], _Representer) if data else ""
-
-
-class WithoutAliases(SafeRepresenter):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-def dump_yaml(documents: Iterable[object], representer: type[WithoutAliases]) -> str:
-    """In block style, with keys in their own order."""
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer, yaml.default_flow_style, yaml.width = representer, False, 4096
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.dump_all(documents, text)
-    return text.getvalue()
-
-
-class _Representer(WithoutAliases):
-    def text(self, text: str) -> ScalarNode:
-        looks_typed = text.lower() in (*_WORDS, "yes", "no", "on", "off", "y", "n") or _NUMBER.fullmatch(text)
-        style = '"' if looks_typed or not text.isprintable() else None
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
-
-
-_Representer.add_representer(str, _Representer.text)

@@ -36,10 +36,10 @@ class _LedgerLink:
         self._counting = threading.Lock()
 
     def call(self, capability: str, params: Object, options: Object) -> Any:
+        from reach_routing.errors import StoreUnavailable
         from reach_routing.submissions import Submission
         from reach_tasks import reading
         from reach_tasks.callers.nesting import work_of
-        from reach_tasks.storage.store import StoreUnavailable
 
         submission = Submission.of({"capability": capability, "params": params, **options})
         work = work_of(submission)

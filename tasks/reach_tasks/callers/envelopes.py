@@ -10,10 +10,11 @@ from reach_routing.graphs.plans import Plan
 from reach_routing.payload import Object, dumps
 from reach_routing.submissions import Submission
 from reach_tasks.callers import liveness, nesting, replies
+from reach_tasks.drafts import Origin
 from reach_tasks.settings import settings
 from reach_tasks.storage import keys, registry
 from reach_tasks.storage.records import TaskView
-from reach_tasks.submit import Origin, submit
+from reach_tasks.submit import submit
 
 
 def receive(message: Envelope, caller: Caller, traceparent: str | None) -> Object:

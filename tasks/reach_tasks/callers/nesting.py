@@ -12,11 +12,12 @@ from reach_routing.steps import Step
 from reach_routing.submissions import Submission
 from reach_tasks import managing, reading
 from reach_tasks.callers.memos import Memo
+from reach_tasks.drafts import Origin
 from reach_tasks.settings import settings
 from reach_tasks.storage import keys, ledger, registry, store
 from reach_tasks.storage.records import TaskView
 from reach_tasks.storage.scripts import Script
-from reach_tasks.submit import Origin, submit
+from reach_tasks.submit import submit
 from reach_tasks.telemetry import tracing
 
 _note = Script("note")
@@ -95,8 +96,8 @@ def submit_as(
     if attempt is None and traceparent and is_nested(caller, traceparent):
         attempt = Attempt.find(caller.name, lease=traceparent.split("-")[2])
         if attempt is None:
-            cause = "the attempt in this traceparent has ended; forward Reach's own header unchanged, or none"
-            raise ReachError("cancelled", cause)
+            advice = "forward the headers of a call from Reach; for the agent's own work, use a producer's token"
+            raise ReachError("cancelled", f"this traceparent names no running attempt: {advice}")
     if attempt is None:
         with _discreetly(submission, caller):
             return submit(submission, origin)

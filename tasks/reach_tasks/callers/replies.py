@@ -3,13 +3,12 @@
 import hmac
 from contextlib import suppress
 
-from reach_routing.errors import ReachError
+from reach_routing.errors import ReachError, StoreUnavailable
 from reach_routing.outcomes import Kind, Outcome
 from reach_tasks.callers.nesting import Attempt
 from reach_tasks.launch import launch
 from reach_tasks.settle import settle
 from reach_tasks.storage import registry
-from reach_tasks.storage.store import StoreUnavailable
 
 _STALE = ("stale_reply", "no attempt waits for this reply: it has been answered, has timed out or was cancelled")
 

@@ -11,13 +11,13 @@ from urllib.parse import urlsplit
 import redis
 
 from reach_routing.candidates import permitted
-from reach_routing.errors import ReachError
+from reach_routing.errors import ReachError, StoreUnavailable
 from reach_routing.fleets.cards import CONTROL, Card
 from reach_routing.fleets.catalog import Catalog
 from reach_routing.payload import Object
 from reach_tasks.protocols.posting import proxy_for
 from reach_tasks.settings import settings
-from reach_tasks.storage import keys, ledger, registry, store
+from reach_tasks.storage import keys, ledger, location, registry, store
 
 _LEVELS = ("ok", "warning", "problem")
 _CONNECT_S, _PORTS = 2, {"http": 80, "https": 443}
@@ -39,7 +39,7 @@ def diagnose(capability: str | None = None) -> list[Object]:
         findings.extend(_redis())
         if not _is_ill(findings):
             findings.extend(_fleet(registry.fresh(), capability))
-    except store.StoreUnavailable as error:
+    except StoreUnavailable as error:
         findings.append(Finding("problem", "Redis", error.message, "reach up"))
     return [asdict(each) for each in sorted(findings, key=lambda each: _LEVELS.index(each.level))]
 
@@ -63,7 +63,7 @@ def _redis() -> Iterator[Finding]:
         window = "30 s" if fsync == "no" else "2 s"
         cause = f"unless appendfsync is always, a crash or a power failure has a loss window of the last {window}"
         yield Finding("warning", "Redis", cause, "redis-cli config set appendfsync always")
-    if store.uses_sentinel():
+    if location.uses_sentinel():
         yield Finding("warning", "Redis", "a failover loses the writes that had not reached the replica")
     if info.get("maxmemory") and info["used_memory"] >= info["maxmemory"] * settings().memory_share:
         fix = f"redis-cli config set maxmemory {2 * info['maxmemory']}"

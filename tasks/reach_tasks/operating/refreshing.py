@@ -4,7 +4,7 @@ import threading
 import time
 from dataclasses import replace
 
-from reach_routing.errors import Mistake, ReachError
+from reach_routing.errors import Mistake, ReachError, StoreUnavailable
 from reach_routing.fleets import changes, discovery
 from reach_routing.fleets.cards import Card
 from reach_routing.fleets.catalog import Catalog
@@ -12,7 +12,6 @@ from reach_tasks.operating.discovering import Silence, ask
 from reach_tasks.settings import settings
 from reach_tasks.storage import keys, registry, store
 from reach_tasks.storage.registry import Stored
-from reach_tasks.storage.store import StoreUnavailable
 from reach_tasks.telemetry.logs import frames, log
 
 _IDLE_S, _LONGEST_PAUSE_MS = 5.0, 3_600_000

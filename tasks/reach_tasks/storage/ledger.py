@@ -11,7 +11,7 @@ from reach_routing.sessions import Session, Writes
 from reach_routing.steps import Step
 from reach_routing.trials.observations import Observation, Recent
 from reach_tasks.settings import settings
-from reach_tasks.storage import store
+from reach_tasks.storage import location, store
 from reach_tasks.storage.records import Progress, TaskView
 from reach_tasks.storage.scripts import Script
 
@@ -67,7 +67,7 @@ def claim(
 
 def is_durable() -> bool:
     """Whether every write so far would outlive a kill of Redis, or a failover."""
-    if store.uses_sentinel():
+    if location.uses_sentinel():
         # WAIT covers the connection's own writes, and replication keeps their order. So write, then wait.
         return bool(store.exchange_apart(("PUBLISH", "reach:replicated", ""), ("WAIT", 1, _REPLICA_WAIT_MS))[1])
     # While a sync is under way, `appendfsync everysec` answers first and writes its file up to 2 s later.

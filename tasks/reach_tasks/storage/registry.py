@@ -152,7 +152,7 @@ def _limits(card: Card, old: Catalog, new: Catalog, by_heartbeat: bool) -> Objec
 
 def diff(before: Fleet, after: Fleet) -> str:
     """A unified diff of the parts that differ."""
-    from reach_routing.fleets.source import as_yaml  # a producer never needs YAML
+    from reach_routing.fleets.writing import as_yaml  # a producer never needs YAML
 
     old, new = before.written(), after.written()
     cards = [{card["agent_id"]: card for card in fleet.pop("agents", [])} for fleet in (old, new)]

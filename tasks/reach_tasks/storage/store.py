@@ -7,17 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
-from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
-from redis.connection import parse_url
 from redis.retry import Retry
 from redis.sentinel import Sentinel
 
-from reach_routing.errors import ReachError
+from reach_routing.errors import ReachError, StoreUnavailable
 from reach_tasks.settings import settings
-from reach_tasks.storage import keys
+from reach_tasks.storage import keys, location
 
 TIMEOUT_S = 1.5
 _MOST_CONNECTIONS = 12
@@ -25,66 +23,18 @@ _MOST_CONNECTIONS = 12
 _FRESH_S = 0.01
 
 
-class StoreUnavailable(ReachError):
-    #: The command was sent, so it may have taken effect.
-    sent = False
-
-    def __init__(self, code: str = "store_unavailable", message: str = "") -> None:
-        super().__init__(code, message)
-
-
-def url() -> str:
-    if not (secret := settings().redis_url):
-        advice = "run `reach up` in this folder for a local one, or set REACH_REDIS_URL=redis://HOST:6379/0"
-        raise StoreUnavailable(message=f"no Redis is configured: {advice}")
-    return secret.get_secret_value().strip()
-
-
-def uses_sentinel() -> bool:
-    return url().startswith("sentinel://")
-
-
-def address() -> str:
-    """Where Redis is, without the password."""
-    return ", ".join(urlsplit(each).netloc.rpartition("@")[2] for each in url().split(";"))
-
-
-def connection_options() -> dict[str, Any]:
-    """What the URL says: host, port, credentials, database and TLS."""
-    first = url().split(";")[0]
-    try:
-        if not first.startswith(("redis://", "rediss://", "sentinel://")):
-            raise ValueError
-        options: dict[str, Any] = parse_url(first.replace("sentinel://", "redis://", 1))
-        if "host" not in options:
-            raise ValueError
-    except ValueError:
-        cause = "should look like redis://:PASSWORD@HOST:6379/0 (or rediss://, or sentinel://)"
-        raise ReachError("invalid_settings", f"REACH_REDIS_URL {cause}, with the password percent-encoded") from None
-    if "ssl_cert_reqs" in options:  # Celery's users write CERT_REQUIRED
-        options["ssl_cert_reqs"] = options["ssl_cert_reqs"].lower().removeprefix("cert_")
-    return options
-
-
-def sentinel_options() -> dict[str, Any]:
-    password = settings().sentinel_password
-    return {"password": password and password.get_secret_value(), "socket_timeout": 0.5, "socket_connect_timeout": 0.5}
-
-
-def sentinel_addresses() -> list[tuple[str, int]]:
-    return [(each.hostname or "", each.port or 26379) for each in map(urlsplit, url().split(";"))]
-
-
 @cache
 def client() -> redis.Redis:
     """A client that has not checked its server; see `checked`."""
     no_retry: dict[str, Any] = {"retry": Retry(NoBackoff(), 0), "protocol": 2}
-    options = connection_options() | no_retry
+    options = location.connection_options() | no_retry
     options |= {"socket_timeout": TIMEOUT_S, "socket_connect_timeout": 1, "max_connections": 100_000}
-    if not uses_sentinel():
+    if not location.uses_sentinel():
         return redis.Redis(connection_pool=redis.ConnectionPool(**options))
     options = {name: value for name, value in options.items() if name not in ("host", "port")}
-    sentinel = Sentinel(sentinel_addresses(), sentinel_kwargs=sentinel_options() | no_retry, **options)
+    sentinel = Sentinel(
+        location.sentinel_addresses(), sentinel_kwargs=location.sentinel_options() | no_retry, **options
+    )
     master: redis.Redis = sentinel.master_for(settings().sentinel_master)
     return master
 
@@ -93,7 +43,7 @@ def unavailable(error: Exception) -> StoreUnavailable:
     if isinstance(error, redis.OutOfMemoryError):
         return StoreUnavailable("overloaded", "Redis has reached its maxmemory")
     return StoreUnavailable(
-        message=f"Redis at {address()} cannot be used ({error}); start it, or check REACH_REDIS_URL"
+        message=f"Redis at {location.address()} cannot be used ({error}); start it, or check REACH_REDIS_URL"
     )
 
 
@@ -123,7 +73,7 @@ def checked() -> redis.Redis:
     try:
         info = server_info()
         if objection := unfit(info):
-            raise ReachError("store_unsafe", f"Redis at {address()} {objection}")
+            raise ReachError("store_unsafe", f"Redis at {location.address()} {objection}")
         stored: Any = server.get(keys.FORMAT)
         if stored is None:
             server.set(keys.FORMAT, keys.FORMAT_VERSION, nx=True)
@@ -131,7 +81,7 @@ def checked() -> redis.Redis:
         raise unavailable(error) from None
     if stored is not None and int(stored) > keys.FORMAT_VERSION:
         cause = f"holds data in format {int(stored)}, and this Reach knows formats up to {keys.FORMAT_VERSION}"
-        raise ReachError("store_unsafe", f"Redis at {address()} {cause}; upgrade Reach")
+        raise ReachError("store_unsafe", f"Redis at {location.address()} {cause}; upgrade Reach")
     return server
 
 
@@ -212,7 +162,7 @@ def exchange(*requests: tuple[Any, ...]) -> list[Any]:
     """Send commands together and give their replies. A thousand threads share a dozen connections."""
     free = _lines.free
     if not free.acquire(timeout=1):
-        raise StoreUnavailable(message=f"Redis at {address()} is not keeping up")
+        raise StoreUnavailable(message=f"Redis at {location.address()} is not keeping up")
     try:
         return _lines.exchange(requests)
     finally:

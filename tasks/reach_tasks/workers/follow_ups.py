@@ -13,10 +13,11 @@ from reach_routing.payload import Object
 from reach_routing.submissions import Submission
 from reach_tasks import handovers, reading
 from reach_tasks.callers import envelopes
+from reach_tasks.drafts import Origin
 from reach_tasks.storage import keys, registry, store
 from reach_tasks.storage.records import Progress
 from reach_tasks.storage.scripts import Script
-from reach_tasks.submit import Origin, submit
+from reach_tasks.submit import submit
 
 _begin, _end = Script("begin_follow_up"), Script("end_follow_up")
 

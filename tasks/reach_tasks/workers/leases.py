@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from reach_routing.errors import StoreUnavailable
 from reach_tasks.protocols.call import Call
 from reach_tasks.storage.scripts import Script
-from reach_tasks.storage.store import StoreUnavailable
 from reach_tasks.telemetry.logs import frames, log
 
 _heartbeat = Script("heartbeat")

@@ -11,17 +11,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from reach_routing import outcomes
-from reach_routing.errors import ReachError
+from reach_routing.errors import ReachError, StoreUnavailable
 from reach_routing.steps import Step
 from reach_routing.verdicts import Terms
-from reach_tasks import handovers
+from reach_tasks import decisions
 from reach_tasks.launch import launch
 from reach_tasks.operating import learning, rolling_out
 from reach_tasks.settle import settle
 from reach_tasks.storage import keys, ledger, registry, store
 from reach_tasks.storage.records import Progress
 from reach_tasks.storage.scripts import Script
-from reach_tasks.storage.store import StoreUnavailable
 from reach_tasks.telemetry.logs import frames, log
 from reach_tasks.workers import follow_ups
 from reach_tasks.workers.backlogs import Backlogs
@@ -109,7 +108,7 @@ def _step_came_due(progress: Progress, step: Step) -> None:
         terms = Terms.of(step, catalog)
         launch(settle(progress.task, step, outcomes.timed_out(terms.timeout_ms, terms.policy), catalog).progress)
     elif step.handover:
-        handovers.expire(progress.task, step)
+        decisions.expire(progress.task, step)
 
 
 def _each_step(refs: Iterable[str], handle: Callable[[Progress, Step], None], prefix: str) -> None:

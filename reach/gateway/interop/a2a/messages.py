@@ -14,11 +14,11 @@ from reach_routing.errors import Mistake, ReachError
 from reach_routing.fields import Model
 from reach_routing.payload import Object
 from reach_routing.submissions import Submission
-from reach_tasks import handovers
+from reach_tasks import decisions
 from reach_tasks.callers import nesting
 from reach_tasks.callers.memos import Memo
+from reach_tasks.drafts import Origin
 from reach_tasks.storage.records import TaskView
-from reach_tasks.submit import Origin
 
 
 class Unsupported(ReachError):
@@ -119,7 +119,7 @@ def _decide(waiting: list[Object], said: Said, caller: Caller) -> None:
             how = '{"handover_id": …, "decision": "resume", "complete" or "reject"}'
             raise ReachError("invalid_params", f"this task needs a decision: send a data part {how}")
         edits = said.with_files(said.data) | ({"request": said.text} if said.text else {})
-        handovers.resume(waiting[0]["handover_id"], edits, caller.name)
+        decisions.resume(waiting[0]["handover_id"], edits, caller.name)
         return
     try:
         chosen = _Decision.read(said.data)
@@ -129,10 +129,10 @@ def _decide(waiting: list[Object], said: Said, caller: Caller) -> None:
         raise ReachError("handover_not_found", "this task has no such handover open; it may have been decided")
     match chosen.decision:
         case "resume":
-            handovers.resume(chosen.handover_id, chosen.params, caller.name)
+            decisions.resume(chosen.handover_id, chosen.params, caller.name)
         case "complete" if "result" not in said.data:
             raise ReachError("invalid_params", "result: is required")
         case "complete":
-            handovers.complete(chosen.handover_id, chosen.result, caller.name)
+            decisions.complete(chosen.handover_id, chosen.result, caller.name)
         case "reject":
-            handovers.reject(chosen.handover_id, chosen.reason, caller.name)
+            decisions.reject(chosen.handover_id, chosen.reason, caller.name)

@@ -13,10 +13,11 @@ from reach_routing.errors import ReachError, ignoring
 from reach_routing.payload import Object
 from reach_tasks import managing, reading
 from reach_tasks.callers import nesting
+from reach_tasks.drafts import Origin
 from reach_tasks.settings import settings
 from reach_tasks.storage import ledger
 from reach_tasks.storage.records import TaskView, not_found
-from reach_tasks.submit import Origin, store_refusal
+from reach_tasks.submit import store_refusal
 
 NEXT = "+"
 

@@ -24,15 +24,14 @@ from reach.gateway.interop.mcp import shapes
 from reach.gateway.interop.progress import progress_of
 from reach.gateway.interop.skills import Menu, Skill
 from reach.gateway.waiting import SETTLED, ClientLeft, event_batches, settled_document, watcher
-from reach_routing.errors import ReachError
+from reach_routing.errors import ReachError, StoreUnavailable
 from reach_routing.payload import Object
 from reach_routing.submissions import Submission
 from reach_tasks import managing
 from reach_tasks.callers import nesting
 from reach_tasks.callers.memos import Memo
+from reach_tasks.drafts import Origin
 from reach_tasks.settings import settings
-from reach_tasks.storage.store import StoreUnavailable
-from reach_tasks.submit import Origin
 from reach_tasks.telemetry import tracing
 
 _PAGE = 1000
