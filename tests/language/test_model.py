@@ -276,6 +276,7 @@ def test_older_turns_become_a_summary_without_the_private_ones(stack, model):
     eventually(lambda: session_store.dump("long", None)["summary"] == "first third (1 earlier turn dropped)")
     submit_task.delay("report.write", session_id="long").get(timeout=30)
     assert stack.fakes["tools"].calls[-1]["context"]["summary"].startswith("first third")
+    eventually(lambda: session_store.dump("long", None)["summary"].startswith("first third later0"))
 
 
 def test_semantic_routing_maps_a_name_but_never_to_a_payment(stack, model):
@@ -303,15 +304,16 @@ def test_empty_or_oversized_text_is_refused_at_once(stack, text, code):
 
 
 def test_a_reader_that_is_overtaken_by_planning_does_not_take_that_plan_for_other_tasks(stack, model):
-    turns = threading.Semaphore(0)
-    model.answers(lambda call: turns.acquire(timeout=30) and weather("Oslo"))
+    may_answer = threading.Event()
+    model.answers(lambda call: may_answer.wait(30) and weather("Oslo"))
     first = submit_task.delay(request="overtaken")
     overtaken = ledger.look(first.id)[0].task
-    turns.release()
+    may_answer.set()
     first.get(timeout=30)
+    may_answer.clear()
     records._plans.clear()
     assert not overtaken.plan.is_planning
     second = submit_task.delay(request="still to be planned")
     assert ledger.look(second.id)[0].task.plan.is_planning
-    turns.release()
+    may_answer.set()
     second.get(timeout=30)

@@ -112,9 +112,9 @@ def test_the_first_of_racing_decisions_wins(rig):
     task_id = rig.submit(step("a", approval=True))
     handover_id = rig.handover()["handover_id"]
     with ThreadPoolExecutor(8) as pool:
-        decisions = [pool.submit(decisions.complete, handover_id, n, f"person {n}") for n in range(8)]
-    [winner] = [n for n, each in enumerate(decisions) if each.exception() is None]
-    assert {each.exception().code for each in decisions if each.exception()} == {"handover_not_found"}
+        tries = [pool.submit(decisions.complete, handover_id, n, f"person {n}") for n in range(8)]
+    [winner] = [n for n, each in enumerate(tries) if each.exception() is None]
+    assert {each.exception().code for each in tries if each.exception()} == {"handover_not_found"}
     assert get_task(task_id)["result"] == winner
     assert [event["by"] for event in reading.events(task_id) if event["type"] == "decided"] == [f"person {winner}"]
 
