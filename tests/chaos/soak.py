@@ -18,12 +18,12 @@ from tests.chaos.systems import Reach
 
 #: Finished tasks are kept this long, so that the soak sees them expire.
 KEEP_S = 30
-TASKS_PER_S, SAMPLES = 50, 10
+TASKS_PER_S, SAMPLES = 100, 10
 
 
-def resident_mb(*processes):
-    """Not the proportional size, which moves when other programs start and stop."""
-    return sum(psutil.Process(each.pid).memory_info().rss for each in processes) / 1e6
+def own_mb(*processes):
+    """Without the pages of files, which the kernel shares and reclaims as it likes."""
+    return sum(info.rss - info.shared for info in (psutil.Process(each.pid).memory_info() for each in processes)) / 1e6
 
 
 def soak(stack, seconds):
@@ -41,8 +41,8 @@ def soak(stack, seconds):
         if second % (seconds // SAMPLES) == 0:
             processes, server = system.processes, store.checked()
             sizes = (
-                resident_mb(*processes["work"], *processes["bank"]),
-                resident_mb(*processes["gateway"]),
+                own_mb(*processes["work"], *processes["bank"]),
+                own_mb(*processes["gateway"]),
                 redis_bytes() / 1e6,
             )
             counts = server.info("clients")["connected_clients"], server.dbsize()
