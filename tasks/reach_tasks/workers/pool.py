@@ -13,6 +13,7 @@ from celery.worker.request import Request as CeleryRequest
 from kombu.asynchronous import get_event_loop
 
 from reach_tasks.canvas import RUN_STEP
+from reach_tasks.workers.huddle import Huddle
 from reach_tasks.workers.intake import Intake
 from reach_tasks.workers.leases import Leases
 
@@ -30,6 +31,7 @@ class ThreadPool(TaskPool):  # type: ignore[misc]
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self.executor = ThreadPoolExecutor(_MOST_THREADS)  # it only grows as far as `num_processes` lets messages in
+        self.huddle = Huddle()
 
     def on_start(self) -> None:
         everyone = threading.Barrier(self.limit)  # starting a thread takes as long as starting an attempt
@@ -95,7 +97,7 @@ class Consumer(CeleryConsumer):  # type: ignore[misc]
 
     def connect(self) -> Any:
         connection = super().connect()
-        self._intake = Intake(connection.default_channel, self.pool.room)
+        self._intake = Intake(connection.default_channel, self.pool.room, self.pool.huddle.note_burst)
         return connection
 
     def stop(self) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import warnings
 from typing import Any
 
@@ -15,6 +16,7 @@ from reach_routing.fleets.cards import CONTROL, Card
 from reach_tasks.operating.refreshing import Refresher
 from reach_tasks.protocols import protocol
 from reach_tasks.run_step import RunStep
+from reach_tasks.settings import settings
 from reach_tasks.storage import keys, registry
 from reach_tasks.telemetry.logs import log, start_logging
 from reach_tasks.workers.leases import Leases
@@ -62,6 +64,7 @@ class Worker(CeleryWorker):  # type: ignore[misc]
         warnings.filterwarnings("ignore", "You.re running the worker with superuser", SecurityWarning)  # it is not JSON
         self.app.steps["worker"].add(Presence)
         super().__init__(hostname=hostname, **options)
+        self.may_huddle = sys.platform == "linux" and bool(card.endpoint) and settings().huddle
 
     def setup_logging(self, colorize: bool | None = None) -> bool:
         start_logging()
@@ -86,6 +89,8 @@ class Presence(bootsteps.StartStopStep):  # type: ignore[misc]
         worker.pool.leases = RunStep.leases
         RunStep.leases.on_calling = worker.pool.wake
         RunStep.leases.start()
+        if worker.may_huddle:
+            worker.pool.huddle.start()
         Sweeper().start()
         follower.start(RunStep.leases.agent_id)
         Refresher(RunStep.leases.agent_id).start()

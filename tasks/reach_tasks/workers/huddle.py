@@ -1,0 +1,51 @@
+"""A busy pool keeps its threads on one core.
+
+Only one thread runs Python at a time, and each system call offers the turn to another. Between cores that costs a
+wake-up and a cold cache, some thirty times an attempt. On one core the running thread mostly just goes on.
+"""
+
+import ctypes
+import os
+import threading
+import time
+from contextlib import suppress
+
+_LOOK_S = 0.25
+#: The share of a core below which the threads are let go. Held to a core, a quiet pool could only wait longer for it.
+_BUSY = 0.3
+
+
+class Huddle:
+    """Linux only. Not for a pool that starts processes or computes in C, which would be held to that core too."""
+
+    def __init__(self) -> None:
+        self._burst = threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="huddle", daemon=True).start()
+
+    def note_burst(self) -> None:
+        if not self._burst.is_set():
+            self._burst.set()
+
+    def _run(self) -> None:
+        """This thread stays free, and the kernel wakes it on an idle core if there is one. The others follow it
+        there, so two busy workers do not share a core for long."""
+        this_core = ctypes.PyDLL(None).sched_getcpu
+        while self._burst.wait():
+            held_to, used_s = None, _LOOK_S
+            while used_s > _BUSY * _LOOK_S:
+                if (core := this_core()) != held_to:
+                    _keep_other_threads_to({core})
+                    held_to = core
+                before = time.process_time()
+                time.sleep(_LOOK_S)
+                used_s = time.process_time() - before
+            _keep_other_threads_to(os.sched_getaffinity(0))
+            self._burst.clear()
+
+
+def _keep_other_threads_to(cores: set[int]) -> None:
+    for thread in set(map(int, os.listdir("/proc/self/task"))) - {threading.get_native_id()}:  # noqa: PTH208
+        with suppress(OSError):  # the thread has ended, or a sandbox forbids this
+            os.sched_setaffinity(thread, cores)
