@@ -19,30 +19,33 @@ class Huddle:
     """Linux only. Not for a pool that starts processes or computes in C, which would be held to that core too."""
 
     def __init__(self) -> None:
-        self._burst = threading.Event()
+        self._any_message, self._any_burst = threading.Event(), False
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="huddle", daemon=True).start()
 
-    def note_burst(self) -> None:
-        if not self._burst.is_set():
-            self._burst.set()
+    def note(self, messages: int) -> None:
+        """Several messages in one read are a burst, which might be over before the pool was seen to be busy."""
+        self._any_burst |= messages > 1
+        if not self._any_message.is_set():
+            self._any_message.set()
 
     def _run(self) -> None:
-        """This thread stays free, and the kernel wakes it on an idle core if there is one. The others follow it
-        there, so two busy workers do not share a core for long."""
+        """This thread stays free, and the kernel wakes it on an idle core if there is one.
+
+        The others follow it there, so two busy workers do not share a core for long.
+        """
         this_core = ctypes.PyDLL(None).sched_getcpu
-        while self._burst.wait():
-            held_to, used_s = None, _LOOK_S
-            while used_s > _BUSY * _LOOK_S:
-                if (core := this_core()) != held_to:
-                    _keep_other_threads_to({core})
-                    held_to = core
-                before = time.process_time()
-                time.sleep(_LOOK_S)
-                used_s = time.process_time() - before
-            _keep_other_threads_to(os.sched_getaffinity(0))
-            self._burst.clear()
+        held_to, is_busy = None, False
+        while held_to or self._any_message.wait():
+            wanted = {this_core()} if is_busy or self._any_burst else None
+            self._any_burst = False
+            self._any_message.clear()
+            if wanted != held_to:
+                _keep_other_threads_to(wanted or os.sched_getaffinity(0))
+            before = time.process_time()
+            time.sleep(_LOOK_S)
+            held_to, is_busy = wanted, time.process_time() - before > _BUSY * _LOOK_S
 
 
 def _keep_other_threads_to(cores: set[int]) -> None:

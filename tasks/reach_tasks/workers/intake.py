@@ -19,8 +19,8 @@ _WAIT_S, _LENT_WAIT_S = 5, 0.25
 class Intake:
     """Takes over the BRPOP of a kombu channel. `room` gives the free slots, and whether they are only lent ones."""
 
-    def __init__(self, channel: Any, room: Callable[[], tuple[int, bool]], on_burst: Callable[[], None]) -> None:
-        self._channel, self._room, self._on_burst, self._queue = channel, room, on_burst, ""
+    def __init__(self, channel: Any, room: Callable[[], tuple[int, bool]], on_read: Callable[[int], None]) -> None:
+        self._channel, self._room, self._on_read, self._queue = channel, room, on_read, ""
         channel.brpop_timeout = _WAIT_S
         channel._brpop_start, channel._brpop_read, channel.handlers["BRPOP"] = self._ask, self.hang_up, self._deliver
         channel.qos.append = lambda message, tag: None  # nothing is restored or redelivered: the ledger does that
@@ -49,8 +49,7 @@ class Intake:
             channel._in_poll = None
         if not reply:
             raise Empty
-        if len(reply[1]) > 1:
-            self._on_burst()
+        self._on_read(len(reply[1]))
         for text in reply[1]:
             try:
                 message = from_json(text, cache_strings="keys")

@@ -97,7 +97,7 @@ class Consumer(CeleryConsumer):  # type: ignore[misc]
 
     def connect(self) -> Any:
         connection = super().connect()
-        self._intake = Intake(connection.default_channel, self.pool.room, self.pool.huddle.note_burst)
+        self._intake = Intake(connection.default_channel, self.pool.room, self.pool.huddle.note)
         return connection
 
     def stop(self) -> None:
