@@ -10,7 +10,7 @@ from reach.local.stack import eventually
 from reach_tasks.storage import keys, store
 from tests.bench.rig import CONCURRENCY, PARAMS, apply, bench_stack, card, round_trip
 
-DEEP, SHALLOW, TURNS = 100_000, 10_000, 15
+DEEP, SHALLOW, TURNS = 100_000, 10_000, 21
 
 
 class Site:
@@ -47,13 +47,15 @@ def backlog(stack):
         shallow = Site(second)
         deep.fill(DEEP)
         deep.start_draining()
-        standing, draining = map(
-            statistics.median, zip(*(_slowdowns(deep, shallow) for _ in range(TURNS)), strict=True)
-        )
-        yield (
-            f"another agent's round trip beside a backlog of {DEEP:,}, over that with none: "
-            f"{standing:.2f} while it stands, {draining:.2f} while it drains"
-        )
+        for pace, seconds in (("to an agent of 50 ms", 0.05), ("flat out", 0)):
+            deep.enter()
+            apply(card(stack, "busy", seconds=seconds))
+            turns = [_slowdowns(deep, shallow) for _ in range(TURNS)]
+            standing, draining, elsewhere = map(statistics.median, zip(*turns, strict=True))
+            yield (
+                f"another agent's round trip beside a backlog of {DEEP:,}, over that with none: {standing:.2f} while it "
+                f"stands, {draining:.2f} while it drains {pace} ({elsewhere:.2f} on the other Redis)"
+            )
         ratios = list(_rate_ratios(deep, shallow))
         yield (
             f"a backlog of {DEEP:,} drains at {statistics.mean(ratios):.2f} times the rate of {SHALLOW:,} "
@@ -66,7 +68,7 @@ def _slowdowns(deep, empty):
     quiet, standing = empty.others_round_trip(), deep.others_round_trip()
     deep.stack.kill(deep.worker, signal.SIGCONT)
     time.sleep(0.6)  # its heartbeat says that it is still there
-    return standing / quiet, deep.others_round_trip() / quiet
+    return standing / quiet, deep.others_round_trip() / quiet, empty.others_round_trip() / quiet
 
 
 def _rate_ratios(deep, shallow):

@@ -13,6 +13,8 @@ from contextlib import suppress
 _LOOK_S = 0.25
 #: The share of a core below which the threads are let go. Held to a core, a quiet pool could only wait longer for it.
 _BUSY = 0.3
+#: With more than this share they stay where they are. With less, another busy process may have half of that core.
+_UNHINDERED = 0.6
 
 
 class Huddle:
@@ -33,19 +35,23 @@ class Huddle:
     def _run(self) -> None:
         """This thread stays free, and the kernel wakes it on an idle core if there is one.
 
-        The others follow it there, so two busy workers do not share a core for long.
+        The others move there when they may be hindered, so two busy workers do not share a core for long.
         """
         this_core = ctypes.PyDLL(None).sched_getcpu
-        held_to, is_busy = None, False
+        held_to: set[int] | None = None
+        share = 0.0
         while held_to or self._any_message.wait():
-            wanted = {this_core()} if is_busy or self._any_burst else None
+            if held_to and share > _UNHINDERED:
+                wanted: set[int] | None = held_to
+            else:
+                wanted = {this_core()} if share > _BUSY or self._any_burst else None
             self._any_burst = False
             self._any_message.clear()
             if wanted != held_to:
                 _keep_other_threads_to(wanted or os.sched_getaffinity(0))
             before = time.process_time()
             time.sleep(_LOOK_S)
-            held_to, is_busy = wanted, time.process_time() - before > _BUSY * _LOOK_S
+            held_to, share = wanted, (time.process_time() - before) / _LOOK_S
 
 
 def _keep_other_threads_to(cores: set[int]) -> None:
