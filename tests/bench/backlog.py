@@ -53,8 +53,8 @@ def backlog(stack):
             turns = [_slowdowns(deep, shallow) for _ in range(TURNS)]
             standing, draining, elsewhere = map(statistics.median, zip(*turns, strict=True))
             yield (
-                f"another agent's round trip beside a backlog of {DEEP:,}, over that with none: {standing:.2f} while it "
-                f"stands, {draining:.2f} while it drains {pace} ({elsewhere:.2f} on the other Redis)"
+                f"another agent's round trip beside a backlog of {DEEP:,}, over that with none: {standing:.2f} while "
+                f"it stands, {draining:.2f} while it drains {pace} ({elsewhere:.2f} on the other Redis)"
             )
         ratios = list(_rate_ratios(deep, shallow))
         yield (
