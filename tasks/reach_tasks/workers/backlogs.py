@@ -68,11 +68,12 @@ class Backlogs:
         return more
 
     def _pass(self, agent_id: str, catalog: Catalog, *, has_workers: bool) -> _Pass:
-        outages = {
-            peer: each.outage for peer, each in ledger.health(list(catalog.peers(agent_id) - {agent_id})).items()
-        }
-        situation, walk = (catalog.revision, outages, has_workers), self._passes.get(agent_id)
-        if walk is None or walk.situation != situation or (walk.has_rested and not all(outages.values())):
+        peers = ledger.health(list(catalog.peers(agent_id) - {agent_id}))
+        # A half-open peer has no outage but is still down. Once its probe succeeds it can take the rest.
+        states = {peer: (each.outage, each.down_ms > 0) for peer, each in peers.items()}
+        situation, walk = (catalog.revision, states, has_workers), self._passes.get(agent_id)
+        any_works = not all(each.outage for each in peers.values())
+        if walk is None or walk.situation != situation or (walk.has_rested and any_works):
             walk = self._passes[agent_id] = _Pass(situation)
         return walk
 
