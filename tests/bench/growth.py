@@ -71,8 +71,8 @@ def idle_fleet(stack):
     pools = stack.run(reach("worker"), "pools")
     forty, fifty = settle(40), settle(50)
     before = cpu_s(pools, stack.redis)
-    time.sleep(20)
-    share = (cpu_s(pools, stack.redis) - before) / 20
+    time.sleep(60)
+    share = (cpu_s(pools, stack.redis) - before) / 60
     pools.terminate(), pools.wait()
     yield (
         f"50 idle agents: {share:.1%} of a core with Redis, {fifty:,.0f} MB, and "
@@ -92,17 +92,18 @@ def graph_size(stack):
         return {"steps": [each], "params": {"items": list(range(size))}}
 
     def cost(task):
-        runs = []
-        for _ in range(3):
-            began = time.perf_counter()
-            task_id = submit_task.delay(**task).get(timeout=300)["task_id"]
-            runs.append(time.perf_counter() - began)
-        return statistics.median(runs), sum(
-            store.checked().memory_usage(key + task_id, samples=0) for key in (keys.TASK, keys.EVENTS)
-        )
+        began = time.perf_counter()
+        task_id = submit_task.delay(**task).get(timeout=300)["task_id"]
+        seconds, server = time.perf_counter() - began, store.checked()
+        return seconds, sum(server.memory_usage(key + task_id, samples=0) for key in (keys.TASK, keys.EVENTS))
+
+    def mean_cost(runs):
+        return [statistics.mean(each) for each in zip(*runs, strict=True)]
 
     for shape, size, title in ((line, 100, "1,000 steps in a line"), (items, 1000, "10,000 items")):
-        small, large = cost(shape(size)), cost(shape(size * 10))
+        # In turns of equal work, so that drift hits both sizes alike.
+        turns = [(mean_cost(cost(shape(size)) for _ in range(10)), cost(shape(size * 10))) for _ in range(3)]
+        small, large = map(mean_cost, zip(*turns, strict=True))
         yield (
             f"{title}: {large[0] / small[0]:.1f} times the time and {large[1] / small[1]:.1f} times the "
             f"Redis memory of a tenth as many ({large[0]:.1f} s, {large[1] / 1e6:.1f} MB)"
