@@ -7,7 +7,6 @@ import typer
 
 from reach.cli.options import AsJson, json_object, json_value
 from reach.cli.output import brief, clock, emit, say, show_table
-from reach_tasks import decisions
 
 app = typer.Typer(help="Decide the steps that wait for a person.", no_args_is_help=True)
 _UNKNOWN = "The call may have gone through. Find out first: `complete` if it did, `resume` only if it did not."
@@ -83,6 +82,7 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Run the step with the params shown."""
+    from reach_tasks import decisions
     from reach_tasks.storage import registry
 
     _report(decisions.resume(handover_id, json_object(params, "--params"), registry.local_author()), "Resumed", as_json)
@@ -91,6 +91,7 @@ def resume(
 @app.command()
 def complete(handover_id: str, result: Annotated[str, typer.Option(metavar="JSON")], as_json: AsJson = False) -> None:
     """Take this as the step's result, without calling an agent."""
+    from reach_tasks import decisions
     from reach_tasks.storage import registry
 
     _report(
@@ -101,6 +102,7 @@ def complete(handover_id: str, result: Annotated[str, typer.Option(metavar="JSON
 @app.command()
 def reject(handover_id: str, reason: str | None = None, as_json: AsJson = False) -> None:
     """End the task as TERMINATED."""
+    from reach_tasks import decisions
     from reach_tasks.storage import registry
 
     _report(decisions.reject(handover_id, reason, registry.local_author()), "Rejected", as_json)
