@@ -26,7 +26,7 @@ def agents(cards: list[Card] | None = None) -> list[Object]:
 
 
 def _row(card: Card, health: Object) -> Object:
-    recent = health["recent"]
+    recent = ledger.recent_attempts(health)
     times = sorted(each.agent_ms for each in recent)
     return {
         "agent_id": card.agent_id,

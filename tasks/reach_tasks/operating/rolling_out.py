@@ -62,8 +62,8 @@ def _has_broken_down(rollout: Rollout) -> bool:
     if ledger.health([rollout.candidate])[rollout.candidate].outage != "breaker_open":
         return False
     health = ledger.health_in_detail([rollout.candidate, *rollout.incumbents])
-    incumbents = [health[agent_id]["recent"] for agent_id in rollout.incumbents]
-    return broke_down_alone(health[rollout.candidate]["recent"], incumbents, _MOST_RECENT)
+    incumbents = [ledger.recent_attempts(health[agent_id]) for agent_id in rollout.incumbents]
+    return broke_down_alone(ledger.recent_attempts(health[rollout.candidate]), incumbents, _MOST_RECENT)
 
 
 def _move(judged: Rollout, moved: Rollout) -> None:

@@ -40,10 +40,12 @@ def health(agent_ids: list[str]) -> dict[str, Health]:
 
 def health_in_detail(agent_ids: list[str]) -> dict[str, Object]:
     found: dict[str, Object] = _health(agents=agent_ids, in_detail=True)["agents"]
-    for health in found.values():
-        attempts = map(str.split, health.get("recent", ()))
-        health["recent"] = [Recent(score == "1", int(at), float(ms)) for score, ms, at in attempts]
     return found
+
+
+def recent_attempts(health: Object) -> list[Recent]:
+    """From one agent's `health_in_detail`, newest first."""
+    return [Recent(score == "1", int(at), float(ms)) for score, ms, at in map(str.split, health.get("recent", ()))]
 
 
 def advance(task: TaskView, orders: list[Order], revision: int) -> Progress:
