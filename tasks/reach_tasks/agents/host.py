@@ -14,7 +14,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
-from reach_routing.errors import ReachError
+from reach_routing.errors import ReachError, StoreUnavailable
 from reach_routing.payload import Object, dumps, encode
 from reach_tasks.agents.toolbox import load
 from reach_tasks.settings import settings
@@ -36,7 +36,6 @@ class _LedgerLink:
         self._counting = threading.Lock()
 
     def call(self, capability: str, params: Object, options: Object) -> Any:
-        from reach_routing.errors import StoreUnavailable
         from reach_routing.submissions import Submission
         from reach_tasks import reading
         from reach_tasks.callers.nesting import work_of

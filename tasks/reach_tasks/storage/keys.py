@@ -24,9 +24,7 @@ TASK = "reach:task:"  # hash: state, head, plan, and each step's state, params a
 EVENTS = "reach:events:"  # list; also the channel that announces a change
 DONE = "reach:done:"  # list with one entry once the task is final, for `.get()` to block on
 CALLS = "reach:calls:"  # set: the tasks that this task's agents submitted
-REPEATS = (
-    "reach:repeats:"  # short-lived notes of the gateway: which messages made a nested call, and what a request began
-)
+REPEATS = "reach:repeats:"  # kept a day: which messages made a nested call, and what a gateway request began
 IDEMPOTENCY = "reach:idempotency:"  # string: a task id and its fingerprint
 INDEX = "reach:index:"  # sorted set of tasks for OPEN and each final status, by time
 SESSION = "reach:session:"  # string

@@ -119,10 +119,15 @@ class Consumer(CeleryConsumer):  # type: ignore[misc]
         else:
             super().apply_eta_task(task)
 
+    def on_ready(self) -> None:
+        """Each connection has a new dispatcher. At every 24th event, it would stop a pool's thread to publish."""
+        if self.event_dispatcher:
+            self.event_dispatcher.buffer_limit = _MOST_EVENTS
+        super().on_ready()
+
     def on_send_event_buffered(self) -> None:
-        """Only the event loop publishes events. Celery would also stop a pool's thread to do so, at each 24th."""
         if self.hub and not self._flush_is_due:
-            self._flush_is_due, self.event_dispatcher.buffer_limit = True, _MOST_EVENTS
+            self._flush_is_due = True
             self.hub.call_soon(self.hub.call_later, _EVENT_DELAY_S, self._flush_events)
 
     def _flush_events(self) -> None:
