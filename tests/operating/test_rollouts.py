@@ -64,9 +64,12 @@ def served_by(capability):
 
 
 def until_decided(capability, send=traffic):
-    return eventually(
-        lambda: send(capability) and (now := rolling_out.status(capability))["state"] != "running" and now, 120
-    )
+    def decided():
+        send(capability)
+        report = rolling_out.status(capability)
+        return report["state"] != "running" and report
+
+    return eventually(decided, 120)
 
 
 def test_a_good_candidate_is_promoted_and_only_a_file_that_has_caught_up_goes_back(stack, cli):
@@ -86,7 +89,9 @@ def test_a_good_candidate_is_promoted_and_only_a_file_that_has_caught_up_goes_ba
 
 def test_failures_that_a_fallback_hides_still_count(stack):
     start("hidden")
-    report = until_decided("hidden", lambda name: {task["status"] for task in traffic(name)} == {"SUCCEEDED"})
+    tasks = []
+    report = until_decided("hidden", lambda name: tasks.extend(traffic(name)))
+    assert {task["status"] for task in tasks} == {"SUCCEEDED"}
     assert (report["state"], report["evidence"]["incumbent"]["error"]) == ("rolled_back", 0)
     assert "failed more often" in report["reason"]
     assert registry.fresh().fleet.routes[0].written() == FILE["routes"][0]
@@ -108,7 +113,9 @@ def test_worse_answers_are_caught_by_feedback_which_counts_once(stack, cli):
     start("disliked")
 
     def complain(name):
-        return [feedback.rate(task["task_id"], "bad") for task in traffic(name) if task["agent_id"] == "v2"]
+        for task in traffic(name):
+            if task["agent_id"] == "v2":
+                feedback.rate(task["task_id"], "bad")
 
     assert "bad feedback" in until_decided("disliked", complain)["reason"]
     [task] = traffic("disliked", 1)
