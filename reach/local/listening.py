@@ -1,8 +1,10 @@
-"""Opening a port, with a plain message when it cannot be had."""
+"""Ports: finding one, and opening one with a plain message when it cannot be had."""
 
 import socket
 
 from reach_routing.errors import ReachError
+
+_LOOPBACK = "127.0.0.1"
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -18,4 +20,26 @@ def listen(host: str, port: int) -> socket.socket:
 
 def is_open(port: int) -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((_LOOPBACK, port)) == 0
+
+
+def free_port() -> int:
+    """It is left in TIME_WAIT, where a server can still ask for it, and the kernel offers it to nobody for a minute."""
+    with socket.create_server((_LOOPBACK, 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
+        return int(server.getsockname()[1])
+
+
+def claim_port(preferred: int) -> int:
+    """`preferred`, unless it is in use or claimed by a process whose server is not listening yet.
+
+    The claim is the UDP port of the same number, which is held until this process ends.
+    """
+    with socket.socket(type=socket.SOCK_DGRAM) as claim:
+        try:
+            claim.bind((_LOOPBACK, preferred))
+            socket.create_server((_LOOPBACK, preferred)).close()
+        except OSError:
+            return free_port()
+        claim.detach()
+        return preferred

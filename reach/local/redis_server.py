@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import socket
 import sys
 import time
 from collections.abc import Callable
@@ -14,16 +13,6 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from reach_routing.errors import ReachError
-
-
-def free_port(preferred: int = 0) -> int:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", preferred))
-        except OSError:
-            probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 def program(name: str | None = None) -> str:

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 from reach.local import redis_server
 from reach.local.fakes import FakeAgent, Script
-from reach.local.listening import is_open
+from reach.local.listening import free_port, is_open
 from reach.local.supervisor import Command, reach, spawn
 from reach_routing.payload import Object
 from reach_routing.steps import FINAL
@@ -40,7 +40,7 @@ class Stack:
     def __init__(self, folder: Path, *, sync_always: bool = False) -> None:
         """`sync_always` is for a test that kills Redis under load, and must find every write that it acknowledged."""
         self._sync_always = sync_always
-        self.folder, self.redis_port, self.gateway_port = folder, redis_server.free_port(), redis_server.free_port()
+        self.folder, self.redis_port, self.gateway_port = folder, free_port(), free_port()
         self.admin_token, self._password = secrets.token_urlsafe(24), secrets.token_hex(16)
         self.gateway_url = f"http://127.0.0.1:{self.gateway_port}"
         self.fakes: dict[str, FakeAgent] = {}

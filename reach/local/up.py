@@ -13,8 +13,7 @@ from reach.cli.output import say
 from reach.files import reading
 from reach.local import pools, redis_server
 from reach.local.flower import USER
-from reach.local.listening import is_open
-from reach.local.redis_server import free_port
+from reach.local.listening import claim_port, free_port, is_open
 from reach.local.supervisor import Command, Supervisor, reach
 from reach_routing.errors import ReachError, StoreUnavailable
 from reach_tasks.agents.toolbox import load
@@ -99,14 +98,13 @@ def _remember_secrets_and_ports() -> dict[str, str]:
         name: old.get(name) or secrets.token_urlsafe(24) for name in ("REACH_ADMIN_TOKEN", "REACH_FLOWER_PASSWORD")
     }
     for name, default in (("GATEWAY_PORT", 8787), ("FLOWER_PORT", 5555)):
-        local[name] = str(free_port(int(old.get(name, default))))
+        local[name] = str(claim_port(int(old.get(name, default))))
     local["REACH_PUBLIC_URL"] = f"http://127.0.0.1:{local['GATEWAY_PORT']}"
     local["REACH_FLOWER_URL"] = f"http://127.0.0.1:{local['FLOWER_PORT']}"
     if Settings(_env_file=".env").redis_url is None:
         before = urlsplit(old.get("REACH_REDIS_URL", ""))
-        local["REACH_REDIS_URL"] = redis_server.url(
-            free_port(before.port or 0), before.password or secrets.token_hex(16)
-        )
+        port = claim_port(before.port) if before.port else free_port()
+        local["REACH_REDIS_URL"] = redis_server.url(port, before.password or secrets.token_hex(16))
     with os.fdopen(os.open(LOCAL_ENV, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
         file.writelines(f"{name}={value}\n" for name, value in local.items())
     settings.cache_clear()

@@ -6,8 +6,7 @@ import sys
 import time
 
 from reach import submit_task
-from reach.local.listening import is_open
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port, is_open
 from reach.local.stack import eventually
 from tests.bench.rig import PARAMS, ROOT, apply, card, median_ms, module
 

@@ -12,8 +12,7 @@ from pathlib import Path
 import psutil
 
 from reach import submit_task
-from reach.local.listening import is_open
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port, is_open
 from reach.local.stack import Stack, eventually
 from reach_tasks.operating import changing
 from reach_tasks.storage import store

@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
-from reach.local import redis_server
-from reach.local.listening import is_open
+from reach.local.listening import free_port, is_open
 from reach.local.stack import Stack, eventually
 from reach_routing.errors import StoreUnavailable
 from tests.bench.rig import ROOT, module
@@ -35,7 +34,7 @@ class Record:
 
 def run(folder, system_class, seed, count, most_per_s):
     with Stack(folder, sync_always=True) as stack, ThreadPoolExecutor(_PRODUCERS + 1) as threads:
-        port, journal = redis_server.free_port(), folder / "journal"
+        port, journal = free_port(), folder / "journal"
         stack.run(module("tests.chaos.agent", port, journal, seed, system_class.moods), "agent", ROOT)
         eventually(lambda: is_open(port))
         system = system_class(stack, f"http://127.0.0.1:{port}/")

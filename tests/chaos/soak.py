@@ -8,8 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from reach.local.listening import is_open
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port, is_open
 from reach.local.stack import Stack, eventually
 from reach_tasks.storage import store
 from tests.bench.rig import ROOT, module, redis_bytes

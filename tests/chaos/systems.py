@@ -7,7 +7,7 @@ from contextlib import suppress
 import httpx
 
 from reach import ReachClient, ReachError, submit_task
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port
 from reach.local.supervisor import reach
 from reach_routing.errors import StoreUnavailable
 from reach_tasks import decisions, handovers

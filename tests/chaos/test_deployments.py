@@ -10,8 +10,8 @@ import pytest
 import redis
 
 from reach import ReachError, get_task, submit_task
-from reach.local.listening import is_open
-from reach.local.redis_server import free_port, program
+from reach.local.listening import free_port, is_open
+from reach.local.redis_server import program
 from reach.testing import Answer, eventually
 from reach_tasks import reading
 from reach_tasks.operating import overview, pausing

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 import stat
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from redis import Redis
 
 from reach import ReachError, submit_task
 from reach.local import redis_server
-from reach.local.listening import is_open
+from reach.local.listening import free_port, is_open
 from reach.local.supervisor import reach, spawn
 from reach.testing import FakeAgent, eventually
 from reach_tasks.operating import changing
@@ -93,6 +94,35 @@ def test_up_guards_its_ports_restarts_what_dies_and_stops_everything(cli, offspr
     assert "s3cret" not in "".join(path.read_text() for path in (log, *(state / "logs").iterdir()))
 
 
+def test_two_folders_that_come_up_at_once_each_get_their_own_gateway(offspring, tmp_path):
+    def come_up(folder):
+        """Both remember the same ports, as when each has run alone."""
+        (state := folder / ".reach").mkdir(parents=True)
+        (state / "env").write_text(remembered)
+        spawn(reach("up"), folder / "up.log", cwd=folder)
+
+    remembered = f"GATEWAY_PORT={free_port()}\nFLOWER_PORT={free_port()}\n"
+    folders = [tmp_path / name for name in "ab"]
+    for folder in folders:
+        come_up(folder)
+    eventually(lambda: all("Reach is up" in (folder / "up.log").read_text() for folder in folders), 120)
+    for local in (dotenv_values(folder / ".reach" / "env") for folder in folders):
+        token = {"Authorization": f"Bearer {local['REACH_ADMIN_TOKEN']}"}
+        assert httpx.get(f"{local['REACH_PUBLIC_URL']}/v1/tasks", headers=token, timeout=60).status_code == 200
+        login = ("reach", local["REACH_FLOWER_PASSWORD"])
+        assert httpx.get(local["REACH_FLOWER_URL"], auth=login, timeout=60).status_code == 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems hand out ports in turn")
+def test_a_free_port_is_given_to_nobody_else_while_its_server_starts():
+    def any_port():
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            return server.getsockname()[1]
+
+    ours = {free_port() for _ in range(100)}
+    assert len(ours) == 100 and ours.isdisjoint(any_port() for _ in range(2000))
+
+
 def test_a_folder_keeps_the_kind_of_server_that_wrote_its_data(tmp_path, monkeypatch):
     def server_for(folder):
         return redis_server.command(tmp_path / folder, 1, "password")[0]
@@ -108,7 +138,7 @@ def test_a_folder_keeps_the_kind_of_server_that_wrote_its_data(tmp_path, monkeyp
 
 
 def test_celerys_own_flower_command_listens_on_loopback(stack):
-    port = redis_server.free_port()
+    port = free_port()
     flower = stack.run([sys.executable, "-m", "celery", "-A", "reach", "flower", f"--port={port}"], "flower")
     eventually(lambda: is_open(port), 60)
     sockets = psutil.Process(flower.pid).net_connections()

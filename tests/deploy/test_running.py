@@ -20,7 +20,7 @@ from ruamel.yaml import YAML
 
 from reach import ReachClient
 from reach.local.fakes import Answer, FakeAgent
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port
 from reach.local.stack import eventually
 from reach.local.supervisor import spawn
 

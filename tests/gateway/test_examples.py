@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from reach import submit_task
-from reach.local.listening import is_open
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port, is_open
 from reach.testing import eventually
 from reach_tasks import reading
 from reach_tasks.operating import overview

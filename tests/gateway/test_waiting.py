@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from reach import ReachClient, ReachError
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port
 from reach.testing import Answer, eventually
 from reach_tasks import reading
 

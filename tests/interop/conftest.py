@@ -4,7 +4,7 @@ import threading
 import httpx
 import pytest
 
-from reach.local import redis_server
+from reach.local.listening import free_port
 from reach.testing import Answer, Stack
 from reach_routing.access import Grant
 from reach_tasks.callers import tokens
@@ -34,7 +34,7 @@ class Fleet(Stack):
     """A scripted agent, another with no worker, and two gateways."""
 
     def __enter__(self):
-        self.release, self.other_port = threading.Event(), redis_server.free_port()
+        self.release, self.other_port = threading.Event(), free_port()
         self.other_url = f"http://127.0.0.1:{self.other_port}"
         return super().__enter__()
 

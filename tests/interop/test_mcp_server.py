@@ -13,8 +13,7 @@ from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
 from reach import submit_task
-from reach.local import redis_server
-from reach.local.listening import is_open
+from reach.local.listening import free_port, is_open
 from reach.testing import eventually
 from reach_tasks import decisions, handovers, reading
 
@@ -179,7 +178,7 @@ async def test_a_call_that_needs_a_person_says_so_and_its_key_fetches_the_result
 
 
 async def test_a_stopping_gateway_leaves_the_task_running(fleet):
-    gateway = fleet.gateway(port := redis_server.free_port())
+    gateway = fleet.gateway(port := free_port())
 
     async def stop():
         await until(lambda: fleet.calls("slow"))
@@ -219,7 +218,7 @@ def test_bad_requests_are_refused_and_never_logged(fleet):
 
 
 def test_without_the_extras_the_gateway_runs_and_says_what_to_install(fleet):
-    port, main = redis_server.free_port(), "import sys; sys.modules.update(mcp=None, a2a=None); import reach.cli as c"
+    port, main = free_port(), "import sys; sys.modules.update(mcp=None, a2a=None); import reach.cli as c"
     fleet.run([sys.executable, "-c", f"{main}; c.main()", "gateway", "--port", str(port)])
     eventually(lambda: is_open(port), 60)
     for extra in ("mcp", "a2a"):

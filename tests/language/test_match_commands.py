@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port
 from reach.local.stack import Stack
 from reach.local.supervisor import reach
 from reach_routing.errors import BadFile

@@ -9,7 +9,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port
 from reach.local.supervisor import spawn
 from reach.testing import eventually
 from tests.cli import inline

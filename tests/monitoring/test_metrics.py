@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from reach import ReachError, submit_task
 from reach.gateway.metrics import BUCKETS_MS
 from reach.local.fakes import Answer
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port
 from reach.local.stack import Stack, eventually
 from reach_tasks.operating import pausing
 

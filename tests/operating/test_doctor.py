@@ -3,7 +3,7 @@
 import time
 
 from reach import submit_task
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port
 from reach.testing import Answer, eventually
 from reach_tasks import decisions, handovers
 from reach_tasks.callers import liveness

@@ -4,8 +4,7 @@ from pathlib import Path
 import httpx
 
 from reach import submit_task
-from reach.local.listening import is_open
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port, is_open
 from reach.testing import eventually
 from reach_tasks import handovers
 from reach_tasks.operating import changing

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from reach import submit_task
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port
 from reach_routing.errors import Mistake
 from reach_routing.fleets.cards import Card
 from reach_routing.outcomes import Kind

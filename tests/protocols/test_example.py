@@ -7,8 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from reach.local.listening import is_open
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port, is_open
 from reach.testing import eventually
 from tests.cli.inline import reach
 

@@ -7,6 +7,7 @@ import pytest
 
 from reach import get_task, submit_task
 from reach.local import redis_server
+from reach.local.listening import free_port
 from reach.testing import eventually
 from reach_tasks import decisions, handovers, managing, reading
 from reach_tasks.callers import tokens
@@ -17,7 +18,7 @@ from tests.stored.make_dump import add_agents
 
 @pytest.mark.parametrize("version", range(1, keys.FORMAT_VERSION + 1))
 def test_a_dump_of_each_format_is_finished(stack, tmp_path, version):
-    port = redis_server.free_port()
+    port = free_port()
     shutil.copy(Path(__file__).with_name(f"format-{version}.rdb"), tmp_path / "dump.rdb")
     server = stack.run([*redis_server.command(tmp_path, port, "secret"), "--appendonly", "no"])
     redis_server.await_ready(redis_server.url(port, "secret"), lambda: server.poll() is None, None)

@@ -10,8 +10,7 @@ import pytest
 from celery import Celery
 
 from reach import get_task, submit_task
-from reach.local.listening import is_open
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port, is_open
 from reach.local.supervisor import reach
 from reach.testing import Answer, Stack, eventually
 from reach_tasks.storage import location

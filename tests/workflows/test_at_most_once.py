@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from reach import Agent, ReachError, Retryable, get_task, tool
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port
 from reach.testing import Answer, eventually
 from reach_routing.fleets.cards import Card
 from reach_tasks import decisions, managing

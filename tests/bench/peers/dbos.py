@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dbos import DBOS, DBOSClient
 
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port
 from reach.local.stack import eventually
 from tests.bench.peers import BATCH, CHAIN, FAN_OUT, Running, call_agent
 from tests.bench.rig import CONCURRENCY, PARAMS, ROOT, module

@@ -10,8 +10,7 @@ from temporalio import activity, workflow
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from reach.local.listening import is_open
-from reach.local.redis_server import free_port
+from reach.local.listening import free_port, is_open
 from reach.local.stack import eventually
 from tests.bench.peers import BATCH, CHAIN, FAN_OUT, Running, call_agent
 from tests.bench.rig import CONCURRENCY, PARAMS, ROOT, module
