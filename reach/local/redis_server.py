@@ -7,12 +7,15 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 import redis
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 from reach_routing.errors import ReachError
+
+AppendFsync = Literal["always", "everysec", "no"]
 
 
 def program(name: str | None = None) -> str:
@@ -59,18 +62,15 @@ def _fetch(prefix: Path) -> None:
         ) from None
 
 
-def command(folder: Path, port: int, password: str, *, sync_always: bool = True) -> list[str]:
-    """Durable, on loopback, with the password in a file where `ps` cannot show it.
-
-    Without `sync_always` it is faster, and a kill -9 during a sync can lose writes that it has acknowledged.
-    """
+def command(folder: Path, port: int, password: str, appendfsync: AppendFsync = "always") -> list[str]:
+    """Durable, on loopback, with the password in a file where `ps` cannot show it."""
     folder.mkdir(parents=True, exist_ok=True)
     lines = [
         "bind 127.0.0.1",
         f"port {port}",
         f"requirepass {password}",
         "appendonly yes",
-        f"appendfsync {'always' if sync_always else 'everysec'}",
+        f"appendfsync {appendfsync}",
         'save ""',
         "maxmemory-policy noeviction",
     ]

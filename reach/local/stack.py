@@ -37,9 +37,9 @@ def eventually(probe: Callable[[], T | None], seconds: float = 30) -> T:
 class Stack:
     """While it is open, `submit_task` and `get_task` in this process use its Redis."""
 
-    def __init__(self, folder: Path, *, sync_always: bool = False) -> None:
-        """`sync_always` is for a test that kills Redis under load, and must find every write that it acknowledged."""
-        self._sync_always = sync_always
+    def __init__(self, folder: Path, *, appendfsync: redis_server.AppendFsync = "no") -> None:
+        """With "no", Redis waits for no disk and still loses nothing to a kill. With "everysec" it can."""
+        self._appendfsync = appendfsync
         self.folder, self.redis_port, self.gateway_port = folder, free_port(), free_port()
         self.admin_token, self._password = secrets.token_urlsafe(24), secrets.token_hex(16)
         self.gateway_url = f"http://127.0.0.1:{self.gateway_port}"
@@ -120,7 +120,7 @@ class Stack:
 
     def start_redis(self) -> None:
         self.redis = self.run(
-            redis_server.command(self.folder / "redis", self.redis_port, self._password, sync_always=self._sync_always)
+            redis_server.command(self.folder / "redis", self.redis_port, self._password, self._appendfsync)
         )
         log = max(self.folder.glob("*-server.log"), key=lambda path: path.stat().st_mtime)
         redis_server.await_ready(

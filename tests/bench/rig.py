@@ -29,7 +29,10 @@ def module(name, *words):
 @contextmanager
 def bench_stack():
     """A stack with the benchmark's agent listening at `stack.agent_url`."""
-    with tempfile.TemporaryDirectory(prefix="reach-bench-") as folder, Stack(Path(folder)) as stack:
+    with (
+        tempfile.TemporaryDirectory(prefix="reach-bench-") as folder,
+        Stack(Path(folder), appendfsync="everysec") as stack,
+    ):
         port = free_port()
         stack.run(module("tests.bench.agent", port), "agent", ROOT)
         eventually(lambda: is_open(port))

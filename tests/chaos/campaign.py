@@ -33,7 +33,7 @@ class Record:
 
 
 def run(folder, system_class, seed, count, most_per_s):
-    with Stack(folder, sync_always=True) as stack, ThreadPoolExecutor(_PRODUCERS + 1) as threads:
+    with Stack(folder, appendfsync="always") as stack, ThreadPoolExecutor(_PRODUCERS + 1) as threads:
         port, journal = free_port(), folder / "journal"
         stack.run(module("tests.chaos.agent", port, journal, seed, system_class.moods), "agent", ROOT)
         eventually(lambda: is_open(port))

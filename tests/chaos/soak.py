@@ -55,5 +55,8 @@ def soak(stack, seconds):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="reach-soak-") as folder, Stack(Path(folder)) as stack:
+    with (
+        tempfile.TemporaryDirectory(prefix="reach-soak-") as folder,
+        Stack(Path(folder), appendfsync="everysec") as stack,
+    ):
         soak(stack, 60 * int(sys.argv[1] if sys.argv[1:] else 20))
