@@ -162,8 +162,8 @@ def test_a_deadline_holds_with_no_process_running(stack):
 
 def test_a_call_that_a_rate_limit_has_booked_does_not_start_after_its_deadline(stack):
     agent = stack.agent("a", "x", rate_limit="4/s")
-    stack.start(concurrency=1)  # so that they are claimed in order
-    _, late = submit_task.delay("x"), submit_task.delay("x", {"late": True}, deadline_ms=150)
-    assert ended([late])[0]["error"]["code"] == "deadline_exceeded"
+    stack.start()
+    pair = submit_task.delay(steps=[{"id": name, "capability": "x"} for name in "ab"], deadline_ms=150)
+    assert ended([pair])[0]["error"]["code"] == "deadline_exceeded"
     ended(many(1))
-    assert [call["params"] for call in agent.calls] == [{}, {"n": 0}]
+    assert sum(call["task_id"] == pair.id for call in agent.calls) <= 1

@@ -18,7 +18,7 @@ def stack(tmp_path_factory):
     with Stack(tmp_path_factory.mktemp("submit")) as stack:
         strict = {"name": "weather.query", "params": {"city": {"type": "string", "required": True}}}
         typed = {"name": "typed", "output_schema": {"n": {"type": "integer", "required": True}}}
-        stack.agent("bot", ["echo", strict, typed], timeout_ms=1000)
+        stack.agent("bot", ["echo", strict, typed, {"name": "hurried", "timeout_ms": 1000}])
         stack.start(retry_policy={"backoff_base_ms": 10}, circuit_breaker={"failure_threshold": 1000})
         yield stack
 
@@ -113,7 +113,6 @@ def test_a_refusal_names_its_cause_and_stores_nothing(bot, args, options, code, 
         (Answer({"n": "one"}), 1, "invalid_result"),
         (Answer({"n": 1, "text": "x" * 2**20}), 1, "too_large"),
         (Answer({"n": 1, "text": "x" * 2**23}), 1, "too_large"),
-        (Answer({"n": 1}, drip_s=0.2), 3, "agent_timeout"),
     ],
 )
 def test_each_failure_has_its_code_and_its_number_of_attempts(bot, answer, calls, code):
@@ -121,6 +120,12 @@ def test_each_failure_has_its_code_and_its_number_of_attempts(bot, answer, calls
     error = refusal("typed")
     assert (error.code, len(bot.calls), error.task["status"]) == (code, calls, "FAILED")
     assert all(f"attempt {number + 1} at bot" in error.message for number in range(calls))
+
+
+def test_a_reply_that_trickles_in_is_cut_off_at_the_timeout(bot):
+    bot.answers(Answer({}, drip_s=0.2))
+    error = refusal("hurried")
+    assert (error.code, error.task["steps"]["main"]["attempts"]) == ("agent_timeout", 3)
 
 
 def test_data_is_result_and_warnings_are_kept(bot):
