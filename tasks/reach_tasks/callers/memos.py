@@ -3,13 +3,16 @@
 import hashlib
 
 from reach_tasks.storage import keys, store
+from reach_tasks.storage.scripts import Script
 
 _DAY_S = 86_400
+_place = Script("place")
 
 
 class Memo:
     def __init__(self, *about: object) -> None:
-        self._key = keys.REPEATS + hashlib.sha256(ascii(about).encode()).hexdigest()
+        self._name = hashlib.sha256(ascii(about).encode()).hexdigest()
+        self._key = keys.REPEATS + self._name
 
     def read(self) -> str | None:
         [fact] = store.exchange(("GET", self._key))
@@ -23,7 +26,4 @@ class Memo:
 
     def place_of(self, entry: str) -> int:
         """Where `entry` comes among all that were ever given here, from 1. Asked again, or at once, it is the same."""
-        _, _, entries = store.exchange(
-            ("RPUSH", self._key, entry), ("EXPIRE", self._key, _DAY_S), ("LRANGE", self._key, 0, -1)
-        )
-        return list(dict.fromkeys(entries)).index(entry.encode()) + 1
+        return int(_place(memo=self._name, entry=entry, keep_s=_DAY_S)["place"])
