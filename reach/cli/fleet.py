@@ -1,6 +1,5 @@
 """Commands that change the fleet, and check or export its file."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +8,7 @@ import typer
 
 from reach.cli.options import Agents, AsJson, File, flag
 from reach.cli.output import emit, say, show_table
-from reach_routing.errors import Mistake, ReachError
+from reach_routing.errors import Absent, Mistake, ReachError
 
 app = typer.Typer()
 PANEL = "Fleet"
@@ -116,7 +115,7 @@ def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: As
 
 def _with_advice(mistake: Mistake) -> Mistake:
     """With no Redis to ask, a Python agent is known only if it is named."""
-    if not re.search("no agent offers|unknown agent", mistake.cause):
+    if not isinstance(mistake, Absent):
         return mistake
     return Mistake(mistake.path, f"{mistake.cause} (for a Python agent, run `reach validate module:AgentClass`)")
 

@@ -53,6 +53,10 @@ class Mistake(Exception):
         return type(self)((*prefix, *self.path), self.cause)
 
 
+class Absent(Mistake):
+    """It names an agent, or a capability of one, that the fleet does not have."""
+
+
 @contextmanager
 def ignoring(*codes: str) -> Iterator[None]:
     """Like `contextlib.suppress`, for a `ReachError` with one of these codes."""

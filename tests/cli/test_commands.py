@@ -154,8 +154,15 @@ def test_with_no_redis_a_command_says_how_to_get_one_and_validate_needs_none(cli
     monkeypatch.delenv("REACH_REDIS_URL")
     assert "reach up" in cli("list", status=1).stderr
     assert cli.json("validate", "--file", saved("fleet.json", {"agents": [CARD]}))["valid"]
-    said = cli("validate", "--file", saved("fleet.json", {"workflows": {"fan": FAN}}), status=2).stderr
-    assert "reach validate module:AgentClass" in said
+    ruled = {"steps": [{"id": "a", "capability": "other", "on_fail": [{"fallback_agent": "mine"}]}]}
+    for sections, may_be_a_python_agent in [
+        ({"workflows": {"fan": FAN}}, True),
+        ({"workflows": {"ruled": ruled}}, True),
+        ({"routes": [{"capability": "other", "targets": ["mine"]}]}, True),
+        ({"routes": [{"capability": "other", "targets": {"extra": 0}}]}, False),
+    ]:
+        said = cli("validate", "--file", saved("fleet.json", {"agents": [CARD], **sections}), status=2).stderr
+        assert ("reach validate module:AgentClass" in said) == may_be_a_python_agent
 
 
 class Terminal:

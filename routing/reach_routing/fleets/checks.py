@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from reach_routing.errors import Mistake, Path, ReachError, suggest
+from reach_routing.errors import Absent, Mistake, Path, ReachError, suggest
 from reach_routing.fleets.cards import Capability, Card
 from reach_routing.fleets.catalog import Catalog
 from reach_routing.fleets.fleet import Route
@@ -62,7 +62,7 @@ def check_references(catalog: Catalog, sections: Collection[str], limits: Limits
     """Routes must always hold. Aliases and workflows are checked when written, and may outlive a provider."""
     fleet = catalog.fleet
     if (default := fleet.routing.default_agent) and default not in catalog.cards:
-        raise Mistake(("routing", "default_agent"), f"unknown agent {default}{suggest(default, catalog.cards)}")
+        raise Absent(("routing", "default_agent"), f"unknown agent {default}{suggest(default, catalog.cards)}")
     for alias in fleet.aliases if "aliases" in sections else ():
         _check_alias(alias, catalog)
     for index, route in enumerate(fleet.routes):
@@ -87,7 +87,7 @@ def _check_alias(alias: str, catalog: Catalog) -> None:
         return
     if target in catalog.fleet.aliases:
         raise Mistake(("aliases", alias), f"a cycle: {alias} never leads to a capability")
-    raise Mistake(("aliases", alias), f"no agent offers {target}{suggest(target, catalog.offers)}")
+    raise Absent(("aliases", alias), f"no agent offers {target}{suggest(target, catalog.offers)}")
 
 
 def _check_route(index: int, route: Route, catalog: Catalog) -> None:
@@ -96,9 +96,9 @@ def _check_route(index: int, route: Route, catalog: Catalog) -> None:
     capability = catalog.canonical(route.capability)
     for path, agent_id in named:
         if agent_id not in catalog.cards:
-            raise Mistake(path, f"unknown agent {agent_id}{suggest(agent_id, catalog.cards)}")
+            raise Absent(path, f"unknown agent {agent_id}{suggest(agent_id, catalog.cards)}")
         if capability not in catalog.offers:
-            raise Mistake(("capability",), f"no agent offers {capability}{suggest(capability, catalog.offers)}")
+            raise Absent(("capability",), f"no agent offers {capability}{suggest(capability, catalog.offers)}")
         if agent_id not in catalog.offers[capability]:
             raise Mistake(
                 path, f"{agent_id} does not offer {capability}{suggest(agent_id, catalog.offers[capability])}"

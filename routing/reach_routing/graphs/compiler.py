@@ -2,7 +2,7 @@
 
 from graphlib import CycleError, TopologicalSorter
 
-from reach_routing.errors import Mistake, Path, ReachError, suggest
+from reach_routing.errors import Absent, Mistake, Path, ReachError, suggest
 from reach_routing.fleets.catalog import Catalog
 from reach_routing.graphs.expressions import expression
 from reach_routing.graphs.plans import Node, Plan
@@ -12,7 +12,7 @@ from reach_routing.limits import Limits
 _DEEPEST = 16
 
 
-class UnknownCapability(Mistake):
+class UnknownCapability(Absent):
     """A step asks for what no agent offers."""
 
     code = "capability_not_found"
@@ -30,7 +30,7 @@ def check_rules(workflow: Workflow, catalog: Catalog) -> None:
             capability, agent_id = catalog.exactly(spec.capability or ""), rule.fallback_agent
             if agent_id and agent_id not in (providers := catalog.offers[capability]):
                 cause = f"in step {spec.id}, no agent {agent_id} offers {capability}{suggest(agent_id, providers)}"
-                raise Mistake((workflow.form, place, "on_fail", index, "fallback_agent"), cause)
+                raise Absent((workflow.form, place, "on_fail", index, "fallback_agent"), cause)
 
 
 class _Compiler:
