@@ -35,6 +35,12 @@ def test_a_producer_imports_no_web_framework_or_model_library(stack):
     assert HEAVY.isdisjoint(loaded)
 
 
+def test_the_command_line_starts_without_what_only_some_commands_need():
+    loaded = subprocess.check_output([sys.executable, "-c", "import sys, reach.cli; print(*sys.modules)"], text=True)
+    assert "typer" in loaded.split()
+    assert (HEAVY | {"celery", "httpx", "pydantic", "reach_tasks", "redis"}).isdisjoint(loaded.split())
+
+
 def test_every_command_that_prints_data_takes_json():
     def without_json(command, name=""):
         if hasattr(command, "commands"):
