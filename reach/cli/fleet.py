@@ -50,7 +50,7 @@ def show_caveats(report: dict[str, Any]) -> None:
     """Where the stored fleet is not what the applied file says."""
     _warn(report["warnings"])
     for capability in report["kept_routes"]:
-        say(f"The route for {capability} stays as its rollout has it; `reach export` shows it.", "yellow")
+        say(f"The route for {capability} stays as its rollout has it; to change it, edit a `reach export`.", "yellow")
     if report.get("not_in_file"):
         names = ", ".join(report["not_in_file"])
         say(f"Kept, though this file lacks them: {names}. `reach apply --prune` removes them.", "yellow")
@@ -79,38 +79,28 @@ def _show_replay(replay: dict[str, Any]) -> None:
 def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: AsJson = False) -> None:
     """Check a fleet file and change nothing. Name the Python agents that it uses, unless Redis has them."""
     from reach.files import reading
-    from reach.local.pools import card_of
-    from reach_routing.fleets import changes
+    from reach.local.pools import checked_card
     from reach_routing.fleets.fleet import Fleet
     from reach_tasks.operating import changing
-    from reach_tasks.operating.discovering import Survey
-    from reach_tasks.settings import settings
     from reach_tasks.storage import registry
 
-    def check(fleet: Fleet) -> None:
-        for target in agents or []:
-            with card_of(target) as card:
-                fleet = changes.register(fleet, card, settings())
-        changes.apply(fleet, survey.complete(given, fleet), settings())
-
     with reading(file) as data:
-        given = changing.FleetFile.read(data).sections()
-        survey = Survey(given.agents)
+        given, classes = changing.FleetFile.read(data), [checked_card(target) for target in agents or []]
         try:
-            check(Fleet())
+            warnings = changing.check(given, classes, onto=Fleet())
         except Mistake as mistake:
             try:
                 stored = registry.fresh().fleet
             except ReachError:
                 raise _with_advice(mistake) from None
-            check(stored)
+            warnings = changing.check(given, classes, onto=stored)
     counts = {"agents": len(given.agents), "routes": len(given.routes), "workflows": len(given.workflows)}
     emit(
-        {"valid": True, **counts, "warnings": survey.warnings},
+        {"valid": True, **counts, "warnings": warnings},
         as_json,
         f"{file} is valid: {', '.join(f'{n} {what[: -1 if n == 1 else None]}' for what, n in counts.items())}.",
     )
-    _warn([] if as_json else survey.warnings)
+    _warn([] if as_json else warnings)
 
 
 def _with_advice(mistake: Mistake) -> Mistake:

@@ -16,14 +16,13 @@ from reach.gateway import agents, console, errors, fleet, handovers, health, int
 from reach.gateway.guard import Guard
 from reach.gateway.waiting import watcher
 from reach.local.listening import listen
-from reach_routing.errors import ReachError, StoreUnavailable
-from reach_tasks.settings import settings
+from reach_routing.errors import StoreUnavailable
+from reach_tasks.callers.tokens import check_admin_token
 from reach_tasks.storage import location, registry
 from reach_tasks.telemetry import tracing
 from reach_tasks.telemetry.logs import log, start_logging
 from reach_tasks.workers.sweeper import Sweeper
 
-_SHORTEST_ADMIN_TOKEN = 16
 _MOST_FILES = 65_536
 
 
@@ -71,9 +70,7 @@ def _allow_many_clients() -> None:
 
 def run(host: str, port: int) -> None:
     start_logging()
-    first = settings().admin_token
-    if first and len(first.get_secret_value()) < _SHORTEST_ADMIN_TOKEN:
-        raise ReachError("invalid_settings", f"REACH_ADMIN_TOKEN should be at least {_SHORTEST_ADMIN_TOKEN} characters")
+    check_admin_token()
     location.connection_options()
     with suppress(StoreUnavailable):  # it answers 503 until Redis is back; an unfit Redis stops it here
         registry.fresh()

@@ -67,10 +67,11 @@ async def put_fleet(
     return answer(report, headers=_etag(report["revision"]))
 
 
-def _apply(body: bytes, revision: int, author: str, **options: bool) -> Object:
+def _apply(body: bytes, revision: int, author: str, *, prune: bool, dry_run: bool) -> Object:
     source = Source("the body", body, settings())
     try:
-        return changing.apply(changing.FleetFile.read(source.data), author, only_at=revision, **options)
+        file = changing.FleetFile.read(source.data)
+        return changing.apply(file, author, only_at=revision, prune=prune, dry_run=dry_run)
     except Mistake as mistake:
         raise source.blame(mistake) from None
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from reach.local.supervisor import Command, Supervisor, reach
 from reach_routing.errors import Mistake, ReachError, StoreUnavailable
 from reach_routing.fleets.cards import CONTROL, Card
+from reach_routing.fleets.checks import check_card
 from reach_tasks.operating import changing
 from reach_tasks.storage import keys, registry
 from reach_tasks.telemetry.logs import log, start_logging
@@ -34,9 +35,9 @@ def card_of(target: str) -> Iterator[Card]:
         raise ReachError(mistake.code or "invalid_agent", f"{target}: {mistake}") from None
 
 
-def register_class(target: str) -> Card:
+def checked_card(target: str) -> Card:
     with card_of(target) as card:
-        changing.register(card, registry.local_author())
+        check_card(card.completed())
     return card
 
 
@@ -44,7 +45,9 @@ def run_python_agent(target: str, concurrency: int | None) -> None:
     from reach_tasks.protocols.python import Caller
 
     Caller.target, Caller.processes = target, concurrency or PYTHON_CONCURRENCY
-    run_pool(register_class(target).agent_id, Caller.processes)
+    with card_of(target) as card:
+        changing.register(card, registry.local_author())
+    run_pool(card.agent_id, Caller.processes)
 
 
 def worker_command(*words: str, concurrency: int | None) -> Command:

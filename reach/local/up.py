@@ -8,16 +8,15 @@ from urllib.parse import urlsplit
 from dotenv import dotenv_values
 from filelock import FileLock, Timeout
 
-from reach.cli.fleet import show_caveats
 from reach.cli.output import say
-from reach.files import reading
-from reach.local import pools, redis_server
+from reach.local import first_fleet, pools, redis_server
 from reach.local.flower import USER
 from reach.local.listening import claim_port, free_port, is_open
 from reach.local.supervisor import Command, Supervisor, reach
 from reach_routing.errors import ReachError, StoreUnavailable
-from reach_tasks.agents.toolbox import load
-from reach_tasks.operating import changing, overview
+from reach_routing.fleets.cards import Card
+from reach_tasks.callers import tokens
+from reach_tasks.operating import overview
 from reach_tasks.settings import LOCAL_ENV, LOCAL_STATE, Settings, settings
 from reach_tasks.storage import location, registry
 
@@ -25,13 +24,10 @@ _PATIENCE_ROUNDS = 60
 
 
 def run(targets: list[str], file: Path | None, concurrency: int | None) -> None:
-    settings()  # a bad setting stops it here
     file = file or next(filter(Path.exists, [Path("reach.yaml")]), None)
-    if file:  # find a mistake before anything starts
-        with reading(file) as data:
-            changing.FleetFile.read(data)
-    for target in targets:
-        load(target)
+    tokens.check_admin_token()
+    with first_fleet.written_in(file):  # find a mistake before anything starts
+        classes = {target: pools.checked_card(target) for target in targets}
     logs = LOCAL_STATE / "logs"
     logs.mkdir(parents=True, exist_ok=True)
     LOCAL_STATE.chmod(0o700)
@@ -44,13 +40,13 @@ def run(targets: list[str], file: Path | None, concurrency: int | None) -> None:
     supervisor.catch_signals()
     with lock:
         try:
-            _run(supervisor, targets, file, concurrency)
+            _run(supervisor, classes, file, concurrency)
         finally:
             say("Stopping; running attempts finish first. Ctrl-C again does not wait.")
             supervisor.stop(last=["redis"])
 
 
-def _run(supervisor: Supervisor, targets: list[str], file: Path | None, concurrency: int | None) -> None:
+def _run(supervisor: Supervisor, classes: dict[str, Card], file: Path | None, concurrency: int | None) -> None:
     local = _remember_secrets_and_ports()
     fixed: dict[str, Command] = {}
     if location.url() == local.get("REACH_REDIS_URL"):
@@ -58,16 +54,12 @@ def _run(supervisor: Supervisor, targets: list[str], file: Path | None, concurre
         fixed["redis"] = redis_server.command(LOCAL_STATE / "redis", parts.port or 0, parts.password or "")
         supervisor.keep(fixed)
         redis_server.await_ready(location.url(), lambda: supervisor.is_running("redis"), supervisor.log_of("redis"))
-    served = [pools.register_class(target).agent_id for target in targets]
-    if file:
-        with reading(file) as data:
-            report = changing.apply(changing.FleetFile.read(data), registry.local_author())
-        show_caveats(report)
+    first_fleet.store(file, list(classes.values()))
     ports = {"gateway": int(local["GATEWAY_PORT"]), "flower": int(local["FLOWER_PORT"])}
     fixed |= {name: reach(name, "--port", port) for name, port in ports.items()}
     fixed |= {
-        f"pool {agent_id}": pools.worker_command(target, concurrency=concurrency)
-        for agent_id, target in zip(served, targets, strict=True)
+        f"pool {card.agent_id}": pools.worker_command(target, concurrency=concurrency)
+        for target, card in classes.items()
     }
 
     say("Starting…")
@@ -76,19 +68,20 @@ def _run(supervisor: Supervisor, targets: list[str], file: Path | None, concurre
         wanted = pools.remote_pools(concurrency) | fixed
         supervisor.keep(wanted)
         if rounds_left:
-            waiting = [agent_id for agent_id in _without_a_worker() if f"pool {agent_id}" in wanted]
-            rounds_left = rounds_left - 1 if waiting or not all(map(is_open, ports.values())) else 0
+            waiting = sorted({name for name in wanted if name.startswith("pool ")} - _working_pools())
+            waiting += [name for name, port in ports.items() if not is_open(port)]
+            rounds_left = rounds_left - 1 if waiting else 0
             if not rounds_left:
-                _announce(ports, waiting)
+                _announce(ports, local, waiting)
         if supervisor.stopping.wait(pools.FOLLOW_S):
             return
 
 
-def _without_a_worker() -> list[str]:
+def _working_pools() -> set[str]:
     try:
-        return [row["agent_id"] for row in overview.agents() if not row["workers"]]
+        return {f"pool {row['agent_id']}" for row in overview.agents() if row["workers"]}
     except StoreUnavailable:  # it is being restarted
-        return list(registry.catalog().cards)
+        return set()
 
 
 def _remember_secrets_and_ports() -> dict[str, str]:
@@ -101,8 +94,9 @@ def _remember_secrets_and_ports() -> dict[str, str]:
         local[name] = str(claim_port(int(old.get(name, default))))
     local["REACH_PUBLIC_URL"] = f"http://127.0.0.1:{local['GATEWAY_PORT']}"
     local["REACH_FLOWER_URL"] = f"http://127.0.0.1:{local['FLOWER_PORT']}"
-    if Settings(_env_file=".env").redis_url is None:
-        before = urlsplit(old.get("REACH_REDIS_URL", ""))
+    given, remembered = Settings(_env_file=".env").redis_url, old.get("REACH_REDIS_URL", "")
+    if given is None or given.get_secret_value() == remembered:  # as in a shell that has sourced this very file
+        before = urlsplit(remembered)
         port = claim_port(before.port) if before.port else free_port()
         local["REACH_REDIS_URL"] = redis_server.url(port, before.password or secrets.token_hex(16))
     with os.fdopen(os.open(LOCAL_ENV, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
@@ -111,16 +105,20 @@ def _remember_secrets_and_ports() -> dict[str, str]:
     return local
 
 
-def _announce(ports: dict[str, int], waiting: list[str]) -> None:
+def _announce(ports: dict[str, int], local: dict[str, str], waiting: list[str]) -> None:
+    is_found = "REACH_REDIS_URL" in local or dotenv_values(".env").get("REACH_REDIS_URL") == location.url()
+    finding = "in this folder find it by themselves" if is_found else "need the same REACH_REDIS_URL"
+    secrets_in_use = {"REACH_ADMIN_TOKEN": settings().admin_token, "REACH_FLOWER_PASSWORD": settings().flower_password}
+    own = [name for name, secret in secrets_in_use.items() if secret and secret.get_secret_value() != local[name]]
     agents = ", ".join(registry.catalog().cards) or "none yet; `reach apply` adds them while this runs"
-    say("Reach is up. Commands and producers in this folder find it by themselves.", "bold green")
+    say(f"Reach is up. Commands and producers {finding}.", "bold green")
     say(f"  Agents   {agents}")
     say(f"  Console  http://127.0.0.1:{ports['gateway']}  (sign in with REACH_ADMIN_TOKEN)")
     say(f"  Gateway  http://127.0.0.1:{ports['gateway']}/v1  (the same token, as a Bearer)")
     say(f"  Flower   http://127.0.0.1:{ports['flower']}  (user {USER}; REACH_FLOWER_PASSWORD)")
     say(f"  Redis    {location.address()}")
-    say(f"  Secrets  {LOCAL_ENV}")
+    say(f"  Secrets  {LOCAL_ENV}" + (f", except for the {' and '.join(own)} that you have set" if own else ""))
     say(f"  Logs     {LOCAL_STATE / 'logs'}")
     say("Ctrl-C stops it; its tasks are kept for the next start.", "dim")
     if waiting:
-        say(f"No worker has started yet for {', '.join(waiting)}; see the logs.", "yellow")
+        say(f"Not started yet: {', '.join(waiting)}; see the logs.", "yellow")

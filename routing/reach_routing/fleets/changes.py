@@ -1,11 +1,11 @@
-"""The ways in which a fleet changes. Each gives a whole, checked fleet or raises a `Mistake`."""
+"""The ways in which a fleet changes. Each gives the whole new fleet, or refuses."""
 
 from collections.abc import Collection
 
 from reach_routing.errors import Mistake, ReachError
 from reach_routing.fleets.cards import Card
 from reach_routing.fleets.catalog import Catalog
-from reach_routing.fleets.checks import check_card, check_exclusive, check_references
+from reach_routing.fleets.checks import Conflict, check_card, check_exclusive, check_references
 from reach_routing.fleets.fleet import Fleet
 from reach_routing.limits import Limits
 
@@ -27,6 +27,18 @@ def apply(current: Fleet, given: Fleet, limits: Limits, remove: Collection[str] 
         except Mistake as mistake:
             raise mistake.under("agents", index) from None
     check_references(catalog, sections, limits)
+    return catalog.fleet
+
+
+def with_classes(current: Fleet, classes: Collection[Card]) -> Fleet:
+    """Python agents, ahead of an `apply`. That checks the routes, which its file may have changed to suit them."""
+    cards = {card.agent_id: card for card in (*current.agents, *classes)}
+    catalog = Catalog(current.model_copy(update={"agents": list(cards.values())}))
+    for card in classes:
+        try:
+            check_exclusive(card.completed(), catalog)
+        except Conflict as conflict:
+            raise ReachError(conflict.code, f"{card.agent_id}: {conflict.cause}") from None
     return catalog.fleet
 
 

@@ -13,6 +13,7 @@ from reach_tasks.storage import keys, store
 from reach_tasks.storage.scripts import Script
 
 ADMIN = Caller(name="admin", role="admin")
+_SHORTEST = 16
 _token = Script("token")
 
 
@@ -54,6 +55,12 @@ def revoke(name: str) -> None:
 def holders() -> list[Caller]:
     [texts] = store.exchange(("HVALS", keys.TOKENS))
     return sorted(map(Caller.model_validate_json, set(texts)), key=lambda each: each.name)
+
+
+def check_admin_token() -> None:
+    first = settings().admin_token
+    if first and len(first.get_secret_value()) < _SHORTEST:
+        raise ReachError("invalid_settings", f"REACH_ADMIN_TOKEN should be at least {_SHORTEST} characters")
 
 
 def is_first(token: str) -> bool:

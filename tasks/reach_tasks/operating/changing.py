@@ -1,6 +1,6 @@
 """Changing the stored fleet: apply or export a file, register or unregister a card."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from reach_routing.errors import ReachError
@@ -28,7 +28,13 @@ class FleetFile(Fleet):
 
 
 def apply(
-    file: FleetFile, author: str, *, prune: bool = False, dry_run: bool = False, only_at: int | None = None
+    file: FleetFile,
+    author: str,
+    *,
+    classes: Collection[Card] = (),
+    prune: bool = False,
+    dry_run: bool = False,
+    only_at: int | None = None,
 ) -> Object:
     """Gives the revision, the diff, the agents that an earlier apply set and this file lacks, and the routes kept."""
     survey = Survey(file.agents)
@@ -42,6 +48,7 @@ def apply(
         _check_revision(revision, only_at, file.revision if revision else None)
         if file.revision is not None and file.sections().written() == current.fleet.written():
             return current  # an untouched export adopts no agent, and answers for no provider that has left
+        current = replace(current, fleet=changes.with_classes(current.fleet, classes)) if classes else current
         removed = missing(current) if prune else frozenset()
         applied = (current.applied | {card.agent_id for card in file.agents if card.is_remote}) - removed
         given, trials = survey.complete(file, current.fleet).sections(), current.rollouts
@@ -60,6 +67,13 @@ def apply(
         "kept_routes": kept,
         "warnings": survey.warnings,
     } | ({"replay": replay(Catalog(change.before.fleet), Catalog(change.after.fleet))} if dry_run else {})
+
+
+def check(file: FleetFile, classes: Collection[Card], onto: Fleet) -> list[str]:
+    """Refuses as `apply` would with `onto` stored. Gives the warnings."""
+    survey, fleet = Survey(file.agents), changes.with_classes(onto, classes)
+    changes.apply(fleet, survey.complete(file, fleet).sections(), settings())
+    return survey.warnings
 
 
 def _check_revision(revision: int, *expected: int | None) -> None:

@@ -1,0 +1,47 @@
+"""What `reach up` stores as it starts: its Python agents and its file, as one change, since they change together."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from reach.cli.fleet import show_caveats
+from reach.cli.output import say
+from reach.files import reading
+from reach_routing.errors import Mistake, ReachError, StoreUnavailable
+from reach_routing.fleets.cards import Card
+from reach_routing.fleets.fleet import Fleet
+from reach_tasks.operating import changing
+from reach_tasks.operating.changing import FleetFile
+from reach_tasks.storage import registry
+
+
+@contextmanager
+def written_in(path: Path | None) -> Iterator[FleetFile]:
+    if path is None:
+        yield FleetFile()
+        return
+    with reading(path) as data:
+        yield FleetFile.read(data)
+
+
+def store(path: Path | None, classes: list[Card]) -> None:
+    """Only a fault of their own stops the stack. What is stored could not be mended without its Redis."""
+    registry.fresh()
+    with written_in(path) as file:
+        try:
+            show_caveats(changing.apply(file, registry.local_author(), classes=classes))
+        except StoreUnavailable:
+            raise
+        except (Mistake, ReachError) as refusal:
+            if not _stands_alone(file, classes):
+                raise
+            say(f"The stored fleet stays as it is, since it refuses {path or 'these agents'}: {refusal}", "yellow")
+            say("Mend that while this runs, with `reach unregister` or `reach apply`.", "yellow")
+
+
+def _stands_alone(file: FleetFile, classes: list[Card]) -> bool:
+    try:
+        changing.check(file, classes, onto=Fleet())
+    except (Mistake, ReachError):
+        return False
+    return True
