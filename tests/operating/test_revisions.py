@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from reach import submit_task
 from reach_routing.fleets.cards import Card
-from reach_tasks.callers import liveness
-from reach_tasks.operating import changing
+from reach_tasks.callers import liveness, tokens
+from reach_tasks.operating import changing, revisions
 from reach_tasks.storage import registry
 
 
@@ -17,6 +17,21 @@ def test_history_and_rollback(stack, cli):
     assert "no revision 7" in cli("rollback", 7, status=1).stderr
     assert cli.json("rollback", 1)["revision"] == 3
     assert registry.fresh().card("a").timeout_ms == 1111
+
+
+def test_a_rollback_leaves_an_agent_that_sends_heartbeats_at_its_present_address(stack):
+    def register(port, **more):
+        card = {"endpoint": f"http://127.0.0.1:{port}/", "capabilities": ["x"], **more}
+        changing.register(Card(agent_id="silent", **card), "test")
+        return liveness.register(Card(agent_id="beating", **card), tokens.ADMIN, "")["revision"]
+
+    before = register(1, timeout_ms=1111)
+    register(2, timeout_ms=2222)
+    revisions.rollback(before, "test")
+    assert {name: (card.endpoint, card.timeout_ms) for name, card in registry.fresh().cards.items()} == {
+        "silent": ("http://127.0.0.1:1/", 1111),
+        "beating": ("http://127.0.0.1:2/", 1111),
+    }
 
 
 def test_racing_changes_all_land(stack):
