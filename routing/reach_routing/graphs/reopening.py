@@ -28,9 +28,12 @@ def _graph(nodes: dict[str, Node], scope: str, steps: dict[str, Step], found: li
     for name in TopologicalSorter({name: node.spec.depends_on for name, node in nodes.items()}).static_order():
         node, step = nodes[name], steps[within(scope, name)]
         needs = node.spec.depends_on
+        # A tolerated failure stays if a dependent has already built on its null.
+        is_unused = not any(_built_on(steps[within(scope, each)]) for each in node.dependents)
         if step.status == "FAILED":
-            # A tolerated failure stays if a dependent has already built on its null.
-            runs = step.blocks or not any(_built_on(steps[within(scope, each)]) for each in node.dependents)
+            runs = step.blocks or is_unused
+        elif step.status == "SUCCEEDED":  # with failed items or inner steps, perhaps
+            runs = bool(node.dependents and is_unused and _reset(step, node, steps, []).open)
         else:
             runs = bool(step.blocked_by) and all(
                 each in again or not steps[within(scope, each)].blocks for each in needs
