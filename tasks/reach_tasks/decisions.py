@@ -55,7 +55,8 @@ def _check_edits(need: Need, edits: Object) -> None:
 
 def complete(handover_id: str, result: Any, by: str) -> str:
     task, step = handovers.find(handover_id)
-    offers = registry.fresh().offers.get(step.capability or task.plan.node(step.id).spec.capability or "", {})
+    catalog, capability = registry.fresh(), step.capability or task.plan.node(step.id).spec.capability or ""
+    offers = catalog.offers.get(catalog.canonical(capability), {})
     judges = [offers[step.agent]] if step.agent in offers else list(offers.values())
     order = End(status="SUCCEEDED", result=_taken_by_any(result, judges))
     return _record(task, step, "complete", by, order=order.about(step, step.history))
