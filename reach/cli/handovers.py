@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from reach.cli.options import AsJson, json_object, json_value
+from reach.cli.options import AsJson, Limit, json_object, json_value
 from reach.cli.output import brief, clock, emit, say, show_table
 
 app = typer.Typer(help="Decide the steps that wait for a person.", no_args_is_help=True)
@@ -14,7 +14,7 @@ _UNKNOWN = "The call may have gone through. Find out first: `complete` if it did
 
 @app.command("list")
 def list_handovers(
-    limit: Annotated[int | None, typer.Option(min=1, help="Default: 50, or all with --json.")] = None,
+    limit: Limit = None,
     as_json: AsJson = False,
 ) -> None:
     """List open handovers, oldest first."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from reach.cli.options import AsJson, ByAgent, Since, flag, json_object, json_value, span_ms
+from reach.cli.options import AsJson, ByAgent, Limit, Since, flag, json_object, json_value, span_ms
 from reach.cli.output import clock, duration, emit, say, show_table
 
 app = typer.Typer()
@@ -85,7 +85,7 @@ def tasks(
     status: Annotated[str | None, typer.Option(help="Such as FAILED or RUNNING.")] = None,
     agent: ByAgent = None,
     since: Since = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Default: 50, or all with --json.")] = None,
+    limit: Limit = None,
     as_json: AsJson = False,
 ) -> None:
     """List tasks, newest first."""
@@ -126,7 +126,7 @@ def cancel(task_id: str, as_json: AsJson = False) -> None:
     managing.cancel(task_id, registry.local_author())
     document = reading.get_task(task_id)
     unknown = " An at-most-once call was under way, so a person must settle it: see `reach handover list`."
-    emit(document, as_json, f"Cancelled {task_id}.{unknown if document['status'] == 'NEED_HANDOVER' else ''}")
+    emit(document, as_json, f"Cancelled {task_id}.{unknown if managing.left_in_doubt(task_id) else ''}")
 
 
 @app.command(rich_help_panel=PANEL)

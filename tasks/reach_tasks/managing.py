@@ -8,7 +8,7 @@ from reach_routing.graphs.reopening import reopen
 from reach_routing.payload import Object
 from reach_tasks.launch import launch
 from reach_tasks.reading import Filter, checked_id, search
-from reach_tasks.storage import ledger, registry
+from reach_tasks.storage import keys, ledger, registry, store
 from reach_tasks.storage.records import Progress, not_found
 from reach_tasks.storage.scripts import Script
 
@@ -23,6 +23,15 @@ def cancel(task_id: str, by: str) -> None:
         raise not_found(task_id)
     if (status := reply["state"]["status"]) in ("SUCCEEDED", "FAILED"):
         raise ReachError("task_finished", f"task {task_id} has already ended as {status}")
+
+
+def left_in_doubt(task_id: str) -> bool:
+    """Whether a cancelled task, or a call below it, waits for a person to say if an at-most-once call went through."""
+    with ignoring("task_not_found"):
+        [calls] = store.exchange(("SMEMBERS", keys.CALLS + task_id))
+        status = ledger.look(task_id)[0].task.state.status
+        return status == "NEED_HANDOVER" or any(left_in_doubt(each.decode()) for each in calls)
+    return False
 
 
 def retry(task_id: str, by: str, *, dry_run: bool = False, with_caller: bool = False) -> list[str]:
@@ -62,13 +71,19 @@ def retry_as(task_id: str, caller: Caller) -> None:
 
 
 def retry_failed(wanted: Filter, by: str, *, dry_run: bool = False) -> list[Object]:
-    """Calls between agents are left to their callers, which may have coped with the failure in another way."""
     retried = []
-    for task_id in [row["task_id"] for row in search(wanted)]:
+    for task_id in dict.fromkeys(filter(None, (_failed_by(row["task_id"]) for row in search(wanted)))):
         with ignoring(*_PAST_RETRYING):
-            if not ledger.look(task_id)[0].task.callers:
-                retried.append({"task_id": task_id, "steps": retry(task_id, by, dry_run=dry_run)})
+            retried.append({"task_id": task_id, "steps": retry(task_id, by, dry_run=dry_run)})
     return retried
+
+
+def _failed_by(task_id: str) -> str | None:
+    """A call between agents is retried through the task at the top, unless a caller has coped in another way."""
+    with ignoring("task_not_found"):
+        if (state := ledger.look(task_id)[0].task.state).status == "FAILED":
+            return _failed_by(state.caller) if state.caller else task_id
+    return None
 
 
 def delete(task_id: str) -> None:

@@ -12,6 +12,7 @@ from reach_tasks import decisions, handovers, managing
 from reach_tasks.callers import replies
 from reach_tasks.operating import changing
 from reach_tasks.storage import keys, store
+from tests.cli.inline import reach
 from tests.workflows.rig import HANGS, STUMBLES, step
 
 LARGE = "x" * 400_000
@@ -73,6 +74,16 @@ def test_a_running_task_follows_a_capability_that_is_renamed_with_an_alias(rig):
     rig.stack.apply(aliases={"old": "do"})
     decisions.resume(rig.handover()["handover_id"], {}, "ann")
     assert rig.end(task_id)["agent_id"] == "main"
+
+
+def test_a_persons_result_is_still_checked_when_its_capability_has_become_an_alias(rig):
+    card = {"agent_id": "third", "endpoint": rig.spare.url, "capabilities": ["town"]}
+    changing.apply(changing.FleetFile.read({"agents": [card]}), "ann")
+    rig.submit(step("a", capability="town", approval=True))
+    changing.unregister("third", "ann")
+    rig.stack.apply(aliases={"town": "city"})
+    with pytest.raises(ReachError, match=r"result\.city"):
+        decisions.complete(rig.handover()["handover_id"], {"city": 7}, "ann")
 
 
 def test_a_workflow_outlives_the_agent_that_its_rule_names(rig):
@@ -141,3 +152,17 @@ def test_a_cancel_reaches_a_call_whose_own_caller_has_ended(rig):
     replies.accept(ticket_of(rig.spare), of_reply({"result": "begun"}))
     managing.cancel(top, "ann")
     assert [get_task(each)["status"] for each in (top, middle, bottom)] == ["TERMINATED", "SUCCEEDED", "TERMINATED"]
+
+
+def test_a_cancel_says_when_it_leaves_a_nested_payment_in_doubt(rig):
+    card = {"agent_id": "spare", "endpoint": rig.spare.url, "capabilities": ["shop"], "may_call": "*"}
+    payer = {"agent_id": "main", "endpoint": rig.main.url, "capabilities": [{"name": "pay", "at_most_once": True}]}
+    changing.apply(changing.FleetFile.read({"agents": [card, payer]}), "ann")
+    for fake in (rig.main, rig.spare):
+        fake.answers(Answer(status=202))
+    top = rig.submit(capability="shop")
+    payment = replies.attempt_of(ticket_of(rig.spare)).call(Submission(capability="pay"), 1)
+    ticket_of(rig.main)
+    assert "a person must settle it" in reach("cancel", top).stdout
+    assert rig.handover()["task_id"] == payment
+    assert "a person" not in reach("cancel", rig.submit(capability="shop")).stdout

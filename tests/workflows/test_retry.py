@@ -3,6 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from reach import Agent, Context, Final, ReachError, get_task, tool
 from reach_tasks import decisions, managing, reading
 from tests.cli.inline import reach, reach_json
@@ -53,6 +55,21 @@ def test_a_tolerated_failure_runs_again_when_its_null_is_what_failed_a_dependent
     task = rig.run(step("a", optional=True), needs_text, params={"city": "Oslo"})
     assert task["error"]["code"] == "invalid_params"
     assert retried(rig, task) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("group", "failing", "reads"),
+    [
+        ({"for_each": "[0, 1]", "min_success": 1}, "a[1]", "steps.a[1].item"),
+        ({"workflow": "inner", "params": {"n": 1}}, "a/y", "steps.a.y.n"),
+    ],
+)
+def test_so_does_a_tolerated_item_or_inner_step_unless_its_null_was_used(rig, group, failing, reads):
+    rig.stack.apply(workflows={"inner": {"steps": [step("x"), step("y", optional=True)]}})
+    rig.script(**{failing: REFUSES, "b": REFUSES})
+    broken, used = (rig.run(step("a", **group), step("b", "a", inputs={"v": each})) for each in (reads, "steps.a"))
+    assert (retried(rig, broken), retried(rig, used)) == ([failing, "b"], ["b"])
+    assert ((task := get_task(broken["task_id"]))["result"], task["warnings"]) == ({"v": 1}, [])
 
 
 def test_a_task_that_passed_its_deadline_goes_on_from_where_it_was(rig):
@@ -118,6 +135,7 @@ def test_a_call_between_agents_is_retried_with_its_caller_and_never_alone(rig):
     failed, coped = rig.run(capability="insists"), rig.run(capability="copes")
     assert (failed["status"], coped["status"]) == ("FAILED", "SUCCEEDED")
     rig.main.answers("mended").calls.clear()
-    assert [row["task_id"] for row in reach_json("retry", "--failed")] == [failed["task_id"]]
+    for words in (["--dry-run"], ["--agent", "main"]):
+        assert [row["task_id"] for row in reach_json("retry", "--failed", *words)] == [failed["task_id"]]
     assert ((task := rig.end(failed["task_id"]))["error"], task["result"]) == (None, [1, "mended"])
     assert [call["params"] for call in rig.main.calls] == [{"n": 0}]
