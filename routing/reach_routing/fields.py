@@ -34,6 +34,18 @@ def _plain(value: object) -> object:
     return json.loads(json.dumps(value, allow_nan=False))
 
 
+def _choices_as_written(schema: Any) -> Any:
+    """Where a schema asks for a string, the `1.10` in its `enum` is text."""
+    if isinstance(schema, list):
+        return [_choices_as_written(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    read = {key: _choices_as_written(value) for key, value in schema.items()}
+    for key in read.keys() & {"const", "default", "enum", "examples"} if read.get("type") == "string" else ():
+        read[key] = [*map(_as_written, read[key])] if isinstance(read[key], list) else _as_written(read[key])
+    return read
+
+
 def distinct_in_any_case(given: object) -> object:
     """For a mapping whose keys ignore letter case, where one would silently replace another."""
     seen: dict[str, object] = {}
@@ -74,6 +86,7 @@ Positive = Annotated[int, Field(gt=0, le=10**12), BeforeValidator(_not_bool)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_bool)]
 JsonValue = Annotated[Any, BeforeValidator(_plain)]
 JsonObject = Annotated[dict[Text, Any], BeforeValidator(_plain)]
+WrittenSchema = Annotated[JsonObject, BeforeValidator(_choices_as_written)]
 one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str | Written) else value)
 Patterns = Annotated[list[Text], one_or_many]
 
@@ -123,6 +136,8 @@ _PLAIN_WORDS = {
     "model_attributes_type": "should be a mapping of keys and values",
     "dict_type": "should be a mapping of keys and values",
     "string_type": "should be text",
+    "string_too_short": "should not be empty",
+    "string_pattern_mismatch": "should have no line break or other control character",
     "list_type": "should be a list",
     "bool_type": "should be true or false",
     "bool_parsing": "should be true or false",

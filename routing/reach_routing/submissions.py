@@ -23,7 +23,7 @@ _KINDS = ("capability", "workflow", "steps", "request")
 class Submission(Model):
     synonyms = {"intent": "capability"}
 
-    capability: Annotated[str, Field(pattern=r"^\P{Cc}+$", max_length=200)] | None = None
+    capability: Annotated[str, Field(min_length=1, pattern=r"^\P{Cc}+$", max_length=200)] | None = None
     workflow: Label | None = None
     steps: list[Any] | None = None
     request: str | None = None

@@ -125,3 +125,11 @@ def test_what_is_exported_applies_as_the_same_fleet():
 def test_a_name_in_any_script_can_be_stored_and_read_again(name):
     fleet = applied(AGENT + SECOND % name)
     assert Fleet.read(fleet.written()).agents[1].capabilities[0].name == name.lower()
+
+
+def test_a_schemas_choices_are_text_where_it_asks_for_a_string():
+    fields = "{version: {type: string, enum: [1.10, 2]}, rate: {type: number, enum: [1.10]}}"
+    for written in (fields, f"{{type: object, properties: {fields}}}"):
+        offer = Catalog(applied(f"{AGENT}    input_schema: {written}\n")).offer("weather-bot", "weather.query")
+        assert offer.input_schema.objection({"version": "1.10", "rate": 1.1}, "params") is None
+        assert "params.version" in offer.input_schema.objection({"version": "1.1"}, "params")

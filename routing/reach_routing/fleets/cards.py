@@ -9,13 +9,13 @@ from reach_routing.fields import (
     CapabilityName,
     Count,
     Integer,
-    JsonObject,
     Model,
     Name,
     Patterns,
     Positive,
     Text,
     Url,
+    WrittenSchema,
     distinct_in_any_case,
     one_or_many,
 )
@@ -35,8 +35,8 @@ class Capability(Model):
     name: CapabilityName
     description: Text = ""
     examples: Annotated[list[Text], one_or_many] = []
-    input_schema: JsonObject | None = None
-    output_schema: JsonObject | None = None
+    input_schema: WrittenSchema | None = None
+    output_schema: WrittenSchema | None = None
     timeout_ms: Positive | None = None
     retry_policy: RetryPolicy | None = None
     fallback: CapabilityName | None = None
@@ -86,8 +86,8 @@ class Card(Model):
     endpoint: Url | None = None
     headers: dict[str, Annotated[Header, _or_just("value")]] = {}
     capabilities: Annotated[list[Annotated[Capability, _or_just("name")]], one_or_many] = []
-    input_schema: JsonObject | None = None
-    output_schema: JsonObject | None = None
+    input_schema: WrittenSchema | None = None
+    output_schema: WrittenSchema | None = None
     timeout_ms: Positive = 60_000
     priority: Integer = 0
     max_concurrency: Positive | None = None
