@@ -127,8 +127,14 @@ def test_an_outage_of_both_blames_neither(stack):
     start("outage")
     traffic("outage")
     assert {task["status"] for task in traffic("outage", 100, outage=True)} == {"FAILED"}
-    traffic("outage")
-    report = eventually(lambda: (now := rolling_out.status("outage"))["compared"] > 60 and now)
+
+    def judged_past_it():
+        """Attempts are compared in groups, which only more traffic fills."""
+        traffic("outage")
+        report = rolling_out.status("outage")
+        return (report["compared"] > 140 or report["state"] != "running") and report
+
+    report = eventually(judged_past_it, 120)
     assert report["state"] == "running"
     assert report["evidence"]["candidate"]["error"] > 20
 
