@@ -5,8 +5,10 @@ import multiprocessing
 import os
 import time
 from datetime import date
+from decimal import Decimal
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, RootModel, Strict
 
 from reach import Agent, Context, Final, NeedHandover, Retryable, tool
 
@@ -59,6 +61,25 @@ class Sample(Agent):
     @tool
     def score(self, field: str) -> Score:
         return Score(ratio=float("nan")) if field == "ratio" else Score(details={"ratio": float("nan")})
+
+    @tool
+    def price(self, day: Annotated[date, Strict()], /) -> Decimal:
+        return Decimal(f"{day.day}.50")
+
+    @tool
+    def tags(self) -> RootModel[list[str]]:
+        return RootModel[list[str]](["a"])
+
+    @tool
+    def by_year(self) -> dict[int, str]:
+        return {2027: "a"}
+
+    @tool(at_most_once=True)
+    def look_up(self, card: Annotated[str, AfterValidator(lambda card: {}[card])]) -> None: ...
+
+    @tool
+    def spoil_the_state(self, ctx: Context) -> None:
+        ctx.state = None
 
     @tool(fallback="cached")
     def live(self, city: str, fresh: bool = True) -> str:

@@ -38,6 +38,17 @@ def test_type_hints_give_the_card_and_convert_both_ways():
     assert run("stay.extend", stay={"city": "Oslo", "starts": "soon"})["error"]["code"] == "invalid_params"
 
 
+def test_any_hint_that_pydantic_can_turn_into_json_will_do():
+    results = [run("price", day="2027-01-02")["result"], run("tags")["result"], run("by_year")["result"]]
+    assert results == ["2.50", ["a"], {"2027": "a"}]
+
+
+def test_an_exception_before_or_after_the_tool_is_a_failure_and_no_crash(stack):
+    for task, hint in ((run("look_up", card="card 4111"), "KeyError"), (run("spoil_the_state"), "TypeError")):
+        assert (task["error"]["code"], hint in task["error"]["message"]) == ("agent_failed", True)
+    assert "card 4111" not in stack.log_of(stack.worker)
+
+
 def test_one_instance_and_one_loop_serve_every_task_and_nothing_else_carries_over():
     first, second = run("count", name="ann"), run("count", name="bo")
     assert second["result"] == first["result"] | {"calls": first["result"]["calls"] + 1}

@@ -1,10 +1,12 @@
 """A tool's signature: the schemas that its type hints give, and the conversions between them and JSON."""
 
 import inspect
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Annotated, Any, get_type_hints
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from pydantic import ConfigDict, Field, TypeAdapter, create_model
+from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, create_model
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
@@ -13,6 +15,8 @@ from reach_tasks.agents.agent import TOOL, Context
 from reach_tasks.settings import settings
 
 _DRAFT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+_SCALARS = (Any, object, JsonValue, NoneType, bool, int, float, str)
+_PLAIN = (*_SCALARS, list, tuple, ..., Sequence, dict, Mapping, Union, UnionType)
 
 
 class Signature:
@@ -20,6 +24,7 @@ class Signature:
         self.attribute = attribute
         hints = get_type_hints(function, include_extras=True)
         parameters = list(inspect.signature(function).parameters.values())[has_self:]
+        self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
         self.context_name = next(
             (
                 p.name
@@ -41,7 +46,7 @@ class Signature:
         self.result: TypeAdapter[Any] = TypeAdapter(hints.get("return", Any))
         returns = self.result.json_schema(mode="serialization")
         # Only a declared structure (a model, a date) is converted; in a plain dict, what is not JSON is a fault.
-        self.converts = any(f'"{word}"' in dumps(returns) for word in ("properties", "format", "enum", "uniqueItems"))
+        self.converts = not _is_plain(hints.get("return", Any))
         self.capability = {
             "description": (inspect.getdoc(function) or "").partition("\n\n")[0],
             "input_schema": None if takes_any and not named else self.params.model_json_schema(),
@@ -49,8 +54,13 @@ class Signature:
         } | getattr(function, TOOL)
 
     def arguments(self, params: Object) -> Object:
-        parsed = self.params.model_validate(params)
+        parsed = self.params.model_validate_json(dumps(params))  # only so does a strict model take a date as text
         return {name: getattr(parsed, key) for key, name in self.names.items()} | (parsed.model_extra or {})
+
+    def call(self, agent: object, arguments: Object, context: Context) -> Any:
+        given = arguments | ({self.context_name: context} if self.context_name else {})
+        in_place = [given.pop(name) for name in self._positional]
+        return getattr(agent, self.attribute)(*in_place, **given)
 
     def as_json(self, result: Any) -> Any:
         converted = self.result.dump_python(result, mode="json", by_alias=True, warnings=False)
@@ -60,6 +70,15 @@ class Signature:
             plain = to_jsonable_python(plain, inf_nan_mode="constants", bytes_mode="hex", fallback=lambda _: None)
             encode(plain, "result", settings(), "invalid_result", "max_gather_bytes")
         return converted
+
+
+def _is_plain(hint: Any) -> bool:
+    """Whether it names only what JSON has."""
+    kind, parts = get_origin(hint) or hint, get_args(hint)
+    if kind is Annotated:
+        return _is_plain(parts[0])
+    has_other_keys = kind in (dict, Mapping) and parts[:1] not in ((), (str,), (Any,))
+    return kind in _PLAIN and not has_other_keys and all(map(_is_plain, parts))
 
 
 def _field(parameter: inspect.Parameter, hint: Any) -> tuple[Any, Any]:

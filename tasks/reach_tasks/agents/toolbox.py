@@ -97,16 +97,16 @@ class Toolbox:
             return _failure(
                 "failed_final", f"{spell(['params', *error['loc']])}: {error['msg']}", code="invalid_params"
             )
+        except (Exception, SystemExit) as error:  # from a validator of the user's
+            return _raised(error, request, midway=False)
         context = Context(request, link)
         try:
-            result = getattr(agent, tool.attribute)(
-                **arguments, **({tool.context_name: context} if tool.context_name else {})
-            )
+            result = tool.call(agent, arguments, context)
             if inspect.isawaitable(result):
                 result = wait(_awaited(result))
+            return _success(tool, result, context, request["context"]["state"])
         except (Exception, asyncio.CancelledError, SystemExit) as error:
-            return _raised(error, request)
-        return _success(tool, result, context, request["context"]["state"])
+            return _raised(error, request, midway=True)
 
 
 async def _awaited(pending: Awaitable[Any]) -> Any:
@@ -116,14 +116,14 @@ async def _awaited(pending: Awaitable[Any]) -> Any:
         raise RuntimeError(f"the tool called sys.exit({error.code!r})") from None
 
 
-def _raised(error: BaseException, request: Object) -> Object:
+def _raised(error: BaseException, request: Object, *, midway: bool) -> Object:
     for kind, status in _STATUSES:
         if isinstance(error, kind):
             return _failure(status, str(error))
     if isinstance(error, ReachError):
-        return _failure("failed_final", error.message, code=error.code, midway=True)
+        return _failure("failed_final", error.message, code=error.code, midway=midway)
     log.warning("a tool raised", trace_id=request["trace_id"], task_id=request["task_id"], **frames(error))
-    return _failure("failed_retryable", f"{type(error).__name__}: {error}", midway=True)
+    return _failure("failed_retryable", f"{type(error).__name__}: {error}", midway=midway)
 
 
 def _success(tool: Signature, result: Any, context: Context, state_before: Object) -> Object:
