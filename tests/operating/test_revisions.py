@@ -26,12 +26,19 @@ def test_a_rollback_leaves_an_agent_that_sends_heartbeats_at_its_present_address
         return liveness.register(Card(agent_id="beating", **card), tokens.ADMIN, "")["revision"]
 
     before = register(1, timeout_ms=1111)
+    changing.apply(changing.FleetFile.read(changing.export() | {"aliases": {"y": "x"}}), "test")
     register(2, timeout_ms=2222)
     revisions.rollback(before, "test")
     assert {name: (card.endpoint, card.timeout_ms) for name, card in registry.fresh().cards.items()} == {
         "silent": ("http://127.0.0.1:1/", 1111),
         "beating": ("http://127.0.0.1:2/", 1111),
     }
+
+    mistyped = {"agent_id": "beating", "endpoint": "http://127.0.0.1:3/", "capabilities": ["x"]}
+    revision = changing.apply(changing.FleetFile.read({"agents": [mistyped]}), "test")["revision"]
+    liveness.heartbeat("beating")
+    revisions.rollback(revision - 1, "test")
+    assert registry.fresh().card("beating").endpoint == "http://127.0.0.1:2/"
 
 
 def test_racing_changes_all_land(stack):

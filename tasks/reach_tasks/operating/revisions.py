@@ -29,7 +29,7 @@ def rollback(number: int, author: str, *, dry_run: bool = False, only_at: int | 
         if only_at not in (None, revision):
             cause = f"the fleet has changed since revision {only_at}, and is at {revision}; look again"
             raise ReachError("stale_revision", cause)
-        cards = {card.agent_id: card for card in current.fleet.agents if card.agent_id not in current.applied}
+        cards = {card.agent_id: card for card in current.fleet.agents}
         agents = [_where_it_runs(card, cards.get(card.agent_id)) for card in old.fleet.agents]
         return replace(old, fleet=old.fleet.model_copy(update={"agents": agents}), rollouts=current.rollouts)
 
@@ -39,14 +39,15 @@ def rollback(number: int, author: str, *, dry_run: bool = False, only_at: int | 
 def _where_it_runs(old: Card, current: Card | None) -> Card:
     """An agent that has registered another address, and sends heartbeats, is no longer at the old one."""
     has_moved = current and current.protocol == old.protocol and current.endpoint != old.endpoint
-    if current and has_moved and _sends_heartbeats(old.agent_id):
+    if current and has_moved and _is_alive_there(current):
         return old.model_copy(update={"endpoint": current.endpoint})
     return old
 
 
-def _sends_heartbeats(agent_id: str) -> bool:
-    until_ms, (now_s, _) = store.exchange(("HGET", keys.AGENT + agent_id, "alive_until"), ("TIME",))
-    return float(until_ms or 0) > int(now_s) * 1000
+def _is_alive_there(card: Card) -> bool:
+    asked = ("HMGET", keys.AGENT + card.agent_id, "own_endpoint", "alive_until")
+    (endpoint, until_ms), (now_s, _) = store.exchange(asked, ("TIME",))
+    return (endpoint or b"").decode() == card.endpoint and float(until_ms or 0) > int(now_s) * 1000
 
 
 def _row(number: int, entry: bytes) -> Object:

@@ -26,7 +26,7 @@ for id, limits in pairs(args.limits) do
   if limits.stops_heartbeats then set(KEY.AGENT .. id, 'alive_until', nil) end
 end
 for _, id in ipairs(args.removed) do
-  call('HDEL', KEY.AGENT .. id, 'paused', 'alive_until', 'failures', 'opened_at', 'probes', 'success_rate', unpack(LIMITS))
+  call('HDEL', KEY.AGENT .. id, 'paused', 'alive_until', 'own_endpoint', 'failures', 'opened_at', 'probes', 'success_rate', unpack(LIMITS))
   call('DEL', KEY.COUNTS .. id, KEY.RECENT .. id, KEY.REMOTE .. id)
 end
 return {revision = revision}
