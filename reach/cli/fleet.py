@@ -79,13 +79,13 @@ def _show_replay(replay: dict[str, Any]) -> None:
 def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: AsJson = False) -> None:
     """Check a fleet file and change nothing. Name the Python agents that it uses, unless Redis has them."""
     from reach.files import reading
-    from reach.local.pools import checked_card
+    from reach.local.pools import cards_of
     from reach_routing.fleets.fleet import Fleet
     from reach_tasks.operating import changing
     from reach_tasks.storage import registry
 
     with reading(file) as data:
-        given, classes = changing.FleetFile.read(data), [checked_card(target) for target in agents or []]
+        given, classes = changing.FleetFile.read(data), cards_of(agents or []).values()
         try:
             warnings = changing.check(given, classes, onto=Fleet())
         except Mistake as mistake:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from reach.local.pools import PYTHON_CONCURRENCY, card_of
+from reach.local.pools import PYTHON_CONCURRENCY, cards_of
 from reach_routing.errors import Mistake, ReachError
 from reach_routing.fleets import changes
 from reach_routing.fleets.cards import CONTROL, Card
@@ -126,15 +126,11 @@ def label(name: str) -> str:
 
 
 def _with_classes(targets: list[str]) -> tuple[Fleet, dict[str, str]]:
-    fleet, classes = Fleet(), dict[str, str]()
     for target in targets:
         if target.startswith(("/", "-")) or ".." in target.split("/"):
             raise ReachError("invalid_agent", f"{target} should be within this folder, which is what its image holds")
-        with card_of(target) as card:
-            if (first := classes.setdefault(card.agent_id, target)) != target:
-                raise ReachError("invalid_agent", f"{first} and {target} are both named {card.agent_id}")
-            fleet = changes.register(fleet, card, settings())
-    return fleet, classes
+    cards = cards_of(targets)
+    return changes.with_classes(Fleet(), cards.values()), {card.agent_id: target for target, card in cards.items()}
 
 
 def _with_listings(given: Fleet, own: Fleet, mistake: Mistake) -> Fleet:

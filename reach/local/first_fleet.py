@@ -35,8 +35,8 @@ def store(path: Path | None, classes: list[Card]) -> None:
         except (Mistake, ReachError) as refusal:
             if not _stands_alone(file, classes):
                 raise
-            say(f"The stored fleet stays as it is, since it refuses {path or 'these agents'}: {refusal}", "yellow")
-            say("Mend that while this runs, with `reach unregister` or `reach apply`.", "yellow")
+            say(f"The stored fleet refuses {path or 'these agents'}: {refusal}", "yellow")
+            say("Reach starts anyway, so that `reach unregister` or `reach apply` can mend that.", "yellow")
 
 
 def _stands_alone(file: FleetFile, classes: list[Card]) -> bool:

@@ -35,10 +35,16 @@ def card_of(target: str) -> Iterator[Card]:
         raise ReachError(mistake.code or "invalid_agent", f"{target}: {mistake}") from None
 
 
-def checked_card(target: str) -> Card:
-    with card_of(target) as card:
-        check_card(card.completed())
-    return card
+def cards_of(targets: list[str]) -> dict[str, Card]:
+    """By target."""
+    cards, first_named = {}, dict[str, str]()
+    for target in targets:
+        with card_of(target) as card:
+            check_card(card.completed())
+        if (first := first_named.setdefault(card.agent_id, target)) != target:
+            raise ReachError("invalid_agent", f"{first} and {target} are both named {card.agent_id}")
+        cards[target] = card
+    return cards
 
 
 def run_python_agent(target: str, concurrency: int | None) -> None:

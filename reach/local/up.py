@@ -27,7 +27,7 @@ def run(targets: list[str], file: Path | None, concurrency: int | None) -> None:
     file = file or next(filter(Path.exists, [Path("reach.yaml")]), None)
     tokens.check_admin_token()
     with first_fleet.written_in(file):  # find a mistake before anything starts
-        classes = {target: pools.checked_card(target) for target in targets}
+        classes = pools.cards_of(targets)
     logs = LOCAL_STATE / "logs"
     logs.mkdir(parents=True, exist_ok=True)
     LOCAL_STATE.chmod(0o700)

@@ -49,11 +49,14 @@ def test_what_is_stored_never_keeps_it_from_starting(up, cli, tmp_path):
         exported = cli("export").stdout
 
     write("first", "renamed")
+    (tmp_path / "exported.yaml").write_text(exported)
+    for command in ("validate", "up"):
+        assert "no agent offers old" in cli(command, "bots:Bot", "--file", "exported.yaml", status=2).stderr
+        assert "both named first" in cli(command, "bots:Bot", "bots.py:Bot", status=2).stderr
     with up("bots:Bot") as said:
         assert "refuses" not in said
         assert cli.json("submit", "renamed", "--wait")["result"] == "first did renamed"
 
-    (tmp_path / "exported.yaml").write_text(exported)
     with up("--file", "exported.yaml", until="Starting") as said:
         assert "refuses exported.yaml: stale_revision" in said
         assert [each["name"] for each in cli.json("capabilities")] == ["renamed"]

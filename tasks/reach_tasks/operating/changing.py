@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from typing import Self
 
 from reach_routing.errors import ReachError
 from reach_routing.fields import Count
@@ -26,6 +27,14 @@ class FleetFile(Fleet):
     def sections(self) -> Fleet:
         return Fleet.model_construct(**{name: getattr(self, name) for name in self.model_fields_set - {"revision"}})
 
+    def yielding_to(self, classes: Collection[Card]) -> Self:
+        """An export has a copy of each Python agent's card, and the class may have changed since."""
+        cards = {card.agent_id: card for card in classes}
+        if cards.keys().isdisjoint(card.agent_id for card in self.agents):
+            return self
+        agents = [card if card.is_remote else cards.get(card.agent_id, card) for card in self.agents]
+        return self.model_copy(update={"agents": agents})
+
 
 def apply(
     file: FleetFile,
@@ -37,7 +46,7 @@ def apply(
     only_at: int | None = None,
 ) -> Object:
     """Gives the revision, the diff, the agents that an earlier apply set and this file lacks, and the routes kept."""
-    survey = Survey(file.agents)
+    file, survey = file.yielding_to(classes), Survey(file.agents)
     named, kept = {card.agent_id for card in file.agents}, list[str]()
 
     def missing(current: Stored) -> frozenset[str]:
@@ -46,9 +55,10 @@ def apply(
     def edit(current: Stored, revision: int) -> Stored:
         # An empty Redis takes a file of any revision: that is a restore.
         _check_revision(revision, only_at, file.revision if revision else None)
-        if file.revision is not None and file.sections().written() == current.fleet.written():
+        served = changes.with_classes(current.fleet, classes) if classes else current.fleet
+        if file.revision is not None and file.sections().written() == served.written() == current.fleet.written():
             return current  # an untouched export adopts no agent, and answers for no provider that has left
-        current = replace(current, fleet=changes.with_classes(current.fleet, classes)) if classes else current
+        current = replace(current, fleet=served)
         removed = missing(current) if prune else frozenset()
         applied = (current.applied | {card.agent_id for card in file.agents if card.is_remote}) - removed
         given, trials = survey.complete(file, current.fleet).sections(), current.rollouts
@@ -72,7 +82,7 @@ def apply(
 def check(file: FleetFile, classes: Collection[Card], onto: Fleet) -> list[str]:
     """Refuses as `apply` would with `onto` stored. Gives the warnings."""
     survey, fleet = Survey(file.agents), changes.with_classes(onto, classes)
-    changes.apply(fleet, survey.complete(file, fleet).sections(), settings())
+    changes.apply(fleet, survey.complete(file.yielding_to(classes), fleet).sections(), settings())
     return survey.warnings
 
 
