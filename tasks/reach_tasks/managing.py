@@ -78,11 +78,12 @@ def retry_failed(wanted: Filter, by: str, *, dry_run: bool = False) -> list[Obje
     return retried
 
 
-def _failed_by(task_id: str) -> str | None:
+def _failed_by(task_id: str, step_id: str | None = None) -> str | None:
     """A call between agents is retried through the task at the top, unless a caller has coped in another way."""
     with ignoring("task_not_found"):
-        if (state := ledger.look(task_id)[0].task.state).status == "FAILED":
-            return _failed_by(state.caller) if state.caller else task_id
+        progress, steps = ledger.look(task_id, [step_id] if step_id else [])
+        if (state := progress.task.state).status == "FAILED" and all(step.status == "FAILED" for step in steps):
+            return _failed_by(state.caller, state.caller_step) if state.caller else task_id
     return None
 
 

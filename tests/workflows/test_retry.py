@@ -3,8 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pytest
-
 from reach import Agent, Context, Final, ReachError, get_task, tool
 from reach_tasks import decisions, managing, reading
 from tests.cli.inline import reach, reach_json
@@ -57,19 +55,17 @@ def test_a_tolerated_failure_runs_again_when_its_null_is_what_failed_a_dependent
     assert retried(rig, task) == ["a", "b"]
 
 
-@pytest.mark.parametrize(
-    ("group", "failing", "reads"),
-    [
-        ({"for_each": "[0, 1]", "min_success": 1}, "a[1]", "steps.a[1].item"),
-        ({"workflow": "inner", "params": {"n": 1}}, "a/y", "steps.a.y.n"),
-    ],
-)
-def test_so_does_a_tolerated_item_or_inner_step_unless_its_null_was_used(rig, group, failing, reads):
-    rig.stack.apply(workflows={"inner": {"steps": [step("x"), step("y", optional=True)]}})
-    rig.script(**{failing: REFUSES, "b": REFUSES})
-    broken, used = (rig.run(step("a", **group), step("b", "a", inputs={"v": each})) for each in (reads, "steps.a"))
-    assert (retried(rig, broken), retried(rig, used)) == ([failing, "b"], ["b"])
-    assert ((task := get_task(broken["task_id"]))["result"], task["warnings"]) == ({"v": 1}, [])
+def test_it_stays_if_a_step_further_on_has_used_its_null(rig):
+    rig.script(a=REFUSES, bad=REFUSES)
+    broken = step("b", "a", optional=True, inputs={"n": "steps.a.n"})
+    task = rig.run(step("a", optional=True), broken, step("c", "b", inputs={"a": "steps.a"}), step("bad"))
+    assert retried(rig, task) == ["bad"]
+
+
+def test_a_fan_out_that_succeeded_keeps_its_result_with_its_gaps(rig):
+    rig.script(**{"a[1]": REFUSES, "bad": REFUSES})
+    task = rig.run(step("a", for_each="[0, 1]", min_success=1), step("bad"), step("b", "a", "bad"))
+    assert retried(rig, task) == ["b", "bad"]
 
 
 def test_a_task_that_passed_its_deadline_goes_on_from_where_it_was(rig):
@@ -134,8 +130,10 @@ def test_a_call_between_agents_is_retried_with_its_caller_and_never_alone(rig):
     rig.script(main=lambda call: call["params"]["n"] or REFUSES)
     failed, coped = rig.run(capability="insists"), rig.run(capability="copes")
     assert (failed["status"], coped["status"]) == ("FAILED", "SUCCEEDED")
+    failed_elsewhere = rig.run(step("coped", capability="copes"), step("other", "coped", when="params.absent"))
     rig.main.answers("mended").calls.clear()
-    for words in (["--dry-run"], ["--agent", "main"]):
-        assert [row["task_id"] for row in reach_json("retry", "--failed", *words)] == [failed["task_id"]]
+    listed = {row["task_id"] for row in reach_json("retry", "--failed", "--dry-run")}
+    assert listed == {failed["task_id"], failed_elsewhere["task_id"]}
+    assert [row["task_id"] for row in reach_json("retry", "--failed", "--agent", "main")] == [failed["task_id"]]
     assert ((task := rig.end(failed["task_id"]))["error"], task["result"]) == (None, [1, "mended"])
     assert [call["params"] for call in rig.main.calls] == [{"n": 0}]

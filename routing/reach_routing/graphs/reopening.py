@@ -24,16 +24,17 @@ def reopen(plan: Plan, steps: dict[str, Step]) -> tuple[list[Reopened], int]:
 
 
 def _graph(nodes: dict[str, Node], scope: str, steps: dict[str, Step], found: list[Reopened]) -> int:
+    in_order = list(TopologicalSorter({name: node.spec.depends_on for name, node in nodes.items()}).static_order())
+    used: set[str] = set()
+    for name in reversed(in_order):  # a step may read any of its ancestors
+        if name in used or _built_on(steps[within(scope, name)]):
+            used.update(nodes[name].spec.depends_on)
     again: set[str] = set()
-    for name in TopologicalSorter({name: node.spec.depends_on for name, node in nodes.items()}).static_order():
+    for name in in_order:
         node, step = nodes[name], steps[within(scope, name)]
         needs = node.spec.depends_on
-        # A tolerated failure stays if a dependent has already built on its null.
-        is_unused = not any(_built_on(steps[within(scope, each)]) for each in node.dependents)
         if step.status == "FAILED":
-            runs = step.blocks or is_unused
-        elif step.status == "SUCCEEDED":  # with failed items or inner steps, perhaps
-            runs = bool(node.dependents and is_unused and _reset(step, node, steps, []).open)
+            runs = step.blocks or name not in used  # a tolerated failure stays if a later step has built on its null
         else:
             runs = bool(step.blocked_by) and all(
                 each in again or not steps[within(scope, each)].blocks for each in needs

@@ -63,8 +63,9 @@ class State(BaseModel, frozen=True):
     ended_at: int | None = None
     agent: str | None = None
     stopped: Stopped | None = None
-    #: The task whose agent made this call.
+    #: The task and the step whose agent made this call.
     caller: str | None = None
+    caller_step: str | None = None
     #: A callback or a Celery link still has to be seen to.
     follow_up: bool = False
     #: How often `reach retry` has reopened it.

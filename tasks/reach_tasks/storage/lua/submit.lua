@@ -38,7 +38,7 @@ if args.caller then
   local parent = open_live_task(args.caller.task)
   local step = parent and open_step(parent, args.caller.step)
   if not step or step.lease ~= args.caller.lease then return {refused = 'caller'} end
-  state.caller, state.deadline_at = parent.id, parent.state.deadline_at
+  state.caller, state.caller_step, state.deadline_at = parent.id, step.id, parent.state.deadline_at
 end
 local earlier, fingerprint = earlier_task()
 if earlier then
