@@ -41,9 +41,14 @@ def _choices_as_written(schema: Any) -> Any:
     if not isinstance(schema, dict):
         return schema
     read = {key: _choices_as_written(value) for key, value in schema.items()}
-    for key in read.keys() & {"const", "default", "enum", "examples"} if read.get("type") == "string" else ():
-        read[key] = [*map(_as_written, read[key])] if isinstance(read[key], list) else _as_written(read[key])
+    if read.get("type") in ("string", ["string"], ["string", "null"], ["null", "string"]):
+        for key in read.keys() & {"const", "default", "enum", "examples"}:
+            read[key] = [*map(_as_text, read[key])] if isinstance(read[key], list) else _as_text(read[key])
     return read
+
+
+def _as_text(value: object) -> object:
+    return json.dumps(value) if isinstance(value, bool) else _as_written(value)
 
 
 def distinct_in_any_case(given: object) -> object:

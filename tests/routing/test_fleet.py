@@ -128,8 +128,9 @@ def test_a_name_in_any_script_can_be_stored_and_read_again(name):
 
 
 def test_a_schemas_choices_are_text_where_it_asks_for_a_string():
-    fields = "{version: {type: string, enum: [1.10, 2]}, rate: {type: number, enum: [1.10]}}"
+    texts = "version: {type: [string, 'null'], enum: [1.10]}, on: {type: string, const: true}"
+    fields = "{" + texts + ", rate: {type: number, enum: [1.10]}}"
     for written in (fields, f"{{type: object, properties: {fields}}}"):
         offer = Catalog(applied(f"{AGENT}    input_schema: {written}\n")).offer("weather-bot", "weather.query")
-        assert offer.input_schema.objection({"version": "1.10", "rate": 1.1}, "params") is None
+        assert offer.input_schema.objection({"version": "1.10", "on": "true", "rate": 1.1}, "params") is None
         assert "params.version" in offer.input_schema.objection({"version": "1.1"}, "params")

@@ -46,7 +46,8 @@ def result(document: Object, *, any_json: bool) -> types.CallToolResult:
     if error := document["error"]:
         return _failure(f"{error['code']}: {error['message']} (task {task_id})", facts)
     why = "waits for a person's decision" if document["status"] == "NEED_HANDOVER" else "outlasts this gateway"
-    advice = f"Calling the tool again would start another; GET /v1/tasks/{task_id} will have the result."
+    again = "Calling the tool again would start another, unless both calls have the same idempotency_key"
+    advice = f"{again}; GET /v1/tasks/{task_id} will have the result."
     return _failure(f"There is no result yet: task {task_id} {why}, and will go on. {advice}", facts)
 
 
