@@ -1,5 +1,6 @@
 """Redis as people really run it: behind Sentinel, behind TLS, and with workers whose clocks are wrong."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -95,6 +96,7 @@ def test_a_sentinel_failover_loses_only_unreplicated_writes_and_repeats_no_payme
         get_task(unreplicated.id)
 
 
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not on PATH")
 def test_tls_with_a_password_and_a_certificate_that_is_checked(stack, cli):
     key, certificate, port = stack.folder / "key.pem", stack.folder / "cert.pem", free_port()
     make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"

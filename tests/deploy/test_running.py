@@ -7,6 +7,7 @@ free ports and a temporary folder.
 import os
 import re
 import secrets
+import shutil
 import signal
 import subprocess
 import sys
@@ -103,6 +104,8 @@ class Project:
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
+    if not (shutil.which("redis-server") and shutil.which("redis-cli")):
+        pytest.skip("the Redis image's commands need redis-server and redis-cli on PATH")
     project, done = Project(tmp_path_factory.mktemp("compose")), set()
     try:
         while waiting := SERVICES.keys() - done:

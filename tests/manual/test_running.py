@@ -136,6 +136,7 @@ def test_free_text(reader):
     assert reach_json("tasks")[0]["agent_id"] == "shop-bot"
 
 
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not on PATH")
 def test_gateway(reader):
     reader.follow(DOCS / "gateway.md").shows('"temperature": ?21', "'temperature': 21")
 
