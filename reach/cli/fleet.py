@@ -82,25 +82,27 @@ def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: As
     from reach.local.pools import cards_of
     from reach_routing.fleets.fleet import Fleet
     from reach_tasks.operating import changing
+    from reach_tasks.operating.discovering import Survey
     from reach_tasks.storage import registry
 
     with reading(file) as data:
         given, classes = changing.FleetFile.read(data), cards_of(agents or []).values()
+        survey = Survey(given.agents)
         try:
-            warnings = changing.check(given, classes, onto=Fleet())
+            changing.check(given, classes, survey, onto=Fleet())
         except Mistake as mistake:
             try:
                 stored = registry.fresh().fleet
             except ReachError:
                 raise _with_advice(mistake) from None
-            warnings = changing.check(given, classes, onto=stored)
+            changing.check(given, classes, survey, onto=stored)
     counts = {"agents": len(given.agents), "routes": len(given.routes), "workflows": len(given.workflows)}
     emit(
-        {"valid": True, **counts, "warnings": warnings},
+        {"valid": True, **counts, "warnings": survey.warnings},
         as_json,
         f"{file} is valid: {', '.join(f'{n} {what[: -1 if n == 1 else None]}' for what, n in counts.items())}.",
     )
-    _warn([] if as_json else warnings)
+    _warn([] if as_json else survey.warnings)
 
 
 def _with_advice(mistake: Mistake) -> Mistake:

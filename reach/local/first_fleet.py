@@ -12,6 +12,7 @@ from reach_routing.fleets.cards import Card
 from reach_routing.fleets.fleet import Fleet
 from reach_tasks.operating import changing
 from reach_tasks.operating.changing import FleetFile
+from reach_tasks.operating.discovering import Survey
 from reach_tasks.storage import registry
 
 
@@ -26,7 +27,7 @@ def written_in(path: Path | None) -> Iterator[FleetFile]:
 
 def store(path: Path | None, classes: list[Card]) -> None:
     """Only a fault of their own stops the stack. What is stored could not be mended without its Redis."""
-    registry.fresh()
+    registry.fresh()  # an unfit Redis stops it here, and is not taken for a refusal below
     with written_in(path) as file:
         try:
             show_caveats(changing.apply(file, registry.local_author(), classes=classes))
@@ -41,7 +42,7 @@ def store(path: Path | None, classes: list[Card]) -> None:
 
 def _stands_alone(file: FleetFile, classes: list[Card]) -> bool:
     try:
-        changing.check(file, classes, onto=Fleet())
+        changing.check(file, classes, Survey(file.agents), onto=Fleet())
     except (Mistake, ReachError):
         return False
     return True

@@ -102,6 +102,14 @@ def test_a_server_that_is_down_is_named_with_its_line(stack, tmp_path, name, com
     )
 
 
+def test_validate_asks_a_server_once_though_the_file_needs_the_stored_fleet(serve, tmp_path):
+    server, file = serve(a2a()), tmp_path / "given.json"
+    apply({"agent_id": "stored", "endpoint": "http://127.0.0.1:9/", "capabilities": ["other"]})
+    file.write_text(json.dumps({"agents": [card("a2a", server.url)], "aliases": {"another": "other"}}))
+    reach("validate", "--file", file)
+    assert len(server.requests) == 1
+
+
 def test_another_version_is_named(serve):
     assert "speaks MCP 1999-01-01; Reach speaks 2024" in refusal("mcp", serve(mcp(None, "1999-01-01")).url)
     error = {"code": -32022, "message": "no", "data": {"supported": ["2099-01-01"], "requested": "x"}}

@@ -79,11 +79,10 @@ def apply(
     } | ({"replay": replay(Catalog(change.before.fleet), Catalog(change.after.fleet))} if dry_run else {})
 
 
-def check(file: FleetFile, classes: Collection[Card], onto: Fleet) -> list[str]:
-    """Refuses as `apply` would with `onto` stored. Gives the warnings."""
-    survey, fleet = Survey(file.agents), changes.with_classes(onto, classes)
+def check(file: FleetFile, classes: Collection[Card], survey: Survey, onto: Fleet) -> None:
+    """Refuses as `apply` would with `onto` stored."""
+    fleet = changes.with_classes(onto, classes)
     changes.apply(fleet, survey.complete(file.yielding_to(classes), fleet).sections(), settings())
-    return survey.warnings
 
 
 def _check_revision(revision: int, *expected: int | None) -> None:
