@@ -45,9 +45,8 @@ def _where_it_runs(old: Card, current: Card | None) -> Card:
 
 
 def _is_alive_there(card: Card) -> bool:
-    asked = ("HMGET", keys.AGENT + card.agent_id, "own_endpoint", "alive_until")
-    (endpoint, until_ms), (now_s, _) = store.exchange(asked, ("TIME",))
-    return (endpoint or b"").decode() == card.endpoint and float(until_ms or 0) > int(now_s) * 1000
+    [(endpoint, until_ms)] = store.exchange(("HMGET", keys.AGENT + card.agent_id, "own_endpoint", "alive_until"))
+    return (endpoint or b"").decode() == card.endpoint and float(until_ms or 0) > store.now_ms()
 
 
 def _row(number: int, entry: bytes) -> Object:
