@@ -26,7 +26,7 @@ def register(card: Card, caller: Caller, token: str) -> Object:
         change = changing.register(card, caller.name, lambda old: own_card(caller, card, old) if by_itself else card)
     except Mistake as mistake:
         raise ReachError(mistake.code or "invalid_card", str(mistake)) from None
-    _alive(agent=card.agent_id, for_ms=MISSED_HEARTBEATS * card.heartbeat_ms, endpoint=card.endpoint)
+    _keep_alive(card, card.endpoint)
     if by_itself:
         issued = {"token": token, "webhook_secret": tokens.webhook_secret(caller.owner)}
     else:
@@ -42,5 +42,8 @@ def register(card: Card, caller: Caller, token: str) -> Object:
 
 
 def heartbeat(agent_id: str) -> None:
-    card = registry.fresh().card(agent_id)
-    _alive(agent=card.agent_id, for_ms=MISSED_HEARTBEATS * card.heartbeat_ms)
+    _keep_alive(registry.fresh().card(agent_id))
+
+
+def _keep_alive(card: Card, own_endpoint: str | None = None) -> None:
+    _alive(agent=card.agent_id, for_ms=MISSED_HEARTBEATS * card.heartbeat_ms, endpoint=own_endpoint)
