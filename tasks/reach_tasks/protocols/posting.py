@@ -9,6 +9,7 @@ import socket
 import ssl
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -105,7 +106,7 @@ class Line:
         finally:
             response.close()
         if not response.is_success:
-            wait_ms = retry_after_ms(response.headers.get("Retry-After"))
+            wait_ms = retry_after_ms(response.headers)
             return outcomes.of_status(response.status_code, bytes(body), call.terms.policy, wait_ms)
         if len(body) > longest_reply():
             return too_large()
@@ -153,11 +154,18 @@ def signature(secret: str, message_id: str, text: str) -> dict[str, str]:
     return {"webhook-id": message_id, "webhook-timestamp": str(int(now.timestamp())), "webhook-signature": signed}
 
 
-def retry_after_ms(header: str | None) -> int | None:
-    if header is None:
-        return None
-    try:
-        seconds = parsedate_to_datetime(header).timestamp() - time.time() if ":" in header else float(header)
+def retry_after_ms(headers: Mapping[str, str]) -> int | None:
+    """The wait that a response asks for, in `retry-after-ms` or else `Retry-After`. Names may be in any letter case."""
+    given = {name.lower(): value for name, value in headers.items()}
+    with suppress(KeyError, ValueError, OverflowError):
+        return max(math.ceil(float(given["retry-after-ms"])), 0)
+    with suppress(KeyError, ValueError, OverflowError):
+        text = given["retry-after"]
+        seconds = _seconds_until(parsedate_to_datetime(text)) if ":" in text else float(text)
         return max(math.ceil(seconds * 1000), 0)
-    except (ValueError, OverflowError):
-        return None
+    return None
+
+
+def _seconds_until(date: datetime) -> float:
+    """An HTTP date is in UTC, also in the old form that names no zone."""
+    return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()

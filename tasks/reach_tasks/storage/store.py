@@ -10,6 +10,7 @@ from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
+from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 from redis.sentinel import Sentinel
 
@@ -51,8 +52,8 @@ def is_outage(error: Exception) -> bool:
     """As opposed to a fault in a script."""
     if isinstance(error, redis.ConnectionError | redis.TimeoutError | redis.ReadOnlyError | redis.OutOfMemoryError):
         return True
-    signs = ("BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY", "UNBLOCKED", "NOPERM", "DB index")
-    return isinstance(error, redis.InvalidResponse) or any(sign in str(error) for sign in signs)
+    signs = ("BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY", "UNBLOCKED", "DB index", "used with replica")
+    return isinstance(error, redis.InvalidResponse | NoPermissionError) or any(sign in str(error) for sign in signs)
 
 
 @contextmanager

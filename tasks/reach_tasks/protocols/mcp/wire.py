@@ -59,7 +59,7 @@ class Wire(httpx2.AsyncBaseTransport):
         bounded = httpx2.Response(response.status_code, headers=headers, stream=_Bounded(response, notes))
         if not response.is_success:
             notes.taken -= response.is_client_error
-            wait_ms = retry_after_ms(response.headers.get("Retry-After"))
+            wait_ms = retry_after_ms(response.headers)
             notes.failure = outcomes.of_status(notes.status, await bounded.aread(), notes.errand.terms.policy, wait_ms)
         return bounded
 
