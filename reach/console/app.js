@@ -1,9 +1,10 @@
 // The frame around every page: signing in, the bar at the top, and which page the address names.
 
-import { get, token } from "./lib/api.js";
+import { get } from "./lib/api.js";
 import { h } from "./lib/dom.js";
 import { number, setClock } from "./lib/format.js";
 import { live, outageBanner } from "./lib/live.js";
+import { token } from "./lib/token.js";
 import { empty, heading } from "./parts/widgets.js";
 import { changes } from "./views/changes.js";
 import { fleet } from "./views/fleet.js";
@@ -19,6 +20,7 @@ const PAGES = {
   changes: { title: "Changes", view: changes, forOperators: true },
 };
 const app = document.getElementById("app");
+const WHY_SIGNED_OUT = "reach-why-signed-out";
 let session, visit;
 
 async function start() {
@@ -41,14 +43,15 @@ async function start() {
       h("span.brand", h("img", { src: "console/icon.svg", alt: "" }), "Agent-Reach"),
       links,
       h("span.caller", h("span.name", caller.name), caller.name !== caller.role && h("span.muted", caller.role)),
-      h("button.quiet", { onclick: signOut }, "Sign out"),
+      h("button.quiet", { onclick: () => signOut() }, "Sign out"),
     ),
     outageBanner,
     main,
   );
   addEventListener("hashchange", () => (show(main, caller), bar.redraw()), { signal });
   addEventListener("keydown", shortcut, { signal });
-  addEventListener("unauthenticated", (event) => stop(event.detail), { signal });
+  addEventListener("unauthenticated", (event) => signOut(event.detail), { signal });
+  for (const name of ["storage", "pageshow"]) addEventListener(name, followOtherTabs, { signal });
   show(main, caller);
 }
 
@@ -107,23 +110,30 @@ function shortcut(event) {
   }
 }
 
-function signOut() {
-  token.forget();
-  location.reload(); // leaves nothing of this person's in memory
+/** The reload leaves nothing of this person's in memory: no data, and no unsent edit. */
+function signOut(why) {
+  token.forgetInEveryTab();
+  session?.abort();
+  for (const each of document.querySelectorAll("#app > *, dialog")) each.remove();
+  if (why) sessionStorage[WHY_SIGNED_OUT] = why;
+  location.reload();
 }
 
-function stop(why) {
-  session?.abort();
-  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+function followOtherTabs() {
+  if (!token.get()) signOut("another tab signed out, or its token was revoked");
+}
+
+function askForToken() {
   token.forget();
-  app.replaceChildren(signIn(start, why));
+  app.replaceChildren(signIn(start, sessionStorage[WHY_SIGNED_OUT]));
+  delete sessionStorage[WHY_SIGNED_OUT];
   app.querySelector("input").focus();
 }
 
 /** A gateway that is away does not cost a person their sign-in. */
 function resume() {
   start().catch((error) => {
-    if (!error.isPassing) return stop(error.message);
+    if (!error.isPassing) return signOut(error.message);
     app.replaceChildren(h("main", empty("The console is waiting", `${error.message}; still trying.`)));
     setTimeout(resume, 2000);
   });
@@ -135,5 +145,5 @@ if (!JSON.rawJSON) {
 } else if (token.get()) {
   resume();
 } else {
-  stop();
+  askForToken();
 }

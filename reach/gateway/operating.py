@@ -28,6 +28,7 @@ class Rated(BaseModel):
 
 
 class RolloutReport(BaseModel):
+    rollout_id: str
     capability: str
     candidate: str
     incumbents: list[str]
@@ -74,8 +75,9 @@ async def rollout_status(capability: str, caller: Operator) -> Response:
 
 
 @router.post("/rollouts/{capability}/abort", response_model=RolloutReport)
-async def abort_rollout(capability: str, caller: Admin) -> Response:
-    return answer(await blocking(rolling_out.abort, capability, caller.name))
+async def abort_rollout(capability: str, caller: Admin, rollout_id: str | None = None) -> Response:
+    """With `rollout_id`, it is refused if the capability's latest rollout is another."""
+    return answer(await blocking(rolling_out.abort, capability, caller.name, rollout_id))
 
 
 @router.post("/agents/{agent_id}/pause", response_model=AgentRow)
@@ -84,8 +86,11 @@ async def pause_agent(agent_id: str, caller: Operator) -> Response:
 
 
 @router.post("/agents/{agent_id}/resume", response_model=AgentRow)
-async def resume_agent(agent_id: str, caller: Operator) -> Response:
-    return answer(await blocking(pausing.set_paused, agent_id, False))
+async def resume_agent(
+    agent_id: str, caller: Operator, paused_before: Annotated[int | None, Query(ge=0, le=10**15)] = None
+) -> Response:
+    """With `paused_before` (the `now` of `GET /v1/console`), it is refused if a later pause is in force."""
+    return answer(await blocking(pausing.set_paused, agent_id, False, paused_before))
 
 
 @router.get("/stats", response_model=Stats)

@@ -42,10 +42,12 @@ def visit(browser, site):
     """Opens an address and signs in. A script error, a breach of the policy or a token in a URL fails the test."""
     contexts, faults = [], []
 
-    def opened(address="", token=None, **options):
+    def opened(address="", token=None, beside=None, **options):
+        """`beside` is a page in whose browser this opens as another tab."""
         token = token or site.admin_token
-        contexts.append(browser.new_context(base_url=site.gateway_url, **options))
-        page = contexts[-1].new_page()
+        if not beside:
+            contexts.append(browser.new_context(base_url=site.gateway_url, **options))
+        page = (beside.context if beside else contexts[-1]).new_page()
         page.set_default_timeout(PATIENCE_MS)
         page.expose_function("breach", faults.append)
         page.add_init_script(f"{WATCH_POLICY}; {REFRESH_SOONER}")

@@ -5,8 +5,9 @@ from playwright.sync_api import expect
 
 from reach import submit_task
 from reach.files import reading as read_file
-from reach.testing import Answer, eventually
-from reach_tasks import decisions, handovers
+from reach.testing import Answer
+from reach_tasks import decisions
+from tests.console.pages import expect_status, press, region, waiting
 
 MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script><b>粗</b>'
 
@@ -22,25 +23,9 @@ def site(browser, bare, pytestconfig):
     return bare
 
 
-def waiting(task_id):
-    return eventually(lambda: next((row for row in handovers.page(100)[0] if row["task_id"] == task_id), None))
-
-
 def approval(params):
     task_id = submit_task.delay(steps=[{"id": "a", "capability": "echo", "approval": True}], params=params).id
     return task_id, f"#/inbox/{waiting(task_id)['handover_id']}"
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).last.click()
-
-
-def expect_status(page, status):
-    expect(page.locator(".heading .badge")).to_have_text(status)
 
 
 def test_a_refund_goes_from_submit_through_an_edited_approval_to_its_result(site, visit):

@@ -9,6 +9,7 @@ from reach.gateway.console import RouteRow, Trace
 from reach.testing import Answer, eventually
 from reach_tasks.operating import rolling_out, shares
 from reach_tasks.storage import registry
+from tests.console.pages import press, region
 
 FLOWER = "http://127.0.0.1:5555/"
 ROUTES = [
@@ -27,14 +28,6 @@ def site(browser, bare):
     bare.workers("old", "new")
     bare.served_by = bare.gateway()
     return bare
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).last.click()
 
 
 def test_the_fleet_names_the_agent_in_trouble_and_the_task_says_what_it_waits_for(site, visit):

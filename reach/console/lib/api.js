@@ -1,15 +1,9 @@
-// Calls to the gateway. The token stays in this tab's session storage, and travels only in a header.
+// Calls to the gateway. The token travels only in a header.
 
 import { parse } from "./json.js";
+import { token } from "./token.js";
 
-const TOKEN = "reach-token";
 const PATIENCE_MS = 20_000;
-
-export const token = {
-  get: () => sessionStorage.getItem(TOKEN),
-  set: (value) => sessionStorage.setItem(TOKEN, value),
-  forget: () => sessionStorage.removeItem(TOKEN),
-};
 
 export class Refusal extends Error {
   constructor(status, { code, message }) {

@@ -13,12 +13,14 @@ export function toast(text) {
   fading = setTimeout(() => morph(element), 6000);
 }
 
-/** If `send` throws, the form keeps what was typed, and shows why above its buttons. */
-export function form(fields, buttons, send) {
+/**
+ * Only `button` sends, since Enter in a field could pay. If `send` throws, the form keeps what was typed, and shows why
+ * above its buttons. `before` and `after` are what stands beside `button`.
+ */
+export function form({ fields, before, button, after, send, sendsOnEnter }) {
   const problem = h("p.problem", { role: "alert" });
-  async function onsubmit(event) {
-    event.preventDefault();
-    if (element.ariaBusy) return;
+  async function submit() {
+    if (element.ariaBusy || !element.reportValidity()) return;
     element.ariaBusy = "true";
     morph(problem);
     try {
@@ -31,7 +33,12 @@ export function form(fields, buttons, send) {
       element.ariaBusy = null;
     }
   }
-  const element = h("form", { onsubmit }, fields, problem, h("div.buttons", buttons));
+  function onsubmit(event) {
+    event.preventDefault();
+    if (sendsOnEnter) submit();
+  }
+  Object.assign(button, { type: "button", onclick: submit });
+  const element = h("form", { onsubmit }, fields, problem, h("div.buttons", before, button, after));
   return element;
 }
 
@@ -52,5 +59,6 @@ export function ask({ title, body, verb, danger, send }) {
     toast(await send());
     dialog.close();
   };
-  const dialog = open(title, form(body, [back, h(danger ? "button.danger" : "button.primary", verb)], confirmed));
+  const button = h(danger ? "button.danger" : "button.primary", verb);
+  const dialog = open(title, form({ fields: body, before: back, button, send: confirmed }));
 }

@@ -92,11 +92,11 @@ function comparison({ candidate, incumbents, evidence }) {
   );
 }
 
-const abort = ({ capability, candidate, incumbents }) =>
+const abort = ({ rollout_id, capability, candidate, incumbents }) =>
   ask({
     title: `Abort the rollout of ${candidate}?`,
     body: h("p", `All of ${capability} goes back to ${incumbents.join(", ")}.`),
     verb: "Abort",
     danger: true,
-    send: () => post(path`v1/rollouts/${capability}/abort`).then(() => "The rollout is aborted."),
+    send: () => post(path`v1/rollouts/${capability}/abort?rollout_id=${rollout_id}`).then(() => "The rollout is aborted."),
   });

@@ -2,9 +2,9 @@
 
 import { everyPage, get, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, duration, number, percent } from "../lib/format.js";
+import { count, duration, explain, number, percent } from "../lib/format.js";
 import { live } from "../lib/live.js";
-import { ask } from "../parts/actions.js";
+import { ask, toast } from "../parts/actions.js";
 import { doctorButton } from "../parts/doctor.js";
 import { routes } from "../parts/routes.js";
 import { sparkline } from "../parts/sparkline.js";
@@ -64,10 +64,7 @@ function troubles(rows) {
       agentLink(agent.agent_id),
       ` ${troubleOf(agent)}`,
       agent.queued > 0 && ` ${count(agent.queued, "step")} queued, the oldest for ${duration(agent.oldest_wait_ms)}.`,
-      agent.status === "blocked" && [
-        " ",
-        resumeButton(agent.agent_id, "Probe", "Its breaker lets a few calls through now."),
-      ],
+      agent.status === "blocked" && [" ", button(agent.agent_id, "Probe", probe)],
     );
   return (
     found.length > 0 &&
@@ -113,21 +110,27 @@ function agentRow(agent) {
     alarming(percent(agent.success_rate), isPoor(agent)),
     sparkline(agent.recent_ms),
     duration(agent.p95_ms),
-    agent.status === "paused"
-      ? resumeButton(agent.agent_id, "Resume", "It takes work again.")
-      : pauseButton(agent.agent_id),
+    agent.status === "paused" ? button(agent.agent_id, "Resume", resume) : button(agent.agent_id, "Pause", pause),
   ];
 }
 
-function button(id, verb, effect, send) {
-  const onclick = () => ask({ title: `${verb} ${id}?`, body: h("p", effect), verb, send });
-  return h("button.small", { onclick, "aria-label": `${verb} ${id}` }, verb);
+const button = (id, verb, act) => h("button.small", { onclick: () => act(id), "aria-label": `${verb} ${id}` }, verb);
+
+const askAbout = (id, verb, effect, url, done) =>
+  ask({ title: `${verb} ${id}?`, body: h("p", effect), verb, send: () => post(url).then(() => done) });
+
+function pause(id) {
+  const effect = "Running attempts finish. Its other work moves to other agents, or waits.";
+  askAbout(id, "Pause", effect, path`v1/agents/${id}/pause`, `Paused ${id}.`);
 }
 
-const pauseButton = (id) =>
-  button(id, "Pause", "Running attempts finish. Its other work moves to other agents, or waits.", () =>
-    post(path`v1/agents/${id}/pause`).then(() => `Paused ${id}.`),
-  );
+/** The gateway lifts no pause made since `at`, however long a dialog was left open. */
+const resumeUrl = (id, at) => path`v1/agents/${id}/resume?paused_before=${at}`;
 
-const resumeButton = (id, verb, effect) =>
-  button(id, verb, effect, () => post(path`v1/agents/${id}/resume`).then(() => `Resumed ${id}.`));
+async function resume(id) {
+  const seen = await get("v1/console").catch((error) => toast(explain(error)));
+  if (seen) askAbout(id, "Resume", "It takes work again.", resumeUrl(id, seen.now), `Resumed ${id}.`);
+}
+
+const probe = (id) =>
+  askAbout(id, "Probe", "Its breaker lets a few calls through now.", resumeUrl(id, 0), `Probing ${id}.`);

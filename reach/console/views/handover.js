@@ -3,6 +3,7 @@
 import { getExact, path, post } from "../lib/api.js";
 import { h, morph } from "../lib/dom.js";
 import { count, now, roughly } from "../lib/format.js";
+import { pretty } from "../lib/json.js";
 import { live } from "../lib/live.js";
 import { ask, field, form, toast } from "../parts/actions.js";
 import { jsonIn, paramsEditor } from "../parts/params.js";
@@ -32,23 +33,54 @@ export const REASONS = {
   outcome_unknown: {
     label: "outcome unknown",
     state: "problem",
-    verb: "Run it again",
     why: "The call may or may not have happened. Check the other system first, then complete it or run it again.",
   },
+  possible_repeat: {
+    label: "possible repeat",
+    state: "problem",
+    why: "An earlier attempt of its caller made this call with other params, so this may be the same thing twice.",
+  },
 };
+
+const RISKS = {
+  certain: {
+    label: "already happened",
+    verb: "Run it again",
+    warning: "The call has already gone through. This does it a second time.",
+  },
+  repeat: { verb: "Send it too", warning: "If the earlier call was for the same thing, this does it a second time." },
+  possible: {
+    label: "may have happened",
+    verb: "Run it again",
+    warning: "If the first call went through, this does it a second time.",
+  },
+};
+
+/** How running the step could do something twice; null if it cannot. */
+function riskOf({ reason, already_happened, may_have_happened }) {
+  if (already_happened) return RISKS.certain;
+  if (reason === "possible_repeat") return RISKS.repeat;
+  return may_have_happened || reason === "outcome_unknown" ? RISKS.possible : null;
+}
+
+/** Its reason, and its risk where the reason does not say that already. */
+export function badges(row) {
+  const [{ state, label }, risk] = [REASONS[row.reason], riskOf(row)];
+  return h("span.badges", badge(state, label), risk && state !== "problem" && badge("problem", risk.label));
+}
 
 /** A form outlives its page, so that someone can look at the task and come back to their edits. */
 const forms = new Map();
 
 export function handover(id, signal) {
-  const [about, decision, before] = [h("div", loading()), h("div"), h("div")];
+  const [about, decision, before] = [h("div.stack", loading()), h("div"), h("div")];
   live(about, signal, {
     load: () => getExact(path`v1/handovers/${id}`),
     render(found) {
       if (!forms.has(id)) forms.set(id, decisionForm(found));
       if (!decision.firstChild) decision.append(forms.get(id));
       morph(before, hops(found.hops));
-      return summary(found);
+      return [summary(found), found.earlier_calls?.length > 0 && earlierCalls(found.earlier_calls)];
     },
     refused(error) {
       if (error.status !== 404) return failure(error);
@@ -64,28 +96,43 @@ export function handover(id, signal) {
   return h("div.stack", { tabindex: -1, "data-start": true }, about, decision, before);
 }
 
-const summary = ({ capability, reason, note, task_id, step_id, agent_id, created_at, expires_at }) =>
-  card(
+function summary(found) {
+  const { capability, reason, note, task_id, step_id, agent_id, idempotency_key, created_at, expires_at } = found;
+  return card(
     capability,
-    badge(REASONS[reason].state, REASONS[reason].label),
+    badges(found),
     h(
       "div.body",
       h("p", REASONS[reason].why),
       note && h("p.text", note),
+      found.already_happened && labelled("The call went through, with this result", json(found.result)),
       facts({
         Task: h("a.id", { href: taskHref(task_id) }, task_id),
         Step: h("span.name", step_id),
         Agent: agent_id && agentLink(agent_id),
+        "Idempotency key": found.may_have_happened && idempotency_key && h("span.id", idempotency_key),
         Arrived: ago(created_at),
         Expires: expires_at && `in ${roughly(expires_at - now())}`,
       }),
     ),
   );
+}
 
-function decisionForm({ handover_id: id, task_id, reason, params }) {
-  const { verb } = REASONS[reason];
-  const isRisky = reason === "outcome_unknown";
-  const resume = h(isRisky ? "button" : "button.primary", verb);
+function earlierCalls(calls) {
+  const call = ({ task_id, capability, params, status, result }) =>
+    h(
+      "li.body",
+      h("div.line", h("strong.name", capability), h("a.id", { href: taskHref(task_id) }, task_id), badge(status)),
+      h("div.halves", labelled("Params", json(params)), labelled("Result", json(result))),
+    );
+  return card("Earlier calls", "Compare them with the params below", h("ol.hops", calls.map(call)));
+}
+
+function decisionForm(found) {
+  const { handover_id: id, task_id, reason, params, already_happened } = found;
+  const risk = riskOf(found);
+  const { verb } = risk ?? REASONS[reason];
+  const resume = h(risk ? "button" : "button.primary", verb);
   const editor = paramsEditor(params, (edits) => morph(resume, edits ? `${verb} with ${count(edits, "edit")}` : verb));
 
   async function decide(decision, body, done) {
@@ -96,14 +143,14 @@ function decisionForm({ handover_id: id, task_id, reason, params }) {
   }
 
   async function onResume() {
-    const body = { params: editor.edits() };
+    const body = { params: editor.edits(), ...(already_happened && { repeat: true }) };
     const send = () => decide("resume", body, "The step goes on.");
-    if (!isRisky) return toast(await send());
-    const warning = h("p", "If the first call went through, this does it a second time.");
-    ask({ title: "Run it again?", body: warning, verb, danger: true, send });
+    if (!risk) return toast(await send());
+    ask({ title: `${verb}?`, body: h("p", risk.warning), verb, danger: true, send });
   }
 
   const result = h("textarea.code", { rows: 6, required: true, spellcheck: "false" });
+  if (already_happened) result.value = pretty(found.result);
   const complete = () =>
     ask({
       title: "Complete this step",
@@ -116,19 +163,22 @@ function decisionForm({ handover_id: id, task_id, reason, params }) {
   const reject = () =>
     ask({
       title: "Reject this step?",
-      body: field("Reason", because, "The whole task ends as terminated. This cannot be undone."),
+      body: [
+        risk && h("p", "Rejecting does not undo a call that went through."),
+        field("Reason", because, "The whole task ends as terminated. This cannot be undone."),
+      ],
       verb: "Reject",
       danger: true,
       send: () => decide("reject", { reason: because.value || null }, "Rejected."),
     });
 
-  const buttons = [
-    resume,
-    h(isRisky ? "button.primary" : "button", { type: "button", onclick: complete }, "Complete…"),
+  const after = [
+    h(risk ? "button.primary" : "button", { type: "button", onclick: complete }, "Complete…"),
     h("span.gap"),
     h("button.risky", { type: "button", onclick: reject }, "Reject…"),
   ];
-  return card("Params", "The step runs with exactly these", h("div.body", form(editor.element, buttons, onResume)));
+  const element = form({ fields: editor.element, button: resume, after, send: onResume });
+  return card("Params", "The step runs with exactly these", h("div.body", element));
 }
 
 function hops(list) {

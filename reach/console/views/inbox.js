@@ -4,8 +4,8 @@ import { page, path, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { parse, pretty } from "../lib/json.js";
 import { live } from "../lib/live.js";
-import { ago, badge, empty, heading, loading } from "../parts/widgets.js";
-import { handover, REASONS } from "./handover.js";
+import { ago, empty, heading, loading } from "../parts/widgets.js";
+import { badges, handover } from "./handover.js";
 
 const glimpse = (params) => pretty(params, 1).slice(1, -1).replace(/\s+/g, " ").slice(0, 300) || "no params";
 
@@ -22,7 +22,7 @@ export function inbox({ id, query: { cursor }, signal }) {
           "aria-current": row.handover_id === id && "true",
         },
         h("span.name", row.capability),
-        badge(REASONS[row.reason].state, REASONS[row.reason].label),
+        badges(row),
         h("small.clipped", glimpse(row.params)),
         h("small", ago(row.created_at)),
       ),

@@ -1,8 +1,8 @@
 // Asking for a token.
 
-import { token } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
+import { token } from "../lib/token.js";
 import { field, form } from "../parts/actions.js";
 
 export function signIn(start, why) {
@@ -25,7 +25,7 @@ export function signIn(start, why) {
     h("img", { src: "console/icon.svg", alt: "" }),
     h("h1", "Sign in to Agent-Reach"),
     why && h("p.problem", { role: "alert" }, `You were signed out. ${sentence(why)}`),
-    form(field("Token", input), h("button.primary", "Sign in"), send),
+    form({ fields: field("Token", input), button: h("button.primary", "Sign in"), send, sendsOnEnter: true }),
     h("p.muted", "After ", h("code", "reach up"), ", use REACH_ADMIN_TOKEN from ", h("code", ".reach/env"), "."),
     h("p.muted", "To make one for a colleague: ", h("code", "reach token create NAME --role operator")),
   );

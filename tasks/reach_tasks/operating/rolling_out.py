@@ -34,9 +34,15 @@ def start(proposal: Proposal, author: str) -> Object:
     return status(proposal.capability)
 
 
-def abort(capability: str, author: str) -> Object:
+def abort(capability: str, author: str, rollout_id: str | None = None) -> Object:
+    """With `rollout_id`, no other rollout is aborted."""
+
     def aborted(stored: Stored, catalog: Catalog) -> Rollout:
-        if not (rollout := _find(stored, catalog.canonical(capability))).is_running:
+        rollout = _find(stored, catalog.canonical(capability))
+        if rollout_id not in (None, rollout.id):
+            cause = f"that rollout is over; the latest for {capability} is another, of {rollout.candidate}"
+            raise ReachError("stale_revision", f"{cause}, and was left alone")
+        if not rollout.is_running:
             raise ReachError("rollout_not_found", f"the rollout for {capability} has already ended as {rollout.state}")
         return rollout.but(state="rolled_back", reason=f"{author} aborted it")
 
@@ -104,6 +110,7 @@ def _report(rollout: Rollout) -> Object:
     evidence = learning.evidence(rollout)
     shown = rollout.model_dump(include={"capability", "candidate", "state", "steps", "stage", "window"})
     return shown | {
+        "rollout_id": rollout.id,
         "reason": _hold_up(rollout) if rollout.is_running else rollout.reason,
         "incumbents": list(rollout.incumbents),
         "share": rollout.share,
