@@ -19,6 +19,15 @@ def test_an_objection_names_the_field(params, named):
     assert named in Schema(SHORT, closed=True).objection(params, "params")
 
 
+@pytest.mark.parametrize(("kind", "good"), [("email", "ann@example.com"), ("date", "2024-02-29"), ("uri", "a://b")])
+def test_the_short_form_checks_a_format(kind, good):
+    field = {"type": "string", "format": kind}
+    schema = Schema({"one": field, "many": {"type": "array", "items": field}}, closed=True)
+    assert schema.objection({"one": good, "many": [good]}, "params") is None
+    assert "params.one" in schema.objection({"one": "2023-02-29"}, "params")
+    assert "params.many[0]" in schema.objection({"many": ["no"]}, "params")
+
+
 def test_an_objection_does_not_repeat_the_value():
     assert "hunter2" not in Schema(SHORT, closed=True).objection({"city": "", "days": "hunter2"}, "params")
 

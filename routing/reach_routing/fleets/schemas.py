@@ -24,7 +24,9 @@ class Schema:
         full = written.get("type") == "object" or "$schema" in written
         self.json = written if full else _expand(written, closed)
         try:
-            self._validator = jsonschema_rs.validator_for(self.json, offline=True, mask="the value")
+            self._validator = jsonschema_rs.validator_for(
+                self.json, validate_formats=None if full else True, offline=True, mask="the value"
+            )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise Mistake((), f"is not a usable JSON Schema: {str(error).splitlines()[0]}") from None
 

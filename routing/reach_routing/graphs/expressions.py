@@ -14,6 +14,7 @@ from typing import Any
 from cel_expr_python import cel
 
 from reach_routing.errors import Path, ReachError, spell
+from reach_routing.graphs import arithmetic
 
 Lookup = Callable[[Path], Any]
 """Gives a variable: `("params",)`, `("item",)` and so on, or `("steps", ID)`."""
@@ -22,6 +23,7 @@ VARIABLES = ("params", "metadata", "item", "steps", "result")
 _STRING = r"""(?:"{3}.*?"{3}|'{3}.*?'{3}|\b[rR]"[^"]*"|\b[rR]'[^']*'|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
 _PART = r"""\s*\.\s*([A-Za-z_]\w*)\b(?!\s*\()|\s*\[\s*(?:"([^"\\]*)"|'([^'\\]*)'|(\d+))\s*\]"""
 _TOKEN = re.compile(rf"{_STRING}|//[^\n]*|(?<![\w.])(?P<root>{'|'.join(VARIABLES)})\b(?P<parts>(?:{_PART})*)", re.S)
+_SLASH = re.compile(rf"{_STRING}|//[^\n]*|(?P<divides>/)", re.S)
 _LOOP_VARIABLE = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)\s*,")
 _PIECE, _LONGEST_BUILT = 100, 2000
 _TOO_MANY_TURNS = "its loops take 10,000 turns or more; pass the list by a plain path, and let an agent go through it"
@@ -33,8 +35,22 @@ class MissingField(ReachError):
 
 
 @cache
-def _environment() -> cel.Env:
-    return cel.NewEnv(variables=dict.fromkeys(VARIABLES, cel.Type.DYN))
+def _environments() -> tuple[cel.Env, cel.Env]:
+    """One to check an expression in, and one to run it in."""
+    variables = dict.fromkeys(VARIABLES, cel.Type.DYN)
+    return cel.NewEnv(variables=variables), arithmetic.environment(variables)
+
+
+def _compile(text: str) -> cel.Expression:
+    checking, running = _environments()
+    try:
+        checking.compile(text)
+    except RuntimeError as error:
+        complaints = [line for line in str(error).splitlines() if not line.startswith(" | ")]
+        if complaint := next((each for each in complaints if not arithmetic.only_mixes_numbers(each)), None):
+            raise RuntimeError(complaint) from None
+    divided = _SLASH.sub(lambda found: arithmetic.DIVIDED_BY if found["divides"] else found[0], text)
+    return running.compile(divided, disable_check=True)
 
 
 @lru_cache(maxsize=4096)
@@ -46,7 +62,7 @@ def expression(text: str) -> "Expression":
 class Expression:
     def __init__(self, text: str) -> None:
         try:
-            self._program = _environment().compile(text)
+            self._program = _compile(text)
         except RuntimeError as error:
             cause = re.sub(r"^.*?<input>:-?\d+:-?\d+: | \(in container ''\)", "", str(error).splitlines()[0])
             raise ValueError(f"`{text[:200]}` does not parse: {cause}{_advice(text)}") from None
@@ -94,7 +110,7 @@ class Expression:
             found, value = _follow(path, lookup)
             if found != path and (value is None or "key not found" in cause.lower()):
                 raise self._missing(path[: len(found) + 1])
-        raise self._failure(cause.partition(": ")[2] or cause)
+        raise self._failure(arithmetic.explained(cause.partition(": ")[2] or cause))
 
     def holds(self, lookup: Lookup) -> bool:
         value = self.value(lookup)
