@@ -45,6 +45,8 @@ def test_classify_answers_each_line_as_it_arrives_and_follows_the_fleet(stack, m
         assert first["capability"] == "weather.query"
         assert [each["capability"] for each in first["candidates"]] == ["weather.query", "refund.send"]
         assert ask(RAIN.encode()) == first
+        held_back = ask(b"please do not refund my order")
+        assert (held_back["capability"], held_back["candidates"][0]["capability"]) == (None, "refund.send")
         assert ask(b"") == {"capability": None, "candidates": []}
         assert ask(b"x" * 100_000)["error"]["code"] == ask(b"x" * 32_001)["error"]["code"] == "too_large"
         assert "error" not in ask("天".encode() * 32_000 + b"\r")

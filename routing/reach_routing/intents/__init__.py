@@ -6,4 +6,6 @@ The matcher, which needs the extra `text`, is `classifier`:
 2. `likeness` compares the request with those texts, by the encoder's vectors and by `ngrams`.
 3. `regression` turns that into each capability's odds, against the others and "none of these".
 4. `refusal` sets the bar that the odds must pass, from the fleet's size and how often it confuses its own examples.
+
+`negation` then holds back a request that says not to do the thing.
 """

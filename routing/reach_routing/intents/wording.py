@@ -29,9 +29,13 @@ def wording(catalog: Catalog) -> Wording:
             said[name].update(map(clipped, [offer.card.description or offer.card.name] if card_speaks else own))
     for alias in catalog.fleet.aliases:
         if (name := catalog.canonical(alias)) in said:
-            said[name].add(_spoken(alias))
-    return {name: (_spoken(name), *sorted(said[name] - {"", _spoken(name)})) for name in sorted(said)}
+            said[name].add(spoken(alias))
+    return {name: (spoken(name), *sorted(said[name] - {"", spoken(name)})) for name in sorted(said)}
 
 
-def _spoken(name: str) -> str:
+def examples(catalog: Catalog, name: str) -> set[str]:
+    return {each for offer in catalog.offers[name].values() for each in offer.capability.examples}
+
+
+def spoken(name: str) -> str:
     return re.sub(r"[._:/-]+", " ", name)

@@ -3,6 +3,7 @@
 from reach_routing.access import Caller, denied
 from reach_routing.errors import ReachError, suggest
 from reach_routing.graphs.plans import Planned
+from reach_routing.intents.negation import prohibited
 from reach_routing.intents.requests import Request, Unsure
 from reach_routing.outcomes import Kind, Outcome
 from reach_tasks.language import llm
@@ -45,9 +46,12 @@ def _by_matcher(request: Request) -> Planned:
 
 
 def _in_doubt(request: Request, unsure: Unsure) -> Outcome:
-    if planned := request.to_default_agent(unsure.cause):
+    cause = unsure.cause
+    if not request.is_name and prohibited(request.text):
+        cause = f"the request says not to do something, and {cause}"
+    elif planned := request.to_default_agent(cause):
         return Outcome(Kind.SUCCESS, planned=planned)
     nearest = unsure.candidates or [f"{name} ({score:.2f})" for name, score in request.scores[:3]]
     hint = f"; candidates: {', '.join(nearest)}" if nearest else suggest(request.text, request.allowed)
     code = "capability_not_found" if request.is_name else "needs_clarification"
-    return Outcome(Kind.REFUSED, code, unsure.cause + hint)
+    return Outcome(Kind.REFUSED, code, cause + hint)

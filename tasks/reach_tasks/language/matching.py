@@ -10,7 +10,8 @@ from weakref import WeakKeyDictionary
 
 from reach_routing.errors import not_installed
 from reach_routing.fleets.catalog import Catalog
-from reach_routing.intents.wording import Wording, clipped, wording
+from reach_routing.intents.negation import says_not_to
+from reach_routing.intents.wording import Wording, clipped, examples, spoken, wording
 from reach_tasks.settings import settings
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ _matchers: dict[str, "Matcher"] = {}
 
 @dataclass
 class Match:
-    #: None when it is not sure.
+    #: None when it is not sure, or the request says not to do it.
     capability: str | None
     #: Best first, with scores from 0 to 1.
     candidates: list[tuple[str, float]]
@@ -37,9 +38,12 @@ def everything(capability: str) -> bool:
 def match(catalog: Catalog, text: str, listed: Callable[[str], bool] = everything, most: int = 5) -> Match:
     """`listed` filters only the candidates, so that a forbidden capability is never replaced by the next best."""
     settings().check("max_request_chars", len(text), "the request")
-    if not (text := clipped(text)) or not catalog.offers:
+    if not (read := clipped(text)) or not catalog.offers:
         return Match(None, [])
-    return matcher().match(catalog, text, listed, most)
+    found = matcher().match(catalog, read, listed, most)
+    if (name := found.capability) and says_not_to(text, spoken(name), examples(catalog, name)):
+        return Match(None, found.candidates)
+    return found
 
 
 def matcher() -> "Matcher":
