@@ -21,7 +21,7 @@ services:
     security_opt: ["no-new-privileges:true"]
   apply:
     image: agent-reach:0.1.0
-    command: ["reach", "apply", "--file", "/etc/reach/reach.yaml"]
+    command: ["reach", "apply", "--at-start", "--file", "/etc/reach/reach.yaml"]
     env_file:
       - path: settings.env
         required: false

@@ -171,7 +171,7 @@ spec:
       containers:
         - name: reach
           image: agent-reach:0.1.0
-          command: ["reach", "apply", "--file", "/etc/reach/reach.yaml"]
+          command: ["reach", "apply", "--at-start", "--file", "/etc/reach/reach.yaml"]
           envFrom:
             - configMapRef:
                 name: reach-defaults

@@ -12,6 +12,7 @@ from reach_routing.errors import Absent, Mistake, ReachError
 
 app = typer.Typer()
 PANEL = "Fleet"
+Force = Annotated[bool, flag("--force", "Remove an agent even if steps that wait for it will fail.")]
 
 
 @app.command(rich_help_panel=PANEL)
@@ -21,6 +22,10 @@ def apply(
     dry_run: Annotated[
         bool, flag("--dry-run", "Only show the diff, and which recent tasks would go elsewhere.")
     ] = False,
+    force: Force = False,
+    at_start: Annotated[
+        bool, flag("--at-start", "For a start-up script: skip the file if it was the last one applied or started with.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Store a fleet file: its sections replace the stored ones, and its agents are added or updated."""
@@ -28,8 +33,14 @@ def apply(
     from reach_tasks.operating import changing
     from reach_tasks.storage import registry
 
+    if at_start and (prune or dry_run or force):
+        raise typer.BadParameter("--at-start does not go with --prune, --dry-run or --force")
     with reading(file) as data:
-        report = changing.apply(changing.FleetFile.read(data), registry.local_author(), prune=prune, dry_run=dry_run)
+        given, author = changing.FleetFile.read(data), registry.local_author()
+        if at_start:
+            report = changing.apply_at_start(given, author)
+        else:
+            report = changing.apply(given, author, prune=prune, force=force, dry_run=dry_run)
     emit(report, as_json, _show_change)
 
 
@@ -41,13 +52,25 @@ def _show_change(report: dict[str, Any]) -> None:
         _show_replay(report["replay"])
     else:
         say(f"Applied as revision {report['revision']}.")
-    if report.get("removed"):
-        say(f"{'Would remove' if 'replay' in report else 'Removed'}: {', '.join(report['removed'])}")
+    show_removals(report)
     show_caveats(report)
+
+
+def show_removals(report: dict[str, Any]) -> None:
+    removed, will = ("Would remove", "would") if "replay" in report else ("Removed", "will")
+    if report["removed"]:
+        say(f"{removed}: {', '.join(report['removed'])}")
+    if report["moving_steps"]:
+        say(f"Waiting steps that {will} move to other agents: {report['moving_steps']}.")
+    if report["failing_steps"]:
+        advice = "That needs --force." if "replay" in report else "`reach retry` runs a task again."
+        say(f"Waiting steps that {will} fail: {report['failing_steps']}. {advice}", "yellow")
 
 
 def show_caveats(report: dict[str, Any]) -> None:
     """Where the stored fleet is not what the applied file says."""
+    if report.get("skipped"):
+        say("The fleet file was applied before, so later changes are kept. `reach apply` applies it again.", "dim")
     _warn(report["warnings"])
     for capability in report["kept_routes"]:
         say(f"The route for {capability} stays as its rollout has it; to change it, edit a `reach export`.", "yellow")
@@ -133,13 +156,13 @@ def register(
 
 
 @app.command(rich_help_panel=PANEL)
-def unregister(agent_id: str, as_json: AsJson = False) -> None:
-    """Remove an agent. Its waiting steps move to other providers."""
+def unregister(agent_id: str, force: Force = False, as_json: AsJson = False) -> None:
+    """Remove an agent. Its waiting steps move to other providers; if some cannot, it is refused."""
     from reach_tasks.operating import changing
     from reach_tasks.storage import registry
 
-    change = changing.unregister(agent_id, registry.local_author())
-    emit({"agent_id": agent_id, "revision": change.revision}, as_json, f"Unregistered {agent_id}.")
+    change = changing.unregister(agent_id, registry.local_author(), force=force)
+    emit({"agent_id": agent_id, **change.report()}, as_json, show_removals)
 
 
 @app.command(rich_help_panel=PANEL)

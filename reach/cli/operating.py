@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from reach.cli.fleet import show_diff
+from reach.cli.fleet import Force, show_diff, show_removals
 from reach.cli.options import AsJson, flag, span_ms
 from reach.cli.output import clock, duration, emit, percent, say, show_table
 
@@ -40,7 +40,7 @@ def _size(diff: str) -> str:
 
 
 @app.command(rich_help_panel=PANEL)
-def rollback(revision: int, as_json: AsJson = False) -> None:
+def rollback(revision: int, force: Force = False, as_json: AsJson = False) -> None:
     """Make the fleet what it was at a revision. That is a new revision, so it can be undone too."""
     from reach_tasks.operating import revisions
     from reach_tasks.storage import registry
@@ -48,9 +48,9 @@ def rollback(revision: int, as_json: AsJson = False) -> None:
     def show(report: dict[str, Any]) -> None:
         show_diff(report["diff"])
         say(f"The fleet is as it was at revision {revision}, and is now at {report['revision']}.")
+        show_removals(report)
 
-    change = revisions.rollback(revision, registry.local_author())
-    emit({"revision": change.revision, "diff": change.diff}, as_json, show)
+    emit(revisions.rollback(revision, registry.local_author(), force=force).report(), as_json, show)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -67,7 +67,7 @@ def _server(name: str, port: int, secret: str, alive_path: str, ready_path: str)
     return Server(name, command, (secret,), port=port, alive_path=alive_path, ready_path=ready_path)
 
 
-APPLY = Service("apply", ["reach", "apply", "--file", FLEET_PATH])
+APPLY = Service("apply", ["reach", "apply", "--at-start", "--file", FLEET_PATH])
 GATEWAY = _server("gateway", 8787, "REACH_ADMIN_TOKEN", "/healthz", "/readyz")
 FLOWER = _server("flower", 5555, "REACH_FLOWER_PASSWORD", "/healthcheck", "/healthcheck")
 
@@ -84,7 +84,9 @@ class Deployment:
     def of(cls, file: FleetFile, targets: list[str], concurrency: int | None) -> "Deployment":
         """Checks the fleet as an empty Redis would: the Python agents first, and then the file."""
         if file.revision is not None:
-            raise Mistake(("revision",), "remove this line: a deployment applies the file again at every start")
+            raise Mistake(
+                ("revision",), "remove this line: a deployment applies the file to whatever revision it finds"
+            )
         given, (own, classes) = file.sections(), _with_classes(targets)
         try:
             fleet = changes.apply(own, given, settings())

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Path, Request, Response
+from pydantic import Field
 
 from reach.gateway import answering
 from reach.gateway.answering import Cursor, Limit, answer
@@ -10,6 +11,7 @@ from reach.gateway.blocking import blocking, slowly
 from reach.gateway.guard import Admin, Anyone, Operator
 from reach.gateway.shapes import AgentRow, CapabilityRow, FleetChange, Revision
 from reach_routing.errors import Mistake, ReachError
+from reach_routing.fields import Model
 from reach_routing.fleets.source import Source
 from reach_routing.payload import Object
 from reach_tasks.operating import changing, overview, revisions
@@ -18,6 +20,10 @@ from reach_tasks.storage import registry
 
 router = APIRouter(prefix="/v1", tags=["fleet"])
 _FLEET_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}}
+
+
+class Forced(Model):
+    force: bool = Field(False, description="Remove an agent even if steps that wait for it will fail.")
 
 
 async def _revision_seen(if_match: Annotated[str | None, Header()] = None) -> int:
@@ -60,18 +66,20 @@ async def get_fleet(caller: Admin) -> Response:
 
 @router.put("/fleet", response_model=FleetChange, openapi_extra=_FLEET_BODY)
 async def put_fleet(
-    caller: Admin, seen: IfMatch, request: Request, prune: bool = False, dry_run: bool = False
+    caller: Admin, seen: IfMatch, request: Request, prune: bool = False, dry_run: bool = False, force: bool = False
 ) -> Response:
-    """Like `reach apply`, in JSON or YAML."""
-    report = await slowly(_apply, await request.body(), seen, caller.name, prune=prune, dry_run=dry_run)
+    """Like `reach apply`, in JSON or YAML. `force` may also be a key of the body."""
+    report = await slowly(_apply, await request.body(), seen, caller.name, prune=prune, dry_run=dry_run, force=force)
     return answer(report, headers=_etag(report["revision"]))
 
 
-def _apply(body: bytes, revision: int, author: str, *, prune: bool, dry_run: bool) -> Object:
+def _apply(body: bytes, revision: int, author: str, *, prune: bool, dry_run: bool, force: bool) -> Object:
     source = Source("the body", body, settings())
     try:
+        if isinstance(source.data, dict) and "force" in source.data:
+            force |= Forced.read({"force": source.data.pop("force")}).force
         file = changing.FleetFile.read(source.data)
-        return changing.apply(file, author, only_at=revision, prune=prune, dry_run=dry_run)
+        return changing.apply(file, author, only_at=revision, prune=prune, force=force, dry_run=dry_run)
     except Mistake as mistake:
         raise source.blame(mistake) from None
 
@@ -87,11 +95,11 @@ async def list_revisions(caller: Admin, request: Request, limit: Limit = 50, cur
 @router.get("/revisions/{revision}/rollback", response_model=FleetChange)
 async def preview_rollback(revision: RevisionNumber, caller: Admin) -> Response:
     """What a rollback would change. Nothing is stored, and the `ETag` is the fleet's."""
-    change = await blocking(revisions.rollback, revision, caller.name, dry_run=True)
-    return answer({"revision": change.revision, "diff": change.diff}, headers=_etag(change.revision))
+    change = await slowly(revisions.rollback, revision, caller.name, dry_run=True)
+    return answer(change.report(), headers=_etag(change.revision))
 
 
 @router.post("/revisions/{revision}/rollback", response_model=FleetChange)
-async def rollback(revision: RevisionNumber, caller: Admin, seen: IfMatch) -> Response:
-    change = await blocking(revisions.rollback, revision, caller.name, only_at=seen)
-    return answer({"revision": change.revision, "diff": change.diff}, headers=_etag(change.revision))
+async def rollback(revision: RevisionNumber, caller: Admin, seen: IfMatch, body: Forced | None = None) -> Response:
+    change = await slowly(revisions.rollback, revision, caller.name, force=bool(body and body.force), only_at=seen)
+    return answer(change.report(), headers=_etag(change.revision))

@@ -90,7 +90,9 @@ class FleetChange(BaseModel):
     diff: str
     warnings: list[str] = Field([], description="Tools or skills that were left out, and servers that did not answer.")
     not_in_file: list[str] = Field([], description="Agents that an earlier apply set and this fleet lacks.")
-    removed: list[str] = Field([], description="The same, with `prune`.")
+    removed: list[str] = Field([], description="Agents that a rollback or `prune` removed.")
+    moving_steps: int = Field(0, description="Steps that waited for those agents, and that another agent can take.")
+    failing_steps: int = Field(0, description="Those that no other agent can take. They need `force`.")
     kept_routes: list[str] = Field([], description="Capabilities whose route a rollout holds.")
     replay: Any = Field(None, description="With `dry_run`: how recent tasks would have been routed.")
 

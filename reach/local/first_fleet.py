@@ -30,7 +30,7 @@ def store(path: Path | None, classes: list[Card]) -> None:
     registry.fresh()  # an unfit Redis stops it here, and is not taken for a refusal below
     with written_in(path) as file:
         try:
-            show_caveats(changing.apply(file, registry.local_author(), classes=classes))
+            show_caveats(changing.apply_at_start(file, registry.local_author(), classes=classes))
         except StoreUnavailable:
             raise
         except (Mistake, ReachError) as refusal:

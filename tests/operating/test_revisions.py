@@ -41,6 +41,22 @@ def test_a_rollback_leaves_an_agent_that_sends_heartbeats_at_its_present_address
     assert registry.fresh().card("beating").endpoint == "http://127.0.0.1:2/"
 
 
+def test_a_start_applies_only_a_new_file(stack, cli):
+    def apply(timeout_ms, *words, comment=""):
+        card = f"{{agent_id: a, endpoint: 'http://127.0.0.1:9/', capabilities: [x], timeout_ms: {timeout_ms}}}"
+        (cli.folder / "reach.yaml").write_text(f"agents: [{card}] # {comment}")
+        cli("apply", *words)
+        return registry.fresh().card("a").timeout_ms
+
+    assert apply(1111, "--at-start") == 1111
+    assert apply(2222) == 2222
+    assert apply(1111, "--at-start", comment="as at the last start") == 2222
+    revisions.rollback(1, "test")
+    assert apply(2222, "--at-start", comment="as last applied") == 1111
+    assert apply(3333, "--dry-run") == 1111
+    assert apply(3333, "--at-start") == 3333
+
+
 def test_racing_changes_all_land(stack):
     cards = [Card(agent_id=f"a{n}", endpoint="http://127.0.0.1:9/", capabilities=["x"]) for n in range(12)]
     with ThreadPoolExecutor(6) as threads:

@@ -1,5 +1,6 @@
 """Changing the stored fleet: apply or export a file, register or unregister a card."""
 
+import hashlib
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Self
@@ -10,8 +11,9 @@ from reach_routing.fleets import changes
 from reach_routing.fleets.cards import Card
 from reach_routing.fleets.catalog import Catalog
 from reach_routing.fleets.fleet import Fleet
-from reach_routing.payload import Object
+from reach_routing.payload import Object, dumps
 from reach_routing.trials import rollouts
+from reach_tasks.operating import removing
 from reach_tasks.operating.discovering import Survey
 from reach_tasks.operating.replay import replay
 from reach_tasks.settings import settings
@@ -26,6 +28,10 @@ class FleetFile(Fleet):
 
     def sections(self) -> Fleet:
         return Fleet.model_construct(**{name: getattr(self, name) for name in self.model_fields_set - {"revision"}})
+
+    def digest(self) -> str:
+        """Of what it says, whatever its comments and layout."""
+        return hashlib.sha256(dumps(self.sections().written()).encode()).hexdigest()
 
     def yielding_to(self, classes: Collection[Card]) -> Self:
         """An export has a copy of each Python agent's card, and the class may have changed since."""
@@ -42,10 +48,12 @@ def apply(
     *,
     classes: Collection[Card] = (),
     prune: bool = False,
+    force: bool = False,
     dry_run: bool = False,
     only_at: int | None = None,
 ) -> Object:
     """Gives the revision, the diff, the agents that an earlier apply set and this file lacks, and the routes kept."""
+    digest = file.digest()
     file, survey = file.yielding_to(classes), Survey(file.agents)
     named, kept = {card.agent_id for card in file.agents}, list[str]()
 
@@ -69,14 +77,24 @@ def apply(
             trials = {name: each.but(outdated=[]) for name, each in trials.items()} | honoured
         return Stored(changes.apply(current.fleet, given, settings(), removed), applied, trials)
 
-    change = registry.change(edit, author, "apply", dry_run=dry_run)
+    change = removing.change(edit, author, "apply", force=force, dry_run=dry_run)
+    if file.model_fields_set and not dry_run:
+        registry.remember_file("applied_file", digest)
     return {
-        "revision": change.revision,
-        "diff": change.diff,
-        "removed" if prune else "not_in_file": sorted(missing(change.before)),
+        **change.report(),
+        "not_in_file": [] if prune else sorted(missing(change.before)),
         "kept_routes": kept,
         "warnings": survey.warnings,
     } | ({"replay": replay(Catalog(change.before.fleet), Catalog(change.after.fleet))} if dry_run else {})
+
+
+def apply_at_start(file: FleetFile, author: str, *, classes: Collection[Card] = ()) -> Object:
+    """Skips a file that is not new, since applying it again would undo every change made since, a rollback too."""
+    skipped = bool(file.model_fields_set) and file.digest() in registry.known_files()
+    report = apply(FleetFile() if skipped else file, author, classes=classes)
+    if file.model_fields_set:
+        registry.remember_file("start_file", file.digest())
+    return report | {"skipped": skipped}
 
 
 def check(file: FleetFile, classes: Collection[Card], survey: Survey, onto: Fleet) -> None:
@@ -110,12 +128,12 @@ def register(card: Card, author: str, vet: Callable[[Card | None], Card] | None 
     return replace(change, warnings=tuple(survey.warnings))
 
 
-def unregister(agent_id: str, author: str) -> Change:
+def unregister(agent_id: str, author: str, *, force: bool = False) -> Change:
     def edit(current: Stored, revision: int) -> Stored:
         fleet = changes.unregister(current.fleet, agent_id, settings())
         return replace(current, fleet=fleet, applied=current.applied - {agent_id})
 
-    return registry.change(edit, author, f"unregister {agent_id}")
+    return removing.change(edit, author, f"unregister {agent_id}", force=force)
 
 
 def export() -> Object:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from reach_routing.errors import ReachError
 from reach_routing.fleets.cards import Card
 from reach_routing.payload import Object
-from reach_tasks.storage import keys, registry, store
+from reach_tasks.operating import removing
+from reach_tasks.storage import keys, store
 from reach_tasks.storage.registry import Change, Stored
 
 
@@ -21,7 +22,9 @@ def revision(number: int) -> Object:
     return _row(number, _kept(keys.REVISIONS, number))
 
 
-def rollback(number: int, author: str, *, dry_run: bool = False, only_at: int | None = None) -> Change:
+def rollback(
+    number: int, author: str, *, force: bool = False, dry_run: bool = False, only_at: int | None = None
+) -> Change:
     """A new revision with the content of an old one. `only_at` is the revision that its author last saw."""
     old = Stored.read(_kept(keys.DOCUMENTS, number))
 
@@ -33,7 +36,7 @@ def rollback(number: int, author: str, *, dry_run: bool = False, only_at: int | 
         agents = [_where_it_runs(card, cards.get(card.agent_id)) for card in old.fleet.agents]
         return replace(old, fleet=old.fleet.model_copy(update={"agents": agents}), rollouts=current.rollouts)
 
-    return registry.change(edit, author, f"roll back to {number}", dry_run=dry_run)
+    return removing.change(edit, author, f"roll back to {number}", force=force, dry_run=dry_run)
 
 
 def _where_it_runs(old: Card, current: Card | None) -> Card:

@@ -7,6 +7,7 @@ import socket
 import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from reach_routing.access import Caller
 from reach_routing.fleets.cards import Card
@@ -89,10 +90,18 @@ class Change:
     after: Stored
     revision: int
     warnings: tuple[str, ...] = ()
+    #: Of the steps that waited for the agents that it removed: those that another agent can take, and the rest.
+    moving_steps: int = 0
+    failing_steps: int = 0
 
     @property
     def diff(self) -> str:
         return diff(self.before.fleet, self.after.fleet)
+
+    def report(self) -> Object:
+        before, after = ({card.agent_id for card in each.fleet.agents} for each in (self.before, self.after))
+        steps = {"moving_steps": self.moving_steps, "failing_steps": self.failing_steps}
+        return {"revision": self.revision, "diff": self.diff, "removed": sorted(before - after), **steps}
 
 
 def change(
@@ -128,6 +137,17 @@ def change(
         )
         if "revision" in reply:
             return Change(before, after, reply["revision"])
+
+
+def known_files() -> set[str]:
+    """The digests of the fleet file that was last applied, and of the one that the last start had."""
+    [found] = store.exchange(("HMGET", keys.FLEET, "applied_file", "start_file"))
+    return {digest.decode() for digest in found if digest}
+
+
+def remember_file(use: Literal["applied_file", "start_file"], digest: str) -> None:
+    """Kept beside the revisions, so that a rollback leaves it alone."""
+    store.exchange(("HSET", keys.FLEET, use, digest))
 
 
 def _affected(old: Catalog, new: Catalog) -> Collection[Card]:
