@@ -1,4 +1,5 @@
 # Every gateway reports the same numbers, so each rule takes `max` over gateways before it adds anything up.
+# Scrape the gateway's /metrics with a token from `reach token create prometheus --role monitor`.
 groups:
   - name: reach
     rules:

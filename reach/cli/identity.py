@@ -21,6 +21,7 @@ Owner = Annotated[
 
 
 class Role(StrEnum):
+    monitor = "monitor"
     producer = "producer"
     operator = "operator"
     admin = "admin"
@@ -70,7 +71,7 @@ def list_tokens(as_json: AsJson = False) -> None:
             [
                 row["name"],
                 row["role"],
-                "as its card says" if row["role"] == "agent" else ", ".join(row["may_call"]),
+                "as its card says" if row["role"] == "agent" else ", ".join(row["may_call"]) or None,
                 ", ".join(row["offers"] or ()) or None,
             ]
             for row in rows

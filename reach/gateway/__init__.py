@@ -9,11 +9,13 @@ from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI, Response
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from reach.gateway import agents, console, errors, fleet, handovers, health, interop, metrics, operating, tasks, tokens
+from reach.gateway.answering import answer
 from reach.gateway.guard import Guard
+from reach.gateway.query import check_query
 from reach.gateway.waiting import watcher
 from reach.local.listening import listen
 from reach_routing.errors import StoreUnavailable
@@ -41,8 +43,8 @@ def create_app() -> FastAPI:
         title="Agent-Reach",
         version=version("agent-reach-celery"),
         lifespan=_lifespan,
-        docs_url=None,  # its pages would load from a CDN
-        redoc_url=None,
+        dependencies=[Depends(check_query)],
+        openapi_url=None,  # FastAPI's own route has no dependencies, and its pages would load from a CDN
         responses=errors.RESPONSES,
         redirect_slashes=False,
         # Its own spans would hold reply_to URLs, which are credentials.
@@ -50,6 +52,11 @@ def create_app() -> FastAPI:
     )
     for module in (tasks, handovers, fleet, agents, tokens, operating, metrics, interop, console, health):
         app.include_router(module.router)
+
+    @app.get("/openapi.json", include_in_schema=False)
+    async def openapi() -> Response:
+        return answer(app.openapi())
+
     errors.install(app)
     app.add_middleware(Guard)
     return app

@@ -13,7 +13,7 @@ from reach_routing.errors import ReachError
 from reach_routing.fields import mistake_of
 
 _STATUSES = {
-    400: "invalid_json",
+    400: "invalid_json invalid_query",
     401: "unauthenticated",
     403: "permission_denied",
     404: """not_found agent_not_found capability_not_found handover_not_found revision_not_found rollout_not_found

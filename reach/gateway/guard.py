@@ -59,7 +59,9 @@ class Guard:
 
         try:
             if path not in OPEN_PATHS and not path.startswith(OPEN_PREFIXES):
-                scope["caller"] = await authenticate(headers)
+                scope["caller"] = caller = await authenticate(headers)
+                if caller.role == "monitor" and path != "/metrics":
+                    raise denied("a monitor's token reads /metrics, and nothing else")
             if int(headers.get("content-length", 0)) > most:
                 raise too_large()
         except ReachError as error:
@@ -85,6 +87,7 @@ class _Role(HTTPBearer):
 
 
 Anyone = Annotated[Caller, Depends(_Role("producer", "agent", "operator", "admin"))]
+Monitor = Annotated[Caller, Depends(_Role("monitor", "operator", "admin"))]
 Operator = Annotated[Caller, Depends(_Role("operator", "admin"))]
 Admin = Annotated[Caller, Depends(_Role("admin"))]
 AgentOrAdmin = Annotated[Caller, Depends(_Role("agent", "admin"))]

@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from reach.gateway.blocking import blocking
-from reach.gateway.guard import Operator
+from reach.gateway.guard import Monitor
 from reach_routing.fleets.cards import CONTROL, Card
 from reach_routing.outcomes import Kind
 from reach_routing.payload import Object
@@ -26,7 +26,7 @@ _PAGE = 100
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def metrics(caller: Operator) -> Response:
+async def metrics(caller: Monitor) -> Response:
     """The fleet's metrics, in Prometheus's text format."""
     return Response(await blocking(generate_latest, _Ledger()), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 

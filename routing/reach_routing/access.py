@@ -10,7 +10,7 @@ from reach_routing.fields import Model, Name, Patterns, matches
 from reach_routing.fleets.cards import Capability, Card
 from reach_routing.fleets.discovery import confined
 
-Role = Literal["producer", "operator", "admin", "agent"]
+Role = Literal["monitor", "producer", "operator", "admin", "agent"]
 
 
 class Caller(BaseModel, frozen=True):
@@ -64,9 +64,13 @@ class Grant(Model):
     def _fits_role(self) -> Self:
         if self.role != "agent" and self.offers is not None:
             raise ValueError("only an agent's token offers anything")
+        if self.role == "monitor" and self.may_call is not None:
+            raise ValueError("a monitor's token calls nothing")
         return self
 
     def holder(self) -> Caller:
+        if self.role == "monitor":
+            return Caller(name=self.name, role=self.role, may_call=())
         if self.role == "agent":  # its rights are those of its card
             return Caller.model_validate(dict(self) | {"may_call": (), "card_may_call": self.may_call or ()})
         return Caller.model_validate(dict(self) | {"may_call": ("*",) if self.may_call is None else self.may_call})

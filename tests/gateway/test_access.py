@@ -9,8 +9,9 @@ from reach import submit_task
 from reach.gateway import create_app
 from reach_tasks.storage import registry, store
 
-OPEN = "nobody producer agent operator admin"
+OPEN = "nobody monitor producer agent operator admin"
 ANYONE = "producer agent operator admin"
+ROLES = ["monitor", *ANYONE.split()]
 OPERATORS, AGENTS, ADMINS = "operator admin", "agent admin", "admin"
 ROUTES = {
     "GET /": OPEN,
@@ -36,7 +37,7 @@ ROUTES = {
     "POST /a2a": ANYONE,
     "POST /a2a/": ANYONE,
     "GET /.well-known/agent-card.json": ANYONE,
-    "GET /metrics": OPERATORS,
+    "GET /metrics": f"monitor {OPERATORS}",
     "GET /v1/routes": OPERATORS,
     "GET /v1/agents": OPERATORS,
     "POST /v1/agents/{agent_id}/pause": OPERATORS,
@@ -80,7 +81,7 @@ def stack(bare):
 def callers(stack):
     revoked = stack.holder("revoked", "admin")
     stack.admin.delete("/v1/tokens/revoked").raise_for_status()
-    holders = {role: stack.holder(f"some-{role}", role) for role in ANYONE.split()}
+    holders = {role: stack.holder(f"some-{role}", role) for role in ROLES}
     return holders | {"nobody": stack.stranger, "revoked": revoked, "made-up": stack.http("reach_made-up")}
 
 
@@ -105,10 +106,31 @@ def test_every_route_with_every_role_and_with_no_token(callers, route):
         response = http.request(method, path)
         if role in allowed or "nobody" in allowed:
             assert response.status_code not in (401, 403) and response.status_code < 500, role
-        elif role in ANYONE.split():
+        elif role in ROLES:
             assert code(response) == (403, "permission_denied"), role
         else:
             assert code(response) == (401, "unauthenticated"), role
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_every_route_refuses_an_unknown_query_parameter(stack, route):
+    method, path = re.sub(r"{.+?}", "unknown", route).split()
+    response = stack.admin.request(method, path, params={"owner": "x"})
+    assert code(response) == (400, "invalid_query") and "owner" in response.text
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [("staus=FAILED", "did you mean status"), ("status=FAILED&status=RUNNING", "repeated"), ("agent=", "empty")],
+)
+def test_a_filter_is_never_dropped(stack, query, cause):
+    response = stack.admin.get(f"/v1/tasks?{query}")
+    assert code(response) == (400, "invalid_query") and cause in response.text
+    assert stack.admin.get("/v1/tasks?status=FAILED&cursor=").json() == []
+
+
+def test_a_monitors_token_cannot_be_given_calls(stack):
+    assert stack.admin.post("/v1/tokens", json={"name": "m", "role": "monitor", "may_call": ["*"]}).status_code == 422
 
 
 def test_a_task_and_an_idempotency_key_belong_to_their_caller(stack, callers):

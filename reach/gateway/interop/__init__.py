@@ -5,14 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from reach_routing.errors import not_installed
 
 router = APIRouter(include_in_schema=False)  # each protocol has a specification of its own
 _loaded: dict[str, ModuleType] = {}
 _importer = ThreadPoolExecutor(1, "import")
+#: A2A lets a client send this header in the query instead.
+A2aVersion = Annotated[str | None, Query(alias="A2A-Version")]
 
 
 @router.post("/mcp")
@@ -23,13 +26,13 @@ async def mcp_request(request: Request) -> Response:
 
 @router.post("/a2a")
 @router.post("/a2a/")  # some clients take the URL on the card as a base, and post to its root
-async def a2a_request(request: Request) -> Response:
+async def a2a_request(request: Request, version: A2aVersion = None) -> Response:
     response: Response = await (await _protocol("a2a")).serve(request)
     return response
 
 
 @router.get("/.well-known/agent-card.json")
-async def agent_card(request: Request) -> Response:
+async def agent_card(request: Request, version: A2aVersion = None) -> Response:
     response: Response = await (await _protocol("a2a")).serve_card(request)
     return response
 
