@@ -15,6 +15,7 @@ from reach_routing.errors import ReachError
 from reach_routing.limits import Limits
 from reach_routing.payload import Object, dumps, encode
 from reach_routing.steps import FINAL
+from reach_tasks import network
 from reach_tasks.telemetry import tracing
 
 _POLL_S, _PAUSE_S = 25.0, 0.25
@@ -32,7 +33,8 @@ class ReachClient:
         """`patience` is how many seconds of an outage to sit out."""
         self._url, self._patience = gateway_url(url), patience
         self._headers = {"Authorization": f"Bearer {token.strip()}", "Content-Type": "application/json"}
-        self._tls = httpx.create_ssl_context()
+        self._headers["User-Agent"] = network.USER_AGENT
+        self._options: Object = {"verify": network.tls(), "proxy": network.proxy_for(self._url), "trust_env": False}
 
     def submit(self, capability: str | None = None, params: Object | None = None, **options: Any) -> Object:
         """Submit without waiting. Gives the task document; takes the options of `submit_task`."""
@@ -67,7 +69,7 @@ class ReachClient:
         """`call`, for asyncio."""
         conversation, response = self._call(capability, params, options, timeout), None
         # A client per call: one that is shared belongs to one event loop, and slows under many calls.
-        async with httpx.AsyncClient(verify=self._tls) as http:
+        async with httpx.AsyncClient(**self._options) as http:
             try:
                 while True:
                     step, response = conversation.send(response), None
@@ -90,7 +92,7 @@ class ReachClient:
 
     @cached_property
     def _http(self) -> httpx.Client:
-        return httpx.Client(verify=self._tls, limits=httpx.Limits(max_connections=None))
+        return httpx.Client(**self._options, limits=httpx.Limits(max_connections=None))
 
     def _run(self, conversation: Conversation) -> Object:
         response = None

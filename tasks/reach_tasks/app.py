@@ -19,9 +19,11 @@ class _Loader(AppLoader):  # type: ignore[misc]
         """CELERY_CONFIG_MODULE is the user's."""
 
     def import_default_modules(self) -> Any:
-        """Flower calls this before it listens, which with no `--address` would be on every interface."""
-        if flower := sys.modules.get("flower.options"):
-            flower.options.address = flower.options.address or "127.0.0.1"
+        """Flower calls this before it listens."""
+        if "flower.app" in sys.modules:
+            from reach_tasks.telemetry import flower
+
+            flower.adapt(self.app)
         return super().import_default_modules()
 
 
@@ -46,18 +48,11 @@ class ReachCelery(Celery):  # type: ignore[misc]
     """Finds its Redis when first used, and in Reach's settings alone: CELERY_BROKER_URL is the user's."""
 
     def _connection(self, url: str | None, *args: Any, **options: Any) -> Any:
-        found = location.connection_options()
-        tls = {name: value for name, value in found.items() if name.startswith("ssl_")}
-        transport = dict(self.conf.broker_transport_options)
+        url, tls = location.for_kombu()
+        transport = {"client_name": location.connection_options().get("client_name")}
         if location.uses_sentinel():
             transport |= {"master_name": settings().sentinel_master, "sentinel_kwargs": location.sentinel_options()}
-        options |= {
-            "ssl": {"ssl_cert_reqs": "required"} | tls if location.url().startswith("rediss://") else None,
-            "transport_options": transport,
-        }
-        return super()._connection(
-            ";".join(each.partition("?")[0] for each in location.url().split(";")), *args, **options
-        )
+        return super()._connection(url, *args, **options | {"ssl": tls, "transport_options": transport})
 
     def _get_backend(self) -> RedisBackend:
         return ProducersBackend(self)

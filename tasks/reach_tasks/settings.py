@@ -15,6 +15,7 @@ from reach_routing.limits import Limits
 
 LOCAL_STATE = Path(".reach")
 LOCAL_ENV = LOCAL_STATE / "env"
+FLOWER_USER = "reach"
 _DAY_S = 86_400
 #: Redis refuses an expiry that is much further off, and a task could then never end.
 Kept = Annotated[float, Field(gt=0, le=10**10)]

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from reach_routing import outcomes
 from reach_routing.errors import ReachError
+from reach_routing.outcomes import Outcome
 from reach_routing.payload import Object, dumps
 from reach_tasks.protocols.call import Call, Failed
 from reach_tasks.protocols.posting import Answer, Line
@@ -15,6 +16,7 @@ from reach_tasks.storage import keys, store
 
 #: OpenAI's two reasons for an unfinished reply, and those of servers that imitate it.
 _UNFINISHED = "length content_filter max_tokens model_length error abort insufficient_system_resource".split()
+_refusing_temperature: set[str] = set()
 
 
 class _Part(BaseModel):
@@ -63,6 +65,11 @@ def _key() -> str:
     return key.get_secret_value().strip() if (key := settings().llm_api_key) else ""
 
 
+def _refuses_temperature(answer: Answer | Outcome) -> bool:
+    """As reasoning models do."""
+    return answer.status in (400, 422) and b"temperature" in (answer.body or b"").lower()
+
+
 def ask(call: Call, messages: list[Object]) -> Choice:
     options = settings()
     base = httpx.URL(options.llm_base_url or "")
@@ -70,11 +77,18 @@ def ask(call: Call, messages: list[Object]) -> Choice:
     headers = {"Content-Type": "application/json", "traceparent": call.traceparent}
     if _key():
         headers["Authorization"] = f"Bearer {_key()}"
-    body = dumps({"model": options.llm_model, "temperature": 0, "messages": messages})
     call.terms.timeout_ms, line = options.llm_timeout_ms, Line.to(url)
     call.ends = time.monotonic() + options.llm_timeout_ms / 1000  # a second question gets as long as the first
+
+    def post(**sampling: float) -> Answer | Outcome:
+        body = dumps({"model": options.llm_model, **sampling, "messages": messages})
+        return line.post(call, str(url), headers, body.encode())
+
     with line.transport:
-        answer = line.post(call, str(url), headers, body.encode())
+        if options.llm_model in _refusing_temperature:
+            answer = post()
+        elif _refuses_temperature(answer := post(temperature=0)) and isinstance(answer := post(), Answer):
+            _refusing_temperature.add(options.llm_model)
     if not isinstance(answer, Answer):
         # The task's sender reads this, and a server that refuses a key may quote it, whole or in part.
         if answer.status in (401, 403) or (answer.status and len(_key()) >= 8 and _key()[:8] in answer.cause):

@@ -15,7 +15,7 @@ from reach_routing.errors import ReachError, StoreUnavailable
 from reach_routing.fleets.cards import CONTROL, Card
 from reach_routing.fleets.catalog import Catalog
 from reach_routing.payload import Object
-from reach_tasks.protocols.posting import proxy_for
+from reach_tasks.network import proxy_for
 from reach_tasks.settings import settings
 from reach_tasks.storage import keys, ledger, location, registry, store
 
@@ -49,6 +49,9 @@ def _is_ill(findings: list[Finding]) -> bool:
 
 
 def _redis() -> Iterator[Finding]:
+    if objection := store.lacking_rights():
+        yield Finding("problem", "Redis", f"it {objection}")
+        return
     info = store.server_info()
     if not info.get("aof_enabled"):
         cause = "it has no persistence (AOF), so a restart loses every accepted task"
@@ -63,11 +66,21 @@ def _redis() -> Iterator[Finding]:
         window = "30 s" if fsync == "no" else "2 s"
         cause = f"unless appendfsync is always, a crash or a power failure has a loss window of the last {window}"
         yield Finding("warning", "Redis", cause, "redis-cli config set appendfsync always")
-    if location.uses_sentinel():
-        yield Finding("warning", "Redis", "a failover loses the writes that had not reached the replica")
+    if loss := _failover_loss(info.get("connected_slaves", 0)):
+        yield Finding("warning", "Redis", loss)
     if info.get("maxmemory") and info["used_memory"] >= info["maxmemory"] * settings().memory_share:
         fix = f"redis-cli config set maxmemory {2 * info['maxmemory']}"
         yield Finding("warning", "Redis", "it is near its maxmemory, so new tasks are refused as overloaded", fix)
+
+
+def _failover_loss(replicas: int) -> str | None:
+    if not replicas:
+        return "it has no replica, so at-most-once calls wait for one" if location.uses_sentinel() else None
+    window = "a failover has a loss window of the writes that had not reached the promoted replica"
+    claims = "an at-most-once call is sent only once its claim has reached"
+    if replicas == 1:
+        return f"{window}; {claims} it"
+    return f"{window}; {claims} one of the {replicas}, so the one that is furthest ahead must be promoted"
 
 
 def _fsync() -> str | None:
@@ -144,7 +157,7 @@ def _agent(card: Card, health: Object, catalog: Catalog) -> Iterator[Finding]:
 def _connection_error(url: str) -> str | None:
     """Only connects, since any request might make the agent act."""
     parts = urlsplit(url)
-    if proxy_for(parts.scheme, parts.hostname or ""):  # workers do not connect to it themselves
+    if proxy_for(url):  # workers do not connect to it themselves
         return None
     try:
         socket.create_connection((parts.hostname, parts.port or _PORTS[parts.scheme]), _CONNECT_S).close()

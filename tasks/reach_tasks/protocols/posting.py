@@ -6,7 +6,6 @@ borrows a transport with a single connection, whose socket the watchdog can shut
 
 import math
 import socket
-import ssl
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -14,9 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
-from urllib.request import getproxies, proxy_bypass
 
 import httpx
 from standardwebhooks import Webhook
@@ -24,6 +22,7 @@ from standardwebhooks import Webhook
 from reach_routing import outcomes
 from reach_routing.outcomes import Outcome
 from reach_routing.payload import Object, dumps
+from reach_tasks.network import USER_AGENT, proxy_for, tls
 from reach_tasks.protocols.call import Call, Errand
 from reach_tasks.settings import settings
 
@@ -39,18 +38,9 @@ class Answer:
     body: bytes
 
 
-@cache
-def tls() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
-
-
 @lru_cache(maxsize=1024)
 def _parsed(url: str) -> httpx.URL:
     return httpx.URL(url)
-
-
-def proxy_for(scheme: str, host: str) -> str | None:
-    return None if host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host) else getproxies().get(scheme)
 
 
 def longest_reply() -> int:
@@ -68,7 +58,7 @@ class Line:
 
     @classmethod
     def to(cls, url: httpx.URL) -> "Line":
-        return cls(httpx.HTTPTransport(verify=tls(), proxy=proxy_for(url.scheme, url.host)))
+        return cls(httpx.HTTPTransport(verify=tls(), proxy=proxy_for(url)))
 
     def post(self, call: Errand, url: str, headers: dict[str, str], content: bytes | None) -> Answer | Outcome:
         """With no content, a GET."""
@@ -83,6 +73,7 @@ class Line:
         timeout = {"connect": call.terms.timeout_ms / 1000}
         method, extensions = "GET" if content is None else "POST", {"timeout": timeout, "trace": watch}
         request = httpx.Request(method, _parsed(url), headers=headers, content=content, extensions=extensions)
+        request.headers.setdefault("User-Agent", USER_AGENT)
         call.start_clock()
         try:
             with call.interruptible(self._cut):

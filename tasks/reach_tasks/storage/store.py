@@ -16,7 +16,7 @@ from redis.sentinel import Sentinel
 
 from reach_routing.errors import ReachError, StoreUnavailable
 from reach_tasks.settings import settings
-from reach_tasks.storage import keys, location
+from reach_tasks.storage import keys, location, rights
 
 TIMEOUT_S = 1.5
 _MOST_CONNECTIONS = 12
@@ -72,8 +72,7 @@ def checked() -> redis.Redis:
     """The client, once its server has proved fit to hold accepted tasks."""
     server = client()
     try:
-        info = server_info()
-        if objection := unfit(info):
+        if objection := lacking_rights() or unfit(server_info()):
             raise ReachError("store_unsafe", f"Redis at {location.address()} {objection}")
         stored: Any = server.get(keys.FORMAT)
         if stored is None:
@@ -94,6 +93,18 @@ def server_info() -> dict[str, Any]:
     except redis.RedisError as error:
         raise unavailable(error) from None
     return dict(info)
+
+
+def lacking_rights() -> str | None:
+    try:
+        lacking = rights.missing(client())
+    except redis.RedisError as error:
+        raise unavailable(error) from None
+    if not lacking:
+        return None
+    kinds = [kind for sign, kind in rights.KINDS.items() if any(right.startswith(sign) for right in lacking)]
+    user = location.connection_options().get("username", "default")
+    return f"denies the user {user} {' and '.join(kinds)} that Reach needs; add to its ACL rule: {' '.join(lacking)}"
 
 
 def unfit(info: dict[str, Any]) -> str | None:

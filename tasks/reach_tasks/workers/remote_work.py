@@ -43,6 +43,9 @@ class Follower:
                 pause = self._round()
             except ReachError:  # Redis is away, which the sweeper reports
                 pause = _TICK_S
+            except Exception as error:
+                log.error("following remote work failed", agent_id=self._agent_id, **frames(error))
+                pause = _TICK_S
             self._woken.wait(pause)
 
     def _round(self) -> float:
@@ -53,7 +56,11 @@ class Follower:
         due = _take(agent=self._agent_id, most=_AT_ONCE - len(self._in_hand), loan_ms=_LOAN_MS)
         for entry in set(due.get("entries", ())) - self._in_hand:
             self._in_hand.add(entry)
-            threading.Thread(target=self._tend, args=(entry, due["now"]), daemon=True).start()
+            try:
+                threading.Thread(target=self._tend, args=(entry, due["now"]), daemon=True).start()
+            except RuntimeError:  # no thread is to be had; its loan runs out, and it is tried again
+                self._in_hand.discard(entry)
+                raise
         return float(min((due["next_at"] - due["now"]) / 1000, _TICK_S)) if "next_at" in due else _TICK_S
 
     def _tend(self, entry: str, now: int) -> None:

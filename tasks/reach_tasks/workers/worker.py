@@ -13,6 +13,7 @@ from celery.utils.text import str_to_list
 
 from reach_routing.errors import ReachError
 from reach_routing.fleets.cards import CONTROL, Card
+from reach_tasks import network
 from reach_tasks.operating.refreshing import Refresher
 from reach_tasks.protocols import protocol
 from reach_tasks.run_step import RunStep
@@ -46,6 +47,10 @@ class Worker(CeleryWorker):  # type: ignore[misc]
             registry.fresh()
             card = card_for(str_to_list(options.get("queues")) or [])
             protocol(card.protocol).prepare(card)
+            if card.endpoint or card is CONTROL:
+                network.tls()
+            if card.endpoint:
+                network.proxy_for(card.endpoint)
         except ReachError as error:
             raise SystemExit(f"This worker cannot start. {error}") from None
         if not hostname or hostname.startswith("celery@"):

@@ -8,8 +8,9 @@ import httpx2
 
 from reach_routing import outcomes
 from reach_routing.outcomes import Outcome
+from reach_tasks.network import USER_AGENT, proxy_for, tls
 from reach_tasks.protocols.call import Errand
-from reach_tasks.protocols.posting import longest_reply, proxy_for, retry_after_ms, tls, too_large
+from reach_tasks.protocols.posting import longest_reply, retry_after_ms, too_large
 
 CONNECT_S = 10
 
@@ -38,13 +39,15 @@ class Wire(httpx2.AsyncBaseTransport):
     def __init__(self, url: httpx2.URL) -> None:
         def transport(kept: int | None) -> httpx2.AsyncHTTPTransport:
             limits = httpx2.Limits(max_connections=None, max_keepalive_connections=kept, keepalive_expiry=2)
-            return httpx2.AsyncHTTPTransport(verify=tls(), proxy=proxy_for(url.scheme, url.host), limits=limits)
+            return httpx2.AsyncHTTPTransport(verify=tls(), proxy=proxy_for(str(url)), limits=limits)
 
         # An idle connection can die just as it is used, which would leave an at-most-once outcome unknown.
         self._pooled, self._fresh = transport(32), transport(0)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         notes = current_notes.get()
+        if request.headers.get("User-Agent", "python-httpx").startswith("python-httpx"):  # and not the card's own
+            request.headers["User-Agent"] = USER_AGENT
         request.headers.update(notes.headers)
         notes.taken, notes.status, notes.failure = notes.taken + 1, 0, None
         try:
