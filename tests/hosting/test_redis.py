@@ -46,6 +46,9 @@ def test_the_manuals_rule_is_enough_and_the_check_asks_for_all_that_is_used(stac
     admin = admin_of(stack)
     with Celery(broker=location.url(), backend=location.url(), set_as_current=False) as theirs:
         sign_in(stack, admin, *manuals_rule())
+        assert rights.missing(store.client()) == []
+        checked = " ".join(rights.COMMANDS.values()).split()
+        sign_in(stack, admin, *manuals_rule(), "-@all", "+multi", "+exec", *(f"+{command}" for command in checked))
         stack.agent("a", ["echo", PAY])
         workers = [*stack.start(), stack.control(), stack.gateway()]
         assert submit_task.delay("pay", session_id="s").get(timeout=30)["status"] == "SUCCEEDED"
@@ -60,10 +63,7 @@ def test_the_manuals_rule_is_enough_and_the_check_asks_for_all_that_is_used(stac
     for worker in workers:
         worker.wait(30)
     denied = {each["object"] for each in admin.acl_log()}
-    ran = {name.removeprefix("cmdstat_") for name, stats in admin.info("commandstats").items() if stats["calls"]}
-    unchecked = ran - set(" ".join(rights.COMMANDS.values()).lower().split())
-    assert {name for name in unchecked if not name.startswith(("acl", "client", "auth", "hello", "multi"))} == set()
-    assert denied == {"config|get"}  # `doctor` can do without
+    assert denied - {"config|get", "client|setinfo"} == set()  # `doctor` and redis-py can do without
 
 
 def test_every_command_of_the_scripts_is_checked():
@@ -81,8 +81,9 @@ def test_each_missing_right_is_named_and_nothing_is_written(stack, cli):
     for command in " ".join(rights.COMMANDS.values()).lower().split():
         sign_in(stack, admin, *rule, f"-{command}")
         assert rights.missing(store.client()) == [f"+{command}"]
-    sign_in(stack, admin, *rule, "-multi")
-    assert "+multi" in rights.missing(store.client())
+    for command in ("multi", "exec"):
+        sign_in(stack, admin, *rule, f"-{command}")
+        assert f"+{command}" in rights.missing(store.client())
 
     sign_in(stack, admin, "~*", "+@all", "-@dangerous")
     for words in (["submit", "x"], ["worker", "--control"], ["doctor", "--check"]):

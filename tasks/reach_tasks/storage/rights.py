@@ -7,19 +7,21 @@ missing, writes nothing, and needs no ACL command, which hosted services block.
 from typing import Any
 
 import redis
-from redis.exceptions import NoPermissionError
+from redis.exceptions import ExecAbortError, NoPermissionError
 
 from reach_tasks.storage import keys
 
+#: The pattern that the gateway subscribes to. It also serves as any argument: a key, a channel or a value.
+_WATCHED = f"{keys.EVENTS}*"
 KINDS = {"+": "commands", "~": "keys", "&": "channels"}
 #: The commands of the ledger and of Celery, by the fewest arguments that each takes. Redis counts those first.
 COMMANDS = {
-    0: "PING INFO TIME",
-    1: "DEL EXISTS GET GETEX HGETALL HKEYS HLEN LLEN PERSIST PSUBSCRIBE PTTL RPOP SCARD SMEMBERS UNLINK ZCARD"
-    " ZRANDMEMBER SCRIPT|LOAD",
-    2: "DECRBY EVALSHA EXPIRE HDEL HEXISTS HGET HMGET LINDEX LPUSH PEXPIRE PUBLISH RPUSH SADD SET SISMEMBER SREM"
+    0: "INFO PING PUNSUBSCRIBE TIME",
+    1: "DEL EXISTS GET GETEX HGETALL HKEYS HLEN HVALS LLEN PERSIST PSUBSCRIBE PTTL RPOP SCARD SCRIPT|EXISTS SCRIPT|LOAD"
+    " SMEMBERS UNLINK ZCARD ZRANDMEMBER",
+    2: "BRPOP DECRBY EVALSHA EXPIRE HDEL HEXISTS HGET HMGET LINDEX LPUSH PEXPIRE PUBLISH RPUSH SADD SET SISMEMBER SREM"
     " WAIT ZREM ZSCORE",
-    3: "HINCRBY HSET HSETNX LRANGE LTRIM ZADD ZCOUNT ZRANGE ZREMRANGEBYSCORE",
+    3: "BRPOPLPUSH HINCRBY HSET HSETNX LRANGE LTRIM SETEX ZADD ZCOUNT ZRANGE ZRANGEBYSCORE ZREMRANGEBYSCORE",
     4: "BLMPOP",
 }
 #: Key patterns, each with a name that is used under it.
@@ -34,7 +36,7 @@ KEYS = {
 
 def _channels(db: int) -> dict[str, tuple[str, ...]]:
     """Redis allows a subscription only to the very pattern that the ACL has."""
-    subscribed = (f"{keys.EVENTS}*", f"/{db}.reach.pidbox", f"/{db}.reach.events/*")
+    subscribed = (_WATCHED, f"/{db}.reach.pidbox", f"/{db}.reach.events/*")
     published = {"reach:*": "reach:id", "celery-task-meta-*": "celery-task-meta-id"}
     return {pattern: ("PSUBSCRIBE", pattern) for pattern in subscribed} | {
         pattern: ("PUBLISH", name, "") for pattern, name in published.items()
@@ -44,7 +46,7 @@ def _channels(db: int) -> dict[str, tuple[str, ...]]:
 def missing(server: redis.Redis) -> list[str]:
     """The rights that this client lacks, as ACL SETUSER takes them."""
     probes: dict[str, tuple[str, ...]] = {
-        f"+{name.lower()}": (*name.split("|"), *[keys.TASK] * count)
+        f"+{name.lower()}": (*name.split("|"), *[_WATCHED] * count)
         for count, names in COMMANDS.items()
         for name in names.split()
     }
@@ -54,11 +56,12 @@ def missing(server: redis.Redis) -> list[str]:
     }
     connection: Any = server.connection_pool.get_connection()
     try:
-        connection.send_command("MULTI")
-        connection.read_response()  # outside a transaction, the probes would be run
+        for command in ("MULTI", "EXEC", "MULTI"):  # outside a transaction, the probes would be run
+            connection.send_command(command)
+            connection.read_response()
         connection.send_packed_command(connection.pack_commands(probes.values()))
         refusals = {right: _refusal(connection) for right in probes}
-    except NoPermissionError:
+    except (NoPermissionError, ExecAbortError):
         return ["+multi", "+exec"]
     finally:
         connection.disconnect()  # which drops the transaction
