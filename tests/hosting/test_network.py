@@ -91,6 +91,16 @@ def test_agents_the_model_and_webhooks_go_through_the_proxy(stack, environment):
     assert {call.headers["user-agent"] for call in proxy.calls} == {network.USER_AGENT}
 
 
+def test_an_mcp_server_is_reached_through_the_proxy_too(stack, environment):
+    proxy = stack.fake("proxy", Answer(status=503))
+    environment(HTTP_PROXY=proxy.url)
+    stack.agent("tools", "x", protocol="mcp", endpoint="http://tools.test/mcp")
+    stack.start(retry_policy={"max_retries": 0})
+    submit_task.delay("x").get(timeout=30, propagate=False)
+    sent = {(call.headers["host"], call.headers["user-agent"]) for call in proxy.calls}
+    assert sent == {("tools.test", network.USER_AGENT)}
+
+
 def test_a_proxy_is_given_only_a_callback_address_that_was_checked(environment, monkeypatch):
     def look_up(host, port, *_, **__):
         if host not in (known := {"listed.test": "127.0.0.2", "private.test": "127.0.0.3"}):

@@ -92,6 +92,16 @@ def test_each_missing_right_is_named_and_nothing_is_written(stack, cli):
     assert admin.dbsize() == 0
 
 
+def test_a_right_that_is_taken_away_later_is_an_outage_after_which_the_task_may_exist(stack):
+    admin = admin_of(stack)
+    sign_in(stack, admin, *manuals_rule())
+    stack.agent("a", "echo")
+    stack.apply()
+    admin.execute_command("ACL", "SETUSER", "reach", "resetchannels")
+    with pytest.raises(ReachError, match=r"store_unavailable.*may"):
+        submit_task.delay("echo")
+
+
 @pytest.mark.parametrize(
     "form",
     [

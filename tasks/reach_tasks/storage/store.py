@@ -53,7 +53,14 @@ def is_outage(error: Exception) -> bool:
     if isinstance(error, redis.ConnectionError | redis.TimeoutError | redis.ReadOnlyError | redis.OutOfMemoryError):
         return True
     signs = ("BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY", "UNBLOCKED", "DB index", "used with replica")
-    return isinstance(error, redis.InvalidResponse | NoPermissionError) or any(sign in str(error) for sign in signs)
+    if isinstance(error, redis.InvalidResponse | NoPermissionError) or _is_denied_halfway(error):
+        return True
+    return any(sign in str(error) for sign in signs)
+
+
+def _is_denied_halfway(error: Exception) -> bool:
+    """A right was taken away after the start. The script keeps what it had written."""
+    return any(sign in str(error) for sign in ("The user executing the script", "ACL failure in script"))
 
 
 @contextmanager
@@ -160,7 +167,8 @@ class _Lines:
             if not isinstance(error, redis.RedisError) or not is_outage(error):
                 raise
             failure = unavailable(error)
-            failure.sent = sent and not isinstance(error, redis.ResponseError | redis.BusyLoadingError)
+            refused = isinstance(error, redis.ResponseError | redis.BusyLoadingError) and not _is_denied_halfway(error)
+            failure.sent = sent and not refused
             raise failure from None
         finally:
             if line is not None:
