@@ -95,8 +95,8 @@ def test_an_mcp_server_is_reached_through_the_proxy_too(stack, environment):
     proxy = stack.fake("proxy", Answer(status=503))
     environment(HTTP_PROXY=proxy.url)
     stack.agent("tools", "x", protocol="mcp", endpoint="http://tools.test/mcp")
-    stack.start(retry_policy={"max_retries": 0})
-    submit_task.delay("x").get(timeout=30, propagate=False)
+    with pytest.raises(ReachError, match="HTTP 503"):
+        stack.apply()
     sent = {(call.headers["host"], call.headers["user-agent"]) for call in proxy.calls}
     assert sent == {("tools.test", network.USER_AGENT)}
 
