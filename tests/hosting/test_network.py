@@ -15,6 +15,7 @@ import ssrfguard
 
 from reach import ReachClient, ReachError, submit_task
 from reach.testing import Answer, eventually
+from reach_routing.errors import Mistake
 from reach_tasks import network
 from reach_tasks.callers import callbacks
 from reach_tasks.protocols.posting import retry_after_ms
@@ -95,7 +96,7 @@ def test_an_mcp_server_is_reached_through_the_proxy_too(stack, environment):
     proxy = stack.fake("proxy", Answer(status=503))
     environment(HTTP_PROXY=proxy.url)
     stack.agent("tools", "x", protocol="mcp", endpoint="http://tools.test/mcp")
-    with pytest.raises(ReachError, match="HTTP 503"):
+    with pytest.raises(Mistake, match="HTTP 503"):
         stack.apply()
     sent = {(call.headers["host"], call.headers["user-agent"]) for call in proxy.calls}
     assert sent == {("tools.test", network.USER_AGENT)}
