@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from reach.client import ReachClient
     from reach_routing.errors import ReachError
-    from reach_tasks.agents.agent import Agent, Context, Final, NeedHandover, Retryable, tool
+    from reach_tasks.agents.agent import Agent, Context, Final, NeedHandover, Retryable, Throttled, tool
     from reach_tasks.app import app
     from reach_tasks.reading import get_task
     from reach_tasks.submit_task import submit_task
@@ -22,6 +22,7 @@ __all__ = [
     "ReachClient",
     "ReachError",
     "Retryable",
+    "Throttled",
     "app",
     "get_task",
     "submit_task",

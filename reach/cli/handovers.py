@@ -5,11 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from reach.cli.options import AsJson, Limit, json_object, json_value
+from reach.cli.options import AsJson, Limit, flag, json_object, json_value
 from reach.cli.output import brief, clock, emit, say, show_table
 
 app = typer.Typer(help="Decide the steps that wait for a person.", no_args_is_help=True)
 _UNKNOWN = "The call may have gone through. Find out first: `complete` if it did, `resume` only if it did not."
+_HAPPENED = "The call has succeeded. `complete` it with a result; only `resume --repeat` makes a second call."
+_REPEAT = "This call has not been sent. If it repeats the earlier one, `complete` it with that result."
 
 
 @app.command("list")
@@ -66,8 +68,17 @@ def show(handover_id: str, as_json: AsJson = False) -> None:
             for cause in hop["causes"]:
                 say(f"  {cause}", "red")
         say(f"\nParams: {json.dumps(handover['params'], indent=2, ensure_ascii=False)}")
-        if handover["reason"] == "outcome_unknown":
-            say(f"\n{_UNKNOWN}", "yellow")
+        for call in handover.get("earlier_calls", ()):
+            say(f"\nEarlier call {call['task_id']}: {call['status']}", "cyan")
+            say(f"  input:  {json.dumps(call['params'], ensure_ascii=False)}")
+            say(f"  output: {json.dumps(call['result'], ensure_ascii=False)}")
+        if handover["already_happened"]:
+            say(f"Result: {json.dumps(handover['result'], indent=2, ensure_ascii=False)}")
+            say(f"\n{_HAPPENED}", "yellow")
+        elif handover["reason"] == "possible_repeat":
+            say(f"\n{_REPEAT}", "yellow")
+        elif handover["may_have_happened"]:
+            say(f"\n{_UNKNOWN}\nIts idempotency key is {handover['idempotency_key']}.", "yellow")
         if handover["expires_at"]:
             say(f"\nUndecided, it is rejected at {clock(handover['expires_at'])}.")
         say(f"\nDecide with: reach handover resume|complete|reject {handover_id}", "dim")
@@ -79,13 +90,15 @@ def show(handover_id: str, as_json: AsJson = False) -> None:
 def resume(
     handover_id: str,
     params: Annotated[str, typer.Option(metavar="JSON", help="Edits to lay over the params shown.")] = "{}",
+    repeat: Annotated[bool, flag("--repeat", "Make an at-most-once call again, although it has succeeded.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run the step with the params shown."""
     from reach_tasks import decisions
     from reach_tasks.storage import registry
 
-    _report(decisions.resume(handover_id, json_object(params, "--params"), registry.local_author()), "Resumed", as_json)
+    task_id = decisions.resume(handover_id, json_object(params, "--params"), registry.local_author(), repeat=repeat)
+    _report(task_id, "Resumed", as_json)
 
 
 @app.command()

@@ -7,7 +7,7 @@ import typer
 
 from reach.cli.fleet import PANEL
 from reach.cli.options import AsJson, flag, json_object
-from reach.cli.output import console, duration, emit, percent, say, show_table, table
+from reach.cli.output import clock, console, duration, emit, percent, safe, say, show_table, table
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -39,6 +39,22 @@ def list_agents(
 def agents_table(rows: list[dict[str, Any]]) -> "RenderableType":
     if not rows:
         return "No agents yet. Add one with `reach apply --file reach.yaml` or `reach worker module:AgentClass`."
+    from rich.console import Group
+    from rich.text import Text
+
+    troubled = [
+        row for row in rows if row["last_error"] and (row["backing_off"] or row["success_rate"] not in (None, 1))
+    ]
+    return Group(_agents(rows), *(Text(_last_error(row), "yellow") for row in troubled))
+
+
+def _last_error(row: dict[str, Any]) -> str:
+    error, waiting = row["last_error"], f"; {row['backing_off']} backing off" if row["backing_off"] else ""
+    said = f"{error['code']}: {error['message'][:120]} (task {error['task_id']})"
+    return safe(f"{row['agent_id']} last failed at {clock(error['at'])}: {said}{waiting}")
+
+
+def _agents(rows: list[dict[str, Any]]) -> "RenderableType":
     return table(
         ["Agent", "Status", "Workers", "Queued", "Running", "Breaker", "Oldest", "Success", "Mean", "P95"],
         [

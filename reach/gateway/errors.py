@@ -19,8 +19,9 @@ _STATUSES = {
     404: """not_found agent_not_found capability_not_found handover_not_found revision_not_found rollout_not_found
         task_not_found token_not_found""",
     405: "method_not_allowed",
-    409: """agent_in_use call_cycle cancelled capability_conflict idempotency_conflict max_hop_exceeded
-        rollout_running stale_reply task_finished task_not_failed task_unfinished token_exists""",
+    409: """agent_in_use already_happened call_cycle cancelled capability_conflict idempotency_conflict
+        max_hop_exceeded rollout_running session_busy stale_reply task_finished task_not_failed task_unfinished
+        token_exists""",
     412: "stale_revision",
     413: "too_large",
     428: "revision_required",

@@ -18,6 +18,7 @@ router = APIRouter(prefix="/v1/handovers", tags=["handovers"])
 
 class Resume(Model):
     params: dict[str, Any] = Field(default_factory=dict, description="Edits to lay over the params shown.")
+    repeat: bool = Field(False, description="Make an at-most-once call again, although it has succeeded.")
 
 
 class Complete(Model):
@@ -41,7 +42,8 @@ async def show(handover_id: str, caller: Operator) -> Response:
 
 @router.post("/{handover_id}/resume", response_model=TaskDocument)
 async def resume(handover_id: str, caller: Operator, body: Resume | None = None) -> Response:
-    return await _document(await blocking(decisions.resume, handover_id, body.params if body else {}, caller.name))
+    body = body or Resume()
+    return await _document(await blocking(decisions.resume, handover_id, body.params, caller.name, repeat=body.repeat))
 
 
 @router.post("/{handover_id}/complete", response_model=TaskDocument)

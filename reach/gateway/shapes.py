@@ -18,6 +18,7 @@ class Done(BaseModel):
 class StepDocument(BaseModel):
     status: str
     agent_id: str | None
+    agent_version: str | None
     attempts: int
     result: Any
     error: Failure | None
@@ -50,12 +51,22 @@ class HandoverRow(BaseModel):
     reason: str
     note: str
     params: dict[str, Any]
+    may_have_happened: bool
+    already_happened: bool
+    idempotency_key: str | None
     created_at: int
     expires_at: int | None
 
 
 class HandoverDetail(HandoverRow):
     hops: list[dict[str, Any]]
+    result: Any = Field(None, description="What the call gave, if it has already happened.")
+    earlier_calls: list[dict[str, Any]] = Field([], description="For a possible repeat: the calls that it may repeat.")
+
+
+class LastError(Failure, frozen=True):
+    task_id: str
+    at: int
 
 
 class AgentRow(BaseModel):
@@ -70,7 +81,9 @@ class AgentRow(BaseModel):
     running: int
     breaker: str
     oldest_wait_ms: int
+    backing_off: int
     success_rate: float | None
+    last_error: LastError | None
     mean_ms: float | None
     p95_ms: float | None
     recent_ms: list[float]

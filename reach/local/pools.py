@@ -7,18 +7,20 @@ from reach.local.supervisor import Command, Supervisor, reach
 from reach_routing.errors import Mistake, ReachError, StoreUnavailable
 from reach_routing.fleets.cards import CONTROL, Card
 from reach_routing.fleets.checks import check_card
-from reach_tasks.operating import changing
 from reach_tasks.storage import keys, registry
 from reach_tasks.telemetry.logs import log, start_logging
+from reach_tasks.workers.versions import Version
 
 PYTHON_CONCURRENCY = 4
 FOLLOW_S = 0.5
 
 
-def run_pool(agent_id: str | None, concurrency: int | None) -> None:
+def run_pool(agent_id: str | None, concurrency: int | None, version: Version | None = None) -> None:
     from reach_tasks.app import app
 
-    worker = app.Worker(queues=[keys.queue(agent_id or CONTROL.agent_id)], concurrency=concurrency, quiet=True)
+    worker = app.Worker(
+        queues=[keys.queue(agent_id or CONTROL.agent_id)], concurrency=concurrency, quiet=True, version=version
+    )
     worker.start()
     raise SystemExit(worker.exitcode)
 
@@ -48,12 +50,15 @@ def cards_of(targets: list[str]) -> dict[str, Card]:
 
 
 def run_python_agent(target: str, concurrency: int | None) -> None:
+    from reach_tasks.agents.toolbox import load
     from reach_tasks.protocols.python import Caller
 
     Caller.target, Caller.processes = target, concurrency or PYTHON_CONCURRENCY
     with card_of(target) as card:
-        changing.register(card, registry.local_author())
-    run_pool(card.agent_id, Caller.processes)
+        toolbox = load(target)
+        version = Version(card, toolbox.digest, toolbox.version)
+        version.check()
+    run_pool(card.agent_id, Caller.processes, version)
 
 
 def worker_command(*words: str, concurrency: int | None) -> Command:

@@ -87,7 +87,10 @@ def permitted(catalog: Catalog, capability: str, route: Route | None) -> set[str
 
 def candidates(catalog: Catalog, need: Need) -> Candidates:
     """Raises if no agent can ever serve the step."""
-    if need.only_agent:
+    if need.history.stays_with:
+        index, route = matching_route(catalog, need)  # for its timeout and retry policy
+        found = Candidates([[_where_it_may_have_run(catalog, *need.history.stays_with)]], {}, route, index)
+    elif need.only_agent:
         found = Candidates([[catalog.offer(need.only_agent, need.capability)]], {}, None, None)
     else:
         if need.capability not in catalog.offers:  # it has left the fleet since the task began, or become an alias
@@ -127,16 +130,26 @@ def sendable(catalog: Catalog, need: Need) -> Object:
     return {key: value for key, value in need.params.items() if key in sent or ("params", key) in read}
 
 
+def _where_it_may_have_run(catalog: Catalog, agent_id: str, capability: str) -> Offer:
+    for offer in _offered(catalog, agent_id, capability):
+        return offer
+    cause = f"{agent_id} may have run this call, so no other agent gets it, and it no longer offers {capability}"
+    raise ReachError("agent_unavailable", cause)
+
+
 def _by_route(catalog: Catalog, need: Need) -> Candidates:
     offers, history = catalog.offers[need.capability], need.history
     index, route = matching_route(catalog, need)
     allowed = permitted(catalog, need.capability, route)
     lost = dict.fromkeys(offers.keys() - allowed, "not in the route" if route else "serves only under a route's `when`")
     tiers = []
-    if need.current and (history.tries or history.in_doubt) and need.current[0] in allowed:
+    if need.current and (history.tries or history.busy_since) and need.current[0] in allowed:
         tiers.append(_offered(catalog, *need.current))
     if history.sent_to in allowed and (history.sent_to, need.capability) not in history.left:
         tiers.append([offers[history.sent_to]])
+        return Candidates(tiers, lost, route, index)
+    asks_again = route and route.fallback_on_refusal
+    if (history.declined and not asks_again) or (history.refused and asks_again is False):
         return Candidates(tiers, lost, route, index)
     for agent_id, capability in history.left:
         for offer in _offered(catalog, agent_id, capability) if agent_id in allowed else ():
@@ -146,8 +159,7 @@ def _by_route(catalog: Catalog, need: Need) -> Candidates:
         is_new = not history.refused and allowed.isdisjoint(agent_id for agent_id, _ in history.left)
         if is_new or not history.failed_over:
             tiers.append([offers[agent_id] for agent_id, weight in route.targets.items() if weight])
-        if route.fallback_on_refusal or not history.refused:
-            tiers += [[offers[agent_id]] for agent_id in route.fallback]
+        tiers += [[offers[agent_id]] for agent_id in route.fallback]
     elif not history.refused:
         tiers.append([offer for agent_id, offer in offers.items() if agent_id in allowed])
     return Candidates(tiers, lost, route, index)

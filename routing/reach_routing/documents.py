@@ -9,7 +9,8 @@ from reach_routing.steps import Failure, Step
 
 def warnings_of(step: Step, *, tolerated: bool = False) -> list[str]:
     """Every skip and tolerated failure, and whatever routing or the agent had to say."""
-    warnings = [each if each.startswith("step ") else f"step {step.id}: {each}" for each in step.history.warnings]
+    said = (*step.history.warnings, *step.warnings)
+    warnings = [each if each.startswith("step ") else f"step {step.id}: {each}" for each in said]
     if step.status == "SKIPPED":
         own = "its `when` is false" if step.size is None else "every last step of its workflow was skipped"
         cause = f"{step.blocked_by} gave no result" if step.blocked_by else own
@@ -43,12 +44,15 @@ def _step(step: Step, result: str | None) -> Object:
     shown: dict[str, Any] = {
         "status": step.status,
         "agent_id": step.agent,
+        "agent_version": step.agent_version,
         "attempts": step.attempts,
         "result": result and json.loads(result),
         "error": step.error and step.error.model_dump(),
     }
     if step.size is not None:
-        shown["progress"] = {"total": step.size, "finished": step.size - step.open, "failed": step.failed}
+        finished = step.size - step.open
+        succeeded = finished - step.failed if step.succeeded is None else step.succeeded
+        shown["progress"] = {"total": step.size, "finished": finished, "succeeded": succeeded, "failed": step.failed}
     return shown
 
 

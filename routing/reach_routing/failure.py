@@ -1,7 +1,9 @@
-"""What follows an attempt that did not succeed: a retry, another agent, a person, or the end."""
+"""What follows an attempt that did not succeed: a wait, a retry, another agent, a person, or the end."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
+from reach_routing import doubt
 from reach_routing.fleets.policies import RetryPolicy
 from reach_routing.graphs.plans import Node
 from reach_routing.graphs.workflows import FailureRule
@@ -11,37 +13,95 @@ from reach_routing.steps import History, Step
 
 MOST_LOSSES = 3
 LONGEST_WAIT_MS = 86_400_000
-_THROTTLED_FACTOR = 4
+#: Rather than wait longer than this for an agent that is throttled, a step takes another that is up.
+PATIENCE_MS = 5000
+_LONGEST_THROTTLED_MS, _LONGEST_BUSY_MS = 60_000, 2000
 _MOST_CAUSES = 30
 
 
-def backoff_ms(policy: RetryPolicy, tries: int, outcome: Outcome, chance: float) -> int:
-    """The wait after `tries` failures; `chance` is between 0 and 1."""
-    if outcome.retry_after_ms is not None:
-        return min(outcome.retry_after_ms, LONGEST_WAIT_MS)
-    full: int = (
-        policy.backoff_base_ms * 2 ** min(tries - 1, 40) * (_THROTTLED_FACTOR if outcome.kind is Kind.THROTTLED else 1)
-    )
-    return round(min(full, LONGEST_WAIT_MS) * (1 + chance) / 2)
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """What the fleet says about failures of one step."""
+
+    node: Node
+    policy: RetryPolicy
+    timeout_ms: int
+    max_wait_ms: int
+    #: Between 0 and 1, for jitter.
+    chance: float
+    #: Whether an `on_fail` rule may send the step to this agent.
+    may_go_to: Callable[[str], bool]
 
 
-def after_failure(
-    step: Step, node: Node, outcome: Outcome, policy: RetryPolicy, chance: float, may_go_to: Callable[[str], bool]
-) -> tuple[Order, History]:
+def backoff_ms(policy: RetryPolicy, tries: int, chance: float, longest_ms: int = LONGEST_WAIT_MS) -> int:
+    """The wait after `tries` failures."""
+    full: int = policy.backoff_base_ms * 2 ** min(tries - 1, 40)
+    return round(min(full, longest_ms) * (1 + chance) / 2)
+
+
+def in_context(step: Step, outcome: Outcome) -> Outcome:
+    """After an attempt that got no answer, a 409 or a 422 is about that attempt's idempotency key."""
+    if step.history.unanswered and outcome.status == 409:
+        return replace(outcome, kind=Kind.BUSY)
+    if step.history.unanswered and outcome.status == 422:
+        cause = f"{outcome.cause} (an earlier call with this idempotency key got no answer, and may have run)"
+        return replace(outcome, kind=Kind.REFUSED, cause=cause, ends_step=True)
+    return outcome
+
+
+def after_failure(step: Step, outcome: Outcome, rules: Rules) -> tuple[Order, History]:
     """A `HandOver` comes back with its `shown` params still to fill in."""
+    was_in_doubt, step = doubt.may_have_happened(step), doubt.after_attempt(step, outcome)
+    if outcome.kind is Kind.UNSERVED and outcome.version:
+        return Reroute(), step.history.but(unserved_by=tuple({*step.history.unserved_by, outcome.version}))
     cause = f"attempt {step.attempts} at {step.agent}: {outcome.cause}"
     history = step.history.but(code=outcome.code, causes=(*step.history.causes, cause)[-_MOST_CAUSES:])
-    if step.once and not outcome.did_not_happen:
-        return HandOver(reason="outcome_unknown", note=cause), history
+    if outcome.is_unanswered:
+        history = history.but(unanswered=True)
     if outcome.kind is Kind.HANDOVER:
-        # Asking for a person does not prove that nothing happened, so no later retry may repeat it unseen.
-        return HandOver(reason="agent", note=outcome.cause), history.but(happened=step.once)
+        return HandOver(reason="agent", note=outcome.cause), history
+    if outcome.ends_step and not was_in_doubt:
+        return by_rule(rules.node, history, cause) or (fail(rules.node, history.failure), history)
+    if doubt.may_send(step) and (wait := _free_wait(step, history, outcome, rules)):
+        return wait
+    if doubt.may_have_happened(step):
+        return HandOver(reason="outcome_unknown", note=cause), history
     if outcome.kind is Kind.LOST:
         history = history.but(losses=history.losses + 1)
-        return (Reroute() if history.losses < MOST_LOSSES else fail(node, history.failure)), history
+        return (Reroute() if history.losses < MOST_LOSSES else fail(rules.node, history.failure)), history
+    return _retry_or_leave(step, history, outcome, rules, cause)
 
-    retryable = outcome.kind in (Kind.RETRYABLE, Kind.THROTTLED)
-    index, rule = matching_rule(node, history, retryable, may_go_to)
+
+def _free_wait(step: Step, history: History, outcome: Outcome, rules: Rules) -> tuple[Order, History] | None:
+    """The agent has said "later", which spends no retry. None if it has not, or has said so for too long."""
+    now = step.started_at or 0
+    if outcome.kind is Kind.BUSY:
+        since = history.busy_since or now
+        if now - since >= rules.timeout_ms:
+            return None
+        pause_ms = min(max((now - since) // 2, 100), _LONGEST_BUSY_MS)
+        return Retry(delay_ms=pause_ms), history.but(busy_since=since, may_move=False)
+    if outcome.kind in (Kind.THROTTLED, Kind.UNSERVED):
+        history = history.but(throttles=history.throttles + 1, throttled_since=history.throttled_since or now)
+        waited_ms = now - (history.throttled_since or now)
+        if history.throttles > rules.policy.max_retries and waited_ms >= rules.max_wait_ms:
+            return None
+        own_ms = max(
+            backoff_ms(rules.policy, history.throttles, rules.chance, _LONGEST_THROTTLED_MS), history.throttles
+        )
+        return _wait(history, own_ms, outcome, may_move=True)
+    return None
+
+
+def _wait(history: History, own_ms: int, outcome: Outcome, *, may_move: bool) -> tuple[Order, History]:
+    delay_ms = min(max(own_ms, outcome.retry_after_ms or 0), LONGEST_WAIT_MS)
+    may_move = may_move and delay_ms > PATIENCE_MS and not history.in_doubt
+    return Retry(delay_ms=delay_ms, look_now=may_move), history.but(may_move=may_move)
+
+
+def _retry_or_leave(step: Step, history: History, outcome: Outcome, rules: Rules, cause: str) -> tuple[Order, History]:
+    retryable = outcome.kind in (Kind.RETRYABLE, Kind.THROTTLED, Kind.BUSY, Kind.UNSERVED)
+    index, rule = matching_rule(rules.node, history, retryable, rules.may_go_to)
     if rule:
         history = history.but(rules=(*history.rules, index))
         if rule.fallback_agent:
@@ -49,10 +109,17 @@ def after_failure(
         return HandOver(reason="rule", note=cause), history
     if step.probe and outcome.kind is Kind.RETRYABLE:
         return Reroute(), history
-    if retryable and history.tries < policy.max_retries:
+    if outcome.kind is Kind.RETRYABLE and history.tries < rules.policy.max_retries:
         history = history.but(tries=history.tries + 1)
-        return Retry(delay_ms=backoff_ms(policy, history.tries, outcome, chance)), history
+        own_ms = backoff_ms(rules.policy, history.tries, rules.chance)
+        return _wait(history, own_ms, outcome, may_move=(outcome.retry_after_ms or 0) > PATIENCE_MS)
     return Reroute(), _leave(step, history, outcome)
+
+
+def by_rule(node: Node, history: History, note: str) -> tuple[Order, History] | None:
+    """For a final failure that must reach no other agent: only a rule that asks a person applies."""
+    index, rule = matching_rule(node, history, retryable=False, may_go_to=lambda agent_id: False)
+    return (HandOver(reason="rule", note=note), history.but(rules=(*history.rules, index))) if rule else None
 
 
 def matching_rule(
@@ -68,5 +135,7 @@ def matching_rule(
 
 def _leave(step: Step, history: History, outcome: Outcome) -> History:
     """Routing then finds the next agent, or fails the step with every cause."""
-    refused = history.refused or outcome.kind is Kind.REFUSED
-    return history.but(left=(*history.left, (step.agent, step.capability)), tries=0, failed_over=True, refused=refused)
+    history = history.leaving((step.agent, step.capability))
+    if outcome.is_no:
+        history = history.but(declined=f"{step.agent} said no ({outcome.cause[:200]})")
+    return history.but(failed_over=True, refused=history.refused or outcome.kind is Kind.REFUSED)

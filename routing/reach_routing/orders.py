@@ -16,6 +16,8 @@ class Order:
     #: These replace what is stored, when given.
     history: str | None = None
     params: str | None = None
+    #: The result of an at-most-once call that the step did not accept, for a person to see.
+    unaccepted: str | None = None
 
     def about(self, step: Step, history: History, params: str | None = None) -> "Order":
         self.step, self.version, self.params = step.id, step.version, params
@@ -33,6 +35,10 @@ class Queue(Order):
     why: str
     #: Agents that `why` takes to be up, unread. The ledger refuses the order if one is not.
     rivals: Sequence[str] = ()
+    #: Agents that rank lower, unread. The ledger refuses the order if one waits for a half-open probe.
+    outranked: Sequence[str] = ()
+    #: Only workers with this version of the agent's class get the message.
+    for_version: str | None = None
     message: str = ""
 
 
@@ -81,6 +87,16 @@ class Retry(Order):
     delay_ms: int
     #: How much longer the sweeper waits, when a Celery countdown should get there first.
     grace_ms: int = 0
+    #: The sweeper looks at once for another agent that is up.
+    look_now: bool = False
+
+
+@dataclass(kw_only=True, slots=True)
+class Wait(Order):
+    """The step stays with its agent, out of any queue, and is routed again after this long."""
+
+    kind: str = "wait"
+    for_ms: int
 
 
 @dataclass(kw_only=True, slots=True)

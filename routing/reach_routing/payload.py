@@ -35,6 +35,17 @@ def encode(
     return text
 
 
+def with_whole_characters(value: Any) -> Any:
+    """`value` with U+FFFD for each half of a surrogate pair; None if it has no such half, or is not JSON."""
+    try:
+        text = dumps(value)
+    except (TypeError, ValueError, RecursionError):
+        return None
+    if text.isascii() or not _half_a_character(text):
+        return None
+    return json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+
+
 class _Walk:
     """Counts as it goes, so that a huge or self-repeating value is refused before it is written out."""
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from reach_routing.fleets.catalog import Offer
@@ -12,11 +12,16 @@ from reach_routing.fleets.catalog import Offer
 class Health:
     """An agent's live state. The default is an idle, healthy agent."""
 
-    #: Why it can take no work: `gone`, `paused`, `offline`, `breaker_open` or `no_worker`.
+    #: Why it can take no work: `gone`, `paused`, `offline`, `breaker_open`, `no_worker` or `throttled`.
     outage: str | None = None
     down_ms: int = 0
     load: int = 0
     success_rate: float = 1.0
+    #: Its breaker is half-open, with room for a probe.
+    wants_probe: bool = False
+    #: The versions of its class that have a live worker, newest first; and whether a newer one has lost its workers.
+    versions: Sequence[str] = ()
+    newest_is_away: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """The routing decision: of a step's candidates, the one that gets it now."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from reach_routing.candidates import Need, candidates
 from reach_routing.fleets.catalog import Catalog, Offer
@@ -16,8 +16,10 @@ OUTAGES = {
     "offline": "it is offline",
     "breaker_open": "its breaker is open",
     "no_worker": "it has no live worker",
+    "throttled": "it is throttled, and has a backlog",
 }
 _MOST_LOSERS = 20
+_PROBED = "another agent needed a half-open probe"
 
 
 class Vitals:
@@ -43,11 +45,18 @@ class Vitals:
         return self._known[agent_id]
 
     def outage(self, agent_id: str, along_with: list[Offer]) -> str | None:
-        return None if self.hopeful and agent_id not in self._known else self.of(agent_id, along_with).outage
+        return None if self.is_unread(agent_id) else self.of(agent_id, along_with).outage
+
+    def is_unread(self, agent_id: str) -> bool:
+        return self.hopeful and agent_id not in self._known
+
+    def wants_probe(self, agent_id: str) -> bool:
+        return agent_id in self._known and self._known[agent_id].wants_probe
 
     def give_work(self, agent_id: str) -> None:
         if agent_id in self._known:
             self._known[agent_id].load += 1
+            self._known[agent_id].wants_probe = False
 
 
 @dataclass(slots=True)
@@ -58,6 +67,8 @@ class Decision:
     lost: dict[str, str]
     route: Route | None
     route_index: int | None
+    #: The agents that rank lower, and would have had the step if they were known to need a probe.
+    outranked: list[str] = field(default_factory=list)
 
     @property
     def outdrawn(self) -> list[str]:
@@ -89,9 +100,13 @@ def decide(catalog: Catalog, need: Need, vitals: Vitals, seed: str) -> Decision:
     contest = Contest(
         lambda agent_id: vitals.of(agent_id, everyone), _weights(catalog, need, found.route, vitals), seed
     )
-    lost, waits = found.lost, None
+    lost, waits, outranked = found.lost, None, list[str]()
+    # A route's draw brings probes by itself. An at-most-once call is no probe, since a failure would need a person.
+    may_probe = found.route is None and need.capability not in catalog.at_most_once
     for tier in found.tiers:
         if winner := _best_able(tier, contest, vitals, everyone, lost):
+            if may_probe and len(tier) > 1:
+                winner, outranked = _or_a_probe(winner, tier, vitals, lost)
             break
     else:
         winner = _best_to_wait_for(everyone, need, contest)
@@ -100,15 +115,27 @@ def decide(catalog: Catalog, need: Need, vitals: Vitals, seed: str) -> Decision:
     for offer in everyone:
         lost.setdefault(offer.agent_id, "kept in reserve")
     vitals.give_work(winner.agent_id)
-    return Decision(winner, waits, lost, found.route, found.route_index)
+    return Decision(winner, waits, lost, found.route, found.route_index, outranked)
+
+
+def _or_a_probe(winner: Offer, tier: list[Offer], vitals: Vitals, lost: dict[str, str]) -> tuple[Offer, list[str]]:
+    """A half-open agent that always ranks lower would otherwise never get the call that closes its breaker."""
+    for offer in tier:
+        if offer is not winner and vitals.wants_probe(offer.agent_id) and not vitals.wants_probe(winner.agent_id):
+            lost[winner.agent_id] = _PROBED
+            return offer, []
+    return winner, [offer.agent_id for offer in tier if offer is not winner and vitals.is_unread(offer.agent_id)]
 
 
 def _best_to_wait_for(offers: list[Offer], need: Need, contest: Contest) -> Offer:
-    """First one that lacks only a worker, since an autoscaler sees its queue. A route's order beats priority."""
+    """First one that works, however slowly; then one that lacks only a worker, since an autoscaler sees its queue.
 
-    def promise(offer: Offer) -> tuple[bool, bool, int]:
-        lacks_only_a_worker = contest.health(offer.agent_id).outage == "no_worker"
-        return lacks_only_a_worker, offer.key == need.current, 0 if contest.weights else offer.card.priority
+    A route's order beats priority.
+    """
+
+    def promise(offer: Offer) -> tuple[int, bool, int]:
+        nearness = {"throttled": 2, "no_worker": 1}.get(contest.health(offer.agent_id).outage or "", 0)
+        return nearness, offer.key == need.current, 0 if contest.weights else offer.card.priority
 
     return max(offers, key=promise)
 

@@ -17,6 +17,9 @@ class Failure(BaseModel, frozen=True):
     message: str
 
 
+_AT_ONE_AGENT = {"tries", "throttles", "throttled_since", "unanswered", "busy_since", "unserved_by", "may_move"}
+
+
 class History(BaseModel, frozen=True):
     """What routing and the failure policy remember of a step. The ledger stores it without reading it."""
 
@@ -28,15 +31,30 @@ class History(BaseModel, frozen=True):
     #: The (agent, capability) pairs that it has left, and never goes back to.
     left: tuple[tuple[str, str], ...] = ()
     failed_over: bool = False
+    #: An agent could not take its input; an agent said no, in these words.
     refused: bool = False
+    declined: str | None = None
     #: The agent that an `on_fail` rule named, and the rules that are used up.
     sent_to: str | None = None
     rules: tuple[int, ...] = ()
     losses: int = 0
-    #: An at-most-once call went through, though the step failed.
-    happened: bool = False
-    #: Its agent may have acted, and only that agent would know the idempotency key again.
+    #: At the current agent: its 429s, and when the first came.
+    throttles: int = 0
+    throttled_since: int | None = None
+    #: At the current agent: an attempt got no answer, and since when the agent has said that it is still at work.
+    unanswered: bool = False
+    busy_since: int | None = None
+    #: The versions of the current agent's class that cannot serve it.
+    unserved_by: tuple[str, ...] = ()
+    #: Its backoff is long, and it takes any other candidate that is up instead.
+    may_move: bool = False
+    #: These four are `doubt.py`'s. An at-most-once call may have happened, or is known to have.
     in_doubt: bool = False
+    happened: bool = False
+    #: The (agent, capability) that may have run it, and alone would know its idempotency key again.
+    stays_with: tuple[str, str] | None = None
+    #: A person has said to send it once more.
+    resumed: bool = False
     code: str | None = None
     causes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -50,6 +68,11 @@ class History(BaseModel, frozen=True):
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+    def leaving(self, offer: tuple[str | None, str | None]) -> Self:
+        """The step never goes back there, and starts afresh at the next agent."""
+        kept = {name: getattr(self, name) for name in self.model_fields_set - _AT_ONE_AGENT}
+        return type(self)().but(**kept | {"left": (*self.left, offer)})
 
     def text(self) -> str:
         return self.model_dump_json(exclude_unset=True)
@@ -91,7 +114,10 @@ class Step(BaseModel, frozen=True):
     place: str | None = None
     agent: str | None = None
     capability: str | None = None
+    agent_version: str | None = None
     attempts: int = 0
+    #: When its backoff ends.
+    not_before: int | None = None
     waiting_since: int | None = None
     queued_at: int | None = None
     started_at: int | None = None
@@ -107,6 +133,8 @@ class Step(BaseModel, frozen=True):
     handover: Handover | None = None
     remote: Remote | None = None
     error: Failure | None = None
+    #: What the ledger had to say while an attempt ran. Routing's own warnings are in `history`.
+    warnings: tuple[str, ...] = ()
     #: It ended without a result that its dependents can use.
     blocks: bool = False
     blocked_by: str | None = None
@@ -114,6 +142,7 @@ class Step(BaseModel, frozen=True):
     size: int | None = None
     open: int = 0
     failed: int = 0
+    succeeded: int | None = None
 
 
 class Task(Protocol):
@@ -122,6 +151,8 @@ class Task(Protocol):
     id: str
     #: How many steps its for_each steps have made, those of their workflows included.
     fanned_out: int
+    #: It follows from work that an agent began by itself, which no retry of a caller would rejoin.
+    is_agents_own: bool
 
     @property
     def plan(self) -> Plan: ...
@@ -132,6 +163,9 @@ class Task(Protocol):
     @property
     def callers(self) -> tuple[str, ...]:
         """The agents that wait for this task, outermost first."""
+
+    def earlier_calls(self, step_id: str, capability: str) -> list[Step]:
+        """Notes that this step reaches the capability. Gives the steps by which another attempt of a caller did."""
 
     def params(self, step_id: str) -> Object:
         """What the step has: its own params, else those of its workflow. "" gives the task's."""

@@ -18,6 +18,7 @@ from reach_routing.payload import encode
 
 Label = Annotated[str, Field(min_length=1, max_length=512)]
 _KINDS = ("capability", "workflow", "steps", "request")
+_NOT_THE_WORK = ("idempotency_key", "priority", "deadline_ms", "session_mode")
 
 
 class Submission(Model):
@@ -29,6 +30,7 @@ class Submission(Model):
     request: str | None = None
     params: dict[str, Any] = Field(default_factory=dict)
     session_id: Label | None = None
+    session_mode: Literal["queue", "parallel", "interrupt", "reject"] = "queue"
     metadata: dict[str, Any] = Field(default_factory=dict)
     idempotency_key: Label | None = None
     priority: Literal["high", "normal", "low"] = "normal"
@@ -52,9 +54,7 @@ class Submission(Model):
 
     def fingerprint(self) -> str:
         """Equal for the same work; how soon it is wanted does not count."""
-        work = {
-            name: value for name, value in self if value and name not in ("idempotency_key", "priority", "deadline_ms")
-        }
+        work = {name: value for name, value in self if value and name not in _NOT_THE_WORK}
         work["capability"] = (self.capability or "").lower()
         return hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:32]
 

@@ -1,11 +1,13 @@
 """From an attempt's outcome to the order that follows it."""
 
+import hashlib
+import json
 from dataclasses import dataclass, replace
 
-from reach_routing import outcomes
+from reach_routing import doubt, outcomes
 from reach_routing.candidates import Need, matching_route, permitted, sendable
 from reach_routing.errors import ReachError
-from reach_routing.failure import after_failure, matching_rule
+from reach_routing.failure import Rules, after_failure, by_rule, in_context
 from reach_routing.fleets.cards import Capability, Card
 from reach_routing.fleets.catalog import Catalog, Offer
 from reach_routing.fleets.policies import RetryPolicy, layered
@@ -25,23 +27,27 @@ class Terms:
     offer: Offer
     timeout_ms: int
     policy: RetryPolicy
+    agent_version: str | None = None
 
     @classmethod
-    def of(cls, step: Step, catalog: Catalog) -> "Terms":
+    def of(cls, step: Step, catalog: Catalog, offer: Offer | None = None) -> "Terms":
         agent_id, capability = step.agent or "", step.capability or ""
         try:
-            offer = catalog.offer(agent_id, capability)
+            offer = offer or catalog.offer(agent_id, capability)
         except ReachError:  # unregistered in mid-attempt
             offer = Offer(
                 Card(agent_id=agent_id), Capability.model_construct(name=capability), catalog.fleet.retry_policy
             )
-        return cls(
-            offer, step.history.timeout_ms or offer.timeout_ms, layered(offer.retry_policy, step.history.retry_policy)
-        )
+        policy = layered(offer.retry_policy, step.history.retry_policy)
+        return cls(offer, step.history.timeout_ms or offer.timeout_ms, policy, offer.card.version or None)
 
 
 def sent_params(task: Task, step: Step, offer: Offer) -> Object:
     return Need.of(task, step).sent_to(offer)
+
+
+def idempotency_key(task_id: str, step_id: str, capability: str | None, params: Object) -> str:
+    return hashlib.sha256(json.dumps([task_id, step_id, capability, params], sort_keys=True).encode()).hexdigest()[:32]
 
 
 def checked_result(result: object, offer: Offer | None, limits: Limits) -> str:
@@ -57,7 +63,7 @@ def verdict(
 ) -> tuple[Order, Outcome]:
     """The order, and the outcome as it stands once its result has been checked."""
     order: Order
-    history, result = step.history, ""
+    history, result, outcome = step.history, "", in_context(step, outcome)
     if outcome.kind is Kind.SUCCESS:
         try:
             result = checked_result(outcome.result, terms.offer, limits)
@@ -86,11 +92,10 @@ def _succeeded(task: Task, step: Step, outcome: Outcome, result: str) -> tuple[O
         history = history.but(warnings=(*history.warnings, *outcome.warnings))
     if not (unmet := unmet_requirement(task, step, node, outcome.result)):
         return End(status="SUCCEEDED", result=result), history
-    history = history.but(happened=step.once)
-    index, rule = matching_rule(node, history, retryable=False, may_go_to=lambda agent_id: False)
-    if rule:
-        return HandOver(reason="rule", note=unmet.message), history.but(rules=(*history.rules, index))
-    return fail(node, unmet), history
+    history = doubt.after_attempt(step, outcome).history.but(warnings=history.warnings)
+    order, history = by_rule(node, history, unmet.message) or (fail(node, unmet), history)
+    order.unaccepted = result if step.once else None
+    return order, history
 
 
 def _failed(task: Task, step: Step, terms: Terms, outcome: Outcome, catalog: Catalog) -> tuple[Order, History]:
@@ -106,7 +111,8 @@ def _failed(task: Task, step: Step, terms: Terms, outcome: Outcome, catalog: Cat
         except ReachError:
             return False
 
-    return after_failure(step, node, outcome, terms.policy, draw(f"{task.id} {step.id} {step.attempts}"), may_go_to)
+    chance, max_wait_ms = draw(f"{task.id} {step.id} {step.attempts}"), catalog.fleet.routing.max_wait_ms
+    return after_failure(step, outcome, Rules(node, terms.policy, terms.timeout_ms, max_wait_ms, chance, may_go_to))
 
 
 def _for_a_person(task: Task, step: Step, catalog: Catalog) -> Object:

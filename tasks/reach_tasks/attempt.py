@@ -12,15 +12,18 @@ from reach_routing.fleets.catalog import Catalog
 from reach_routing.outcomes import Kind, Outcome
 from reach_routing.payload import Object
 from reach_routing.verdicts import Terms, sent_params
+from reach_tasks.lease_ids import new_lease
 from reach_tasks.protocols import protocol
 from reach_tasks.protocols.call import Call, Failed
 from reach_tasks.settings import settings
 from reach_tasks.settle import Settled, settle
 from reach_tasks.storage import ledger, registry
+from reach_tasks.storage.durability import is_durable
 from reach_tasks.storage.ledger import Claim
 from reach_tasks.storage.records import Progress, TaskView
 from reach_tasks.telemetry.logs import frames, log
 from reach_tasks.workers.leases import Leases
+from reach_tasks.workers.versions import Version
 
 T = TypeVar("T")
 _DURABLE_SOON_S = 3
@@ -28,32 +31,36 @@ _DURABLE_SOON_S = 3
 
 def attempt(task_id: str, step_id: str, leases: Leases) -> Settled | Progress:
     """Gives just the task's progress when the step is not this worker's to run."""
-    tokens = os.urandom(24).hex()
-    lease, secret = tokens[:16], tokens[16:]
+    lease, secret, version = new_lease(leases.agent_id), os.urandom(16).hex(), leases.version
+    once = version.at_most_once if version else None
     with leases.holding(lease):
         progress, claim = _patiently(
-            leases, lambda: ledger.claim(task_id, step_id, leases.agent_id, lease, secret, leases.worker)
+            leases, lambda: ledger.claim(task_id, step_id, leases.agent_id, lease, secret, leases.worker, once)
         )
         if claim is None:
             return progress
         task, catalog = progress.task, _patiently(leases, lambda: registry.catalog(progress.revision))
-        call = _patiently(leases, lambda: _call(task, claim, catalog))
+        call = _patiently(leases, lambda: _call(task, claim, catalog, version))
         leases.watch(lease, call)
         outcome = _objection(call, claim, catalog, leases) or _dispatch(call)
         agent_ms = round((time.monotonic() - call.began) * 1000, 1)
-        return _patiently(leases, lambda: settle(task, claim.step, outcome, catalog, agent_ms=agent_ms, in_worker=True))
+        if outcome.kind is Kind.UNSERVED and version:  # its process has loaded other code than the worker did
+            outcome.version = version.digest
+        return _patiently(leases, lambda: settle(task, claim.step, outcome, catalog, call.terms, agent_ms=agent_ms))
 
 
-def _call(task: TaskView, claim: Claim, catalog: Catalog) -> Call:
+def _call(task: TaskView, claim: Claim, catalog: Catalog, version: Version | None) -> Call:
     terms = Terms.of(claim.step, catalog)
+    params = sent_params(task, claim.step, terms.offer)  # by the stored card, so that no version drops one unseen
+    if version:
+        terms = Terms.of(claim.step, catalog, version.own_offer(claim.step.capability or "", catalog))
+        terms.agent_version = version.label
     context: Object = {"session_id": task.session_id, "messages": [], "summary": "", "state": {}}
     if task.session_id:
         context |= sessions.view(ledger.session_of(task), terms.offer.card)
     context["upstream"] = {name.rpartition("/")[2]: json.loads(text) for name, text in (claim.upstream or {}).items()}
     context["metadata"] = task.metadata
-    return Call(
-        task, claim.step, sent_params(task, claim.step, terms.offer), context, claim.signing_secret, terms=terms
-    )
+    return Call(task, claim.step, params, context, claim.signing_secret, terms=terms)
 
 
 def _objection(call: Call, claim: Claim, catalog: Catalog, leases: Leases) -> Outcome | None:
@@ -62,7 +69,15 @@ def _objection(call: Call, claim: Claim, catalog: Catalog, leases: Leases) -> Ou
     if claim.upstream is None:
         cause = settings().refusal("max_gather_bytes", "the results gathered for one join").message
         return Outcome(Kind.REFUSED, "too_large", cause, did_not_happen=True)
-    if step.agent not in catalog.offers.get(step.capability or "", ()) and not call.task.plan.node(step.id).agent_id:
+    is_named = call.task.plan.node(step.id).agent_id is not None
+    if leases.version:
+        is_guess = is_named and not call.stand_in and step.agent not in catalog.offers.get(step.capability or "", ())
+        tool, params = (call.stand_in, None) if call.stand_in else (step.capability or "", call.params)
+        if is_guess:
+            return Outcome(Kind.REFUSED, cause=f"{step.agent} has no tool {tool}", did_not_happen=True)
+        if unserved := leases.version.objection(tool, params):
+            return unserved
+    elif step.agent not in catalog.offers.get(step.capability or "", ()) and not is_named:
         return Outcome(Kind.LOST, "agent_unavailable", "it no longer offers this capability", did_not_happen=True)
     if (step.once or claim.wait_ms) and not _is_held_after_waiting(call, claim, leases):
         return Outcome(Kind.LOST, "worker_lost", "its claim did not last", did_not_happen=True)
@@ -82,7 +97,7 @@ def _is_held_after_waiting(call: Call, claim: Claim, leases: Leases) -> bool:
 def _await_durability(call: Call, leases: Leases) -> None:
     """If Redis forgot the claim of an at-most-once call, the call would be made again."""
     began, warned = time.monotonic(), False
-    while not call.aborted and not _patiently(leases, ledger.is_durable):
+    while not call.aborted and not _patiently(leases, is_durable):
         if time.monotonic() > began + _DURABLE_SOON_S and not warned:
             log.warning("an at-most-once step waits for Redis's disk or replica", task_id=call.task.id)
             warned = True

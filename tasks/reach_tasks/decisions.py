@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from reach_routing import doubt
 from reach_routing.candidates import Need, candidates, sendable
 from reach_routing.errors import ReachError, StoreUnavailable
 from reach_routing.fleets.catalog import Offer
@@ -22,20 +23,22 @@ from reach_tasks.storage.scripts import Script
 _decide = Script("decide")
 
 
-def resume(handover_id: str, edits: Object, by: str) -> str:
+def resume(handover_id: str, edits: Object, by: str, *, repeat: bool = False) -> str:
     task, step = handovers.find(handover_id)
     if task.state.stopped:
         raise ReachError(
             "task_finished", f"{task.state.stopped.error.message}, so nothing more starts; complete or reject"
         )
+    if doubt.already_happened(step) and not repeat:
+        advice = "`complete` takes a result without a call, and `resume --repeat` makes a second call"
+        raise ReachError("already_happened", f"this at-most-once call has already succeeded; {advice}")
     encode(edits, "params", settings())
     shown = task.shown(step) | edits
     old, node = step.history, task.plan.node(step.id)
     history = History(
         prepared=True, approved=True, rules=old.rules, causes=old.causes, warnings=old.warnings, width=old.width
     )
-    if step.handover and step.handover.reason == "outcome_unknown":
-        history = history.but(in_doubt=True)
+    history = doubt.carried_over(step, history, resumed=True)
     if old.sent_to and old.sent_to == step.agent:
         history = history.but(sent_to=old.sent_to)
     order = Reroute(shown=params_text(task, step.id, shown, settings()))

@@ -37,6 +37,8 @@ class Origin:
     #: For a task of Reach's own making: the plan to run, and whether it is hidden from listings.
     plan: Plan | None = None
     chore: bool = False
+    #: The task whose end it reports, which is kept until it has.
+    delivers: str | None = None
 
 
 def routed(
@@ -52,7 +54,9 @@ def routed(
         if isinstance(order, End) and order.error and order.blocks and _is_refusal(order.error, submission):
             where = "" if submission.capability else f"step {order.step}: "
             raise ReachError(order.error.code, where + order.error.message)
-    if origin.delay_ms is None and origin.start_at is None:
+    # Whether a nested call repeats an earlier one can be told only once it is stored.
+    may_repeat = origin.parent and not plan.capabilities.isdisjoint(catalog.never_guessed)
+    if origin.delay_ms is None and origin.start_at is None and not may_repeat:
         args["orders"] = orders
     return task, args
 
@@ -77,6 +81,7 @@ def unrouted(
             "session_id": submission.session_id,
             "metadata": submission.metadata,
             "callback_url": submission.callback_url,
+            "agents_own": origin.caller.role == "agent" and not origin.parent,
         }
         | origin.head
     )
@@ -95,10 +100,12 @@ def unrouted(
         "workflow": bool(submission.workflow or submission.steps) or None,
         "planning": planning or None,
         "chore": origin.chore or None,
+        "delivers": origin.delivers,
     }
     if submission.session_id:
         state |= {
             "session": keys.owned(owner, submission.session_id),
+            "session_mode": None if submission.session_mode == "queue" else submission.session_mode,
             "keep_session_ms": int(options.keep_session_s * 1000),
         }
     task = TaskView(task_id, head, State(plan=plan.digest), {"params:": params})
@@ -117,7 +124,6 @@ def unrouted(
         "seeds": seeds(plan.steps),
         "orders": [],
         "revision": catalog.revision,
-        "memory_share": options.memory_share,
         "fingerprint": submission.fingerprint() if submission.idempotency_key or origin.task_id else None,
         "delay_ms": origin.delay_ms,
         "start_at": origin.start_at,

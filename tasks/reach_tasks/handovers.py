@@ -1,14 +1,17 @@
 """The inbox of steps that wait for a person."""
 
+import json
+
+from reach_routing import doubt
 from reach_routing.errors import ReachError, ignoring
 from reach_routing.graphs.plans import Plan, scope_of, sibling
 from reach_routing.payload import Object
 from reach_routing.steps import Step
-from reach_routing.verdicts import Terms, sent_params
+from reach_routing.verdicts import Terms, idempotency_key, sent_params
 from reach_tasks.storage import keys, ledger, registry, store
 from reach_tasks.storage.records import TaskView
 
-_HOPS_SHOWN = 3
+_HOPS_SHOWN, _CALLS_SHOWN = 3, 20
 
 
 def find(handover_id: str) -> tuple[TaskView, Step]:
@@ -50,6 +53,7 @@ def page(limit: int, after: tuple[int, str] | None = None) -> tuple[list[Object]
 def row(task: TaskView, step: Step) -> Object:
     assert step.handover
     spec = task.plan.node(step.id).spec
+    capability = step.capability or spec.capability
     return {
         "handover_id": step.handover.id,
         "task_id": task.id,
@@ -59,6 +63,9 @@ def row(task: TaskView, step: Step) -> Object:
         "reason": step.handover.reason,
         "note": step.handover.note,
         "params": task.shown(step),
+        "may_have_happened": doubt.may_have_happened(step) or step.handover.reason == "possible_repeat",
+        "already_happened": doubt.already_happened(step),
+        "idempotency_key": spec.capability and idempotency_key(task.id, step.id, capability, _sent(task, step)),
         "created_at": step.handover.at,
         "expires_at": step.handover.expires_at,
     }
@@ -67,7 +74,8 @@ def row(task: TaskView, step: Step) -> Object:
 def show(handover_id: str) -> Object:
     """The handover, with the input and output of the hops that led to it, ending with its own."""
     task, step = find(handover_id)
-    ids, catalog = [step.id], registry.fresh()
+    ids = [step.id]
+    registry.fresh()
     for step_id in ids:
         if len(ids) <= _HOPS_SHOWN:
             ids += [each for each in _before(task.plan, step_id) if each not in ids]
@@ -76,14 +84,35 @@ def show(handover_id: str) -> Object:
             "step_id": hop.id,
             "agent_id": hop.agent,
             "status": hop.status,
-            "input": sent_params(task, hop, Terms.of(hop, catalog).offer) if hop.agent else task.shown(hop),
+            "input": _sent(task, hop),
             "output": task.result(hop.id),
             "causes": list(hop.history.causes),
         }
         for hop in task.steps(ids[: _HOPS_SHOWN + (not step.attempts)][::-1])
         if hop.id != step.id or hop.attempts
     ]
-    return row(task, step) | {"hops": hops}
+    detail = row(task, step) | {"hops": hops}
+    if detail["already_happened"]:
+        detail["result"] = json.loads(task.text(f"unaccepted:{step.id}") or "null")
+    if detail["reason"] == "possible_repeat":
+        earlier = task.calls_beside(step.id, task.plan.node(step.id).spec.capability or "", only_read=True)
+        detail["earlier_calls"] = [_earlier_call(*each) for each in earlier[:_CALLS_SHOWN]]
+    return detail
+
+
+def _sent(task: TaskView, step: Step) -> Object:
+    return sent_params(task, step, Terms.of(step, registry.catalog()).offer) if step.agent else task.shown(step)
+
+
+def _earlier_call(task_id: str, step: Step) -> Object:
+    task = ledger.look(task_id)[0].task
+    return {
+        "task_id": task_id,
+        "capability": task.plan.node(step.id).spec.capability,
+        "params": _sent(task, step),
+        "status": step.status,
+        "result": task.result(step.id),
+    }
 
 
 def _before(plan: Plan, step_id: str) -> list[str]:

@@ -47,8 +47,18 @@ def launch(
     progress: Progress, *, hopeful: bool = True, chain: list[Object] | None = None, parent_id: str | None = None
 ) -> None:
     """Route the ready steps, and those that become ready by it. `chain` is the canvas behind a single step."""
-    task, ready, doubts = progress.task, deque(progress.ready), int(progress.doubted)
-    progress.ready = []
+    woken = deque(_route(progress, hopeful, chain, parent_id))
+    while woken:
+        task_id, _, step_id = woken.popleft().partition("|")
+        progress, steps = ledger.look(task_id, [step_id])
+        progress.ready = [step for step in steps if step.status == "ROUTING"]
+        woken += _route(progress, hopeful, None, None)
+
+
+def _route(progress: Progress, hopeful: bool, chain: list[Object] | None, parent_id: str | None) -> list[str]:
+    """Gives the steps of other tasks that are ready by now."""
+    task, ready, doubts, woken = progress.task, deque(progress.ready), int(progress.doubted), [*progress.woken]
+    progress.ready, progress.woken = [], ()
     while ready and doubts <= _MOST_DOUBTS:
         steps = [ready.popleft() for _ in range(min(BATCH, len(ready)))]
         catalog = registry.catalog(progress.revision)
@@ -61,7 +71,8 @@ def launch(
             continue
         forget_changes(task, orders)
         ready.extend(progress.ready)
-        doubts, chain = doubts + progress.doubted, None
+        doubts, chain, woken = doubts + progress.doubted, None, [*woken, *progress.woken]
+    return woken
 
 
 def forget_changes(task: TaskView, orders: list[Order]) -> None:

@@ -37,21 +37,30 @@ def left_in_doubt(task_id: str) -> bool:
 def retry(task_id: str, by: str, *, dry_run: bool = False, with_caller: bool = False) -> list[str]:
     """Run again what failed, or was skipped by a failure. Gives those steps."""
     progress, steps = ledger.look(checked_id(task_id), everything=True)
-    task = progress.task
-    if task.state.status != "FAILED":
-        raise ReachError("task_not_failed", f"task {task_id} is {task.state.status}; only a FAILED task can be retried")
+    task, state = progress.task, progress.task.state
+    is_abandoned = with_caller and state.stopped and state.stopped.with_caller
+    if state.status != "FAILED" and not is_abandoned:
+        raise ReachError("task_not_failed", f"task {task_id} is {state.status}; only a FAILED task can be retried")
     resets, at_the_top = reopen(task.plan, {step.id: step for step in steps})
-    if not at_the_top:
+    if not at_the_top and not with_caller:
         raise ReachError("task_not_failed", f"task {task_id} has no step that could run again; submit it anew")
     if not dry_run:
-        reply = _reopen(
-            task=task_id, ended_at=task.state.ended_at, steps=resets, open=at_the_top, by=by, with_caller=with_caller
-        )
+        seen = {"ended_at": state.ended_at, "handovers": state.handovers}
+        reply = _reopen(task=task_id, steps=resets, open=at_the_top, by=by, with_caller=with_caller, **seen)
         if not (progress := Progress.of(task, reply)).recorded:
             raise ReachError("task_not_failed", f"someone else has just retried task {task_id}")
         with suppress(StoreUnavailable):  # the task is reopened, and the sweeper will launch the rest
+            _reopen_abandoned_calls(task_id, {step.id for step in steps if step.error} - {each.id for each in resets})
             launch(progress)
     return [reset.id for reset in resets]
+
+
+def _reopen_abandoned_calls(task_id: str, staying_failed: set[str]) -> None:
+    for call_id in store.exchange(("SMEMBERS", keys.CALLS + task_id))[0]:
+        with ignoring("task_not_found"):
+            state = ledger.look(call_id.decode())[0].task.state
+            if state.stopped and state.stopped.with_caller and state.caller_step not in staying_failed:
+                retry_call(call_id.decode())
 
 
 def retry_call(task_id: str) -> None:

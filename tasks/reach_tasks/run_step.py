@@ -70,7 +70,7 @@ class RunStep(Task):  # type: ignore[misc]
         if isinstance(done.order, Retry):
             request.backoff = done.order
             raise TryAgain(done.outcome.code)
-        if done.outcome.kind not in (Kind.SUCCESS, Kind.DEFERRED, Kind.HANDOVER):
+        if done.outcome.kind not in (Kind.SUCCESS, Kind.DEFERRED, Kind.HANDOVER, Kind.UNSERVED):
             raise AttemptFailed(done.outcome.code)
         return done.outcome.kind.value
 
@@ -100,7 +100,7 @@ class RunStep(Task):  # type: ignore[misc]
         if progress := self.request.get("progress"):
             link = [step for step in progress.ready if step.id == args[1]]
             progress.ready = [step for step in progress.ready if step.id != args[1]]
-            self._launch(replace(progress, ready=link), chain)
+            self._launch(replace(progress, ready=link, woken=()), chain)
 
     def after_return(self, *_: Any) -> None:
         """Launch whatever the canvas did not carry."""
@@ -111,7 +111,7 @@ class RunStep(Task):  # type: ignore[misc]
                     follow_ups.after_task(progress.task.id)
 
     def _launch(self, progress: Progress, chain: list[Object] | None = None) -> None:
-        if progress.ready:
+        if progress.ready or progress.woken:
             with suppress(ReachError):  # the steps are due in the ledger, so the sweeper will
                 launch(progress, chain=chain, parent_id=self.request.id)
 

@@ -34,13 +34,16 @@ def settle(
     step: Step,
     outcome: Outcome,
     catalog: Catalog,
+    terms: Terms | None = None,
     *,
     agent_ms: float | None = None,
-    in_worker: bool = False,
     if_expired: bool = False,
 ) -> Settled:
-    terms = Terms.of(step, catalog)
+    """Only the attempt's own worker gives `terms`."""
+    in_worker, terms = terms is not None, terms or Terms.of(step, catalog)
     card, writes = terms.offer.card, None
+    if outcome.kind is Kind.SUCCESS:
+        outcome = outcome.with_whole_characters()
     if task.session_id and outcome.kind is Kind.SUCCESS and not outcome.planned:
         writes = _session_writes(task, step, terms, outcome)
     order, outcome = verdict(task, step, terms, outcome, catalog, settings())
@@ -54,6 +57,7 @@ def settle(
         outcome,
         label=terms.offer.capability.name if step.capability in catalog.offers or card is CONTROL else "other",
         agent_ms=agent_ms,
+        agent_version=terms.agent_version,
         closes_breaker=breaker.report(task.id, step, outcome, catalog.breaker_policy(card)),
         session=writes if succeeded else None,
         if_expired=if_expired,
@@ -77,7 +81,8 @@ def settle(
 
 def _observation(step: Step, outcome: Outcome, catalog: Catalog) -> Observation | None:
     """Only a first attempt is a fair sample: retries and fallbacks get the hard cases."""
-    if step.attempts == 1 and (step.history.trial or step.capability in catalog.adaptive):
+    is_first = step.attempts == 1 and outcome.kind is not Kind.UNSERVED
+    if is_first and (step.history.trial or step.capability in catalog.adaptive):
         return Observation(step.capability or "", step.agent or "", signal_of(outcome), step.history.trial)
     return None
 

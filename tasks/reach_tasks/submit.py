@@ -29,6 +29,7 @@ _REFUSALS = {
         "overloaded",
         "Redis is near its maxmemory (REACH_MEMORY_SHARE); try again when tasks have finished",
     ),
+    "session_busy": ("session_busy", "its session has a task under way, and session_mode is reject"),
     "caller": ("cancelled", "the attempt that makes this call has ended"),
     "late": ("store_unavailable", "Redis is answering too slowly; the task was not stored"),
 }
@@ -117,6 +118,19 @@ def _recall(task_id: str, submission: Submission, origin: Origin, catalog: Catal
 
 
 def _send(args: Object) -> Object:
+    reply = _store(args)
+    return _store(args | {"free_bytes": _free_bytes()}) if reply.get("refused") == "unmeasured" else reply
+
+
+def _free_bytes() -> int:
+    """Hosted Redis allows no INFO inside a script."""
+    [info] = store.exchange(("INFO", "memory"))
+    sizes = {name: int(size) for name, size in re.findall(rb"^(maxmemory|used_memory):(\d+)", info, re.M)}
+    most = sizes.get(b"maxmemory")
+    return int(most * settings().memory_share - sizes[b"used_memory"]) if most else 2**40
+
+
+def _store(args: Object) -> Object:
     args["not_after"] = _clock.now() + int(store.TIMEOUT_S * 1000) - 300
     try:
         reply: Object = _submit.run(args)
@@ -136,7 +150,7 @@ def _rejoin(task_id: str, origin: Origin) -> str:
 
 
 def _see_off(task: TaskView, orders: list[Order], reply: Object) -> str:
-    if "ready" in reply:
+    if "ready" in reply or "woken" in reply:
         forget_changes(task, orders)
         with suppress(ReachError):  # the task is stored, and the sweeper will launch the rest
             launch(Progress.of(task, reply))

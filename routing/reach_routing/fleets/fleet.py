@@ -32,7 +32,8 @@ class Route(Model):
     when: Cel | None = None
     targets: Annotated[dict[Name, Weight], BeforeValidator(_equal_weights), Field(min_length=1)]
     fallback: Annotated[list[Name], one_or_many] = []
-    fallback_on_refusal: bool = True
+    #: By default a 4xx goes to the fallbacks, and an agent's no does not.
+    fallback_on_refusal: bool | None = None
     adaptive: bool = False
     timeout_ms: Positive | None = None
     retry_policy: RetryPolicy | None = None

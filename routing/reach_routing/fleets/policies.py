@@ -19,7 +19,7 @@ class _Layer(Model):
 class RetryPolicy(_Layer):
     max_retries: Count = 2
     backoff_base_ms: Count = 500
-    retry_on_status: list[Annotated[int, Field(ge=400, le=599)]] = [500, 502, 503, 504]
+    retry_on_status: list[Annotated[int, Field(ge=400, le=599)]] = [500, 502, 503, 504, 529]
     retry_on_timeout: bool = True
 
 

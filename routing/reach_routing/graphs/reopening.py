@@ -1,10 +1,13 @@
-"""`reach retry`: which steps of a failed task run again."""
+"""`reach retry`: which steps of a failed task, or of a call that its failure cancelled, run again."""
 
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
+from reach_routing import doubt
 from reach_routing.graphs.plans import Node, Plan, is_item, item_ids, within
 from reach_routing.steps import History, Step
+
+_CUT_SHORT = ("FAILED", "TERMINATED")
 
 
 @dataclass(slots=True)
@@ -18,7 +21,7 @@ class Reopened:
 
 
 def reopen(plan: Plan, steps: dict[str, Step]) -> tuple[list[Reopened], int]:
-    """The steps to reset, and how many of them are at the top."""
+    """The steps to reset, and how many at the top are then unfinished."""
     found: list[Reopened] = []
     return found, _graph(plan.steps, "", steps, found)
 
@@ -33,7 +36,10 @@ def _graph(nodes: dict[str, Node], scope: str, steps: dict[str, Step], found: li
     for name in in_order:
         node, step = nodes[name], steps[within(scope, name)]
         needs = node.spec.depends_on
-        if step.status == "FAILED":
+        if step.handover:  # an unknown outcome, which stays with its person
+            again.add(name)
+            continue
+        if step.status in _CUT_SHORT:
             runs = step.blocks or name not in used  # a tolerated failure stays if a later step has built on its null
         else:
             runs = bool(step.blocked_by) and all(
@@ -57,12 +63,15 @@ def _began(step: Step) -> bool:
 def _reset(step: Step, node: Node, steps: dict[str, Step], found: list[Reopened], waits_for: int = 0) -> Reopened:
     old = step.history
     prepared = old.prepared and _began(step)
-    history = History(prepared=prepared, approved=old.approved, happened=old.happened, width=old.width)
+    history = doubt.carried_over(
+        step, History(prepared=prepared, approved=old.approved, width=old.width), resumed=False
+    )
     reopened = Reopened(step.id, history.text(), waits_for)
     if step.size is not None and node.spec.for_each and not is_item(step.id):
-        failed = [steps[each] for each in item_ids(step.id, step.size) if steps[each].status == "FAILED"]
+        items = [steps[each] for each in item_ids(step.id, step.size)]
+        failed = [item for item in items if item.status in _CUT_SHORT]
         found += [_reset(item, node, steps, found) for item in failed]
-        reopened.open = len(failed)
+        reopened.open = len(failed) + sum(item.handover is not None for item in items)
     elif step.size is not None:
         reopened.open = _graph(node.steps, step.id, steps, found)
     return reopened

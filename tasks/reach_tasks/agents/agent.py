@@ -23,7 +23,15 @@ class Retryable(Exception):
 
 
 class Final(Exception):
-    """The answer is no. Reach tries only a fallback that was named."""
+    """The answer is no. Reach asks no other agent, unless a route or an `on_fail` rule says to."""
+
+
+class Throttled(Exception):
+    """A provider says to slow down, as with HTTP 429. The step waits at least `retry_after` seconds."""
+
+    def __init__(self, message: str = "", *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 class NeedHandover(Exception):

@@ -1,9 +1,12 @@
 """An agent class as Reach sees it: its card, and a way to run its tools."""
 
 import asyncio
+import hashlib
 import inspect
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from contextlib import suppress
+from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,13 +15,16 @@ from pydantic import PydanticUserError, ValidationError
 
 from reach_routing.errors import Mistake, ReachError, spell, suggest
 from reach_routing.fleets.cards import Card
-from reach_routing.payload import Object, encode
-from reach_tasks.agents.agent import TOOL, Agent, Context, Final, Link, NeedHandover, Retryable
+from reach_routing.outcomes import HALF_A_CHARACTER, Kind
+from reach_routing.payload import Object, dumps, encode, with_whole_characters
+from reach_tasks.agents.agent import TOOL, Agent, Context, Link
+from reach_tasks.agents.failures import failure, raised
 from reach_tasks.agents.signatures import Signature
 from reach_tasks.settings import settings
-from reach_tasks.telemetry.logs import frames, log
+from reach_tasks.telemetry.logs import frames
 
-_STATUSES = ((Retryable, "failed_retryable"), (Final, "failed_final"), (NeedHandover, "need_handover"))
+#: How like a card field's name an attribute's must be. `timeout_s` is; `timeout`, which many classes have, is not.
+_NEAR_MISS = 0.84
 
 Wait = Callable[[Coroutine[Any, Any, Any]], Any]
 """Runs an async tool to its end, on the loop that its instance lives on."""
@@ -62,6 +68,7 @@ class Toolbox:
         if not tools or not getattr(agent_class, "name", None):
             raise ReachError("invalid_agent", f"{title} needs a `name`, and at least one method marked with @tool")
         own = (Card.model_fields.keys() | Card.synonyms) - {"agent_id", "name", "protocol", "endpoint", "capabilities"}
+        _check_attributes(agent_class, own)
         given = {name: getattr(agent_class, name) for name in sorted(own) if hasattr(agent_class, name)}
         fields = {name: value for name, value in given.items() if not callable(value)}
         fields |= {"agent_id": agent_class.name, "protocol": "python"}
@@ -75,6 +82,12 @@ class Toolbox:
                 ) from None
             raise ReachError("invalid_agent", f"{title}.{mistake}".replace(".agent_id", ".name")) from None
         self._tools = {capability.name: tool for capability, tool in zip(self.card.capabilities, tools, strict=True)}
+        code = _code_of(agent_class)
+        #: What steps show; and what tells two versions apart.
+        self.version, self.digest = (
+            self.card.version or _short_hash(code),
+            _short_hash(code + dumps(self.card.written())),
+        )
 
     def instantiate(self) -> Agent:
         try:
@@ -85,20 +98,22 @@ class Toolbox:
 
     def run(self, agent: Agent, request: Object, link: Link, wait: Wait) -> Object:
         """The reply, as an HTTP agent would give it."""
-        tool = self._tools.get(request["intent"])
-        if tool is None and len(self._tools) == 1:  # as the default agent
-            [tool] = self._tools.values()
-        if tool is None:
-            return {"status": "failed_final", "error": f"{self.card.agent_id} has no tool {request['intent']}"}
+        name = request.get("stand_in") or request["intent"]
+        if (tool := self._tools.get(name)) is None:
+            cause = f"version {self.version} of {self.card.agent_id} has no tool {name}"
+            return failure("failed_retryable", cause, kind=Kind.UNSERVED, code="agent_unavailable")
         try:
             arguments = tool.arguments(request["params"])
         except ValidationError as invalid:
             error = invalid.errors()[0]
-            return _failure(
-                "failed_final", f"{spell(['params', *error['loc']])}: {error['msg']}", code="invalid_params"
+            return failure(
+                "failed_final",
+                f"{spell(['params', *error['loc']])}: {error['msg']}",
+                code="invalid_params",
+                kind=Kind.REFUSED,
             )
         except (Exception, SystemExit) as error:  # from a validator of the user's
-            return _raised(error, request, midway=False)
+            return raised(error, request, midway=False)
         context = Context(request, link)
         try:
             result = tool.call(agent, arguments, context)
@@ -106,7 +121,7 @@ class Toolbox:
                 result = wait(_awaited(result))
             return _success(tool, result, context, request["context"]["state"])
         except (Exception, asyncio.CancelledError, SystemExit) as error:
-            return _raised(error, request, midway=True)
+            return raised(error, request, midway=True)
 
 
 async def _awaited(pending: Awaitable[Any]) -> Any:
@@ -116,32 +131,44 @@ async def _awaited(pending: Awaitable[Any]) -> Any:
         raise RuntimeError(f"the tool called sys.exit({error.code!r})") from None
 
 
-def _raised(error: BaseException, request: Object, *, midway: bool) -> Object:
-    for kind, status in _STATUSES:
-        if isinstance(error, kind):
-            return _failure(status, str(error))
-    if isinstance(error, ReachError):
-        return _failure("failed_final", error.message, code=error.code, midway=midway)
-    log.warning("a tool raised", trace_id=request["trace_id"], task_id=request["task_id"], **frames(error))
-    return _failure("failed_retryable", f"{type(error).__name__}: {error}", midway=midway)
-
-
 def _success(tool: Signature, result: Any, context: Context, state_before: Object) -> Object:
     after = dict.fromkeys(state_before) | context.state  # a key that the tool deleted becomes null
     # By repr, since True == 1.
     state = {key: new for key, new in after.items() if key not in state_before or repr(state_before[key]) != repr(new)}
+    mended = with_whole_characters([result, state])
+    result, state = mended or (result, state)
     try:
         if tool.converts:
             result = tool.as_json(result)
         encode(result, "result", settings(), "invalid_result")
         encode(state, "state", settings(), "invalid_result")
     except ReachError as error:
-        return _failure("failed_final", error.message, code=error.code, midway=True, broken=True)
+        return failure("failed_final", error.message, code=error.code, midway=True, kind=Kind.FINAL)
     except ValueError as error:
         cause = f"the result is not what its type hint says: {error}"
-        return _failure("failed_final", cause, code="invalid_result", midway=True, broken=True)
-    return {"status": "success", "result": result, "state": state, "private": context.private}
+        return failure("failed_final", cause, code="invalid_result", midway=True, kind=Kind.FINAL)
+    warnings = [HALF_A_CHARACTER] if mended else []
+    return {"status": "success", "result": result, "state": state, "private": context.private, "warnings": warnings}
 
 
-def _failure(status: str, message: str, **details: object) -> Object:
-    return {"status": status, "error": message[:1000].encode(errors="replace").decode(), "meta": {"reach": details}}
+def _check_attributes(agent_class: type[Agent], fields: Collection[str]) -> None:
+    """A misspelt `max_concurrency` would otherwise be no limit at all."""
+    for name, value in inspect.getmembers_static(agent_class):
+        is_data = not (name.startswith("_") or name.isupper() or callable(value) or hasattr(value, "__get__"))
+        if is_data and name not in fields and (near := get_close_matches(name.lower(), fields, 1, _NEAR_MISS)):
+            advice = f"did you mean {near[0]}? If it is the class's own, rename it, or start it with _"
+            raise ReachError("invalid_agent", f"{agent_class.__name__}.{name} is not a field of a card; {advice}")
+
+
+def _code_of(agent_class: type[Agent]) -> str:
+    """Whole modules, since a prompt or a helper beside the class is part of what it does."""
+    modules = {inspect.getmodule(each) for each in agent_class.__mro__ if each not in Agent.__mro__}
+    texts = []
+    for module in filter(None, modules):
+        with suppress(OSError, TypeError):  # it has no source
+            texts.append(inspect.getsource(module))
+    return "".join(sorted(texts))
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]

@@ -92,4 +92,5 @@ def _deliver(agent_id: str, topic: str, occasion: str, payload: Object, head: Ob
     origin = Origin(
         task_id=f"message-{keys.owned(agent_id, occasion)}", plan=plan, chore=chore, head=head | {"name": topic}
     )
+    origin.delivers = head["envelope"].get("answer_of")
     return submit(Submission(capability=topic, params=payload), origin)

@@ -13,6 +13,7 @@ from reach_routing.submissions import Submission
 from reach_tasks import managing, reading
 from reach_tasks.callers.memos import Memo
 from reach_tasks.drafts import Origin
+from reach_tasks.lease_ids import is_lease_of
 from reach_tasks.settings import settings
 from reach_tasks.storage import keys, ledger, registry, store
 from reach_tasks.storage.records import TaskView
@@ -53,7 +54,7 @@ class Attempt:
         origin.caller = Caller.of_agent(registry.fresh().card(agent_id))
         origin.parent = {"task": task.id, "step": self.step.id, "lease": self.step.lease}
         origin.head |= tracing.under(tracing.of_attempt(task.head, self.step.lease))
-        origin.head |= {"callers": callers, "hops_left": hops_left - 1}
+        origin.head |= {"callers": callers, "hops_left": hops_left - 1, "agents_own": task.head.agents_own}
         changes = {
             "idempotency_key": submission.idempotency_key or f"{submission.fingerprint()}#{repeat}",
             "metadata": task.metadata | submission.metadata,  # a route may depend on it
@@ -79,8 +80,10 @@ def work_of(submission: Submission) -> str:
 
 
 def is_nested(caller: Caller, traceparent: str | None) -> bool:
-    """An agent makes a nested call by forwarding the `traceparent` of its attempt."""
-    return caller.role == "agent" and bool(tracing.under(traceparent))
+    """An agent makes a nested call by forwarding the `traceparent` of its attempt, which may have ended since."""
+    if caller.role != "agent" or not traceparent or not tracing.under(traceparent):
+        return False
+    return is_lease_of(caller.name, traceparent.split("-")[2])
 
 
 def submit_as(
@@ -96,8 +99,7 @@ def submit_as(
     if attempt is None and traceparent and is_nested(caller, traceparent):
         attempt = Attempt.find(caller.name, lease=traceparent.split("-")[2])
         if attempt is None:
-            advice = "forward the headers of a call from Reach; for the agent's own work, use a producer's token"
-            raise ReachError("cancelled", f"this traceparent names no running attempt: {advice}")
+            raise ReachError("cancelled", "the attempt that this traceparent names has ended")
     if attempt is None:
         with _discreetly(submission, caller):
             return submit(submission, origin)

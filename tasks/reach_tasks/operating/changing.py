@@ -112,7 +112,9 @@ def _check_revision(revision: int, *expected: int | None) -> None:
             )
 
 
-def register(card: Card, author: str, vet: Callable[[Card | None], Card] | None = None) -> Change:
+def register(
+    card: Card, author: str, vet: Callable[[Card | None], Card] | None = None, *, dry_run: bool = False
+) -> Change:
     """`vet` is for a card that came over HTTP: given the card that it would replace, it gives the one to store."""
 
     def vetted(fleet: Fleet) -> Card:
@@ -124,7 +126,7 @@ def register(card: Card, author: str, vet: Callable[[Card | None], Card] | None 
         return replace(current, fleet=changes.register(current.fleet, new, settings()))
 
     survey = Survey([vetted(registry.fresh().fleet)])  # vetted first, since asking its server sends its headers
-    change = registry.change(edit, author, f"register {card.agent_id}", by_heartbeat=vet is not None)
+    change = registry.change(edit, author, f"register {card.agent_id}", by_heartbeat=vet is not None, dry_run=dry_run)
     return replace(change, warnings=tuple(survey.warnings))
 
 

@@ -27,7 +27,7 @@ def agents(cards: list[Card] | None = None) -> list[Object]:
 
 def _row(card: Card, health: Object) -> Object:
     recent = ledger.recent_attempts(health)
-    times = sorted(each.agent_ms for each in recent)
+    times, ended = sorted(each.agent_ms for each in recent), health["succeeded"] + health["failed"]
     return {
         "agent_id": card.agent_id,
         "name": card.name,
@@ -36,7 +36,9 @@ def _row(card: Card, health: Object) -> Object:
         "capabilities": [capability.name for capability in card.capabilities],
         "status": _status(health),
         **{name: health[name] for name in ("workers", "queued", "running", "breaker", "oldest_wait_ms")},
-        "success_rate": round(sum(each.succeeded for each in recent) / len(recent), 3) if recent else None,
+        "backing_off": health["backing_off"],
+        "success_rate": round(health["succeeded"] / ended, 3) if ended else None,
+        "last_error": health.get("last_error"),
         "mean_ms": round(sum(times) / len(times), 1) if times else None,
         "p95_ms": times[math.ceil(0.95 * len(times)) - 1] if times else None,
         "recent_ms": [each.agent_ms for each in reversed(recent[:_MOST_PLOTTED])],
@@ -50,7 +52,7 @@ def _status(health: Object) -> str:
         return "dead"
     if health["breaker"] != "closed":
         return "blocked"
-    if health["failures"]:
+    if health["backing_off"] or (health["failures"] and health["failed"]):
         return "retrying"
     return "running" if health["running"] or health["queued"] else "idle"
 

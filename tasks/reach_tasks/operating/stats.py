@@ -39,6 +39,10 @@ def _ratio(part: int, whole: int) -> float | None:
 
 
 def _agent(row: Object) -> Object:
-    suggested = max(math.ceil(_TIMEOUT_MARGIN * row["p95_ms"]), 1) if row["success_rate"] else None
+    suggested = (
+        max(math.ceil(_TIMEOUT_MARGIN * row["p95_ms"]), 1)
+        if row["p95_ms"] is not None and row["success_rate"] != 0
+        else None
+    )
     shown = {name: row[name] for name in ("agent_id", "success_rate", "mean_ms", "p95_ms")}
     return shown | {"suggested_timeout_ms": suggested}

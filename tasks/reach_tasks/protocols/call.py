@@ -1,7 +1,5 @@
 """What a protocol is given, and what it must do with it."""
 
-import hashlib
-import json
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +17,7 @@ from reach_routing.fleets.policies import RetryPolicy
 from reach_routing.outcomes import Outcome
 from reach_routing.payload import Object
 from reach_routing.steps import Remote, Step
-from reach_routing.verdicts import Terms
+from reach_routing.verdicts import Terms, idempotency_key
 from reach_tasks.settings import agent_secret, settings
 from reach_tasks.storage.records import TaskView
 from reach_tasks.telemetry import tracing
@@ -124,8 +122,14 @@ class Call(Errand):
 
     @cached_property
     def idempotency_key(self) -> str:
-        work = json.dumps([self.task.id, self.step.id, self.step.capability, self.params], sort_keys=True)
-        return hashlib.sha256(work.encode()).hexdigest()[:32]
+        return idempotency_key(self.task.id, self.step.id, self.step.capability, self.params)
+
+    @cached_property
+    def stand_in(self) -> str | None:
+        """For the default agent, sent a name that it does not offer: the one capability on its card."""
+        offered = self.card.capabilities
+        is_default = len(offered) == 1 and self.task.plan.node(self.step.id).agent_id is not None
+        return offered[0].name if is_default and offered[0].name != self.step.capability else None
 
     @property
     def traceparent(self) -> str:
@@ -148,7 +152,7 @@ class Call(Errand):
             "idempotency_key": self.idempotency_key,
             "trace_id": self.task.head.trace_id,
             "reply_to": f"{settings().public_url.rstrip('/')}/v1/replies/{quote(self.ticket)}",
-        }
+        } | ({"stand_in": self.stand_in} if self.stand_in else {})
 
 
 class Failed(Exception):

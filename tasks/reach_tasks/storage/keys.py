@@ -28,6 +28,7 @@ REPEATS = "reach:repeats:"  # kept a day: which messages made a nested call, and
 IDEMPOTENCY = "reach:idempotency:"  # string: a task id and its fingerprint
 INDEX = "reach:index:"  # sorted set of tasks for OPEN and each final status, by time
 SESSION = "reach:session:"  # string
+TURNS = "reach:turns:"  # sorted set: a session's unfinished tasks, by whose turn it is
 HANDOVERS = "reach:handovers"  # sorted set: open handovers by time
 HANDOVER_STEPS = "reach:handover-steps"  # hash: handover → step
 
@@ -47,11 +48,15 @@ AGENT = "reach:agent:"  # hash: limits, breaker, liveness
 WORKERS = "reach:workers:"  # sorted set: an agent's workers by the end of their presence
 QUEUED = "reach:queued:"  # sorted set: steps with a message in the agent's queue
 HELD = "reach:held:"  # sorted set: steps that wait in the ledger for room
+BACKING_OFF = "reach:backing-off:"  # sorted set: steps that wait to try the agent again, by when
+VERSIONS = "reach:versions:"  # sorted set: the versions of a Python agent's class, by when each was first seen
+LIVE_VERSIONS = "reach:live-versions:"  # sorted set: the same, by the end of their workers' presence
 RUNNING = "reach:running:"  # hash: lease → step
 CALLING = "reach:calling:"  # set: leases whose attempts have called another agent
 REMOTE = "reach:remote:"  # sorted set: work under way at an agent, by when to look at it or cancel it
 REFRESHED = "reach:refreshed:"  # string: present until an agent's list of capabilities is due to be read again
 COUNTS = "reach:counts:"  # hash: an agent's attempts by capability, outcome and duration
+TALLY = "reach:tally:"  # hash: an agent's successes and failures in each of the last minutes
 RECENT = "reach:recent:"  # list: an agent's latest attempts
 
 QUEUE = "reach.agent."  # Celery's list, one per priority band
@@ -60,6 +65,11 @@ CONTROL_QUEUE = CONTROL.agent_id
 
 def queue(agent_id: str) -> str:
     return CONTROL_QUEUE if agent_id == CONTROL.agent_id else QUEUE + agent_id
+
+
+def version_queue(agent_id: str, version: str) -> str:
+    """Steps that only this version of a Python agent can serve. The separator is kombu's, as for a priority."""
+    return f"{queue(agent_id)}\x06\x16v{version}"
 
 
 def steps_by_task(refs: Iterable[str]) -> dict[str, list[str]]:

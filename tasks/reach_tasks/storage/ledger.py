@@ -1,6 +1,5 @@
 """The transitions of a step, each one atomic script. The ledger is the truth; a Celery message is only a hint."""
 
-import re
 from dataclasses import dataclass
 
 from reach_routing.orders import Order
@@ -11,12 +10,10 @@ from reach_routing.sessions import Session, Writes
 from reach_routing.steps import Step
 from reach_routing.trials.observations import Observation, Recent
 from reach_tasks.settings import settings
-from reach_tasks.storage import location, store
 from reach_tasks.storage.records import Progress, TaskView
 from reach_tasks.storage.scripts import Script
 
 _advance, _claim, _finish, _health, _look = map(Script, ("advance", "claim", "finish", "health", "look"))
-_REPLICA_WAIT_MS = 1000
 
 
 @dataclass(slots=True)
@@ -53,11 +50,18 @@ def advance(task: TaskView, orders: list[Order], revision: int) -> Progress:
 
 
 def claim(
-    task_id: str, step_id: str, agent_id: str, lease: str, secret: str, worker: str
+    task_id: str, step_id: str, agent_id: str, lease: str, secret: str, worker: str, once: dict[str, bool] | None
 ) -> tuple[Progress, Claim | None]:
     most = settings().max_gather_bytes
     reply = _claim(
-        task=task_id, step=step_id, agent=agent_id, lease=lease, secret=secret, worker=worker, max_gather_bytes=most
+        task=task_id,
+        step=step_id,
+        agent=agent_id,
+        lease=lease,
+        secret=secret,
+        worker=worker,
+        max_gather_bytes=most,
+        once=once,
     )
     progress = Progress.opened(task_id, reply)
     if "step" not in reply:
@@ -65,16 +69,6 @@ def claim(
     progress.task.known |= reply["fields"]
     step = Step.model_validate(reply["step"])
     return progress, Claim(step, reply.get("upstream"), reply["wait_ms"], reply.get("signing_secret"))
-
-
-def is_durable() -> bool:
-    """Whether every write so far would outlive a kill of Redis, or a failover."""
-    if location.uses_sentinel():
-        # WAIT covers the connection's own writes, and replication keeps their order. So write, then wait.
-        return bool(store.exchange_apart(("PUBLISH", "reach:replicated", ""), ("WAIT", 1, _REPLICA_WAIT_MS))[1])
-    # While a sync is under way, `appendfsync everysec` answers first and writes its file up to 2 s later.
-    [info] = store.exchange(("INFO", "persistence"))
-    return not re.search(rb"aof_buffer_length:[1-9]", info)
 
 
 def session_of(task: TaskView) -> Session:
@@ -89,6 +83,7 @@ def finish(
     *,
     label: str,
     agent_ms: float | None,
+    agent_version: str | None,
     closes_breaker: bool,
     session: Writes | None,
     if_expired: bool,
@@ -100,6 +95,7 @@ def finish(
         "outcome": outcome.kind,
         "label": label,
         "agent_ms": agent_ms,
+        "agent_version": agent_version,
         "error": error,
         "blamed": outcome.blames_agent,
         "observation": observation and observation[:4],

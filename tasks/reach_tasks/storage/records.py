@@ -2,6 +2,7 @@
 
 import json
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,8 +16,10 @@ from reach_routing.payload import Object
 from reach_routing.steps import FINAL, Failure, Step
 from reach_tasks.settings import settings
 from reach_tasks.storage import keys, store
+from reach_tasks.storage.scripts import Script
 
 _PAGE = 500
+_note_once_call = Script("note_once_call")
 
 
 class Head(BaseModel, frozen=True, cache_strings="keys"):
@@ -37,6 +40,8 @@ class Head(BaseModel, frozen=True, cache_strings="keys"):
     callback_url: str | None = None
     callers: tuple[str, ...] = ()
     hops_left: int | None = None
+    #: It follows from work that an agent began outside any attempt.
+    agents_own: bool = False
     #: For an envelope message that expects no reply: its type and fields.
     envelope: Object | None = None
 
@@ -49,6 +54,8 @@ class Head(BaseModel, frozen=True, cache_strings="keys"):
 class Stopped(BaseModel, frozen=True):
     status: str
     error: Failure
+    #: It is a call that its caller's failure cancelled.
+    with_caller: bool = False
 
 
 class State(BaseModel, frozen=True):
@@ -63,6 +70,7 @@ class State(BaseModel, frozen=True):
     ended_at: int | None = None
     agent: str | None = None
     stopped: Stopped | None = None
+    handovers: int = 0
     #: The task and the step whose agent made this call.
     caller: str | None = None
     caller_step: str | None = None
@@ -94,6 +102,7 @@ class TaskView:
         self.id, self.head, self.state = task_id, head, state
         self.metadata, self.session_id, self.callers = head.metadata, head.session_id, head.callers
         self.known, self.fanned_out = known or {}, state.fanned_out
+        self.is_agents_own = head.agents_own
         self._parsed: dict[str, Any] = {}
 
     @cached_property
@@ -111,6 +120,18 @@ class TaskView:
     def hops_left(self) -> int:
         """How many more calls may nest under this task."""
         return settings().max_hops if self.head.hops_left is None else self.head.hops_left
+
+    def earlier_calls(self, step_id: str, capability: str) -> list[Step]:
+        return [step for _, step in self.calls_beside(step_id, capability, only_read=False)]
+
+    def calls_beside(self, step_id: str, capability: str, *, only_read: bool) -> list[tuple[str, Step]]:
+        """`earlier_calls`, with each one's task id."""
+        if not self.state.caller:
+            return []
+        refs = _note_once_call(task=self.id, step=step_id, capability=capability, only_read=only_read).get("refs", ())
+        found = [(task_id, step) for task_id, steps in keys.steps_by_task(refs).items() for step in steps]
+        texts = store.exchange(*(("HGET", keys.TASK + each, f"step:{step}") for each, step in found)) if found else []
+        return [(each, Step.model_validate_json(text)) for (each, _), text in zip(found, texts, strict=True) if text]
 
     def forget(self, name: str) -> None:
         self.known.pop(name, None)
@@ -187,6 +208,8 @@ class Progress:
     #: An order was refused because its agent is down, or because the fleet has changed.
     doubted: bool = False
     outdated: bool = False
+    #: Steps of other tasks that it has made ready, by passing a session's turn on.
+    woken: Sequence[str] = ()
 
     @classmethod
     def of(cls, task: TaskView, reply: Object) -> "Progress":
@@ -197,9 +220,8 @@ class Progress:
             task.forget_everything()
         task.state, task.fanned_out = state, state.fanned_out
         ready = [Step.model_validate(step) for step in reply.get("ready", ())]
-        return cls(
-            task, ready, reply["revision"], reply["now"], "recorded" in reply, "doubted" in reply, "outdated" in reply
-        )
+        marks = ("recorded" in reply, "doubted" in reply, "outdated" in reply)
+        return cls(task, ready, reply["revision"], reply["now"], *marks, reply.get("woken", ()))
 
     @classmethod
     def opened(cls, task_id: str, reply: Object) -> "Progress":

@@ -27,7 +27,7 @@ def after_task(task_id: str) -> None:
         return
     task = Progress.opened(task_id, loan).task
     if task.head.callback_url:
-        _webhook(f"callback:{task_id}:{task.state.round}", {"task_id": task_id}, task.head.trace)
+        _webhook(f"callback:{task_id}:{task.state.round}", {"task_id": task_id}, task.head.trace, task_id)
     for listener in json.loads(loan.get("listeners", "[]")):
         if "envelope" in listener:
             envelopes.respond(task, listener["envelope"])
@@ -57,12 +57,16 @@ def summarize(session: str) -> None:
     store.exchange(("ZREM", keys.DUE, f"summary|{session}"))
 
 
-def _webhook(occasion: str, params: Object, trace: Object) -> None:
-    chore("reach.webhook", occasion, params, trace)
+def _webhook(occasion: str, params: Object, trace: Object, delivers: str | None = None) -> None:
+    chore("reach.webhook", occasion, params, trace, delivers)
 
 
-def chore(capability: str, occasion: str, params: Object, head: Object | None = None) -> None:
+def chore(
+    capability: str, occasion: str, params: Object, head: Object | None = None, delivers: str | None = None
+) -> None:
     """A task for the control pool. The same occasion gives the same task."""
     plan = Plan.single(Resolved(capability, CONTROL.agent_id))
-    origin = Origin(task_id=f"chore-{keys.owned(capability, occasion)}", plan=plan, chore=True, head=head or {})
+    origin = Origin(
+        task_id=f"chore-{keys.owned(capability, occasion)}", plan=plan, chore=True, head=head or {}, delivers=delivers
+    )
     submit(Submission(capability=capability, params=params), origin)

@@ -19,7 +19,11 @@ _WAIT_S, _LENT_WAIT_S = 5, 0.25
 class Intake:
     """Takes over the BRPOP of a kombu channel. `room` gives the free slots, and whether they are only lent ones."""
 
-    def __init__(self, channel: Any, room: Callable[[], tuple[int, bool]], on_read: Callable[[int], None]) -> None:
+    def __init__(
+        self, channel: Any, room: Callable[[], tuple[int, bool]], on_read: Callable[[int], None], first: list[str]
+    ) -> None:
+        """`first` names lists to read ahead of the queue's own."""
+        self._first = first
         self._channel, self._room, self._on_read, self._queue = channel, room, on_read, ""
         channel.brpop_timeout = _WAIT_S
         channel._brpop_start, channel._brpop_read, channel.handlers["BRPOP"] = self._ask, self.hang_up, self._deliver
@@ -36,7 +40,8 @@ class Intake:
         channel, (free, are_lent) = self._channel, self._room()
         for queue in channel._queue_cycle.consume(1):
             self._queue = queue
-            lists = [channel._q_for_pri(self._queue, band) for band in PRIORITY_STEPS[: 1 if are_lent else None]]
+            bands = PRIORITY_STEPS[: 1 if are_lent else None]
+            lists = [*self._first, *(channel._q_for_pri(self._queue, band) for band in bands)]
             channel._in_poll, channel._brpop_sent_at = channel.client.connection, monotonic()
             count, wait_s = max(1, min(free, _MOST_AT_ONCE)), _LENT_WAIT_S if are_lent else _WAIT_S
             channel._in_poll.send_command("BLMPOP", wait_s, len(lists), *lists, "RIGHT", "COUNT", count)

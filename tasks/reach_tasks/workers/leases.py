@@ -9,16 +9,17 @@ from reach_routing.errors import StoreUnavailable
 from reach_tasks.protocols.call import Call
 from reach_tasks.storage.scripts import Script
 from reach_tasks.telemetry.logs import frames, log
+from reach_tasks.workers.versions import Version
 
 _heartbeat = Script("heartbeat")
-_BUSY_BEAT_S, _IDLE_BEAT_S, _WATCH_S = 0.5, 1.5, 0.025
+_BUSY_BEAT_S, _IDLE_BEAT_S, _WATCH_S, _VERSION_S = 0.5, 1.5, 0.025, 1.0
 #: How long a worker that is shutting down waits for Redis before it drops the results in hand.
 _LAST_WAIT_S = 20
 
 
 class Leases:
-    def __init__(self, agent_id: str, worker: str) -> None:
-        self.agent_id, self.worker = agent_id, worker
+    def __init__(self, agent_id: str, worker: str, version: Version | None) -> None:
+        self.agent_id, self.worker, self.version = agent_id, worker, version
         #: How many attempts wait on nested calls.
         self.calling = 0
         self.on_calling: Callable[[], None] = lambda: None
@@ -28,7 +29,12 @@ class Leases:
         self._last_beat = time.monotonic()
 
     def start(self) -> None:
-        for tick in (self._beat_and_rest, self._end_late_calls):
+        ticks = [self._beat_and_rest, self._end_late_calls]
+        if self.version:
+            with suppress(StoreUnavailable):
+                self.version.keep_up()  # so that whoever sees this worker also sees its card
+            ticks.append(self._keep_version_up)
+        for tick in ticks:
             threading.Thread(target=_for_ever, args=(tick,), name=tick.__name__, daemon=True).start()
 
     def leave(self) -> None:
@@ -70,6 +76,11 @@ class Leases:
         self._beat()
         if self._any_call.wait(_IDLE_BEAT_S):
             time.sleep(_BUSY_BEAT_S)
+
+    def _keep_version_up(self) -> None:
+        time.sleep(_VERSION_S)
+        if self.version and not self._leaving:
+            self.version.keep_up()
 
     def _end_late_calls(self) -> None:
         self._any_call.wait()

@@ -13,6 +13,7 @@ from celery.worker.request import Request as CeleryRequest
 from kombu.asynchronous import get_event_loop
 
 from reach_tasks.canvas import RUN_STEP
+from reach_tasks.storage import keys
 from reach_tasks.workers.huddle import Huddle
 from reach_tasks.workers.intake import Intake
 from reach_tasks.workers.leases import Leases
@@ -97,7 +98,9 @@ class Consumer(CeleryConsumer):  # type: ignore[misc]
 
     def connect(self) -> Any:
         connection = super().connect()
-        self._intake = Intake(connection.default_channel, self.pool.room, self.pool.huddle.note)
+        leases = self.pool.leases
+        first = [keys.version_queue(leases.agent_id, leases.version.digest)] if leases.version else []
+        self._intake = Intake(connection.default_channel, self.pool.room, self.pool.huddle.note, first)
         return connection
 
     def stop(self) -> None:

@@ -24,6 +24,7 @@ from reach_tasks.workers.leases import Leases
 from reach_tasks.workers.pool import Request, ThreadPool
 from reach_tasks.workers.remote_work import follower
 from reach_tasks.workers.sweeper import Sweeper
+from reach_tasks.workers.versions import Version
 
 #: Its slots mostly wait, on a model or on a webhook's receiver.
 CONTROL_CONCURRENCY = 64
@@ -42,7 +43,7 @@ def card_for(queues: list[str]) -> Card:
 
 
 class Worker(CeleryWorker):  # type: ignore[misc]
-    def __init__(self, hostname: str | None = None, **options: Any) -> None:
+    def __init__(self, hostname: str | None = None, version: Version | None = None, **options: Any) -> None:
         try:
             registry.fresh()
             card = card_for(str_to_list(options.get("queues")) or [])
@@ -55,7 +56,7 @@ class Worker(CeleryWorker):  # type: ignore[misc]
             raise SystemExit(f"This worker cannot start. {error}") from None
         if not hostname or hostname.startswith("celery@"):
             hostname = f"{card.agent_id}.{os.getpid()}@{socket.gethostname()}"
-        RunStep.leases = Leases(card.agent_id, f"{hostname}#{os.urandom(2).hex()}")
+        RunStep.leases = Leases(card.agent_id, f"{hostname}#{os.urandom(2).hex()}", version)
         if card is CONTROL:
             options["concurrency"] = options.get("concurrency") or CONTROL_CONCURRENCY
         # Celery's own event heartbeat, every 2 s, would be a sixth of an idle worker's CPU.

@@ -32,7 +32,7 @@ def outcome_of(reply: Object, known: Remote | None) -> Outcome:
     if state in ("failed", "rejected", "canceled"):
         cause = f"its task ended as {state}: {note[:500]}".rstrip(": ")
         kind = Kind.FINAL if state == "failed" else Kind.REFUSED
-        return Outcome(kind, cause=cause, did_not_happen=state == "rejected", remote=ended)
+        return Outcome(kind, cause=cause, did_not_happen=state == "rejected", is_no=kind is Kind.REFUSED, remote=ended)
     # A question that has been answered can still show for a moment.
     if (question := question_of(reply)) and question != (known and known.question):
         asked = Remote(id=task_id, question=question)

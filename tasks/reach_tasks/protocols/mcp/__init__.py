@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 import uvloop
 from mcp import Client
 
-from reach_routing import outcomes
 from reach_routing.fleets.cards import Card
 from reach_routing.fleets.discovery import Listing, printable
 from reach_routing.outcomes import Kind, Outcome
@@ -49,7 +48,9 @@ class Caller(Protocol):
         result = self._run(notes, lambda client: client.call_tool(call.remote_name, call.params, meta=meta), keep=True)
         text = "\n".join(block.text for block in result.content if block.type == "text")
         if result.is_error:
-            return outcomes.of_reply({"status": "failed_final", "error": printable(text, 500) or "the tool failed"})
+            # The SDK also sends this for an exception, which may have come after the tool had acted.
+            cause = printable(text, 500) or "the tool failed"
+            return Outcome(Kind.REFUSED, cause=cause, is_no=True, ends_step=call.is_once)
         if result.structured_content is not None:
             return Outcome(Kind.SUCCESS, result=result.structured_content)
         blocks = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]

@@ -9,7 +9,9 @@ if not task then return {gone = true} end
 local outdated = args.revision ~= (tonumber(call('HGET', KEY.FLEET, 'revision')) or 0)
 for _, order in ipairs(outdated and {} or args.orders) do
   local step = open_step(task, order.step)
-  if step and step.version == order.version then carry_out(task, step, order, {}) end
+  if step and step.version == order.version then
+    if has_turn(task) then carry_out(task, step, order, {}) else await_turn(task, step) end
+  end
 end
 local reply = progress(task)
 reply.doubted, reply.outdated = task.doubted, outdated or nil

@@ -2,7 +2,7 @@
 -- In:     task, by
 -- Out:    progress
 -- Events: stopped, and one for each unfinished step
--- Uses: queues, endings
+-- Uses: queues, turns
 
 local task = open_live_task(args.task)
 if not task then return {gone = true} end

@@ -1,23 +1,21 @@
 -- Starts an attempt: takes a lease on a step and a slot of its agent. Succeeds once, however many messages ask.
--- In:     task, step, agent, lease, secret, worker, max_gather_bytes
+-- In:     task, step, agent, lease, secret, worker, max_gather_bytes, once (what the worker's own class marks so)
 -- Out:    progress and head; if claimed, also step, fields (params and session), upstream, wait_ms, signing_secret
 -- Events: started
--- Uses: queues, endings
+-- Uses: queues, turns
 
 local task = open_live_task(args.task)
 if not task then return {gone = true} end
 local step, agent = open_step(task, args.step), open_agent(args.agent)
 
 local function start()
-  local wait_ms = math.max((step.not_before or now) - now, 0)
-  if agent.interval_ms then
-    wait_ms = math.max(wait_ms, (agent.next_call_at or now) - now)
-    set_agent(agent, 'next_call_at', now + wait_ms + agent.interval_ms)
-  end
+  local wait_ms = math.max(step.not_before or now, (next_call(agent))) - now
+  if agent.interval_ms then set_agent(agent, 'next_call_at', now + wait_ms + agent.interval_ms) end
+  if agent.pace then set_agent(agent, 'last_call_at', now + wait_ms) end
   move(task, step, 'RUNNING')
   step.place, step.lease, step.secret, step.started_at = 'running', args.lease, args.secret, now + math.ceil(wait_ms)
-  step.attempts, step.probe = step.attempts + 1, agent.opened_at
-  step.once = call('SISMEMBER', KEY.AT_MOST_ONCE, step.capability) == 1 or nil
+  step.attempts, step.probe, step.paced_at = step.attempts + 1, agent.opened_at, agent.paced_at
+  step.once = call('SISMEMBER', KEY.AT_MOST_ONCE, step.capability) == 1 or (args.once or {})[step.capability]
   if step.probe then set_agent(agent, 'probes', (agent.probes or 0) + 1) end
   task.state.running = task.state.running + 1
   call('HSET', KEY.RUNNING .. agent.id, args.lease, ref_of(task, step))

@@ -2,7 +2,7 @@
 -- Its idempotency key stays until it would have expired, so that the work is not done twice.
 -- In:     task
 -- Out:    state, if the task is unfinished and stays
--- Uses: endings, sessions
+-- Uses: turns
 
 local function erase(task)
   local state = task.state

@@ -1,9 +1,9 @@
 -- Ends an attempt, if its lease is still the step's, and carries out the order that follows from it.
 -- In:     task, step, lease, order, session (writes), if_expired, closes_breaker, remote,
---         attempt {outcome, label, agent_ms, error, blamed, observation}
+--         attempt {outcome, label, agent_version, agent_ms, error, blamed, observation}
 -- Out:    progress, and `recorded` unless the attempt was stale
 -- Events: that of the order, with the attempt's times and error
--- Uses: orders, sessions
+-- Uses: orders, pace, tally
 
 local DURATION_BUCKETS_MS = {5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 30000, 60000, 300000}
 
@@ -16,9 +16,20 @@ local function count(agent, attempt)
   call('HINCRBY', KEY.COUNTS .. agent.id, attempt.label .. '|microseconds', math.floor(attempt.agent_ms * 1000))
   if attempt.outcome ~= 'success' and not attempt.blamed then return end
   local score = attempt.blamed and 0 or 1
-  set_agent(agent, 'success_rate', math.floor(((agent.success_rate or 1) * 0.95 + score * 0.05) * 1e4 + 0.5) / 1e4)
   if call('LPUSH', KEY.RECENT .. agent.id, score .. ' ' .. attempt.agent_ms .. ' ' .. now) > 250 then
     call('LTRIM', KEY.RECENT .. agent.id, 0, 199)
+  end
+end
+
+local NEITHER_WAY = {throttled = true, handover = true, busy = true}
+
+local function note_health(agent, task, step, attempt)
+  if attempt.outcome == 'throttled' then slow_down(agent, step) end
+  if attempt.outcome == 'success' then speed_up(agent, step) end
+  if not NEITHER_WAY[attempt.outcome] then add_to_tally(agent, attempt.outcome == 'success') end
+  if attempt.error and attempt.outcome ~= 'handover' then
+    call('HSET', agent.key, 'last_error', encode({code = attempt.error.code, task_id = task.id, at = now}))
+    put(task, 'error:' .. agent.id, attempt.error.message)
   end
 end
 
@@ -45,9 +56,14 @@ if args.order.kind == 'defer' and step.place == 'deferred' then return progress(
 if args.if_expired and (tonumber(call('ZSCORE', KEY.LEASES, ref_of(task, step))) or math.huge) > now then return progress(task) end
 
 local agent, event = open_agent(step.agent), {}
-if args.order.kind ~= 'defer' then
+if attempt.outcome == 'unserved' and args.order.kind == 'reroute' then -- no tool ran, so it was no attempt
+  event = {attempt = step.attempts, outcome = attempt.outcome, agent_ms = 0}
+  step.attempts, step.front = step.attempts - 1, true
+elseif args.order.kind ~= 'defer' then
+  step.agent_version = attempt.agent_version
   attempt.agent_ms = attempt.agent_ms or math.max(now - step.started_at, 0)
   event = {attempt = step.attempts, outcome = attempt.outcome, agent_ms = attempt.agent_ms, error = attempt.error}
+  note_health(agent, task, step, attempt)
   count(agent, attempt)
   if attempt.observation then
     local seen = attempt.observation

@@ -1,7 +1,7 @@
 -- Reads a task and some of its steps; only a deadline that has passed changes anything.
 -- In:     task, steps, or all
 -- Out:    progress, head, steps
--- Uses: endings
+-- Uses: turns
 
 local task = open_live_task(args.task)
 if not task then return {gone = true} end

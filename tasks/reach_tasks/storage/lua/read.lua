@@ -1,7 +1,7 @@
 -- All that a task's document is made of.
 -- In:     task, only_final
 -- Out:    state, head, last, steps, results
--- Uses: endings
+-- Uses: turns
 
 local task = open_live_task(args.task)
 if not task then return {gone = true} end

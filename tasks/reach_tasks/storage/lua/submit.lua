@@ -1,17 +1,21 @@
 -- Stores a task and queues its first steps, or changes nothing.
--- In:     task, state, fields (head, plan, params…), seeds, orders, revision, not_after, memory_share,
+-- In:     task, state, fields (head, plan, params…), seeds, orders, revision, not_after, free_bytes,
 --         fingerprint, delay_ms or start_at, deadline_ms, caller {task, step, lease}, refusal
 -- Out:    progress; or `existing`, the task that this repeats; or `refused` with the reason
 -- Events: submitted, and those of the orders
--- Uses: orders, sessions
+-- Uses: orders
 
 local state = args.state
 
-local function join_caller(task)
-  local parent = open_task(args.caller.task)
+local function join_caller(task, parent, step)
   parent.state.calls, parent.touched = true, true
-  call('SADD', KEY.CALLS .. parent.id, task.id)
-  call('SADD', KEY.CALLING .. open_step(parent, args.caller.step).agent, args.caller.lease)
+  task.state.caller_attempt, task.touched = step.attempts, true
+  if call('SADD', KEY.CALLS .. parent.id, task.id) == 1 then
+    step.calls = (step.calls or 0) + 1
+    put(parent, 'call:' .. step.id .. ':' .. step.calls, task.id)
+    touch(parent, step)
+  end
+  call('SADD', KEY.CALLING .. step.agent, args.caller.lease)
 end
 
 local function earlier_task()
@@ -21,35 +25,56 @@ local function earlier_task()
   return task and task.id, task and get(task, 'fingerprint')
 end
 
--- INFO is slow, so it is asked once a second, or sooner when a share of what was free has been used.
-local function has_headroom()
-  if call('DECRBY', KEY.HEADROOM, #ARGV[1] + 2000) >= 0 then return true end
-  local info = call('INFO', 'memory')
-  local most, used = tonumber(info:match('maxmemory:(%d+)') or 0), tonumber(info:match('used_memory:(%d+)'))
-  local free = most == 0 and 2 ^ 40 or most * args.memory_share - used - #ARGV[1]
-  call('SET', KEY.HEADROOM, math.floor(math.max(free, 0) / 8), 'PX', 1000)
-  return free > 0
+-- The producer measures Redis's memory once a second, or sooner when a share of what was free has been used.
+local function lack_of_room()
+  if args.free_bytes then
+    local free = args.free_bytes - #ARGV[1]
+    call('SET', KEY.HEADROOM, math.floor(math.max(free, 0) / 8), 'PX', 1000)
+    return free <= 0 and 'overloaded'
+  end
+  return call('DECRBY', KEY.HEADROOM, #ARGV[1] + 2000) < 0 and 'unmeasured'
+end
+
+-- A model words a call differently each time. Under one key it is still the call that an earlier attempt made.
+local function is_reworded(task, step)
+  return state.idempotency and (task.state.caller_attempt or 0) < step.attempts and step.attempts > 1
+    and decode(get(task, 'head')).name == decode(args.fields.head).name
+end
+
+local function is_callers_session(parent)
+  while parent do
+    if parent.state.session == state.session then return true end
+    parent = parent.state.caller and open_task(parent.state.caller)
+  end
 end
 
 -- A frozen Redis runs what it was sent when it thaws, after the producer was told that it failed.
 if now > args.not_after then return {refused = 'late'} end
 if args.revision ~= (tonumber(call('HGET', KEY.FLEET, 'revision')) or 0) then return {refused = 'revision'} end
+local parent = args.caller and open_live_task(args.caller.task)
+local step = parent and open_step(parent, args.caller.step)
 if args.caller then
-  local parent = open_live_task(args.caller.task)
-  local step = parent and open_step(parent, args.caller.step)
   if not step or step.lease ~= args.caller.lease then return {refused = 'caller'} end
   state.caller, state.caller_step, state.deadline_at = parent.id, step.id, parent.state.deadline_at
+  if state.session and is_callers_session(parent) then state.session_mode = 'parallel' end
 end
 local earlier, fingerprint = earlier_task()
 if earlier then
   local task = open_task(earlier)
-  if fingerprint ~= args.fingerprint then return {refused = 'conflict'} end
+  if fingerprint ~= args.fingerprint then
+    if not (task and step and is_reworded(task, step)) then return {refused = 'conflict'} end
+    call('SET', KEY.IDEMPOTENCY .. state.idempotency, task.id .. '|' .. args.fingerprint, 'KEEPTTL')
+    warn(parent, step, 'a call had other params than before under one idempotency_key, and got the first call, ' .. task.id)
+  end
   if not task then return {refused = 'deleted'} end
-  if args.caller then join_caller(task) end
+  if step then join_caller(task, parent, step) end
   return {existing = earlier}
 end
 if args.only_recall then return {refused = 'unknown'} end
-if not (state.caller or state.chore or args.refusal or has_headroom()) then return {refused = 'overloaded'} end
+local is_delayed = (args.start_at or 0) > now or args.delay_ms
+if state.session_mode == 'reject' and not is_delayed and is_busy(state.session) then return {refused = 'session_busy'} end
+local lack = not (state.caller or state.chore or args.refusal) and lack_of_room()
+if lack then return {refused = lack} end
 
 state.status, state.created_at = 'PENDING', now
 state.open, state.running, state.handovers = #args.seeds, 0, 0
@@ -63,16 +88,25 @@ put(task, 'fingerprint', args.fingerprint)
 emit(task, nil, {type = 'submitted', status = 'PENDING'})
 if state.idempotency then call('SET', KEY.IDEMPOTENCY .. state.idempotency, task.id .. '|' .. args.fingerprint) end
 if state.deadline_at then call('ZADD', KEY.DUE, state.deadline_at, 'deadline|' .. task.id) end
-if state.session then snapshot_session(task) end
-if args.caller then join_caller(task) end
+if state.session then set_turn(task, 'later', AWAY) end
+if step then join_caller(task, parent, step) end
+local delivered = state.delivers and open_task(state.delivers)
+if delivered then -- it is kept until the news of its end has been delivered
+  delivered.state.deliveries, delivered.touched = (delivered.state.deliveries or 0) + 1, true
+  retain(delivered.id, delivered.state, nil)
+end
 if not state.chore then call('ZADD', KEY.INDEX .. 'OPEN', now, task.id) end
 if args.refusal then stop(task, 'FAILED', args.refusal) end
 
 create_steps(task, args.seeds)
 local first = task.ready
 task.ready = {}
-for _, order in ipairs(args.orders) do carry_out(task, task.steps[order.step], order, {}) end
-for index = #args.orders + 1, #first do task.ready[#task.ready + 1] = first[index] end
+if #first > 0 and not has_turn(task) then
+  for _, each in ipairs(first) do await_turn(task, each) end
+else
+  for _, order in ipairs(args.orders) do carry_out(task, task.steps[order.step], order, {}) end
+  for index = #args.orders + 1, #first do task.ready[#task.ready + 1] = first[index] end
+end
 local reply = progress(task)
 reply.doubted = task.doubted
 return reply

@@ -10,13 +10,28 @@ local holder = call('GET', KEY.SWEEPER)
 if holder and holder ~= args.sweeper then return {} end
 call('SET', KEY.SWEEPER, args.sweeper, 'PX', TURN_MS)
 
+-- The oldest message for any one version. Those for a version with no worker are dropped, and so count as lost.
+local function oldest_for_a_version(agent)
+  local oldest, versions = false, call('ZRANGE', KEY.LIVE_VERSIONS .. agent.id, 0, -1, 'WITHSCORES')
+  for index = 1, #versions, 2 do
+    local list = queue_list(agent, VERSION_BAND, versions[index])
+    if tonumber(versions[index + 1]) < now then
+      call('UNLINK', list)
+      call('ZREM', KEY.LIVE_VERSIONS .. agent.id, versions[index])
+    end
+    local seq = oldest_seq(list)
+    oldest = seq and math.min(seq, oldest or seq) or oldest
+  end
+  return oldest
+end
+
 -- Queues are first in, first out. So a step older than the oldest message has been popped, and if it
 -- is still unclaimed at the next sighting, whoever popped it is dead.
 local function rescue_lost(agent)
   local last = decode(call('HGET', agent.key, 'sighting') or '{"at": 0}')
   if now - last.at < SIGHTING_MS then return end
   local sighting = {at = now}
-  for band = 0, 3 do
+  for band = 0, VERSION_BAND do
     local name, first = 'band' .. band, band * BAND_SPAN
     local popped = last[name] and call('ZRANGE', KEY.QUEUED .. agent.id, first, first + last[name] - 1, 'BYSCORE', 'LIMIT', 0, 1000)
     for _, ref in ipairs(popped or {}) do
@@ -29,7 +44,8 @@ local function rescue_lost(agent)
         call('ZREM', KEY.QUEUED .. agent.id, ref)
       end
     end
-    local oldest = oldest_seq(queue_list(agent, band))
+    local oldest
+    if band == VERSION_BAND then oldest = oldest_for_a_version(agent) else oldest = oldest_seq(queue_list(agent, band)) end
     if oldest == false then oldest = (agent.seq or 0) + 1 end
     sighting[name] = oldest and string.format('%.0f', oldest)
   end
@@ -68,7 +84,7 @@ for _, id in ipairs(call('SMEMBERS', KEY.BUSY)) do
   if call('EXISTS', KEY.QUEUED .. id, KEY.HELD .. id) == 0 then
     call('SREM', KEY.BUSY, id)
   else
-    down[id] = down_ms
+    down[id] = down_ms or is_throttled(agent) and 0 or nil
     rescue_lost(agent)
     release(agent)
   end

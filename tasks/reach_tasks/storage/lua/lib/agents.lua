@@ -3,8 +3,11 @@
 local RATE_HORIZON_MS = 300 -- how far ahead a rate-limited call may be booked; longer than a sweeper's tick
 local AGENT_FIELDS = {
   'registered', 'max_concurrency', 'interval_ms', 'open_ms', 'max_probes', 'paused', 'alive_until',
-  'failures', 'opened_at', 'probes', 'next_call_at', 'seq', 'success_rate', 'down_since',
+  'failures', 'opened_at', 'probes', 'next_call_at', 'seq', 'down_since', 'successes',
+  'pace', 'paced_at', 'pace_streak', 'last_call_at', 'recovered_at',
 }
+local PATIENCE_MS = 5000 -- a backlog that a throttled agent takes longer than this to start goes elsewhere
+local FULL_PACE = 2000 -- calls a second at which a throttled agent has recovered
 local agents = {}
 
 local function open_agent(id)
@@ -41,6 +44,21 @@ local function barred(agent)
     or breaker_of(agent) == 'open' and 'breaker_open' or nil
 end
 
+-- The calls a second that a throttled agent is given, else nil. It grows ever faster while no 429 comes.
+local function pace_of(agent)
+  local pace = agent.pace and agent.pace * (1 + ((now - agent.paced_at) / 3000) ^ 3)
+  return pace and pace < FULL_PACE and pace or nil
+end
+
+-- When the next call may start, and the time between calls, under its rate limit and its pace; nil with neither.
+local function next_call(agent)
+  local pace, at, interval = pace_of(agent), agent.interval_ms and agent.next_call_at or now, agent.interval_ms
+  if pace then
+    at, interval = math.max(at, (agent.last_call_at or 0) + 1000 / pace), math.max(interval or 0, 1000 / pace)
+  end
+  return math.max(at, now), interval
+end
+
 -- How many more attempts may start now. A nested call may use the slots of attempts that wait on
 -- calls of their own; otherwise two full agents that call each other would wait for ever.
 local function room(agent, nested)
@@ -49,10 +67,8 @@ local function room(agent, nested)
   if agent.max_concurrency then
     free = agent.max_concurrency - call('HLEN', KEY.RUNNING .. agent.id) + (nested and call('SCARD', KEY.CALLING .. agent.id) or 0)
   end
-  if agent.interval_ms then
-    local booked = math.max((agent.next_call_at or now) - now, 0)
-    free = math.min(free, math.floor((RATE_HORIZON_MS - booked) / agent.interval_ms) + 1)
-  end
+  local at, interval = next_call(agent)
+  if interval then free = math.min(free, math.floor((now + RATE_HORIZON_MS - at) / interval) + 1) end
   if agent.opened_at then free = math.min(free, agent.max_probes - (agent.probes or 0)) end
   return free
 end
@@ -64,8 +80,18 @@ local function downtime(agent)
   return agent.down_since and now - agent.down_since
 end
 
+local function is_throttled(agent)
+  local pace = pace_of(agent)
+  return pace and (call('ZCARD', KEY.HELD .. agent.id) + 1) * 1000 / pace > PATIENCE_MS
+end
+
 -- Why the agent should be given no more steps.
 local function outage(agent)
   local probing = agent.opened_at and (agent.probes or 0) + call('ZCARD', KEY.QUEUED .. agent.id) >= (agent.max_probes or 0)
-  return barred(agent) or probing and 'breaker_open' or workers_of(agent) == 0 and 'no_worker' or nil
+  return barred(agent) or probing and 'breaker_open' or workers_of(agent) == 0 and 'no_worker'
+    or is_throttled(agent) and 'throttled' or nil
+end
+
+local function wants_probe(agent)
+  return agent.opened_at and not outage(agent) or nil
 end

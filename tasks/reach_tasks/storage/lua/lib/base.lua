@@ -37,8 +37,8 @@ end
 local before_reply = {}
 
 local function commit(reply)
-  for index = #before_reply, 1, -1 do before_reply[index]() end
   reply = reply or {}
+  for index = #before_reply, 1, -1 do before_reply[index](reply) end
   reply.now = now
   return encode(reply)
 end

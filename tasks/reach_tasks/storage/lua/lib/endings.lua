@@ -1,11 +1,29 @@
 -- Uses: steps
 -- How steps and tasks end, and what each ending sets in motion.
 
-local function count_task(state)
-  local key = KEY.TOTALS .. math.floor(now / 3600000)
+local stop
+
+-- `by` is 1, or -1 for a task that is reopened, which will be counted when it ends again.
+local function count_task(state, by)
+  local key = KEY.TOTALS .. math.floor(state.ended_at / 3600000)
   local kind = table.concat({state.workflow and 'workflow' or 'single', state.status, state.troubled_at and 'troubled' or 'smooth', state.handed_over and 'person' or 'alone'}, '|')
-  if call('HINCRBY', key, kind, 1) == 1 then call('EXPIRE', key, 8 * 86400) end
+  if by < 0 and call('HEXISTS', key, kind) == 0 then return end
+  if call('HINCRBY', key, kind, by) == 1 then call('EXPIRE', key, 8 * 86400) end
   if state.troubled_at and state.status == 'SUCCEEDED' then call('HINCRBY', key, 'recovery_ms', now - state.troubled_at) end
+end
+
+local function calls_of(task, step)
+  local ids = {}
+  for number = 1, step.calls or 0 do ids[number] = get(task, 'call:' .. step.id .. ':' .. number) end
+  return ids
+end
+
+-- Nobody waits for these calls any more, so none of them may still pay. A retry of their caller reopens them.
+local function abandon_calls(ids)
+  for _, id in ipairs(ids) do
+    local nested = open_task(id)
+    if nested then stop(nested, 'TERMINATED', {code = 'cancelled', message = 'its caller failed'}, nil, true) end
+  end
 end
 
 local function end_task(task, status)
@@ -18,7 +36,13 @@ local function end_task(task, status)
   if not state.chore then
     call('ZREM', KEY.INDEX .. 'OPEN', task.id)
     call('ZADD', KEY.INDEX .. status, now, task.id)
-    count_task(state)
+    count_task(state, 1)
+  end
+  if state.calls and status == 'FAILED' and not state.stopped then abandon_calls(call('SMEMBERS', KEY.CALLS .. task.id)) end
+  local delivered = state.delivers and open_task(state.delivers)
+  if delivered and delivered.state.deliveries then
+    delivered.state.deliveries = delivered.state.deliveries > 1 and delivered.state.deliveries - 1 or nil
+    delivered.touched, delivered.ended, state.delivers = true, FINAL[delivered.state.status], nil
   end
 end
 
@@ -27,14 +51,23 @@ local function end_if_stopped(task)
   if task.state.handovers == 0 then end_task(task, task.state.stopped.status) end
 end
 
-local function count_down(task, step)
+-- Gives the step that this one is part of, else the task's state.
+local function count_finished(task, step)
   local id = parent_id(step.id)
   local parent = id and open_step(task, id) or task.state
+  if id then
+    parent.succeeded = (parent.succeeded or parent.size - parent.open - (parent.failed or 0)) + (step.status == 'SUCCEEDED' and 1 or 0)
+  end
   parent.open = parent.open - 1
   if step.error and (step.blocks or id) then parent.failed = (parent.failed or 0) + 1 end
-  if id then task.changed[id] = parent end
+  if id then touch(task, parent) end
+  return parent
+end
+
+local function count_down(task, step)
+  local parent = count_finished(task, step)
   if parent.open > 0 then return end
-  if id then make_ready(task, parent) else end_task(task, parent.failed and 'FAILED' or 'SUCCEEDED') end
+  if parent.id then make_ready(task, parent) else end_task(task, parent.failed and 'FAILED' or 'SUCCEEDED') end
 end
 
 -- `ending` has a status, and maybe a result, an error, and whether the step blocks its dependents.
@@ -45,7 +78,11 @@ local function end_step(task, step, ending, event)
   if ending.result then put(task, 'result:' .. step.id, ending.result) end
   event.type, event.error = event.type or ending.status:lower(), event.error or ending.error
   emit(task, step, event)
-  if task.state.stopped then return end_if_stopped(task) end
+  if task.state.stopped then
+    count_finished(task, step)
+    return end_if_stopped(task)
+  end
+  if step.error then abandon_calls(calls_of(task, step)) end
   local ended = {step}
   for _, each in ipairs(ended) do
     for _, id in ipairs(decode(get(task, 'dependents:' .. each.id) or '[]')) do
@@ -83,9 +120,9 @@ local function is_going(task)
   return not FINAL[task.state.status] and not task.state.stopped
 end
 
-local function stop_steps(task, status, error, by)
+local function stop_steps(task, status, error, by, with_caller)
   local state = task.state
-  state.stopped = {status = status, error = error}
+  state.stopped = {status = status, error = error, with_caller = with_caller}
   emit(task, nil, {type = 'stopped', error = error, by = by})
   for _, step in ipairs(all_steps(task)) do
     if step.once then
@@ -100,11 +137,11 @@ local function stop_steps(task, status, error, by)
 end
 
 -- Cancel, reject or deadline: nothing more starts, here or in the calls below, even those of a call that has ended.
-local function stop(task, status, error, by)
+function stop(task, status, error, by, with_caller)
   local family = is_going(task) and {task} or {}
   for _, each in ipairs(family) do
     for _, id in ipairs(each.state.calls and call('SMEMBERS', KEY.CALLS .. each.id) or {}) do family[#family + 1] = open_task(id) end
-    if is_going(each) then stop_steps(each, status, error, by) end
+    if is_going(each) then stop_steps(each, status, error, by, with_caller) end
   end
 end
 

@@ -1,17 +1,17 @@
--- Uses: queues, endings
+-- Uses: queues, endings, turns
 -- Carrying out the orders of reach_routing/orders.py. `event` has what the caller wants recorded with it.
 
 local ORDERS = {}
 
-local function any_is_down(agent_ids)
+local function any_agent(agent_ids, test)
   for _, id in ipairs(agent_ids) do
-    if outage(open_agent(id)) then return true end
+    if test(open_agent(id)) then return true end
   end
 end
 
 function ORDERS.queue(task, step, order, event)
   local agent = open_agent(order.agent)
-  if not order.wait and (outage(agent) or any_is_down(order.rivals)) then
+  if not order.wait and (outage(agent) or any_agent(order.rivals, outage) or any_agent(order.outranked, wants_probe)) then
     task.doubted = true
     if not step.place then make_ready(task, step) end
     return
@@ -21,7 +21,10 @@ function ORDERS.queue(task, step, order, event)
     mark(task, step, 'WAITING')
   else
     vacate(task, step)
-    step.agent, step.capability, step.not_before = agent.id, order.capability, nil
+    if step.agent ~= agent.id then step.throttled = nil end
+    step.agent, step.capability, step.for_version = agent.id, order.capability, order.for_version
+    if (step.not_before or 0) > now then step.queued_at = nil end -- it has moved in mid-backoff
+    step.not_before = nil
     task.state.agent = agent.id
     put(task, 'agent:' .. agent.id, '')
     step.queued_at, step.waiting_since = step.queued_at or now, step.waiting_since or now
@@ -63,9 +66,19 @@ function ORDERS.hand_over(task, step, order, event)
   hand_over(task, step, order.reason, order.note, event)
 end
 
+local function back_off(task, step, due)
+  move(task, step, 'RETRYING', due)
+  call('ZADD', KEY.BACKING_OFF .. step.agent, step.not_before, ref_of(task, step))
+end
+
+function ORDERS.wait(task, step, order)
+  step.not_before = math.max(step.not_before or 0, now + order.for_ms)
+  back_off(task, step, now + order.for_ms)
+end
+
 function ORDERS.retry(task, step, order, event)
-  move(task, step, 'RETRYING', now + order.delay_ms + order.grace_ms)
   step.not_before, step.queued_at = now + order.delay_ms, now + order.delay_ms
+  back_off(task, step, order.look_now and now or step.not_before + order.grace_ms)
   event.type, event.delay_ms = 'retrying', order.delay_ms
   emit(task, step, event)
 end
@@ -91,4 +104,5 @@ local function carry_out(task, step, order, event)
   if step.version == version or (order.kind == 'queue' and step.status == 'ROUTING') then return end -- refused
   step.history = order.history or step.history
   if order.params then put(task, 'params:' .. step.id, order.params) end
+  if order.unaccepted then put(task, 'unaccepted:' .. step.id, order.unaccepted) end
 end

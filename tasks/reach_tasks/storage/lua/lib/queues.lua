@@ -1,8 +1,10 @@
 -- Uses: steps
 -- An agent's backlog. `queued` mirrors its Celery queue; `held` is for steps that it has no room for yet.
 -- Both sort by band, then time. Band 0 is for rescues, retries and nested calls; 1 to 3 are high, normal, low.
+-- Band 4 is for steps that only one version of a Python agent can serve; each version has a list of its own.
 
 local BAND_SPAN = 2e15
+local VERSION_BAND = 4
 local EPOCH_MS = 1577836800000 -- microseconds since 2020 fit in a band until 2083
 
 local function place_in_line(band, ms)
@@ -10,9 +12,9 @@ local function place_in_line(band, ms)
 end
 
 -- kombu's name for the list of one priority.
-local function queue_list(agent, band)
+local function queue_list(agent, band, version)
   local queue = agent.id == KEY.CONTROL_QUEUE and agent.id or KEY.QUEUE .. agent.id
-  return band == 0 and queue or queue .. '\6\22' .. band * 3
+  return band == 0 and queue or queue .. '\6\22' .. (version and 'v' .. version or band * 3)
 end
 
 -- The `seq` of the oldest message in a list: false for an empty list, nil for a message that is not ours.
@@ -39,8 +41,8 @@ local function next_seq(agent)
 end
 
 local function push(task, step, agent, message)
-  local band, seq = band_of(task, step), next_seq(agent)
-  call('LPUSH', queue_list(agent, band), string.format('{"seq":%.0f,', seq) .. message:sub(2))
+  local band, seq = step.for_version and VERSION_BAND or band_of(task, step), next_seq(agent)
+  call('LPUSH', queue_list(agent, band, step.for_version), string.format('{"seq":%.0f,', seq) .. message:sub(2))
   call('ZADD', KEY.QUEUED .. agent.id, band * BAND_SPAN + seq, ref_of(task, step))
   step.place = 'queued'
 end

@@ -17,7 +17,13 @@ end
 
 local function snapshot_session(task)
   local text = call('GETEX', KEY.SESSION .. task.state.session, 'PX', task.state.keep_session_ms)
-  if text then put(task, 'session', text) end
+  local before = get(task, 'session')
+  if before and decode(before).tainted then
+    local session = read_session(text)
+    session.tainted = true
+    text = session_text(session)
+  end
+  if text or before then put(task, 'session', text or '{}') end
 end
 
 local function write_session(task, writes)

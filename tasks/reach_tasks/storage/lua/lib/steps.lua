@@ -5,7 +5,9 @@ local LAUNCH_GRACE_MS = 1500 -- how long whoever readied a step has to route it,
 
 local function vacate(task, step)
   local place, ref, state = step.place, ref_of(task, step), task.state
-  if place == 'queued' then
+  if step.status == 'RETRYING' then
+    call('ZREM', KEY.BACKING_OFF .. step.agent, ref)
+  elseif place == 'queued' then
     call('ZREM', KEY.QUEUED .. step.agent, ref)
   elseif place == 'held' then
     call('ZREM', KEY.HELD .. step.agent, ref)
@@ -18,7 +20,8 @@ local function vacate(task, step)
     if state.calls then call('SREM', KEY.CALLING .. agent.id, step.lease) end
     if step.probe and step.probe == agent.opened_at then set_agent(agent, 'probes', (agent.probes or 1) - 1) end
     if place == 'running' then state.running = state.running - 1 end
-    step.lease, step.secret, step.probe, step.started_at, step.once, agent.freed = nil, nil, nil, nil, nil, true
+    step.lease, step.secret, step.probe, step.started_at, step.once, step.paced_at = nil, nil, nil, nil, nil, nil
+    agent.freed = true
   elseif place == 'handover' then
     call('ZREM', KEY.HANDOVERS, step.handover.id)
     call('HDEL', KEY.HANDOVER_STEPS, step.handover.id)
@@ -36,6 +39,11 @@ local function mark(task, step, status, due)
   task.changed[step.id], task.due[step.id] = step, due
 end
 
+-- A change that is no change of status, and leaves the step due when it was.
+local function touch(task, step)
+  if not task.changed[step.id] then task.changed[step.id], task.due[step.id] = step, step.due_at end
+end
+
 local function move(task, step, status, due)
   vacate(task, step)
   mark(task, step, status, due)
@@ -45,6 +53,15 @@ local function make_ready(task, step)
   -- Later steps of a large fan-out get longer, since they are routed in turn.
   move(task, step, 'ROUTING', now + LAUNCH_GRACE_MS + #task.ready)
   task.ready[#task.ready + 1] = step
+end
+
+local function warn(task, step, warning)
+  step.warnings = step.warnings or {}
+  for _, each in ipairs(step.warnings) do
+    if each == warning then return end
+  end
+  table.insert(step.warnings, warning)
+  touch(task, step)
 end
 
 local function parent_id(id)

@@ -66,7 +66,7 @@ end
 
 local function start_retention(task)
   local state = task.state
-  if state.caller and call('PTTL', KEY.TASK .. state.caller) == -1 then return end
+  if state.deliveries or state.caller and call('PTTL', KEY.TASK .. state.caller) == -1 then return end
   retain(task.id, state, state.status == 'SUCCEEDED' and state.keep_succeeded_ms or state.keep_finished_ms)
 end
 

@@ -1,0 +1,42 @@
+-- Uses: agents
+-- Finding the pace that a throttled agent accepts: each 429 cuts it, and successes and time raise it again.
+
+local FIRST_PACE, SLOWEST_PACE = 20, 0.002
+local CUT, DEEPEST_CUT = 0.85, 0.4
+local RECOVERY_MS = 10000
+
+local function accepted_last_second(agent)
+  local count = 0
+  for _, entry in ipairs(call('LRANGE', KEY.RECENT .. agent.id, 0, 199)) do
+    local at = tonumber(entry:match('%d+$'))
+    if at < now - 1000 then return count end
+    count = count + 1
+    if count == 200 then return count * 1000 / math.max(now - at, 1) end
+  end
+  return count
+end
+
+local function slow_down(agent, step)
+  -- A step that is throttled again says nothing of the agent, unless such steps do get through in the end.
+  local is_its_own_fault = step.throttled and (agent.recovered_at or 0) < now - RECOVERY_MS
+  local began_before_last_cut = step.paced_at ~= agent.paced_at
+  step.throttled = true
+  if is_its_own_fault or began_before_last_cut or agent.id == KEY.CONTROL_QUEUE then return end
+  local pace, accepted = pace_of(agent), accepted_last_second(agent)
+  if pace then
+    pace = math.max(math.min(pace * CUT, accepted), pace * DEEPEST_CUT, SLOWEST_PACE)
+  else
+    pace = math.max(accepted, FIRST_PACE)
+  end
+  set_agent(agent, 'pace', pace)
+  set_agent(agent, 'paced_at', now)
+  set_agent(agent, 'pace_streak', nil)
+end
+
+local function speed_up(agent, step)
+  if step.throttled then set_agent(agent, 'recovered_at', now) end
+  if not agent.pace then return end
+  local streak = pace_of(agent) and (agent.pace_streak or 0) + 1
+  set_agent(agent, 'pace', streak and agent.pace * math.min(1 + streak / 150, 1.5))
+  set_agent(agent, 'pace_streak', streak)
+end

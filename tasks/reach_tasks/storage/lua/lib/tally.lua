@@ -1,0 +1,28 @@
+-- Uses: agents
+-- How an agent's attempts went in the last 15 minutes, whoever was to blame.
+
+local TALLY_SLOT_MS, TALLY_SLOTS = 30000, 30
+local RECOVERED_AFTER = 10 -- successes in a row
+local tally_slot = math.floor(now / TALLY_SLOT_MS)
+
+-- Successes and failures. Slots that are too old are dropped on the way.
+local function tally_of(agent)
+  local fields, sums = call('HGETALL', KEY.TALLY .. agent.id), {['+'] = 0, ['-'] = 0}
+  for index = 1, #fields, 2 do
+    local sign, slot = fields[index]:sub(1, 1), tonumber(fields[index]:sub(2))
+    if slot > tally_slot - TALLY_SLOTS then
+      sums[sign] = sums[sign] + fields[index + 1]
+    else
+      call('HDEL', KEY.TALLY .. agent.id, fields[index])
+    end
+  end
+  return sums['+'], sums['-']
+end
+
+local function add_to_tally(agent, succeeded)
+  if call('HINCRBY', KEY.TALLY .. agent.id, (succeeded and '+' or '-') .. tally_slot, 1) == 1 then
+    tally_of(agent)
+    call('PEXPIRE', KEY.TALLY .. agent.id, TALLY_SLOT_MS * (TALLY_SLOTS + 1))
+  end
+  set_agent(agent, 'successes', succeeded and math.min((agent.successes or 0) + 1, RECOVERED_AFTER) or nil)
+end
