@@ -24,6 +24,7 @@ from reach.client import ReachClient, gateway_url, read_answer
 from reach.local.listening import listen
 from reach_routing.errors import ReachError
 from reach_routing.payload import Object, dumps, encode
+from reach_tasks import network
 from reach_tasks.agents.toolbox import Toolbox, load
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
@@ -37,7 +38,9 @@ class _Membership:
     """The agent's standing with the gateway."""
 
     def __init__(self, gateway: str, token: str, card: Object) -> None:
-        self._http = httpx.Client(base_url=gateway, timeout=10)
+        self._http = httpx.Client(
+            base_url=gateway, timeout=10, verify=network.tls(), proxy=network.proxy_for(gateway), trust_env=False
+        )
         self._gateway, self._card = gateway, card
         joined = self._post("/agent/register", card, token)
         self._token, self._pause_s = joined["token"], joined["heartbeat_ms"] / 1000

@@ -144,6 +144,13 @@ def _agent(card: Card, health: Object, catalog: Catalog) -> Iterator[Finding]:
     if not health["workers"]:
         target = f"--agent {card.agent_id}" if card.is_remote else "module:AgentClass"
         yield problem(f"it has no worker, and {health['queued']} steps wait", f"reach worker {target}")
+    if health["failed"] > health["succeeded"] and not health["has_recovered"] and (last := health.get("last_error")):
+        count = f"{health['failed']} of its {health['failed'] + health['succeeded']} attempts in the last 15 minutes"
+        yield problem(
+            f"{count} failed, the last with {last['code']}: {last['message']}", f"reach trace {last['task_id']}"
+        )
+    if "pace" in health and health["queued"] + health["backing_off"]:
+        yield Finding("warning", card.agent_id, f"it answers 429, so it gets about {health['pace']:.2g} calls a second")
     if health["breaker"] == "half-open":
         yield Finding("warning", card.agent_id, "its breaker was open after failures in a row; one success closes it")
     elif health["breaker"] == "open":
