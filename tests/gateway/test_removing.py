@@ -1,6 +1,10 @@
 """Removing an agent that steps are waiting for."""
 
+import pytest
+
 from reach import submit_task
+from reach.testing import Answer
+from reach_routing.errors import ReachError
 from reach_tasks.operating import changing, pausing
 from reach_tasks.storage import registry
 
@@ -44,3 +48,12 @@ def test_no_way_to_remove_an_agent_fails_its_steps_without_force(bare, cli):
         submit_task.delay("own")
         report = force()
         assert report["removed"] == ["old"] and report["failing_steps"] >= 1
+
+
+def test_a_step_that_is_backing_off_counts(bare):
+    bare.agent("flaky", "slow", Answer(status=503), retry_policy={"backoff_base_ms": 60_000})
+    bare.apply()
+    bare.workers("flaky")
+    bare.wait(submit_task.delay("slow").id, "RETRYING")
+    with pytest.raises(ReachError, match="1 waiting step would fail"):
+        changing.unregister("flaky", "test")

@@ -12,7 +12,7 @@ from reach_tasks.storage import keys, ledger, registry, store
 from reach_tasks.storage.records import TaskView
 from reach_tasks.storage.registry import Change, Stored
 
-_WAITING_SETS = (keys.QUEUED, keys.HELD)
+_WAITING_SETS = (keys.QUEUED, keys.HELD, keys.BACKING_OFF)
 
 
 def change(
