@@ -7,7 +7,7 @@ from rich.text import Text
 
 from reach.cli.output import cell, console, duration, safe, say, table
 from reach_routing.payload import Object
-from reach_routing.spans import Span, spans
+from reach_routing.spans import WAITS, Span, spans
 
 _MOST_ITEMS = 12
 
@@ -33,7 +33,7 @@ def show_trace(document: Object, events: list[Object]) -> None:
     ]
     console().print(table(["Step", "Agent", "Try", "Queue", "Work", "░ queue █ agent"[: width + 3], "Outcome"], rows))
     if hidden:
-        say(f"… and {hidden} more items that succeeded; --json has them all.", "dim")
+        say(f"… and {hidden} more that did not fail; --json has them all.", "dim")
     _show_story(events, shown, began)
 
 
@@ -43,13 +43,14 @@ def _without_most_items(found: list[Span]) -> tuple[list[Span], int]:
     for span in found:
         group = span.step_id.partition("[")[0]
         seen[group] += "[" in span.step_id
-        if seen[group] <= _MOST_ITEMS or span.outcome not in ("success", None):
+        if seen[group] <= _MOST_ITEMS or span.outcome not in ("success", None, *WAITS):
             shown.append(span)
     return shown, len(found) - len(shown)
 
 
 def _colour(span: Span) -> str:
-    return "magenta" if span.kind == "person" else {"success": "green", None: "cyan"}.get(span.outcome, "red")
+    colours = {"success": "green", None: "cyan"} | dict.fromkeys(WAITS, "yellow")
+    return "magenta" if span.kind == "person" else colours.get(span.outcome, "red")
 
 
 def _bar(span: Span, began: int, ended: int, width: int) -> Text:
@@ -87,6 +88,8 @@ def _note(event: Object) -> str | None:
             return f"routed to {event['agent_id']}{others}"
         case "rescued":
             return "its message was lost, and was sent again"
+        case "waiting_for_turn":
+            return "waits for an earlier task of its session"
         case "skipped":
             return "skipped"
         case "progress":

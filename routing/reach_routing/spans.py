@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from reach_routing.payload import Object
 
+#: Outcomes that only say to come back later.
+WAITS = ("throttled", "busy")
+
 
 @dataclass
 class Span:
@@ -56,4 +59,5 @@ def _close(span: Span, event: Object) -> None:
     elif error := event.get("error"):
         span.note = f"{error['code']}: {error['message']}"
     if event["type"] == "retrying":
-        span.note += f"; retry in {event['delay_ms']} ms"
+        again = "no retry spent, again" if span.outcome in WAITS else "retry"
+        span.note += f"; {again} in {event['delay_ms']} ms"

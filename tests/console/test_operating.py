@@ -84,6 +84,26 @@ def test_a_rollback_shows_its_diff_first_and_is_refused_if_that_has_changed(site
     assert registry.fresh().fleet.routing.max_wait_ms == 3_600_000
 
 
+def test_a_rollback_fails_waiting_steps_only_with_consent(site, visit):
+    before = registry.fresh().revision
+    site.call("POST", "/agent/register", {"agent_id": "late", "endpoint": site.fake("late").url, "capabilities": ["x"]})
+    page = visit("#/changes")
+    page.get_by_text(f"#{before}", exact=True).click()
+    press(page, f"Roll back to #{before}…")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    stranded = [submit_task.delay("x", {}).id for _ in range(2)]
+    press(page, "Roll back")
+    expect(page.get_by_role("dialog")).to_contain_text("Nothing was changed, since waiting steps would fail")
+    expect(page.get_by_label("Fail 2 waiting steps")).not_to_be_checked()
+    press(page, "Back")
+    assert "late" in registry.fresh().cards
+
+    press(page, f"Roll back to #{before}…")
+    page.get_by_label("Fail 2 waiting steps").check()
+    press(page, "Roll back")
+    assert [site.wait(task_id)["status"] for task_id in stranded] == ["FAILED"] * 2
+
+
 def test_a_rollout_shows_its_progress_and_the_evidence_that_ended_it(site, visit):
     site.apply(routes=[{"capability": "risk", "targets": "old"}])
     site.call("POST", "/v1/rollouts", {"capability": "risk", "candidate": "new", "steps": [50, 100]})

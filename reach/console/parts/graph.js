@@ -33,7 +33,7 @@ export function graph({ graph: nodes, task }, chosen, choose) {
         "small.clipped",
         stateName(status),
         approval && status === "PENDING" && ", needs approval",
-        progress && ` ${progress.finished}/${progress.total}`,
+        progress && ` ${progress.succeeded}/${progress.total}`,
         progress?.failed > 0 && `, ${progress.failed} failed`,
       ),
     );

@@ -98,5 +98,8 @@ const abort = ({ rollout_id, capability, candidate, incumbents }) =>
     body: h("p", `All of ${capability} goes back to ${incumbents.join(", ")}.`),
     verb: "Abort",
     danger: true,
-    send: () => post(path`v1/rollouts/${capability}/abort?rollout_id=${rollout_id}`).then(() => "The rollout is aborted."),
+    async send() {
+      await post(path`v1/rollouts/${capability}/abort?rollout_id=${rollout_id}`);
+      return "The rollout is aborted.";
+    },
   });

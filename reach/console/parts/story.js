@@ -7,6 +7,10 @@ import { agentLink, card, meter, stateName } from "./widgets.js";
 
 const PLANNERS = { matcher: "the matcher", model: "the model", cache: "a cached answer of the model" };
 const DECISIONS = { resume: "Resumed", complete: "Completed", reject: "Rejected", expire: "Expired" };
+const WAITS = {
+  throttled: "was throttled, which spends no retry",
+  busy: "found the agent still at work on this call, which spends no retry",
+};
 
 const TELL = {
   routed: ({ agent_id, lost, waits, route }) => [
@@ -31,7 +35,9 @@ const TELL = {
   decided: ({ decision, by, edited }) =>
     `${DECISIONS[decision]} by ${by}${edited ? `, who edited ${edited.join(", ")}` : ""}`,
   handed_over: ({ reason }) => `Handed to a person: ${words(reason)}`,
-  retrying: ({ attempt, delay_ms }) => `Attempt ${attempt} failed; the next is in ${duration(delay_ms)}`,
+  retrying: ({ attempt, outcome, delay_ms }) =>
+    `Attempt ${attempt} ${WAITS[outcome] ?? "failed"}; the next is in ${duration(delay_ms)}`,
+  waiting_for_turn: () => "Waits for an earlier task of its session",
   rerouting: ({ agent_id }) => `Left ${agent_id}`,
   expanded: ({ size }) => `Became ${count(size, "step")}`,
   deferred: () => "The agent will reply later",

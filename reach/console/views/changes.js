@@ -1,8 +1,8 @@
 // What is changing and what has changed: rollouts, then the fleet's revisions.
 
 import { get, page, path, post, withQuery } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { explain } from "../lib/format.js";
+import { h, morph } from "../lib/dom.js";
+import { count, explain } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { ask, toast } from "../parts/actions.js";
 import { rollouts } from "../parts/rollouts.js";
@@ -64,16 +64,37 @@ async function rollBack(number) {
   const url = path`v1/revisions/${number}/rollback`;
   const preview = await get(url).catch((error) => toast(explain(error)));
   if (!preview) return;
+  const [force, waiting] = [h("input", { type: "checkbox" }), h("div.stack")];
+
+  function showWaiting({ moving_steps: moving, failing_steps: failing }) {
+    const steps = (some) => count(some, "waiting step");
+    morph(
+      waiting,
+      moving > 0 && h("p", `${steps(moving)} will move to other agents.`),
+      failing > 0 && h("label.consent", force, `Fail ${steps(failing)} that no other agent can take`),
+    );
+  }
+
+  /** Steps may have begun to wait since the preview. */
+  async function askForConsent(error) {
+    if (error.code !== "agent_in_use") throw error;
+    showWaiting(await get(url));
+    throw new Error("Nothing was changed, since waiting steps would fail. Let them finish, or tick the box.");
+  }
+
+  showWaiting(preview);
   ask({
     title: `Roll back to #${number}?`,
     body: [
       h("p", "This is what would change now. It makes a new revision, so it can be undone too."),
       diff(preview.diff),
+      waiting,
     ],
     verb: "Roll back",
     danger: true,
     async send() {
-      const { revision } = await post(url, undefined, { "If-Match": `"${preview.revision}"` });
+      const seen = { "If-Match": `"${preview.revision}"` };
+      const { revision } = await post(url, { force: force.checked }, seen).catch(askForConsent);
       return `The fleet is as it was at #${number}, and is now at #${revision}.`;
     },
   });

@@ -8,7 +8,7 @@ import { ask, toast } from "../parts/actions.js";
 import { doctorButton } from "../parts/doctor.js";
 import { routes } from "../parts/routes.js";
 import { sparkline } from "../parts/sparkline.js";
-import { agentLink, badge, card, empty, heading, loading, table } from "../parts/widgets.js";
+import { agentLink, ago, badge, card, empty, heading, loading, table, taskHref } from "../parts/widgets.js";
 
 const POOR_RATE = 0.9;
 const LONG_WAIT_MS = 30_000;
@@ -39,7 +39,7 @@ function headlines(stats) {
   ];
 }
 
-const isPoor = (agent) => agent.success_rate !== null && agent.success_rate < POOR_RATE;
+const isPoor = (agent) => agent.success_rate !== null && agent.success_rate < POOR_RATE && !agent.has_recovered;
 
 /** One failed attempt is not trouble: a busy fleet always has some. */
 function troubleOf(agent) {
@@ -50,9 +50,17 @@ function troubleOf(agent) {
     paused: "is paused, and starts nothing.",
   }[agent.status];
   if (cause) return cause;
-  if (isPoor(agent)) return `succeeded in ${percent(agent.success_rate)} of its recent attempts.`;
+  if (isPoor(agent)) return `succeeded in ${percent(agent.success_rate)} of its attempts in the last 15 minutes.`;
   return agent.oldest_wait_ms > LONG_WAIT_MS && "is behind with its queue.";
 }
+
+const lastError = (error) =>
+  h(
+    "p.last-error",
+    h("span.clipped", { title: explain(error) }, explain(error)),
+    h("a", { href: taskHref(error.task_id) }, "See the task"),
+    ago(error.at),
+  );
 
 function troubles(rows) {
   const weight = (agent) => ["dead", "offline", "blocked"].includes(agent.status) * 1e12 + agent.oldest_wait_ms;
@@ -65,6 +73,7 @@ function troubles(rows) {
       ` ${troubleOf(agent)}`,
       agent.queued > 0 && ` ${count(agent.queued, "step")} queued, the oldest for ${duration(agent.oldest_wait_ms)}.`,
       agent.status === "blocked" && [" ", button(agent.agent_id, "Probe", probe)],
+      agent.last_error && (isPoor(agent) || agent.status === "blocked") && lastError(agent.last_error),
     );
   return (
     found.length > 0 &&
@@ -88,7 +97,7 @@ function agentsCard(all, wanted) {
   const titles = ["Agent", "Status", "Breaker", "#Workers", "#Running", "#Queued", "#Success", "Latency", "#P95", ""];
   return card(
     "Agents",
-    wanted ? `${rows.length} of ${all.length}` : count(all.length, "agent"),
+    wanted ? `${rows.length} of ${all.length}` : `${count(all.length, "agent")}; success is over the last 15 minutes`,
     rows.length
       ? table("agents", titles, rows.slice(0, MOST_AGENTS).map(agentRow))
       : empty("No agent matches", "The filter looks at ids, names, statuses and capabilities."),
@@ -98,7 +107,7 @@ function agentsCard(all, wanted) {
 
 function agentRow(agent) {
   const alarming = (value, isSo) => h(isSo ? "span.alarming" : "span", value);
-  const offers = agent.capabilities.join(", ");
+  const [offers, error] = [agent.capabilities.join(", "), agent.last_error];
   return [
     agent.agent_id,
     [agentLink(agent.agent_id), " ", h("bdi", agent.name), h("small.clipped", { title: offers }, offers)],
@@ -106,8 +115,15 @@ function agentRow(agent) {
     agent.breaker === "closed" ? h("span.muted", "closed") : badge(agent.breaker),
     alarming(agent.workers, !agent.workers),
     number(agent.running),
-    [number(agent.queued), agent.queued > 0 && h("small", duration(agent.oldest_wait_ms))],
-    alarming(percent(agent.success_rate), isPoor(agent)),
+    [
+      number(agent.queued),
+      agent.queued > 0 && h("small", duration(agent.oldest_wait_ms)),
+      agent.backing_off > 0 && h("small", `${number(agent.backing_off)} backing off`),
+    ],
+    [
+      alarming(percent(agent.success_rate), isPoor(agent)),
+      error && h("small", h("a", { href: taskHref(error.task_id), title: explain(error) }, "last error")),
+    ],
     sparkline(agent.recent_ms),
     duration(agent.p95_ms),
     agent.status === "paused" ? button(agent.agent_id, "Resume", resume) : button(agent.agent_id, "Pause", pause),

@@ -38,7 +38,7 @@ export const REASONS = {
   possible_repeat: {
     label: "possible repeat",
     state: "problem",
-    why: "An earlier attempt of its caller made this call with other params, so this may be the same thing twice.",
+    why: "It has not been sent, since it may repeat an earlier call. If it does, complete it with that call's result.",
   },
 };
 
@@ -60,7 +60,7 @@ const RISKS = {
 function riskOf({ reason, already_happened, may_have_happened }) {
   if (already_happened) return RISKS.certain;
   if (reason === "possible_repeat") return RISKS.repeat;
-  return may_have_happened || reason === "outcome_unknown" ? RISKS.possible : null;
+  return may_have_happened ? RISKS.possible : null;
 }
 
 /** Its reason, and its risk where the reason does not say that already. */
@@ -98,6 +98,7 @@ export function handover(id, signal) {
 
 function summary(found) {
   const { capability, reason, note, task_id, step_id, agent_id, idempotency_key, created_at, expires_at } = found;
+  const wasSent = found.may_have_happened && reason !== "possible_repeat"; // else no other system knows its key
   return card(
     capability,
     badges(found),
@@ -110,7 +111,7 @@ function summary(found) {
         Task: h("a.id", { href: taskHref(task_id) }, task_id),
         Step: h("span.name", step_id),
         Agent: agent_id && agentLink(agent_id),
-        "Idempotency key": found.may_have_happened && idempotency_key && h("span.id", idempotency_key),
+        "Idempotency key": wasSent && idempotency_key && h("span.id", idempotency_key),
         Arrived: ago(created_at),
         Expires: expires_at && `in ${roughly(expires_at - now())}`,
       }),
@@ -150,7 +151,8 @@ function decisionForm(found) {
   }
 
   const result = h("textarea.code", { rows: 6, required: true, spellcheck: "false" });
-  if (already_happened) result.value = pretty(found.result);
+  const known = already_happened ? [found] : (found.earlier_calls ?? []).filter((call) => call.status === "SUCCEEDED");
+  if (known.length === 1) result.value = pretty(known[0].result);
   const complete = () =>
     ask({
       title: "Complete this step",

@@ -2,7 +2,7 @@
 
 import { getExact, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { clock, count, duration, explain } from "../lib/format.js";
+import { clock, count, duration, explain, number } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { ask } from "../parts/actions.js";
 import { graph } from "../parts/graph.js";
@@ -67,6 +67,12 @@ function action({ task_id: id, status, ended_at }) {
   return !ended_at && button("Cancel task", "cancel", "Cancelled.", { title: "Cancel this task?", body, danger: true });
 }
 
+function items({ total, succeeded, failed }) {
+  const others = Object.entries({ failed, unfinished: total - succeeded - failed }).filter(([, some]) => some > 0);
+  const parts = others.map(([state, some]) => `, ${number(some)} ${state}`);
+  return `${number(succeeded)} of ${count(total, "item")} succeeded${parts.join("")}`;
+}
+
 /** Why it failed, or what it waits for. */
 function notices({ task, handovers, spans, events }, caller) {
   const notice = (key, tone, ...body) => h("div.notice", { "data-key": key, "data-tone": tone }, body);
@@ -87,9 +93,17 @@ function notices({ task, handovers, spans, events }, caller) {
     const who = ["Step ", h("span.name", step_id), others.length ? " and others wait" : " waits"];
     return notice(agent_id, "warn", h("p", who, " for ", agentLink(agent_id), `: ${waits}.`));
   };
+  const cutShort = Object.entries(task.steps).filter(
+    ([, { status, progress }]) => progress?.succeeded > 0 && ["FAILED", "TERMINATED"].includes(status),
+  );
+  const partly = ([id, { progress }]) =>
+    notice(`items ${id}`, "warn", h("p", "Step ", h("span.name", id), `: ${items(progress)}.`));
+  const awaitsTurn = !task.ended_at && events.at(-1)?.type === "waiting_for_turn";
   const more = task.warnings.length - MOST_NOTICES;
   return [
     task.error && notice("error", "bad", h("p", explain(task.error))),
+    cutShort.slice(0, MOST_NOTICES).map(partly),
+    awaitsTurn && notice("turn", "warn", h("p", "It waits for its turn, behind an earlier task of its session.")),
     handovers.slice(0, MOST_NOTICES).map(person),
     [...held.values()].slice(0, MOST_NOTICES).map(stuck),
     task.warnings.slice(0, MOST_NOTICES).map((text) => notice("warning", "warn", h("p", text))),
@@ -100,14 +114,16 @@ function notices({ task, handovers, spans, events }, caller) {
 function step({ task, graph: nodes }, id) {
   const node = nodes.find((each) => each.step_id === id);
   if (!node || !Object.hasOwn(task.steps, id)) return null;
-  const { status, agent_id, attempts, error, result } = task.steps[id];
+  const { status, agent_id, agent_version, attempts, progress, error, result } = task.steps[id];
   return h(
     "div.body.step",
     facts({
       Step: h("span.name", id),
       Status: badge(status),
       Agent: agent_id && agentLink(agent_id),
+      Version: agent_version ? h("bdi", agent_version) : null,
       Attempts: attempts || null,
+      Items: progress && items(progress),
       After: node.depends_on.join(", ") || null,
     }),
     error && h("p.cause", explain(error)),

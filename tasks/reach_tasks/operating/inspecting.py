@@ -5,7 +5,7 @@ from dataclasses import asdict
 from reach_routing.access import Caller
 from reach_routing.graphs.plans import Node
 from reach_routing.payload import Object
-from reach_routing.spans import Span, spans
+from reach_routing.spans import WAITS, Span, spans
 from reach_tasks import reading
 from reach_tasks.storage import store
 
@@ -57,7 +57,8 @@ def _most_telling(found: list[Span]) -> list[Span]:
 
     def dullness(index: int) -> tuple[bool, bool, bool]:
         span = found[index]
-        return span.outcome == "success", span.kind == "queue", span.kind == "attempt" and span.outcome is None
+        is_routine = span.outcome in ("success", *WAITS)
+        return is_routine, span.kind == "queue", span.kind == "attempt" and span.outcome is None
 
     return [found[index] for index in sorted(sorted(range(len(found)), key=dullness)[:MOST_SPANS])]
 
