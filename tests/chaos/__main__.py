@@ -24,9 +24,11 @@ record = campaign.run(folder, SYSTEMS[options.system], options.seed, options.tas
 verdict = record.verdict()
 faults = Counter(f"{fault.action} {fault.target}" for fault in record.faults)
 
-print(f"{options.system}, seed {options.seed}: {len(record.accepted):,} tasks, {len(record.journal):,} calls")
+print(f"{options.system}, seed {options.seed}: {len(record.accepted):,} jobs, {len(record.journal):,} calls")
 print(f"{faults.total()} faults in {time.monotonic() - began:.0f} s: {dict(sorted(faults.items()))}")
 print(f"{verdict.repeats} calls repeated after a fault; {record.unknown_outcomes} payments went to a person")
+throttles = sum(call["mood"] == "throttle" for call in record.journal)
+print(f"{record.held_repeats} reworded payments were held back; {throttles} answers of 429")
 times = sorted(verdict.restarts)
 p99 = times[math.ceil(0.99 * len(times)) - 1] if times else 0
 if times:

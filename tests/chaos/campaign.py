@@ -25,6 +25,8 @@ class Record:
     faults: list
     approved_at: dict
     unknown_outcomes: int
+    #: Reworded payments that were put to a person, and not sent.
+    held_repeats: int
     #: By the system's own count, when the wait for it ended.
     unfinished: int
 
@@ -44,17 +46,18 @@ def run(folder, system_class, seed, count, most_per_s):
             shares = [list(accepted.items())[first::_PRODUCERS] for first in range(_PRODUCERS)]
             producers = [threads.submit(_produce, system, share, most_per_s / _PRODUCERS, over) for share in shares]
             eventually(lambda: journal.stat().st_size, 120)
+            system.deploy()
             saboteur = Saboteur(stack, system, seed)
             saboteur.run(lambda: person.done() or all(each.done() for each in producers))
             _settle(system, journal)
         finally:
             over.set()
+            system.deployed.set()
         for each in (person, *producers):
             each.result()
         calls = [json.loads(line) for line in journal.read_text().splitlines()]
-        return Record(
-            accepted, calls, saboteur.faults, system.approved_at, system.unknown_outcomes, system.unfinished()
-        )
+        counts = system.unknown_outcomes, system.held_repeats, system.unfinished()
+        return Record(accepted, calls, saboteur.faults, system.approved_at, *counts)
 
 
 def _produce(system, share, most_per_s, over):

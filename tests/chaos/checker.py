@@ -4,10 +4,15 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from tests.chaos.jobs import PAYMENT, SHAPES, agent_of
+from tests.chaos.agent import RETRY_AFTER_S
+from tests.chaos.jobs import PAYMENT, SHAPES, SHOP_DOES, TURNS, agent_of
 
 #: How long after its answer a call can still be lost with its worker: the time to record a result on a busy machine.
 RECORDING_S = 1.0
+#: Reach keeps time in whole milliseconds.
+_ROUNDING_S = 0.002
+#: The agents whose restarts are timed. The shop's may also wait for a payment, and the provider's for its pace.
+TIMED = ("work", "bank")
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,12 @@ def judge(accepted, journal, faults, approved_at):
             seen = {call["saw"][step] for other in SHAPES[kind] for call in calls[job, other] if step in call["saw"]}
             if len(seen) > 1:
                 verdict.violations["two results"].append(job)
+            if any(call.get("did") != SHOP_DOES.get(step) for call in calls[job, step]):
+                verdict.violations["ran the wrong tool"].append(job)
+            if step in TURNS and any(call["cart"] != TURNS[: TURNS.index(step)] for call in calls[job, step]):
+                verdict.violations["lost a turn"].append(job)
+            if any(_came_back_early(*pair) for pair in pairwise(calls[job, step])):
+                verdict.violations["ignored Retry-After"].append(job)
             _judge_repeats(calls[job, step], faults, verdict)
     return verdict
 
@@ -59,6 +70,10 @@ def _saw_done(call, need, done):
     """It was given the result of a call that had ended. A person may vouch for a payment instead."""
     given = call["saw"].get(need)
     return any(each["ended"] <= call["began"] and given in (each["serial"], "vouched for") for each in done)
+
+
+def _came_back_early(first, second):
+    return first["mood"] == "throttle" and second["began"] < first["ended"] + RETRY_AFTER_S - _ROUNDING_S
 
 
 def _judge_repeats(calls, faults, verdict):
@@ -79,5 +94,5 @@ def _judge_repeats(calls, faults, verdict):
             verdict.violations["repeated with no fault"].append(first["job"])
             continue
         verdict.repeats += 1
-        if causes[0].action == "kill":
+        if causes[0].action == "kill" and causes[0].target in TIMED:
             verdict.restarts.append(second["began"] - causes[0].began)

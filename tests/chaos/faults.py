@@ -5,7 +5,7 @@ import signal
 import time
 
 from reach_tasks.storage import store
-from tests.chaos.checker import Fault
+from tests.chaos.checker import TIMED, Fault
 
 #: Longer than a lease, so that a frozen worker loses its steps.
 FREEZE_S = 5
@@ -13,6 +13,7 @@ FREEZE_S = 5
 QUIET_S = 5
 ROUND = [
     ("kill", "work"),
+    ("kill", "shop"),
     ("kill", "bank"),
     ("kill", "redis"),
     ("freeze", "work"),
@@ -21,6 +22,8 @@ ROUND = [
     ("kill", "work"),
     ("freeze", "redis"),
     ("restart", "work"),
+    ("kill", "provider"),
+    ("restart", "shop"),
     ("freeze", "bank"),
     ("freeze", "gateway"),
     ("restart", "redis"),
@@ -43,7 +46,7 @@ class Saboteur:
                 began = time.time()
                 self._strike_redis(action) if target == "redis" else self._strike(action, target, replica)
                 self.faults.append(Fault(action, target, began, time.time()))
-                if action == "kill" and target in ("work", "bank"):
+                if action == "kill" and target in TIMED:
                     time.sleep(max(began + QUIET_S - time.time(), 0))
                 self.system.start_what_has_died()
 

@@ -2,23 +2,48 @@
 
 import random
 
-#: Each kind's steps, with what each depends on.
-SHAPES = {
+#: The kinds that are one workflow each: their steps, with what each depends on.
+_WORKFLOWS = {
     "single": {"main": []},
     "graph": {"a": [], "b": ["a"], "c": ["a"], "d": ["b", "c"], "e": ["b"]},
     "approval": {"draft": [], "send": ["draft"]},
     "payment": {"check": [], "pay": ["check"], "ship": ["pay"]},
 }
-_WEIGHTS = {"single": 88, "graph": 5, "approval": 3, "payment": 4}
-PAYMENT = "pay"
+PAYMENT, PURCHASE, LIMITED, TURNS = "pay", "buy", "ask", ["turn1", "turn2", "turn3"]
+#: The kinds that are one task for each step, sent one straight after another: their capabilities and further params.
+_TASKS = {
+    "purchase": {PURCHASE: ("shop.buy", {})},
+    "refund": {"refund": ("shop.refund", {})},
+    "new tools": {"status": ("shop.status", {}), "part": ("shop.refund", {"share": "half"})},
+    "limited": {LIMITED: ("provider", {})},
+    "chat": dict.fromkeys(TURNS, ("work", {})),
+}
+SHAPES = _WORKFLOWS | {kind: {step: [] for step in steps} for kind, steps in _TASKS.items()}
+SHAPES["purchase"][PAYMENT] = []  # the shop's own call
+#: What the shop must do for each of its steps.
+SHOP_DOES = {PURCHASE: "buy", "refund": "refund all", "status": "status", "part": "refund half"}
+_WEIGHTS = {"single": 78, "graph": 5, "approval": 3, "payment": 4} | dict.fromkeys(_TASKS, 2)
+#: The first jobs need nothing of the new shop, so that they flow while it is deployed.
+_BEFORE_DEPLOY = 150
 
 
 def kinds(seed, count, among=tuple(SHAPES)):
-    return random.Random(seed).choices(among, [_WEIGHTS[kind] for kind in among], k=count)
+    drawn = random.Random(seed).choices(among, [_WEIGHTS[kind] for kind in among], k=count)
+    return ["refund" if kind == "new tools" and job < _BEFORE_DEPLOY else kind for job, kind in enumerate(drawn)]
 
 
 def agent_of(step):
-    return "bank" if step == PAYMENT else "work"
+    return "shop" if step in SHOP_DOES else {PAYMENT: "bank", LIMITED: "provider"}.get(step, "work")
+
+
+def tasks(job, kind):
+    if kind in _WORKFLOWS:
+        return [{"workflow": kind, "params": {"job": job}, "idempotency_key": str(job)}]
+    return [
+        {"capability": capability, "params": {"job": job, "step": step, **more}, "idempotency_key": f"{job} {step}"}
+        | ({"session_id": f"chat-{job}"} if step in TURNS else {})
+        for step, (capability, more) in _TASKS[kind].items()
+    ]
 
 
 def workflows():
@@ -29,5 +54,5 @@ def workflows():
                 for step, needs in shape.items()
             ]
         }
-        for kind, shape in SHAPES.items()
+        for kind, shape in _WORKFLOWS.items()
     }

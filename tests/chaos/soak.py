@@ -31,9 +31,11 @@ def soak(stack, seconds):
     stack.run(module("tests.chaos.agent", port, stack.folder / "journal", 1, "moody"), "agent", ROOT)
     eventually(lambda: is_open(port))
     system, began = Reach(stack, f"http://127.0.0.1:{port}/"), time.monotonic()
+    system.deploy()
     print("| minute | tasks | workers, MB | gateways, MB | Redis, MB | connections | keys |\n" + "|---" * 7 + "|")
+    kinds = iter(jobs.kinds(1, seconds * TASKS_PER_S))
     for second in range(1, seconds + 1):
-        for job, kind in zip(itertools.count(second * TASKS_PER_S), jobs.kinds(second, TASKS_PER_S)):
+        for job, kind in zip(itertools.count(second * TASKS_PER_S), itertools.islice(kinds, TASKS_PER_S)):
             system.submit(job, kind)
         system.attend_inbox()
         time.sleep(max(began + second - time.monotonic(), 0))

@@ -1,6 +1,8 @@
 """What the campaign is run on: Reach, or bare Celery for comparison."""
 
 import os
+import signal
+import threading
 import time
 from contextlib import suppress
 
@@ -8,25 +10,27 @@ import httpx
 
 from reach import ReachClient, ReachError, submit_task
 from reach.local.listening import free_port
+from reach.local.stack import eventually
 from reach.local.supervisor import reach
-from reach_routing.errors import StoreUnavailable
+from reach_routing.errors import StoreUnavailable, ignoring
 from reach_tasks import decisions, handovers
-from reach_tasks.storage import keys, store
+from reach_tasks.storage import keys, registry, store
 from tests.bench.rig import ROOT, apply, module
 from tests.chaos import jobs
 
-CONCURRENCY = 16
+CONCURRENCY, SHOP_CONCURRENCY = 16, 4
 #: A person looks at the bank's books only once a call that may be under way has surely arrived.
 SETTLING_MS = 8000
 
 
 class System:
-    """Two processes for each entry of `commands`, started again when they die."""
+    """A process for each entry of `commands`, started again when they die."""
 
     def __init__(self, stack, commands):
         self.stack, self._commands = stack, commands
         self.processes = {name: [None] * len(each) for name, each in commands.items()}
-        self.approved_at, self.unknown_outcomes = {}, 0
+        self.approved_at, self.unknown_outcomes, self.held_repeats = {}, 0, 0
+        self.deployed = threading.Event()
         self.start_what_has_died()
 
     def start_what_has_died(self):
@@ -38,12 +42,25 @@ class System:
     def attend_inbox(self):
         pass
 
+    def deploy(self):
+        pass
+
+
+def _shop(class_name):
+    return reach("worker", f"tests.chaos.shop:{class_name}", "--concurrency", SHOP_CONCURRENCY)
+
 
 class Reach(System):
     kinds, moods, patience_s = tuple(jobs.SHAPES), "moody", 120
 
     def __init__(self, stack, agent_url):
-        offers = {"work": "work", "bank": {"name": "bank", "at_most_once": True}}
+        os.environ["CHAOS_AGENT_URL"] = agent_url
+        offers = {
+            "work": "work",
+            "bank": {"name": "bank", "at_most_once": True},
+            # So few retries that a 429 which spent one would lose the task.
+            "provider": {"name": "provider", "retry_policy": {"max_retries": 1}},
+        }
         apply(
             *({"agent_id": name, "endpoint": agent_url, "capabilities": [offer]} for name, offer in offers.items()),
             retry_policy={"max_retries": 8, "backoff_base_ms": 50},
@@ -51,13 +68,33 @@ class Reach(System):
         )
         ports = [free_port(), free_port()]
         commands = {name: [reach("worker", "--agent", name, "--concurrency", CONCURRENCY)] * 2 for name in offers}
+        commands["shop"] = [_shop("Shop")] * 2
         super().__init__(stack, commands | {"gateway": [reach("gateway", "--port", port) for port in ports]})
         self._bank = httpx.Client(base_url=agent_url, trust_env=False)
         self._clients = [ReachClient(f"http://127.0.0.1:{port}", stack.admin_token, patience=0) for port in ports]
+        eventually(lambda: "shop.refund" in registry.fresh().offers, 120)
+
+    def deploy(self):
+        """A new shop starts, and another replaces an old one. The other old one restarts as it was, and stays."""
+        self._commands["shop"] = [_shop("Shop"), _shop("NewShop"), _shop("NewShop")]
+        self.processes["shop"].append(self.stack.python_agent("tests.chaos.shop:NewShop", SHOP_CONCURRENCY, ROOT))
+        eventually(lambda: "shop.status" in registry.fresh().offers)
+        self.deployed.set()
+        for process in self.processes["shop"][:2]:
+            self.stack.kill(process, signal.SIGTERM)
+        for process in self.processes["shop"][:2]:
+            process.wait(60)
+        self.start_what_has_died()
 
     def submit(self, job, kind):
+        if kind == "new tools":
+            self.deployed.wait()
+        for task in jobs.tasks(job, kind):
+            with ignoring("capability_not_found", "invalid_params"):  # an old card is back: the checker finds it lost
+                self._send(job, task)
+
+    def _send(self, job, task):
         """One job in five goes through a gateway. A producer that gets no answer sends the same key again."""
-        task = {"workflow": kind, "params": {"job": job}, "idempotency_key": str(job)}
         while True:
             try:
                 return self._clients[job % 2].submit(**task) if job % 5 == 0 else submit_task.delay(**task)
@@ -76,12 +113,19 @@ class Reach(System):
                 if row["reason"] == "approval":
                     self.approved_at.setdefault(job, time.time())
                     decisions.resume(handover_id, {}, "the campaign")
+                elif row["reason"] == "possible_repeat":
+                    if self._has_paid(job):  # if not, the first call is still to be settled
+                        decisions.complete(handover_id, "vouched for", "the campaign")
+                        self.held_repeats += 1
                 elif row["created_at"] + SETTLING_MS < time.time() * 1000:
-                    if self._bank.post("/", json={"paid": job}).json()["paid"]:
+                    if self._has_paid(job):
                         decisions.complete(handover_id, "vouched for", "the campaign")
                     else:
                         decisions.resume(handover_id, {}, "the campaign")
                     self.unknown_outcomes += 1
+
+    def _has_paid(self, job):
+        return self._bank.post("/", json={"paid": job}).json()["paid"]
 
 
 class Celery(System):

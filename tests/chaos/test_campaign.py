@@ -5,20 +5,28 @@ from dataclasses import replace
 import pytest
 
 from tests.chaos import campaign
+from tests.chaos.jobs import SHAPES
 from tests.chaos.systems import Reach
 
 
 @pytest.fixture(scope="module")
 def record(tmp_path_factory):
-    return campaign.run(tmp_path_factory.mktemp("campaign"), Reach, seed=7, count=800, most_per_s=35)
+    return campaign.run(tmp_path_factory.mktemp("campaign"), Reach, seed=7, count=800, most_per_s=30)
 
 
 def test_nothing_is_lost_under_fire(record):
-    assert {("kill", "work"), ("kill", "bank"), ("kill", "redis")} <= {(f.action, f.target) for f in record.faults}
+    assert {"work", "shop", "bank", "redis"} <= {fault.target for fault in record.faults if fault.action == "kill"}
     verdict = record.verdict()
     # How late a result is recorded depends on the machine's load, so only the full campaign judges repeats.
     verdict.violations.pop("repeated with no fault", None)
     assert (verdict.violations, record.unfinished) == ({}, 0)
+
+
+def test_each_caller_met_its_trouble(record):
+    assert set(record.accepted.values()) == set(SHAPES)
+    assert record.held_repeats
+    assert any(call["mood"] == "throttle" for call in record.journal)
+    assert {call["version"] for call in record.journal if "version" in call} == {"1", "2"}
 
 
 def later(call):
@@ -26,18 +34,26 @@ def later(call):
 
 
 @pytest.mark.parametrize(
-    ("violation", "step", "plant"),
+    ("violation", "kind", "step", "plant"),
     [
-        ("lost or stuck", "main", lambda call: []),
-        ("paid twice", "pay", lambda call: [call, later(call)]),
-        ("ran before a dependency", "b", lambda call: [later(call)]),
-        ("ran without approval", "send", lambda call: [call | {"began": 0}]),
-        ("repeated with no fault", "main", lambda call: [later(call), later(later(call))]),
-        ("two results", "c", lambda call: [call | {"saw": {"a": -1}}]),
+        ("lost or stuck", "single", "main", lambda call: []),
+        ("lost or stuck", "limited", "ask", lambda call: [call | {"mood": "throttle"}]),
+        ("lost or stuck", "new tools", "status", lambda call: []),
+        ("paid twice", "payment", "pay", lambda call: [call, later(call)]),
+        ("paid twice", "purchase", "pay", lambda call: [call, later(call)]),
+        ("ran before a dependency", "graph", "b", lambda call: [later(call)]),
+        ("ran without approval", "approval", "send", lambda call: [call | {"began": 0}]),
+        ("repeated with no fault", "single", "main", lambda call: [later(call), later(later(call))]),
+        ("two results", "graph", "c", lambda call: [call | {"saw": {"a": -1}}]),
+        ("ran the wrong tool", "new tools", "status", lambda call: [call | {"did": "refund all"}]),
+        ("ran the wrong tool", "new tools", "part", lambda call: [call | {"did": "refund all"}]),
+        ("lost a turn", "chat", "turn3", lambda call: [call | {"cart": ["turn2"]}]),
+        ("lost a turn", "chat", "turn3", lambda call: [call | {"cart": ["turn2", "turn1"]}]),
+        ("ignored Retry-After", "limited", "ask", lambda call: [call | {"mood": "throttle"}, call]),
     ],
 )
-def test_the_checker_finds_a_planted_fault(record, violation, step, plant):
-    job = next(call["job"] for call in record.journal if call["step"] == step)
+def test_the_checker_finds_a_planted_fault(record, violation, kind, step, plant):
+    job = next(job for job, each in record.accepted.items() if each == kind)
     journal = [
         planted
         for call in record.journal
