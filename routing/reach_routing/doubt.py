@@ -42,6 +42,17 @@ def carried_over(step: Step, fresh: History, *, resumed: bool) -> History:
     return fresh.but(in_doubt=True, happened=step.history.happened, stays_with=stays_with, resumed=resumed)
 
 
+def after_resume(step: Step) -> History:
+    """A resumed step starts with fresh retries, and with a person's word to send it."""
+    old = step.history
+    fresh = History(
+        prepared=True, approved=True, rules=old.rules, causes=old.causes, warnings=old.warnings, width=old.width
+    )
+    if old.sent_to and old.sent_to == step.agent:
+        fresh = fresh.but(sent_to=old.sent_to)
+    return carried_over(step, fresh, resumed=True)
+
+
 def could_repeat(earlier_calls: Iterable[Step]) -> bool:
     """Whether any of these calls has had its effect, may have had it, or may yet."""
     return any(

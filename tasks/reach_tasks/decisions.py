@@ -9,9 +9,9 @@ from reach_routing.candidates import Need, candidates, sendable
 from reach_routing.errors import ReachError, StoreUnavailable
 from reach_routing.fleets.catalog import Offer
 from reach_routing.graphs.inputs import params_text
-from reach_routing.orders import End, Order, Reroute
+from reach_routing.orders import End, Reroute
 from reach_routing.payload import Object, encode
-from reach_routing.steps import Failure, History, Step
+from reach_routing.steps import Failure, Step
 from reach_routing.verdicts import checked_result
 from reach_tasks import handovers
 from reach_tasks.launch import launch
@@ -34,13 +34,7 @@ def resume(handover_id: str, edits: Object, by: str, *, repeat: bool = False) ->
         raise ReachError("already_happened", f"this at-most-once call has already succeeded; {advice}")
     encode(edits, "params", settings())
     shown = task.shown(step) | edits
-    old, node = step.history, task.plan.node(step.id)
-    history = History(
-        prepared=True, approved=True, rules=old.rules, causes=old.causes, warnings=old.warnings, width=old.width
-    )
-    history = doubt.carried_over(step, history, resumed=True)
-    if old.sent_to and old.sent_to == step.agent:
-        history = history.but(sent_to=old.sent_to)
+    history, node = doubt.after_resume(step), task.plan.node(step.id)
     order = Reroute(shown=params_text(task, step.id, shown, settings()))
     if not node.steps:
         _check_edits(replace(Need.of(task, step, shown), history=history, current=None), edits)
@@ -76,16 +70,16 @@ def _taken_by_any(result: Any, offers: list[Offer]) -> str:
 def reject(handover_id: str, reason: str | None, by: str) -> str:
     task, step = handovers.find(handover_id)
     because = f": {reason[:1000].encode(errors='replace').decode()}" if reason else ""
-    return _record(
-        task, step, "reject", by, error=Failure(code="rejected", message=f"{by} rejected step {step.id}{because}")
-    )
+    error = Failure(code="rejected", message=f"{by} rejected step {step.id}{because}")
+    history = doubt.carried_over(step, step.history, resumed=False)  # a rejection does not say that nothing happened
+    return _record(task, step, "reject", by, error=error, history=history.text())
 
 
 def expire(task: TaskView, step: Step) -> None:
     _send(task, step, "expire", "reach")
 
 
-def _record(task: TaskView, step: Step, decision: str, by: str, **more: Order | Failure | list[str] | None) -> str:
+def _record(task: TaskView, step: Step, decision: str, by: str, **more: object) -> str:
     assert step.handover
     if not (progress := _send(task, step, decision, by, **more)).recorded:
         raise handovers.not_open(step.handover.id)

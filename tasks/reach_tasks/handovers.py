@@ -51,8 +51,8 @@ def page(limit: int, after: tuple[int, str] | None = None) -> tuple[list[Object]
 
 
 def row(task: TaskView, step: Step) -> Object:
+    spec, step = task.plan.node(step.id).spec, _where_it_ran(step)
     assert step.handover
-    spec = task.plan.node(step.id).spec
     capability = step.capability or spec.capability
     return {
         "handover_id": step.handover.id,
@@ -98,6 +98,13 @@ def show(handover_id: str) -> Object:
         earlier = task.calls_beside(step.id, task.plan.node(step.id).spec.capability or "", only_read=True)
         detail["earlier_calls"] = [_earlier_call(*each) for each in earlier[:_CALLS_SHOWN]]
     return detail
+
+
+def _where_it_ran(step: Step) -> Step:
+    """A retried step has no agent yet, but the key that a person looks for is the one that its last agent got."""
+    if step.agent or not step.history.stays_with:
+        return step
+    return step.model_copy(update=dict(zip(("agent", "capability"), step.history.stays_with, strict=True)))
 
 
 def _sent(task: TaskView, step: Step) -> Object:

@@ -2,14 +2,16 @@
 
 from contextlib import suppress
 
+from reach_routing import doubt
 from reach_routing.access import Caller
 from reach_routing.errors import ReachError, StoreUnavailable, ignoring
 from reach_routing.graphs.reopening import reopen
 from reach_routing.payload import Object
+from reach_routing.steps import Step
 from reach_tasks.launch import launch
 from reach_tasks.reading import Filter, checked_id, search
 from reach_tasks.storage import keys, ledger, registry, store
-from reach_tasks.storage.records import Progress, not_found
+from reach_tasks.storage.records import Progress, TaskView, not_found
 from reach_tasks.storage.scripts import Script
 
 _cancel, _delete, _reopen = map(Script, ("cancel", "delete", "reopen"))
@@ -41,7 +43,7 @@ def retry(task_id: str, by: str, *, dry_run: bool = False, with_caller: bool = F
     is_abandoned = with_caller and state.stopped and state.stopped.with_caller
     if state.status != "FAILED" and not is_abandoned:
         raise ReachError("task_not_failed", f"task {task_id} is {state.status}; only a FAILED task can be retried")
-    resets, at_the_top = reopen(task.plan, {step.id: step for step in steps})
+    resets, at_the_top = reopen(task.plan, {step.id: _checked_for_repeats(task, step) for step in steps})
     if not at_the_top and not with_caller:
         raise ReachError("task_not_failed", f"task {task_id} has no step that could run again; submit it anew")
     if not dry_run:
@@ -55,11 +57,25 @@ def retry(task_id: str, by: str, *, dry_run: bool = False, with_caller: bool = F
     return [reset.id for reset in resets]
 
 
+def _checked_for_repeats(task: TaskView, step: Step) -> Step:
+    """While it lay failed, its caller may have made the call in other words. Then it starts as a new call would."""
+    if not (task.state.caller and step.error and step.history.prepared) or doubt.may_have_happened(step):
+        return step
+    others = task.calls_beside(step.id, task.plan.node(step.id).spec.capability or "", only_read=True)
+    if not doubt.could_repeat(other for _, other in others):
+        return step
+    return step.model_copy(update={"history": step.history.but(prepared=False, approved=False)})
+
+
 def _reopen_abandoned_calls(task_id: str, staying_failed: set[str]) -> None:
     for call_id in store.exchange(("SMEMBERS", keys.CALLS + task_id))[0]:
         with ignoring("task_not_found"):
             state = ledger.look(call_id.decode())[0].task.state
-            if state.stopped and state.stopped.with_caller and state.caller_step not in staying_failed:
+            if state.caller_step in staying_failed:
+                continue
+            if state.status == "SUCCEEDED":  # it may have left calls of its own unfinished
+                _reopen_abandoned_calls(call_id.decode(), set())
+            elif state.stopped and state.stopped.with_caller:
                 retry_call(call_id.decode())
 
 

@@ -207,6 +207,25 @@ def test_an_a2a_reply_of_the_wrong_shape_is_invalid(serve, reply):
     assert look(Card.read(card("a2a", serve(a2a(reply)).url))).code == "invalid_result"
 
 
+@pytest.mark.parametrize("name", ["mcp", "a2a"])
+def test_half_a_surrogate_pair_in_a_reply_is_replaced_with_a_warning(stack, serve, name):
+    text, lists = "cut \ud83d, whole 😀, spelt \\ud83d", mcp(lambda _: {"tools": [{"name": "cut", "inputSchema": OBJECT}]})
+
+    def answer(request):
+        if name == "a2a":
+            return {"result": {"message": {"parts": [{"text": text}]}}} if request else a2a()({})
+        if request.get("method") != "tools/call":
+            return lists(request)
+        return {"jsonrpc": "2.0", "id": request["id"], "result": {"content": [{"type": "text", "text": text}]}}
+
+    offered = [{"name": f"{name}.cut", "remote_name": "cut" if name == "mcp" else "ask"}]
+    apply(card(name, serve(answer).url, agent_id=f"cut-{name}", capabilities=offered))
+    stack.workers(f"cut-{name}")
+    task = stack.wait(start(f"{name}.cut"), "SUCCEEDED", "FAILED", "NEED_HANDOVER")
+    assert task["result"] == {"text": "cut \ufffd, whole 😀, spelt \\ud83d"}
+    assert "U+FFFD" in task["warnings"][0]
+
+
 def test_an_a2a_message_whose_reply_is_lost_is_sent_again_as_it_was_unless_it_pays(stack, serve):
     sent, agent_card = [], a2a()({})
 

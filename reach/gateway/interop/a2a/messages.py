@@ -108,6 +108,7 @@ class _Decision(Model):
     params: dict[str, Any] = Field(default_factory=dict)
     result: Any = None
     reason: str | None = None
+    repeat: bool = False
 
 
 def _decide(waiting: list[Object], said: Said, caller: Caller) -> None:
@@ -129,7 +130,7 @@ def _decide(waiting: list[Object], said: Said, caller: Caller) -> None:
         raise ReachError("handover_not_found", "this task has no such handover open; it may have been decided")
     match chosen.decision:
         case "resume":
-            decisions.resume(chosen.handover_id, chosen.params, caller.name)
+            decisions.resume(chosen.handover_id, chosen.params, caller.name, repeat=chosen.repeat)
         case "complete" if "result" not in said.data:
             raise ReachError("invalid_params", "result: is required")
         case "complete":

@@ -15,7 +15,7 @@ from mcp import Client
 
 from reach_routing.fleets.cards import Card
 from reach_routing.fleets.discovery import Listing, printable
-from reach_routing.outcomes import Kind, Outcome
+from reach_routing.outcomes import HALF_A_CHARACTER, Kind, Outcome
 from reach_tasks.protocols.call import Call, Errand, Failed, Protocol, card_headers
 from reach_tasks.protocols.mcp.failures import is_from_the_tool, outcome_of
 from reach_tasks.protocols.mcp.listing import list_tools
@@ -51,11 +51,12 @@ class Caller(Protocol):
             # The SDK also sends this for an exception, which may have come after the tool had acted.
             cause = printable(text, 500) or "the tool failed"
             return Outcome(Kind.REFUSED, cause=cause, is_no=True, ends_step=call.is_once)
+        warnings = (HALF_A_CHARACTER,) if notes.had_half_a_character else ()
         if result.structured_content is not None:
-            return Outcome(Kind.SUCCESS, result=result.structured_content)
+            return Outcome(Kind.SUCCESS, result=result.structured_content, warnings=warnings)
         blocks = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
         is_text = all(block.type == "text" for block in result.content)
-        return Outcome(Kind.SUCCESS, result={"text": text} | ({} if is_text else {"content": blocks}))
+        return Outcome(Kind.SUCCESS, result={"text": text} | ({} if is_text else {"content": blocks}), warnings=warnings)
 
     def _run(self, notes: Notes, action: Callable[[Client], Awaitable[T]], *, keep: bool) -> T:
         errand, headers = notes.errand, card_headers(notes.errand.card)

@@ -1,5 +1,6 @@
 """The HTTP beneath the SDK's client."""
 
+import re
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from reach_tasks.protocols.call import Errand
 from reach_tasks.protocols.posting import longest_reply, retry_after_ms, too_large
 
 CONNECT_S = 10
+#: In JSON text: an escaped backslash, a whole surrogate pair, or (the group) half of one.
+_ESCAPES = re.compile(rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F]\w\w)")
 
 
 @dataclass
@@ -26,6 +29,7 @@ class Notes:
     #: The last request's status, and its failure.
     status: int = 0
     failure: Outcome | None = None
+    had_half_a_character: bool = False
     #: For the tools that a listing had to leave out.
     warnings: list[str] = field(default_factory=list)
 
@@ -72,19 +76,28 @@ class Wire(httpx2.AsyncBaseTransport):
 
 
 class _Bounded(httpx2.AsyncByteStream):
-    """Counts a reply once it is decompressed."""
+    """Counts a reply once it is decompressed, and mends half surrogate pairs, for which the SDK would refuse it."""
 
     def __init__(self, response: httpx2.Response, notes: Notes) -> None:
         self._response, self._notes = response, notes
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        room = longest_reply()
+        room, held = longest_reply(), bytearray()
         async for chunk in self._response.aiter_bytes():
             if (room := room - len(chunk)) < 0:
                 self._notes.failure = too_large()
                 await self._response.aclose()
                 raise httpx2.ReadError("the reply is too large")
-            yield chunk
+            held += chunk
+            if b"\n" in chunk or b"\r" in chunk:  # no escape spans lines, and every event ends with one
+                end = max(held.rfind(b"\n"), held.rfind(b"\r")) + 1
+                yield _ESCAPES.sub(self._mended, bytes(held[:end]))
+                del held[:end]
+        yield _ESCAPES.sub(self._mended, bytes(held))
+
+    def _mended(self, escape: re.Match[bytes]) -> bytes:
+        self._notes.had_half_a_character |= bool(escape[1])
+        return rb"\ufffd" if escape[1] else escape[0]
 
     async def aclose(self) -> None:
         await self._response.aclose()

@@ -1,5 +1,6 @@
 -- A person's decision on a handover, or its expiry. The first one wins.
--- In:     task, step, handover, decision, by, and an order, or an error that ends the task; none of those for an expiry
+-- In:     task, step, handover, decision, by, and an order, or an error that ends the task and the step's history;
+--         none of those for an expiry
 -- Out:    progress, and `recorded` if this decision was the first, and in time
 -- Events: decided, then those of the order or the stop
 -- Uses: orders
@@ -25,7 +26,7 @@ if args.order then
   carry_out(task, step, args.order, {})
 else
   move(task, step, 'TERMINATED')
-  step.error, step.blocks = args.error, true
+  step.error, step.blocks, step.history = args.error, true, args.history or step.history
   emit(task, step, {type = 'terminated'})
   if task.state.stopped then
     task.state.stopped = {status = 'TERMINATED', error = task.state.stopped.status == 'TERMINATED' and task.state.stopped.error or args.error}

@@ -137,19 +137,25 @@ local function stop_steps(task, status, error, by, with_caller)
 end
 
 -- Cancel, reject or deadline: nothing more starts, here or in the calls below, even those of a call that has ended.
+-- `with_caller` marks a task that stops because its caller has failed, and that a retry of the caller reopens.
 function stop(task, status, error, by, with_caller)
-  local family = is_going(task) and {task} or {}
+  local family = (is_going(task) or with_caller) and {task} or {}
   for _, each in ipairs(family) do
     for _, id in ipairs(each.state.calls and call('SMEMBERS', KEY.CALLS .. each.id) or {}) do family[#family + 1] = open_task(id) end
-    if is_going(each) then stop_steps(each, status, error, by, with_caller) end
+    if is_going(each) then stop_steps(each, status, error, by, with_caller or (each ~= task and status == 'FAILED') or nil) end
   end
+end
+
+local function is_overdue(task)
+  return task and task.state.deadline_at and task.state.deadline_at <= now
 end
 
 -- Every script opens a task this way, so a deadline holds even when no sweeper is running.
 local function open_live_task(id)
   local task = open_task(id)
-  if task and task.state.deadline_at and task.state.deadline_at <= now then
-    stop(task, 'FAILED', {code = 'deadline_exceeded', message = 'the task passed its deadline'})
+  if is_overdue(task) and is_going(task) then
+    local with_caller = task.state.caller and is_overdue(open_task(task.state.caller))
+    stop(task, 'FAILED', {code = 'deadline_exceeded', message = 'the task passed its deadline'}, nil, with_caller)
   end
   return task
 end
