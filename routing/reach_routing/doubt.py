@@ -25,7 +25,8 @@ def may_send(step: Step) -> bool:
 def after_attempt(step: Step, outcome: Outcome) -> Step:
     """The step, with what this outcome adds to the doubt about it."""
     history = step.history
-    if step.once and (outcome.kind is Kind.SUCCESS or not outcome.did_not_happen):
+    # An agent that asks for a person may have acted first.
+    if step.once and (outcome.kind in (Kind.SUCCESS, Kind.HANDOVER) or not outcome.did_not_happen):
         history = history.but(in_doubt=True, happened=history.happened or outcome.kind is Kind.SUCCESS)
         history = history.but(stays_with=(step.agent, step.capability))
     was_not_taken_up = outcome.kind in (Kind.THROTTLED, Kind.UNSERVED) and outcome.did_not_happen

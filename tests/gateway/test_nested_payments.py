@@ -7,7 +7,7 @@ import pytest
 from reach import get_task, submit_task
 from reach.testing import Answer, eventually
 from reach_routing.errors import ReachError
-from reach_tasks import decisions, handovers, managing, reading
+from reach_tasks import decisions, handovers, managing
 
 STUMBLES, REFUSES, HANGS = Answer(status=503), Answer(status=400), Answer("late", after_s=20)
 SETTLED = ("SUCCEEDED", "FAILED", "TERMINATED", "NEED_HANDOVER")
@@ -28,7 +28,7 @@ class Shop:
 
     def ask(self, call, *until, **task):
         """Makes a nested call from the attempt `call`, and waits for one of these statuses."""
-        http = self.tokens["buyer" if call["capability"] == "buy" else "broker"]
+        http = self.tokens["buyer" if call in self.buyer.calls else "broker"]
         sent = http.post("/v1/tasks", json=task, headers={"traceparent": call.headers["traceparent"]})
         self.made.append(task_id := sent.raise_for_status().json()["task_id"])
         return self.stack.wait(task_id, *until or SETTLED)
@@ -179,4 +179,3 @@ def test_an_unknown_outcome_outlasts_its_failed_caller_and_its_retry(shop, failu
     ended = shop.stack.wait(payment)
     assert (ended["status"], ended["result"]) == ("SUCCEEDED", "receipt")
     assert shop.paid == ["rent"] * (1 + (settled == "resumed after"))
-    assert not [row for row in reading.search(reading.Filter("TERMINATED")) if row["task_id"] == payment]

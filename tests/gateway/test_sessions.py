@@ -32,8 +32,8 @@ def session():
     return uuid.uuid4().hex
 
 
-def say(capability, session, result="noted", **reply):
-    task = submit_task.delay(capability, {"reply": {"result": result, **reply}}, session_id=session)
+def say(capability, session, result="noted", mode="queue", **reply):
+    task = submit_task.delay(capability, {"reply": {"result": result, **reply}}, session_id=session, session_mode=mode)
     return task.get(timeout=60)
 
 
@@ -55,12 +55,12 @@ def test_a_session_carries_messages_and_state_and_nothing_is_shared_without_one(
     assert context("plain", None) == blank
 
 
-def test_a_task_sees_its_session_as_it_was_plus_its_own_writes(stack, session):
+def test_a_task_sees_its_session_as_it_was_at_its_turn_plus_its_own_writes(stack, session):
     say("plain", session, state={"before": 1})
     steps = [{"id": "a", "capability": "later"}, {"id": "b", "capability": "plain", "depends_on": ["a"]}]
     slow = submit_task.delay(steps=steps, params={}, session_id=session)
     [call] = eventually(lambda: stack.fakes["later"].calls)
-    say("plain", session, state={"meanwhile": 2})
+    say("plain", session, state={"meanwhile": 2}, mode="parallel")
     stack.stranger.post(call["reply_to"], json={"result": 0, "state": {"own": 3}}).raise_for_status()
     assert slow.get(timeout=60)["result"]["state"] == {"before": 1, "own": 3}
     assert context("plain", session)["state"] == {"before": 1, "meanwhile": 2, "own": 3}

@@ -209,7 +209,10 @@ def test_an_a2a_reply_of_the_wrong_shape_is_invalid(serve, reply):
 
 @pytest.mark.parametrize("name", ["mcp", "a2a"])
 def test_half_a_surrogate_pair_in_a_reply_is_replaced_with_a_warning(stack, serve, name):
-    text, lists = "cut \ud83d, whole 😀, spelt \\ud83d", mcp(lambda _: {"tools": [{"name": "cut", "inputSchema": OBJECT}]})
+    text, lists = (
+        "cut \ud83d, whole 😀, spelt \\ud83d",
+        mcp(lambda _: {"tools": [{"name": "cut", "inputSchema": OBJECT}]}),
+    )
 
     def answer(request):
         if name == "a2a":

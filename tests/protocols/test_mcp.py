@@ -101,8 +101,28 @@ def test_is_error_is_failed_final(server):
     assert "no such account" in task["error"]["message"]
 
 
+def test_is_error_from_an_at_most_once_tool_gets_no_fallback_and_a_retry_asks_a_person(server, stack):
+    offered = [{"name": "risky", "remote_name": "refuse", "at_most_once": True}]
+    card = {
+        "agent_id": "risky",
+        "protocol": "mcp",
+        "endpoint": f"{server.url}/mcp",
+        "capabilities": offered,
+        "only": [],
+    }
+    spare = {"agent_id": "spare", "endpoint": stack.fake("spare").url, "capabilities": ["risky"]}
+    route = {"capability": "risky", "targets": ["risky"], "fallback": ["spare"], "fallback_on_refusal": True}
+    apply(card, spare, routes=[route])
+    stack.workers("risky", "spare")
+    task = run("risky", tag="risky")
+    assert task["status"] == "FAILED" and "no such account" in task["error"]["message"]
+    managing.retry(task["task_id"], "test")
+    assert handover_of(task["task_id"])["may_have_happened"]
+    assert (server.events("risky"), stack.fakes["spare"].calls) == (["started"], [])
+
+
 def test_only_what_declares_itself_safe_is_repeated_unless_the_card_says_otherwise(server):
-    assert registry.fresh().at_most_once == {"pay", "old.pay", "halfway"}
+    assert registry.fresh().at_most_once - {"risky"} == {"pay", "old.pay", "halfway"}
 
 
 @pytest.mark.parametrize(("prefix", "agent_id"), [("", "tools"), ("old.", "old")])
@@ -127,10 +147,19 @@ def test_a_cancel_is_passed_on(server, capability):
 
 def test_http_statuses_mean_what_they_mean_for_any_agent(server):
     assert (attempts(run("wait", tag="503-a")), attempts(run("wait", tag="401-a"))) == (2, 1)
-    throttled = run("pay", tag="429-a")
-    assert (throttled["status"], attempts(throttled)) == ("FAILED", 2)
     assert handover_of(start("pay", tag="503-b"))["reason"] == "outcome_unknown"
     assert len(server.seen(about="503-b")) == 1
+
+
+def test_a_429_waits_and_spends_no_retry(server, stack):
+    offered = [{"name": "slowed", "remote_name": "wait"}]
+    apply(
+        {"agent_id": "slowed", "protocol": "mcp", "endpoint": f"{server.url}/mcp", "capabilities": offered, "only": []}
+    )
+    stack.workers("slowed")
+    throttled = start("slowed", tag="429-a")
+    eventually(lambda: len(server.seen(about="429-a")) > 2)
+    managing.cancel(throttled, "test")
 
 
 def test_a_tool_that_stops_halfway_for_input_is_not_called_again(server):

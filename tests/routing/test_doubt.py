@@ -32,10 +32,8 @@ OUTCOMES = {
     "429": (outcomes.of_status(429, b"", POLICY), False),
     "429 for an hour": (outcomes.of_status(429, b"", POLICY, 3_600_000), False),
     **{str(status): (outcomes.of_status(status, b"", POLICY), status >= 500) for status in (401, 409, 422, 500, 503)},
-    **{
-        status: (outcomes.of_reply({"status": status}), False)
-        for status in ("failed_retryable", "failed_final", "need_handover")
-    },
+    "need_handover": (outcomes.of_reply({"status": "need_handover"}), True),
+    **{status: (outcomes.of_reply({"status": status}), False) for status in ("failed_retryable", "failed_final")},
 }
 ROUTES = [
     [],

@@ -8,8 +8,9 @@ from reach import Agent, ReachError, Retryable, get_task, tool
 from reach.local.listening import free_port
 from reach.testing import Answer, eventually
 from reach_routing.fleets.cards import Card
-from reach_tasks import decisions, managing
+from reach_tasks import decisions, handovers, managing
 from reach_tasks.operating import changing
+from reach_tasks.storage import keys, store
 from tests.cli.inline import reach, reach_json
 from tests.workflows.rig import ASKS, HANGS, REFUSES, STUMBLES, step
 
@@ -59,15 +60,84 @@ def test_an_unknown_outcome_gets_no_retry_fallback_rule_or_expiry(rig, answer):
     [
         (Answer(status=422), 1),
         (Answer(status=404), 1),
-        (Answer(status=429, headers={"Retry-After": "0"}), 2),
+        (Answer(status=429, headers={"Retry-After": "60"}), 1),
         (Answer(body={"status": "failed_retryable"}), 2),
-        (REFUSES, 1),
     ],
 )
 def test_proof_that_it_did_not_happen_allows_a_retry_and_a_fallback(rig, answer, calls):
     rig.stack.apply(routes=[ROUTE])
     rig.script(pay=answer)
     assert (rig.run(pay())["agent_id"], len(rig.main.calls), len(rig.spare.calls)) == ("spare", calls, 1)
+
+
+@pytest.mark.parametrize(
+    ("answer", "allowed", "agent"),
+    [(REFUSES, None, "main"), (REFUSES, True, "spare"), (Answer(status=422), False, "main")],
+)
+def test_a_no_goes_to_a_fallback_only_if_the_route_says_so_and_then_with_a_warning(rig, answer, allowed, agent):
+    rig.stack.apply(routes=[ROUTE | {"fallback_on_refusal": allowed}])
+    rig.script(pay=answer)
+    task = rig.run(pay())
+    assert (task["agent_id"], len(rig.spare.calls)) == (agent, int(agent == "spare"))
+    assert any("main said no" in each for each in task["warnings"]) == (agent == "spare")
+
+
+@pytest.mark.parametrize("answer", [Answer(status=422), Answer(status=404), REFUSES])
+def test_after_a_resume_no_answer_proves_that_it_did_not_happen(rig, answer):
+    rig.stack.apply(routes=[ROUTE | {"fallback_on_refusal": True}])
+    rig.main.answers(STUMBLES, answer)
+    rig.submit(pay())
+    decisions.resume(rig.handover()["handover_id"], {}, "ann")
+    again = rig.handover()
+    assert (again["reason"], again["may_have_happened"], rig.spare.calls) == ("outcome_unknown", True, [])
+    assert [call["idempotency_key"] for call in rig.main.calls] == [again["idempotency_key"]] * 2
+
+
+def test_a_call_that_succeeded_is_repeated_only_when_asked_in_so_many_words(rig):
+    rig.main.answers("odd", "paid")
+    task_id = rig.submit(pay(require="result == 'paid'", on_fail=[{"action": "NEED_HANDOVER"}]))
+    shown = handovers.show(handover_id := rig.handover()["handover_id"])
+    assert (shown["already_happened"], shown["result"]) == (True, "odd")
+    assert "already succeeded" in reach("handover", "resume", handover_id, status=1).stderr
+    reach("handover", "resume", handover_id, "--repeat")
+    assert (rig.end(task_id)["result"], rig.counts["pay"]) == ("paid", 2)
+
+
+def test_after_a_retry_the_handover_shows_the_key_that_the_agent_got(rig):
+    takes_less = {"name": "pay", "params": {"sum": "integer"}}
+    changing.register(Card.read({"agent_id": "main", "endpoint": rig.main.url, "capabilities": [takes_less]}), "ann")
+    rig.stack.apply(routes=[ROUTE])
+    task = rig.run(pay(require="false"), params={"sum": 5, "other": 1})
+    managing.retry(task["task_id"], "ann")
+    assert rig.handover()["idempotency_key"] == rig.main.calls[0]["idempotency_key"]
+
+
+def test_a_cancelled_fan_out_counts_the_payments_that_a_person_settles(rig):
+    rig.script(pay=lambda call: "paid" if call["params"]["item"] == 0 else STUMBLES)
+    task_id = rig.submit(pay(for_each="params.all"), params={"all": [0, 1, 2, 3]})
+    *paid, unpaid = rig.inbox(3).values()
+    eventually(lambda: get_task(task_id)["steps"]["pay"]["progress"]["succeeded"])
+    managing.cancel(task_id, "ann")
+    for row in paid:
+        decisions.complete(row["handover_id"], "paid", "ann")
+    decisions.reject(unpaid["handover_id"], None, "ann")
+    task = rig.end(task_id)
+    assert (task["status"], task["steps"]["pay"]["progress"]["succeeded"]) == ("TERMINATED", 3)
+
+
+def test_a_retried_task_counts_once_among_those_that_ended(rig):
+    def ended():
+        [hours] = store.exchange(("KEYS", keys.TOTALS + "*"))
+        kinds = [b"workflow|%b|%b|alone" % (a, b) for a in (b"FAILED", b"SUCCEEDED") for b in (b"troubled", b"smooth")]
+        return sum(int(n or 0) for hour in hours for n in store.exchange(("HMGET", hour, *kinds))[0])
+
+    before = ended()
+    rig.main.answers(REFUSES, REFUSES, "paid")
+    task_id = rig.run(pay())["task_id"]
+    for _ in range(2):
+        managing.retry(task_id, "ann")
+        task = rig.end(task_id)
+    assert (task["status"], ended() - before) == ("SUCCEEDED", 1)
 
 
 def test_a_refused_connection_is_such_proof(rig):

@@ -233,7 +233,7 @@ def test_min_success_and_a_failed_items_place(rig, least, status):
     rig.script(each=lambda call: call["params"]["n"] or REFUSES)
     task = rig.run(each(min_success=least), params={"ns": [1, 0, 2]})
     assert (task["status"], task["steps"]["each"]["result"]) == (status, [1, None, 2])
-    assert task["steps"]["each"]["progress"] == {"total": 3, "finished": 3, "failed": 1}
+    assert task["steps"]["each"]["progress"] == {"total": 3, "finished": 3, "succeeded": 2, "failed": 1}
     assert "each[1]" in (task["error"]["message"] if task["error"] else task["warnings"][0])
 
 

@@ -56,7 +56,9 @@ class Caller(Protocol):
             return Outcome(Kind.SUCCESS, result=result.structured_content, warnings=warnings)
         blocks = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
         is_text = all(block.type == "text" for block in result.content)
-        return Outcome(Kind.SUCCESS, result={"text": text} | ({} if is_text else {"content": blocks}), warnings=warnings)
+        return Outcome(
+            Kind.SUCCESS, result={"text": text} | ({} if is_text else {"content": blocks}), warnings=warnings
+        )
 
     def _run(self, notes: Notes, action: Callable[[Client], Awaitable[T]], *, keep: bool) -> T:
         errand, headers = notes.errand, card_headers(notes.errand.card)
