@@ -17,7 +17,7 @@ class Shop:
     """`buyer` and `broker` are scripted attempt by attempt. `bank` pays."""
 
     def __init__(self, stack):
-        self.stack, self.made = stack, []
+        self.stack, self.payments = stack, []
         self.bank = stack.agent("bank", [{"name": "pay", "at_most_once": True}])
         self.buyer = stack.agent("buyer", "buy", may_call=["*"])
         self.broker = stack.agent("broker", "broker", may_call=["*"])
@@ -30,7 +30,9 @@ class Shop:
         """Makes a nested call from the attempt `call`, and waits for one of these statuses."""
         http = self.tokens["buyer" if call in self.buyer.calls else "broker"]
         sent = http.post("/v1/tasks", json=task, headers={"traceparent": call.headers["traceparent"]})
-        self.made.append(task_id := sent.raise_for_status().json()["task_id"])
+        task_id = sent.raise_for_status().json()["task_id"]
+        if task.get("capability") != "broker":
+            self.payments.append(task_id)
         return self.stack.wait(task_id, *until or SETTLED)
 
     def asks(self, memo, then="done", capability="pay", **options):
@@ -60,7 +62,7 @@ def shared_shop(bare):
 
 @pytest.fixture
 def shop(shared_shop):
-    shared_shop.made.clear()
+    shared_shop.payments.clear()
     shared_shop.bank.answers("receipt").calls.clear()
     return shared_shop
 
@@ -75,17 +77,17 @@ def handover(task_id):
 
 def test_a_reworded_payment_goes_to_a_person_beside_the_first(shop):
     shop.buy(shop.asks("rent", STUMBLES), shop.asks("the rent"))
-    held = handover(shop.made[1])
+    held = handover(shop.payments[1])
     assert (held["reason"], held["may_have_happened"], shop.paid) == ("possible_repeat", True, ["rent"])
     assert [(each["params"], each["result"]) for each in held["earlier_calls"]] == [({"memo": "rent"}, "receipt")]
     decisions.resume(held["handover_id"], {}, "ann")
-    assert shop.stack.wait(shop.made[1])["status"] == "SUCCEEDED" and shop.paid == ["rent", "the rent"]
+    assert shop.stack.wait(shop.payments[1])["status"] == "SUCCEEDED" and shop.paid == ["rent", "the rent"]
 
 
 def test_so_does_one_made_by_a_middle_agent_that_was_reworded(shop):
     shop.broker.answers(shop.asks("rent"))
     shop.buy(shop.asks("a", STUMBLES, "broker"), shop.asks("b", "done", "broker"))
-    assert (handover(shop.made[-1])["reason"], shop.paid) == ("possible_repeat", ["rent"])
+    assert (handover(shop.payments[-1])["reason"], shop.paid) == ("possible_repeat", ["rent"])
 
 
 def test_an_attempt_that_has_rejoined_the_first_payment_may_make_a_second(shop):
@@ -95,7 +97,7 @@ def test_an_attempt_that_has_rejoined_the_first_payment_may_make_a_second(shop):
 
 def test_under_one_key_a_reworded_payment_rejoins_the_first_with_a_warning(shop):
     task = shop.buy(shop.asks("rent", STUMBLES, idempotency_key="k"), shop.asks("the rent", idempotency_key="k"))
-    assert shop.paid == ["rent"] and shop.made[0] == shop.made[1]
+    assert shop.paid == ["rent"] and shop.payments[0] == shop.payments[1]
     assert "idempotency_key" in task["warnings"][0]
 
 
@@ -105,7 +107,7 @@ def test_a_failed_payment_is_not_reopened_once_it_was_made_in_other_words(shop):
     assert (task["status"], shop.paid) == ("FAILED", ["rent", "the rent"])
     shop.retry(task)
     assert shop.paid == ["rent", "the rent"]
-    assert handover(shop.made[0])["reason"] == "possible_repeat"
+    assert handover(shop.payments[0])["reason"] == "possible_repeat"
 
 
 def test_rejecting_an_unknown_outcome_does_not_clear_the_way_for_a_reworded_one(shop):
@@ -116,10 +118,10 @@ def test_rejecting_an_unknown_outcome_does_not_clear_the_way_for_a_reworded_one(
 
     shop.bank.answers(HANGS, "receipt")
     task = shop.buy(cut_short, shop.asks("the rent"))
-    decisions.reject(handover(shop.made[0])["handover_id"], None, "ann")
+    decisions.reject(handover(shop.payments[0])["handover_id"], None, "ann")
     shop.retry(task)
     assert shop.paid == ["rent"]
-    assert handover(shop.made[1])["reason"] == "possible_repeat"
+    assert handover(shop.payments[1])["reason"] == "possible_repeat"
 
 
 @pytest.mark.parametrize("named", [None, f"00-{'1' * 32}-{'2' * 16}-01"], ids=["nothing", "a stranger"])
@@ -128,7 +130,7 @@ def test_an_agents_own_work_pays_only_through_an_approval(shop, named):
     for capability in ("pay", "broker"):
         task = {"capability": capability, "params": {"memo": "rent"}}
         sent = shop.tokens["buyer"].post("/v1/tasks?wait=30", json=task, headers=named and {"traceparent": named})
-        assert handover(shop.made[0] if shop.made else sent.json()["task_id"])["reason"] == "approval"
+        assert handover(shop.payments[0] if shop.payments else sent.json()["task_id"])["reason"] == "approval"
     assert not shop.paid
 
 
@@ -147,7 +149,7 @@ def test_an_approval_is_withdrawn_when_its_caller_fails_and_asked_again_by_a_ret
 
     shop.broker.answers(needs_approval)
     task = shop.buy(shop.asks("a", REFUSES, "broker") if through_a_broker else needs_approval, "done")
-    payment = shop.made[-1]
+    payment = shop.payments[-1]
     assert (get_task(payment)["status"], inbox(payment)) == ("TERMINATED", [])
     shop.retry(task)
     decisions.resume(handover(payment)["handover_id"], {}, "ann")
@@ -165,7 +167,7 @@ def test_an_unknown_outcome_outlasts_its_failed_caller_and_its_retry(shop, failu
 
     shop.bank.answers(HANGS, "receipt")
     task = shop.buy(cut_short, shop.asks("rent"), deadline_ms=2000 if failure == "deadline" else None)
-    unknown = handover(payment := shop.made[0])
+    unknown = handover(payment := shop.payments[0])
     assert (task["status"], unknown["reason"]) == ("FAILED", "outcome_unknown")
     with pytest.raises(ReachError, match="nothing more starts"):
         decisions.resume(unknown["handover_id"], {}, "ann")
