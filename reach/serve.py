@@ -23,8 +23,12 @@ from starlette.routing import Route
 from reach.client import ReachClient, gateway_url, read_answer
 from reach.local.listening import listen
 from reach_routing.errors import ReachError
+from reach_routing.fleets.catalog import Offer
+from reach_routing.fleets.policies import RetryPolicy
+from reach_routing.outcomes import Kind
 from reach_routing.payload import Object, dumps, encode
 from reach_tasks import network
+from reach_tasks.agents.failures import failure
 from reach_tasks.agents.toolbox import Toolbox, load
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
@@ -93,6 +97,8 @@ class _Memory:
 class _Server:
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox, self._agent = toolbox, toolbox.instantiate()
+        card = toolbox.card
+        self._schemas = {each.name: Offer(card, each, RetryPolicy()).input_schema for each in card.capabilities}
         self._memory = _Memory()
         self._running: dict[str, asyncio.Task[Object]] = {}
         self._threads = ThreadPoolExecutor(_MOST_THREADS)
@@ -111,8 +117,15 @@ class _Server:
         except (WebhookVerificationError, ValueError):
             return JSONResponse({"error": "this agent takes only calls that Reach has signed"}, 401)
         call = json.loads(body)
+        if objection := self._objection(call):
+            return JSONResponse(failure("failed_retryable", objection, code="invalid_params", kind=Kind.UNSERVED))
         link = _GatewayLink(self.membership, request.headers.get("traceparent", ""), call["reply_to"])
         return Response(await self._once(call, link), media_type="application/json")
+
+    def _objection(self, call: Object) -> str | None:
+        """Params that routing let through and this version's schema refuses are meant for another version."""
+        schema = None if call.get("stand_in") else self._schemas.get(call["intent"])
+        return schema.objection(call["params"], "params") if schema else None
 
     async def _once(self, call: Object, link: _GatewayLink) -> bytes:
         """A repeated key waits for the run that is under way, and gets its result. A failure is not remembered.

@@ -57,7 +57,7 @@ def after_failure(step: Step, outcome: Outcome, rules: Rules) -> tuple[Order, Hi
     cause = f"attempt {step.attempts} at {step.agent}: {outcome.cause}"
     history = step.history.but(code=outcome.code, causes=(*step.history.causes, cause)[-_MOST_CAUSES:])
     if outcome.is_unanswered:
-        history = history.but(unanswered=True)
+        history = history.but(unanswered=True, busy_since=None)
     if outcome.kind is Kind.HANDOVER:
         return HandOver(reason="agent", note=outcome.cause), history
     if outcome.ends_step and not was_in_doubt:
@@ -80,7 +80,7 @@ def _free_wait(step: Step, history: History, outcome: Outcome, rules: Rules) -> 
         if now - since >= rules.timeout_ms:
             return None
         pause_ms = min(max((now - since) // 2, 100), _LONGEST_BUSY_MS)
-        return Retry(delay_ms=pause_ms), history.but(busy_since=since, may_move=False)
+        return _wait(history.but(busy_since=since), pause_ms, outcome, may_move=False)
     if outcome.kind in (Kind.THROTTLED, Kind.UNSERVED):
         history = history.but(throttles=history.throttles + 1, throttled_since=history.throttled_since or now)
         waited_ms = now - (history.throttled_since or now)

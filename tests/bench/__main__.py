@@ -3,13 +3,21 @@
 import argparse
 import resource
 
-from tests.bench import backlog, growth, matching, mcp_call, scaling
+from tests.bench import backlog, growth, matching, mcp_call, scaling, throttling
 from tests.bench.compare import compare
 from tests.bench.rig import bench_stack
 
 MEASUREMENTS = {
     each.__name__: each
-    for each in (*growth.ALL, backlog.backlog, scaling.scaling, matching.match_time, matching.refit, mcp_call.mcp_call)
+    for each in (
+        *growth.ALL,
+        backlog.backlog,
+        scaling.scaling,
+        throttling.throttling,
+        matching.match_time,
+        matching.refit,
+        mcp_call.mcp_call,
+    )
 }
 
 parser = argparse.ArgumentParser(

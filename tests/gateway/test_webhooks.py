@@ -4,7 +4,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from reach import submit_task
 from reach.testing import Answer, eventually
 from reach_tasks.callers import tokens
-from reach_tasks.storage import keys, ledger
+from reach_tasks.storage import keys, ledger, store
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +39,20 @@ class TestWithLoopbackListed:
     def listed(stack):
         stack.configure(callback_allow="127.0.0.0/8")
         stack.gateway(), stack.control()
+
+    def test_no_answer_but_410_ends_a_delivery(self, stack):
+        receiver = stack.fake("confused", Answer(hang_up=True), Answer(status=422), Answer())
+        task = submit_task.delay("x.y", {}, callback_url=receiver.url).get(timeout=30)
+        assert (delivery(stack, task["task_id"])["status"], len(receiver.calls)) == ("SUCCEEDED", 3)
+
+    def test_a_task_is_kept_until_its_delivery_ends(self, stack):
+        receiver = stack.fake("later", Answer(status=429, headers={"Retry-After": "3"}), Answer())
+        stack.configure(keep_succeeded_s=1)
+        task_id = submit_task.delay("x.y", {}, callback_url=receiver.url).id
+        stack.configure(keep_succeeded_s=86_400)
+        eventually(lambda: len(receiver.calls) == 2)
+        assert receiver.calls[1].at - receiver.calls[0].at >= 3
+        eventually(lambda: not store.checked().exists(keys.TASK + task_id))
 
     def test_the_final_document_is_signed_with_its_callers_secret_and_retried(self, stack):
         receiver, ann = stack.fake("flaky", Answer(status=404), Answer()), stack.holder("ann")

@@ -45,8 +45,9 @@ def test_the_doctor_names_each_cause_and_ends_with_its_fix(stack, cli):
     _, cause, fix = last_word("alone")
     assert "breaker is open" in cause
     cli(*fix.split()[1:])
-    assert last_word("alone")[0] == "warning"
+    assert "1 of its 1 attempts" in last_word("alone")[1]
     assert submit_task.delay("alone").get(timeout=30)["result"] == "mended"
+    assert last_word("alone")[0] == "warning"
 
     liveness.heartbeat("a")
     eventually(lambda: "offline" in last_word("alone")[1])

@@ -8,9 +8,10 @@ from datetime import date
 from decimal import Decimal
 from typing import Annotated
 
+import httpx
 from pydantic import AfterValidator, BaseModel, RootModel, Strict
 
-from reach import Agent, Context, Final, NeedHandover, Retryable, tool
+from reach import Agent, Context, Final, NeedHandover, Retryable, Throttled, tool
 
 user = contextvars.ContextVar("user", default=None)
 
@@ -47,6 +48,26 @@ class Sample(Agent):
         user.set(name)
         ctx.progress({"calls": self.calls})
         return {"calls": self.calls, "left_over": left_over, "loop": id(asyncio.get_running_loop())}
+
+    @tool
+    def cut_short(self) -> Stay:
+        return Stay.model_construct(city="Oslo \ud83d", starts=date(2027, 1, 2))
+
+    @tool
+    def throttle(self, how: str, ctx: Context) -> int:
+        if ctx.attempt > 3:
+            return ctx.attempt
+        if how == "own":
+            raise Throttled(retry_after=0.2)
+        response = httpx.Response(429, headers={"Retry-After": "0.2"}, request=httpx.Request("GET", "http://model"))
+        try:
+            response.raise_for_status()
+        except httpx.HTTPStatusError as error:
+            raise RuntimeError("the model failed") from error
+
+    @tool(at_most_once=True)
+    def throttle_once(self, how: str, ctx: Context) -> int:
+        return self.throttle(how, ctx)
 
     @tool
     def fail(self, how: str) -> dict:
@@ -133,3 +154,11 @@ class Mistyped(Agent):
 
     @tool(timeout_sm=5)
     def never(self) -> None: ...
+
+
+class NearMiss(Agent):
+    name = "near-miss"
+    max_concurency = 1
+
+    @tool
+    def work(self) -> None: ...

@@ -60,7 +60,7 @@ def test_an_open_breaker_holds_the_backlog_then_probes_and_closes(stack):
 
 def test_refusals_and_throttling_neither_open_nor_reset_the_breaker(stack):
     stack.agent("a", "x", DOWN, Answer(status=400), Answer(status=429), Answer(status=400), DOWN)
-    stack.start(retry_policy={"max_retries": 0}, circuit_breaker={"failure_threshold": 2})
+    stack.start(retry_policy={"max_retries": 0}, circuit_breaker={"failure_threshold": 2}, routing={"max_wait_ms": 0})
     states = [ended(many(1)) and row("a")["breaker"] for _ in range(5)]
     assert states == ["closed"] * 4 + ["open"]
 

@@ -82,6 +82,23 @@ def test_nan_in_a_model_is_refused_and_never_becomes_null(field):
     assert f"result.{field}" in error["message"]
 
 
+def test_half_an_emoji_in_a_model_is_mended_with_a_warning():
+    task = run("cut_short")
+    assert (task["result"]["city"], len(task["warnings"])) == ("Oslo \ufffd", 1)
+
+
+@pytest.mark.parametrize(("capability", "how"), [("throttle", "own"), ("throttle", "sdk"), ("throttle_once", "own")])
+def test_a_tools_429_waits_and_spends_no_retry(capability, how):
+    task = run(capability, how=how)
+    waits = [event["delay_ms"] for event in reading.events(task["task_id"]) if event["type"] == "retrying"]
+    assert (task["result"], waits) == (4, [200] * 3)
+
+
+def test_an_uncaught_429_in_an_at_most_once_tool_goes_to_a_person(stack):
+    task = stack.wait(submit_task.delay("throttle_once", {"how": "sdk"}).id, "NEED_HANDOVER")
+    assert (task["status"], task["steps"]["main"]["attempts"]) == ("NEED_HANDOVER", 1)
+
+
 def test_a_tool_can_end_the_processes_that_it_forks():
     assert run("end_a_fork")["result"] == 0
 
@@ -119,6 +136,7 @@ def test_a_tool_that_holds_the_interpreter_for_longer_than_a_lease_runs_once():
     assert run("hog", seconds=5)["steps"]["main"] == {
         "status": "SUCCEEDED",
         "agent_id": "sample",
+        "agent_version": "1.10",
         "attempts": 1,
         "result": 0,
         "error": None,
@@ -131,6 +149,7 @@ def test_a_tool_that_holds_the_interpreter_for_longer_than_a_lease_runs_once():
         ([f"{HERE}/sample_agents.py:Sampel"], 2, "did you mean Sample"),
         (["nowhere:Agent"], 2, "No module named 'nowhere'"),
         ([f"{HERE}/sample_agents.py:Mistyped"], 2, "did you mean timeout_ms"),
+        ([f"{HERE}/sample_agents.py:NearMiss"], 2, "did you mean max_concurrency"),
         ([f"{HERE}/sample_agents.py:Broken"], 1, "model.onnx"),
         (["--agent", "sample"], 1, "reach worker module:AgentClass"),
     ],

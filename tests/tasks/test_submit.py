@@ -40,9 +40,8 @@ def test_the_agent_is_told_who_asks_and_the_producer_who_answered(bot):
     task = result.get(timeout=30)
     [call] = bot.calls
     assert (task["task_id"], task["agent_id"], task["result"]) == (result.id, "bot", {"city": "北京"})
-    assert task["steps"] == {
-        "main": {"status": "SUCCEEDED", "agent_id": "bot", "attempts": 1, "result": {"city": "北京"}, "error": None}
-    }
+    step = {"status": "SUCCEEDED", "agent_id": "bot", "agent_version": None, "attempts": 1, "error": None}
+    assert task["steps"] == {"main": step | {"result": {"city": "北京"}}}
     assert (call["intent"], call["attempt"], call["context"]["metadata"]) == ("weather.query", 1, {"tenant": 7})
     assert call.headers["idempotency-key"] == call["idempotency_key"]
     assert call.headers["traceparent"].split("-")[1] == call["trace_id"] == task["trace_id"]

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, create_model
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from reach_routing.payload import Object, dumps, encode
+from reach_routing.payload import Object, dumps, encode, with_whole_characters
 from reach_tasks.agents.agent import TOOL, Context
 from reach_tasks.settings import settings
 
@@ -68,7 +68,7 @@ class Signature:
             # JSON mode turns a NaN into null wherever no hint says `float`, so look for one in the other mode.
             plain = self.result.dump_python(result, by_alias=True, warnings=False)
             plain = to_jsonable_python(plain, inf_nan_mode="constants", bytes_mode="hex", fallback=lambda _: None)
-            encode(plain, "result", settings(), "invalid_result", "max_gather_bytes")
+            encode(with_whole_characters(plain) or plain, "result", settings(), "invalid_result", "max_gather_bytes")
         return converted
 
 

@@ -135,11 +135,11 @@ def _success(tool: Signature, result: Any, context: Context, state_before: Objec
     after = dict.fromkeys(state_before) | context.state  # a key that the tool deleted becomes null
     # By repr, since True == 1.
     state = {key: new for key, new in after.items() if key not in state_before or repr(state_before[key]) != repr(new)}
-    mended = with_whole_characters([result, state])
-    result, state = mended or (result, state)
     try:
         if tool.converts:
             result = tool.as_json(result)
+        mended = with_whole_characters([result, state])
+        result, state = mended or (result, state)
         encode(result, "result", settings(), "invalid_result")
         encode(state, "state", settings(), "invalid_result")
     except ReachError as error:

@@ -45,4 +45,5 @@ def run(call: Call) -> Outcome:
         return Outcome(Kind.SUCCESS)
     # A receiver that is misconfigured now may be mended later; only 410 Gone says that it never will be.
     answer.kind = Kind.REFUSED if answer.status == 410 else Kind.RETRYABLE
+    answer.status = None  # or a 409 or 422 after a timeout would end the delivery, as it ends an agent's step
     return answer

@@ -144,8 +144,7 @@ def _agent(card: Card, health: Object, catalog: Catalog) -> Iterator[Finding]:
     if not health["workers"]:
         target = f"--agent {card.agent_id}" if card.is_remote else "module:AgentClass"
         yield problem(f"it has no worker, and {health['queued']} steps wait", f"reach worker {target}")
-    if health["failed"] > health["succeeded"] and not health["has_recovered"] and (last := health.get("last_error")):
-        count = f"{health['failed']} of its {health['failed'] + health['succeeded']} attempts in the last 15 minutes"
+    if (count := _failing_attempts(health)) and (last := health.get("last_error")):
         yield problem(
             f"{count} failed, the last with {last['code']}: {last['message']}", f"reach trace {last['task_id']}"
         )
@@ -159,6 +158,14 @@ def _agent(card: Card, health: Object, catalog: Catalog) -> Iterator[Finding]:
         yield problem(cause, f"reach resume {card.agent_id}")
     if health.get("outage") == "paused":
         yield problem("it is paused", f"reach resume {card.agent_id}")
+
+
+def _failing_attempts(health: Object) -> str | None:
+    """In words, if most of the recent ones fail. A long streak either way outweighs the 15 minutes before it."""
+    failed, succeeded, streak = health["failed"], health["succeeded"], health["long_streak"]
+    if failed > succeeded and streak <= 0:
+        return f"{failed} of its {failed + succeeded} attempts in the last 15 minutes"
+    return f"its last {-streak} attempts" if failed and streak < 0 else None
 
 
 def _connection_error(url: str) -> str | None:

@@ -24,7 +24,7 @@ class Version:
 
     def check(self) -> None:
         """Before the class is loaded. Beside a live version, the card waits until this one can serve."""
-        if self._announce(is_live=False)["others"]:
+        if self._announce(is_live=False)["others"] and self.card.agent_id in registry.fresh().cards:
             changing.register(self.card, registry.local_author(), dry_run=True)
         else:
             self._store_card(is_live=False)

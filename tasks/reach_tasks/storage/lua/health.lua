@@ -37,7 +37,8 @@ for _, id in ipairs(args.agents) do
   found[id] = args.in_detail and {
     outage = health.outage, workers = workers_of(agent), queued = queued, running = running, breaker = breaker_of(agent),
     failures = agent.failures or 0, oldest_wait_ms = oldest_wait_ms(agent), held = call('ZCARD', KEY.HELD .. id),
-    succeeded = succeeded, failed = failed, has_recovered = agent.successes == RECOVERED_AFTER, pace = pace_of(agent),
+    succeeded = succeeded, failed = failed, pace = pace_of(agent),
+    long_streak = math.abs(agent.streak or 0) == LONG_STREAK and agent.streak or 0,
     backing_off = call('ZCARD', KEY.BACKING_OFF .. id), last_error = last_error(agent),
     recent = some(call('LRANGE', KEY.RECENT .. id, 0, 199)),
   } or health

@@ -3,8 +3,8 @@
 local RATE_HORIZON_MS = 300 -- how far ahead a rate-limited call may be booked; longer than a sweeper's tick
 local AGENT_FIELDS = {
   'registered', 'max_concurrency', 'interval_ms', 'open_ms', 'max_probes', 'paused', 'alive_until',
-  'failures', 'opened_at', 'probes', 'next_call_at', 'seq', 'down_since', 'successes',
-  'pace', 'paced_at', 'pace_streak', 'last_call_at', 'recovered_at',
+  'failures', 'opened_at', 'probes', 'next_call_at', 'seq', 'down_since', 'streak',
+  'pace', 'paced_at', 'pace_streak', 'last_call_at', 'recovered_at', 'excused_at',
 }
 local PATIENCE_MS = 5000 -- a backlog that a throttled agent takes longer than this to start goes elsewhere
 local FULL_PACE = 2000 -- calls a second at which a throttled agent has recovered

@@ -21,7 +21,7 @@ function ORDERS.queue(task, step, order, event)
     mark(task, step, 'WAITING')
   else
     vacate(task, step)
-    if step.agent ~= agent.id then step.throttled = nil end
+    if step.agent ~= agent.id then step.throttles = nil end
     step.agent, step.capability, step.for_version = agent.id, order.capability, order.for_version
     if (step.not_before or 0) > now then step.queued_at = nil end -- it has moved in mid-backoff
     step.not_before = nil

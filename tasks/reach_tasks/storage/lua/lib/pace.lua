@@ -2,8 +2,8 @@
 -- Finding the pace that a throttled agent accepts: each 429 cuts it, and successes and time raise it again.
 
 local FIRST_PACE, SLOWEST_PACE = 20, 0.002
-local CUT, DEEPEST_CUT = 0.85, 0.4
-local RECOVERY_MS = 10000
+local CUT, DEEPEST_CUT = 0.8, 0.4
+local RECOVERY_MS, EXCUSE_MS = 10000, 5000
 
 local function accepted_last_second(agent)
   local count = 0
@@ -16,13 +16,24 @@ local function accepted_last_second(agent)
   return count
 end
 
+-- Some steps get a 429 whatever the pace, such as one that is too large for a quota of tokens. The sign is that
+-- a step gets its third while others pass, and no throttled step gets through. For a while, no 429 cuts the pace.
+local function excuse(agent)
+  set_agent(agent, 'excused_at', now)
+  if agent.pace then set_agent(agent, 'pace', math.max(agent.pace, math.min(agent.pace * 2, FIRST_PACE))) end
+end
+
 local function slow_down(agent, step)
-  -- A step that is throttled again says nothing of the agent, unless such steps do get through in the end.
-  local is_its_own_fault = step.throttled and (agent.recovered_at or 0) < now - RECOVERY_MS
-  local began_before_last_cut = step.paced_at ~= agent.paced_at
-  step.throttled = true
-  if is_its_own_fault or began_before_last_cut or agent.id == KEY.CONTROL_QUEUE then return end
+  if agent.id == KEY.CONTROL_QUEUE then return end
   local pace, accepted = pace_of(agent), accepted_last_second(agent)
+  step.throttles = (step.throttles or 0) + 1
+  -- A step that is throttled again says nothing of the agent, unless such steps do get through in the end.
+  if step.throttles > 1 and (agent.recovered_at or 0) < now - RECOVERY_MS then
+    if step.throttles > 2 and accepted > 0 then excuse(agent) end
+    return
+  end
+  local began_before_last_cut = step.paced_at ~= agent.paced_at
+  if began_before_last_cut or (agent.excused_at or 0) > now - EXCUSE_MS then return end
   if pace then
     pace = math.max(math.min(pace * CUT, accepted), pace * DEEPEST_CUT, SLOWEST_PACE)
   else
@@ -34,9 +45,12 @@ local function slow_down(agent, step)
 end
 
 local function speed_up(agent, step)
-  if step.throttled then set_agent(agent, 'recovered_at', now) end
+  if step.throttles then
+    set_agent(agent, 'recovered_at', now)
+    set_agent(agent, 'excused_at', nil)
+  end
   if not agent.pace then return end
   local streak = pace_of(agent) and (agent.pace_streak or 0) + 1
-  set_agent(agent, 'pace', streak and agent.pace * math.min(1 + streak / 150, 1.5))
+  set_agent(agent, 'pace', streak and agent.pace * math.min(1 + streak / 200, 1.5))
   set_agent(agent, 'pace_streak', streak)
 end

@@ -2,7 +2,7 @@
 -- How an agent's attempts went in the last 15 minutes, whoever was to blame.
 
 local TALLY_SLOT_MS, TALLY_SLOTS = 30000, 30
-local RECOVERED_AFTER = 10 -- successes in a row
+local LONG_STREAK = 10 -- so many successes or failures in a row outweigh what came before
 local tally_slot = math.floor(now / TALLY_SLOT_MS)
 
 -- Successes and failures. Slots that are too old are dropped on the way.
@@ -24,5 +24,6 @@ local function add_to_tally(agent, succeeded)
     tally_of(agent)
     call('PEXPIRE', KEY.TALLY .. agent.id, TALLY_SLOT_MS * (TALLY_SLOTS + 1))
   end
-  set_agent(agent, 'successes', succeeded and math.min((agent.successes or 0) + 1, RECOVERED_AFTER) or nil)
+  local sign = succeeded and 1 or -1 -- failures in a row count down from zero
+  set_agent(agent, 'streak', sign * math.min(math.max(sign * (agent.streak or 0), 0) + 1, LONG_STREAK))
 end
