@@ -10,6 +10,7 @@ from a2a.client import A2ACardResolver, ClientConfig, create_client
 from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict, ParseDict
 
+from reach import submit_task
 from reach.testing import eventually
 from reach_tasks import reading
 
@@ -231,6 +232,18 @@ async def test_an_approval_needs_an_operator_and_a_decision(fleet, peer):
     rejected = await ops.send(no, task_id=other.id)
     assert state(rejected) == "REJECTED" and "too dear" in said(rejected)
     assert len(fleet.calls("pay.send")) == 1
+
+
+async def test_a_payment_that_succeeded_is_resumed_only_with_repeat(fleet, peer):
+    ops, rule = await peer("ops"), {"action": "NEED_HANDOVER"}
+    steps = [{"id": "pay", "capability": "pay.send", "require": "result.cents == 7", "on_fail": [rule]}]
+    task = await ops.get(types.Task(id=submit_task.delay(steps=steps, params={"cents": 1}).id))
+    fleet.wait(task.id, "NEED_HANDOVER")
+    again = {"handover_id": handover_id(await ops.get(task)), "decision": "resume", "params": {"cents": 7}}
+    with pytest.raises(errors.A2AError, match="already_happened"):
+        await ops.send(again, task_id=task.id)
+    assert result(await ops.send(again | {"repeat": True}, task_id=task.id)) == {"cents": 7}
+    assert len(fleet.calls("pay.send")) == 2
 
 
 async def test_words_answer_an_agents_question(peer):
