@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reach.client import ReachClient
-    from reach_routing.errors import ReachError
+    from reach_routing.common.errors import ReachError
     from reach_tasks.agents.agent import Agent, Context, Final, NeedHandover, Retryable, Throttled, tool
-    from reach_tasks.app import app
-    from reach_tasks.reading import get_task
-    from reach_tasks.submit_task import submit_task
+    from reach_tasks.celery_app.app import app
+    from reach_tasks.celery_app.submit_task import submit_task
+    from reach_tasks.lifecycle.reading import get_task
 
 __all__ = [
     "Agent",
@@ -31,10 +31,10 @@ __all__ = [
 
 _HOMES = {
     "ReachClient": "reach.client",
-    "ReachError": "reach_routing.errors",
-    "app": "reach_tasks.app",
-    "get_task": "reach_tasks.reading",
-    "submit_task": "reach_tasks.submit_task",
+    "ReachError": "reach_routing.common.errors",
+    "app": "reach_tasks.celery_app.app",
+    "get_task": "reach_tasks.lifecycle.reading",
+    "submit_task": "reach_tasks.celery_app.submit_task",
 }
 
 

@@ -11,10 +11,10 @@ from urllib.parse import quote
 
 import httpx
 
-from reach_routing.errors import ReachError
-from reach_routing.limits import Limits
-from reach_routing.payload import Object, dumps, encode
-from reach_routing.steps import FINAL
+from reach_routing.common.errors import ReachError
+from reach_routing.common.limits import Limits
+from reach_routing.common.payload import Object, dumps, encode
+from reach_routing.model.steps import FINAL
 from reach_tasks import network
 from reach_tasks.telemetry import tracing
 

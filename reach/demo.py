@@ -13,9 +13,9 @@ from reach.cli.overview import agents_table
 from reach.cli.waterfall import show_trace
 from reach.local.fakes import Answer, Received
 from reach.local.stack import Process, Stack, eventually
-from reach_routing.payload import Object
-from reach_tasks import decisions, handovers, reading
-from reach_tasks.operating import overview
+from reach_routing.common.payload import Object
+from reach_tasks.lifecycle import decisions, handovers, reading
+from reach_tasks.reports import overview
 
 FLEET: Object = {
     "retry_policy": {"max_retries": 2, "backoff_base_ms": 100},

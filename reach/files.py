@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from reach_routing.errors import BadFile, Mistake
-from reach_routing.fleets.source import Source
+from reach_routing.common.errors import BadFile, Mistake
+from reach_routing.fleet.source import Source
 from reach_tasks.settings import settings
 
 

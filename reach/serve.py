@@ -22,11 +22,11 @@ from starlette.routing import Route
 
 from reach.client import ReachClient, gateway_url, read_answer
 from reach.local.listening import listen
-from reach_routing.errors import ReachError
-from reach_routing.fleets.catalog import Offer
-from reach_routing.fleets.policies import RetryPolicy
-from reach_routing.outcomes import Kind
-from reach_routing.payload import Object, dumps, encode
+from reach_routing.common.errors import ReachError
+from reach_routing.common.payload import Object, dumps, encode
+from reach_routing.model.catalog import Offer
+from reach_routing.model.outcomes import Kind
+from reach_routing.model.policies import RetryPolicy
 from reach_tasks import network
 from reach_tasks.agents.failures import failure
 from reach_tasks.agents.toolbox import Toolbox, load

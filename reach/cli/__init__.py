@@ -7,7 +7,7 @@ import typer
 
 from reach.cli import deploy, fleet, handovers, identity, language, operating, overview, processes, rollouts, tasks
 from reach.cli.output import complain
-from reach_routing.errors import ReachError
+from reach_routing.common.errors import ReachError
 
 app = typer.Typer(
     help="Route tasks to the right agent, and never lose one.",

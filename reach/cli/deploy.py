@@ -11,7 +11,7 @@ import typer
 from reach.cli.options import Agents, AsJson, Concurrency, File, flag
 from reach.cli.output import emit, say
 from reach.cli.processes import PANEL
-from reach_routing.errors import ReachError
+from reach_routing.common.errors import ReachError
 
 if TYPE_CHECKING:
     from reach.deploy.services import Deployment
@@ -113,7 +113,7 @@ def _versioned(image: str) -> str:
 def _read(file: Path, agents: list[str] | None, concurrency: int | None) -> "Deployment":
     from reach.deploy.services import Deployment
     from reach.files import reading
-    from reach_tasks.operating.changing import FleetFile
+    from reach_tasks.fleet.changing import FleetFile
 
     with reading(file) as data:
         return Deployment.of(FleetFile.read(data), agents or [], concurrency)

@@ -8,7 +8,7 @@ import typer
 
 from reach.cli.options import Agents, AsJson, File, flag
 from reach.cli.output import emit, say, show_table
-from reach_routing.errors import Absent, Mistake, ReachError
+from reach_routing.common.errors import Absent, Mistake, ReachError
 
 app = typer.Typer()
 PANEL = "Fleet"
@@ -30,8 +30,8 @@ def apply(
 ) -> None:
     """Store a fleet file: its sections replace the stored ones, and its agents are added or updated."""
     from reach.files import reading
-    from reach_tasks.operating import changing
-    from reach_tasks.storage import registry
+    from reach_tasks.fleet import changing
+    from reach_tasks.ledger import registry
 
     if at_start and (prune or dry_run or force):
         raise typer.BadParameter("--at-start does not go with --prune, --dry-run or --force")
@@ -103,10 +103,10 @@ def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: As
     """Check a fleet file and change nothing. Name the Python agents that it uses, unless Redis has them."""
     from reach.files import reading
     from reach.local.pools import cards_of
-    from reach_routing.fleets.fleet import Fleet
-    from reach_tasks.operating import changing
-    from reach_tasks.operating.discovering import Survey
-    from reach_tasks.storage import registry
+    from reach_routing.model.fleet import Fleet
+    from reach_tasks.fleet import changing
+    from reach_tasks.fleet.survey import Survey
+    from reach_tasks.ledger import registry
 
     with reading(file) as data:
         given, classes = changing.FleetFile.read(data), cards_of(agents or []).values()
@@ -141,9 +141,9 @@ def register(
 ) -> None:
     """Add or update one agent."""
     from reach.files import reading
-    from reach_routing.fleets.cards import Card
-    from reach_tasks.operating import changing
-    from reach_tasks.storage import registry
+    from reach_routing.model.cards import Card
+    from reach_tasks.fleet import changing
+    from reach_tasks.ledger import registry
 
     with reading(file) as data:
         if isinstance(data, dict) and "agents" in data:
@@ -158,8 +158,8 @@ def register(
 @app.command(rich_help_panel=PANEL)
 def unregister(agent_id: str, force: Force = False, as_json: AsJson = False) -> None:
     """Remove an agent. Its waiting steps move to other providers; if some cannot, it is refused."""
-    from reach_tasks.operating import changing
-    from reach_tasks.storage import registry
+    from reach_tasks.fleet import changing
+    from reach_tasks.ledger import registry
 
     change = changing.unregister(agent_id, registry.local_author(), force=force)
     emit({"agent_id": agent_id, **change.report()}, as_json, show_removals)
@@ -168,7 +168,7 @@ def unregister(agent_id: str, force: Force = False, as_json: AsJson = False) -> 
 @app.command(rich_help_panel=PANEL)
 def export(as_json: AsJson = False) -> None:
     """Print the stored fleet as a file that `apply` takes."""
-    from reach_routing.fleets.writing import as_yaml
-    from reach_tasks.operating import changing
+    from reach_routing.fleet.writing import as_yaml
+    from reach_tasks.fleet import changing
 
     emit(changing.export(), as_json, lambda fleet: print(as_yaml(fleet), end=""))

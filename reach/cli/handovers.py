@@ -20,7 +20,7 @@ def list_handovers(
     as_json: AsJson = False,
 ) -> None:
     """List open handovers, oldest first."""
-    from reach_tasks import handovers
+    from reach_tasks.lifecycle import handovers
 
     most = limit or (None if as_json else 50)
     rows, position = handovers.page(most or 500)
@@ -51,7 +51,7 @@ def list_handovers(
 @app.command()
 def show(handover_id: str, as_json: AsJson = False) -> None:
     """Show a handover, with the input and output of the last three hops."""
-    from reach_tasks import handovers
+    from reach_tasks.lifecycle import handovers
 
     def show_it(handover: dict[str, Any]) -> None:
         say(
@@ -94,8 +94,8 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Run the step with the params shown."""
-    from reach_tasks import decisions
-    from reach_tasks.storage import registry
+    from reach_tasks.ledger import registry
+    from reach_tasks.lifecycle import decisions
 
     task_id = decisions.resume(handover_id, json_object(params, "--params"), registry.local_author(), repeat=repeat)
     _report(task_id, "Resumed", as_json)
@@ -104,8 +104,8 @@ def resume(
 @app.command()
 def complete(handover_id: str, result: Annotated[str, typer.Option(metavar="JSON")], as_json: AsJson = False) -> None:
     """Take this as the step's result, without calling an agent."""
-    from reach_tasks import decisions
-    from reach_tasks.storage import registry
+    from reach_tasks.ledger import registry
+    from reach_tasks.lifecycle import decisions
 
     _report(
         decisions.complete(handover_id, json_value(result, "--result"), registry.local_author()), "Completed", as_json
@@ -115,14 +115,14 @@ def complete(handover_id: str, result: Annotated[str, typer.Option(metavar="JSON
 @app.command()
 def reject(handover_id: str, reason: str | None = None, as_json: AsJson = False) -> None:
     """End the task as TERMINATED."""
-    from reach_tasks import decisions
-    from reach_tasks.storage import registry
+    from reach_tasks.ledger import registry
+    from reach_tasks.lifecycle import decisions
 
     _report(decisions.reject(handover_id, reason, registry.local_author()), "Rejected", as_json)
 
 
 def _report(task_id: str, verb: str, as_json: bool) -> None:
-    from reach_tasks import reading
+    from reach_tasks.lifecycle import reading
 
     document = reading.get_task(task_id)
     emit(document, as_json, f"{verb}. Task {task_id} is {document['status']}.")

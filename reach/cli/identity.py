@@ -42,9 +42,9 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Make a token, and print it this once."""
-    from reach_routing.access import Grant
-    from reach_routing.errors import Mistake
-    from reach_tasks.callers import tokens
+    from reach_routing.common.errors import Mistake
+    from reach_routing.fleet.access import Grant
+    from reach_tasks.fleet import tokens
 
     def listed(patterns: list[str] | None) -> list[str] | None:
         return patterns and [each.strip() for pattern in patterns for each in pattern.split(",")]
@@ -64,7 +64,7 @@ def create(
 @token.command("list")
 def list_tokens(as_json: AsJson = False) -> None:
     """List who holds a token."""
-    from reach_tasks.callers import tokens
+    from reach_tasks.fleet import tokens
 
     def show(rows: list[dict[str, Any]]) -> None:
         cells = [
@@ -88,7 +88,7 @@ def list_tokens(as_json: AsJson = False) -> None:
 @token.command()
 def revoke(name: str, as_json: AsJson = False) -> None:
     """End a token at once."""
-    from reach_tasks.callers import tokens
+    from reach_tasks.fleet import tokens
 
     tokens.revoke(name)
     emit({"name": name, "revoked": True}, as_json, f"Revoked {name}.")
@@ -97,7 +97,7 @@ def revoke(name: str, as_json: AsJson = False) -> None:
 @app.command(rich_help_panel=PANEL)
 def webhook_secret(as_json: AsJson = False) -> None:
     """Print the secret that signs direct producers' callbacks and handover notices."""
-    from reach_tasks.callers import tokens
+    from reach_tasks.fleet import tokens
 
     secret = tokens.webhook_secret()
     emit({"webhook_secret": secret}, as_json, secret)
@@ -106,10 +106,10 @@ def webhook_secret(as_json: AsJson = False) -> None:
 @context.command()
 def dump(session_id: str, owner: Owner = None, as_json: AsJson = False) -> None:
     """Print a session's messages, summary and state, private parts included."""
-    from reach_tasks.callers import session_store
+    from reach_tasks.lifecycle import session_admin
 
     emit(
-        session_store.dump(session_id, owner),
+        session_admin.dump(session_id, owner),
         as_json,
         lambda session: say(json.dumps(session, indent=2, ensure_ascii=False)),
     )
@@ -118,7 +118,7 @@ def dump(session_id: str, owner: Owner = None, as_json: AsJson = False) -> None:
 @context.command()
 def delete(session_id: str, owner: Owner = None, as_json: AsJson = False) -> None:
     """Erase a session."""
-    from reach_tasks.callers import session_store
+    from reach_tasks.lifecycle import session_admin
 
-    session_store.delete(session_id, owner)
+    session_admin.delete(session_id, owner)
     emit({"session_id": session_id, "deleted": True}, as_json, f"Deleted session {session_id}.")

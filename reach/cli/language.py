@@ -9,10 +9,10 @@ import typer
 
 from reach.cli.options import AsJson, flag
 from reach.cli.output import console, emit, percent, print_json, say, table
-from reach_routing.errors import ReachError
+from reach_routing.common.errors import ReachError
 
 if TYPE_CHECKING:
-    from reach_routing.fleets.catalog import Catalog
+    from reach_routing.model.catalog import Catalog
 
 app = typer.Typer()
 PANEL = "Free text"
@@ -22,9 +22,9 @@ _SHOWN_PAIRS = 15
 @app.command(rich_help_panel=PANEL)
 def classify(as_json: Annotated[bool, flag("--json", "It always prints JSON.")] = False) -> None:
     """Read a request per line, and print a JSON line for each: its capability or null, and the candidates."""
-    from reach_tasks.language.matching import match, matcher
+    from reach_tasks.free_text.matching import match, matcher
+    from reach_tasks.ledger import registry
     from reach_tasks.settings import settings
-    from reach_tasks.storage import registry
 
     matcher().classifier(_catalog())
     if sys.stdin.isatty():
@@ -59,9 +59,9 @@ def evaluate(
     from rich.console import Console
     from rich.progress import track
 
-    from reach_routing.intents.scoring import Trial, score
-    from reach_tasks.language.labelled import labelled
-    from reach_tasks.language.matching import match
+    from reach_routing.free_text.scoring import Trial, score
+    from reach_tasks.free_text.labelled import labelled
+    from reach_tasks.free_text.matching import match
 
     catalog, trials = _catalog(), []
     requests = labelled(file, catalog)
@@ -96,7 +96,7 @@ def _show_score(report: dict[str, Any]) -> None:
 
 
 def _catalog() -> "Catalog":
-    from reach_tasks.storage import registry
+    from reach_tasks.ledger import registry
 
     if not (catalog := registry.fresh()).offers:
         raise ReachError("capability_not_found", "the fleet has no capabilities; add some with `reach apply`")

@@ -18,7 +18,7 @@ def history(
     as_json: AsJson = False,
 ) -> None:
     """List the fleet's revisions, newest first."""
-    from reach_tasks.operating import revisions
+    from reach_tasks.fleet import revisions
 
     def show_one(row: dict[str, Any]) -> None:
         say(f"Revision {row['revision']}, {clock(row['at'])}, by {row['author']}: {row['action']}", "bold")
@@ -42,8 +42,8 @@ def _size(diff: str) -> str:
 @app.command(rich_help_panel=PANEL)
 def rollback(revision: int, force: Force = False, as_json: AsJson = False) -> None:
     """Make the fleet what it was at a revision. That is a new revision, so it can be undone too."""
-    from reach_tasks.operating import revisions
-    from reach_tasks.storage import registry
+    from reach_tasks.fleet import revisions
+    from reach_tasks.ledger import registry
 
     def show(report: dict[str, Any]) -> None:
         show_diff(report["diff"])
@@ -56,7 +56,7 @@ def rollback(revision: int, force: Force = False, as_json: AsJson = False) -> No
 @app.command(rich_help_panel=PANEL)
 def pause(agent_id: str, as_json: AsJson = False) -> None:
     """Let an agent start nothing. Its work moves to others, or waits."""
-    from reach_tasks.operating.pausing import set_paused
+    from reach_tasks.fleet.pausing import set_paused
 
     row = set_paused(agent_id, True)
     emit(row, as_json, f"Paused {agent_id}. Attempts left to finish: {row['running']}.")
@@ -65,7 +65,7 @@ def pause(agent_id: str, as_json: AsJson = False) -> None:
 @app.command(rich_help_panel=PANEL)
 def resume(agent_id: str, as_json: AsJson = False) -> None:
     """End a pause, and let an open breaker probe at once."""
-    from reach_tasks.operating.pausing import set_paused
+    from reach_tasks.fleet.pausing import set_paused
 
     row = set_paused(agent_id, False)
     emit(row, as_json, f"Resumed {agent_id}. Steps waiting for it: {row['queued']}.")
@@ -74,7 +74,7 @@ def resume(agent_id: str, as_json: AsJson = False) -> None:
 @app.command(rich_help_panel=PANEL)
 def feedback(task_id: str, rating: Literal["good", "bad"], as_json: AsJson = False) -> None:
     """Rate a task's result, for rollouts and adaptive routes."""
-    from reach_tasks.operating.feedback import rate
+    from reach_tasks.lifecycle.feedback import rate
 
     rated = rate(task_id, rating)
     emit(
@@ -89,7 +89,7 @@ def stats(
     since: Annotated[str, typer.Option(help="Counted in whole hours, up to 7d.")] = "24h", as_json: AsJson = False
 ) -> None:
     """Show how often tasks succeed, recover and need a person, and suggest timeouts."""
-    from reach_tasks.operating.stats import stats as gather
+    from reach_tasks.reports.stats import stats as gather
 
     def show(found: dict[str, Any]) -> None:
         say(f"{found['tasks']:,} tasks have ended since {clock(found['since'])}.", "bold")
@@ -119,7 +119,7 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Explain why a capability is not being served, and name those that have no fallback."""
-    from reach_tasks.operating.doctor import diagnose
+    from reach_tasks.reports.doctor import diagnose
 
     findings = diagnose(capability)
     problems = [each for each in findings if each["level"] == "problem"]

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from reach_routing.errors import BadFile, ReachError
+from reach_routing.common.errors import BadFile, ReachError
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -20,7 +20,7 @@ def list_agents(
     watch: Annotated[bool, flag("--watch", "Keep it up to date.")] = False, as_json: AsJson = False
 ) -> None:
     """Show each agent's live state."""
-    from reach_tasks.operating import overview
+    from reach_tasks.reports import overview
 
     if watch and not as_json and console().is_terminal:
         from rich.live import Live
@@ -73,7 +73,7 @@ def _agents(rows: list[dict[str, Any]]) -> "RenderableType":
 @app.command(rich_help_panel=PANEL)
 def capabilities(as_json: AsJson = False) -> None:
     """Show what can be asked for, and who offers it."""
-    from reach_tasks.operating import overview
+    from reach_tasks.reports import overview
 
     def show(rows: list[dict[str, Any]]) -> None:
         cells = [
@@ -94,7 +94,7 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show which agent would get a task now, and why the others would not."""
-    from reach_tasks.operating import overview
+    from reach_tasks.reports import overview
 
     def show(decision: dict[str, Any]) -> None:
         waits = f", and would wait: {decision['waits']}" if decision["waits"] else ""
@@ -117,10 +117,10 @@ def explain(
 @app.command(rich_help_panel=PANEL)
 def graph(name: str, as_json: AsJson = False) -> None:
     """Print a workflow as a Mermaid flowchart."""
-    from reach_routing.graphs.mermaid import flowchart
-    from reach_routing.submissions import Submission
+    from reach_routing.workflows.mermaid import flowchart
+    from reach_routing.workflows.submissions import Submission
+    from reach_tasks.ledger import registry
     from reach_tasks.settings import settings
-    from reach_tasks.storage import registry
 
     chart = flowchart(Submission.of({"workflow": name}).plan(registry.fresh(), settings()))
     emit({"workflow": name, "mermaid": chart}, as_json, chart)

@@ -20,10 +20,10 @@ def start(
     as_json: AsJson = False,
 ) -> None:
     """Give a candidate more and more of a capability's work, for as long as it does no worse."""
-    from reach_routing.errors import Mistake
-    from reach_routing.trials.rollouts import Proposal
-    from reach_tasks.operating import rolling_out
-    from reach_tasks.storage import registry
+    from reach_routing.common.errors import Mistake
+    from reach_routing.rollouts.rollouts import Proposal
+    from reach_tasks.fleet import rolling_out
+    from reach_tasks.ledger import registry
 
     shares = [share.strip().removesuffix("%") for share in steps.split(",")]
     try:
@@ -38,7 +38,7 @@ def start(
 @app.command()
 def status(capability: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False) -> None:
     """Show a rollout's state and evidence; with no capability, every one's."""
-    from reach_tasks.operating import rolling_out
+    from reach_tasks.fleet import rolling_out
 
     def show_all(reports: list[dict[str, Any]]) -> None:
         cells = [[each["capability"], each["candidate"], each["state"], _progress(each)] for each in reports]
@@ -53,8 +53,8 @@ def status(capability: Annotated[str | None, typer.Argument()] = None, as_json: 
 @app.command()
 def abort(capability: str, as_json: AsJson = False) -> None:
     """Give the work back to the incumbents."""
-    from reach_tasks.operating import rolling_out
-    from reach_tasks.storage import registry
+    from reach_tasks.fleet import rolling_out
+    from reach_tasks.ledger import registry
 
     emit(rolling_out.abort(capability, registry.local_author()), as_json, _show)
 

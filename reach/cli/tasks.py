@@ -32,9 +32,9 @@ def submit(
 ) -> None:
     """Ask for a capability or a workflow, or say what you need."""
     from reach.cli import views
-    from reach_routing.submissions import Submission
-    from reach_tasks import reading
-    from reach_tasks.submit import submit as accept
+    from reach_routing.workflows.submissions import Submission
+    from reach_tasks.lifecycle import reading
+    from reach_tasks.lifecycle.submit import submit as accept
 
     if [capability, workflow, steps, request].count(None) != 3:
         raise typer.BadParameter("give one of CAPABILITY, --workflow, --steps and --request")
@@ -68,7 +68,7 @@ def submit(
 def status(task_id: str, as_json: AsJson = False) -> None:
     """Show a task's status, steps and result."""
     from reach.cli import views
-    from reach_tasks import reading
+    from reach_tasks.lifecycle import reading
 
     emit(reading.get_task(task_id), as_json, views.show_task)
 
@@ -77,7 +77,7 @@ def status(task_id: str, as_json: AsJson = False) -> None:
 def trace(task_id: str, as_json: AsJson = False) -> None:
     """Draw a task's attempts as a waterfall, and say why each agent was chosen. --json gives every event."""
     from reach.cli.waterfall import show_trace
-    from reach_tasks import reading
+    from reach_tasks.lifecycle import reading
 
     emit(reading.events(task_id), as_json, lambda events: show_trace(reading.get_task(task_id), events))
 
@@ -91,7 +91,7 @@ def tasks(
     as_json: AsJson = False,
 ) -> None:
     """List tasks, newest first."""
-    from reach_tasks import reading
+    from reach_tasks.lifecycle import reading
 
     most = limit or (None if as_json else 50)
 
@@ -122,8 +122,8 @@ def tasks(
 @app.command(rich_help_panel=PANEL)
 def cancel(task_id: str, as_json: AsJson = False) -> None:
     """End a task, and drop any attempt that is running."""
-    from reach_tasks import managing, reading
-    from reach_tasks.storage import registry
+    from reach_tasks.ledger import registry
+    from reach_tasks.lifecycle import managing, reading
 
     managing.cancel(task_id, registry.local_author())
     document = reading.get_task(task_id)
@@ -141,8 +141,8 @@ def retry(
     as_json: AsJson = False,
 ) -> None:
     """Run again only what failed, or was skipped by a failure."""
-    from reach_tasks import managing, reading
-    from reach_tasks.storage import registry
+    from reach_tasks.ledger import registry
+    from reach_tasks.lifecycle import managing, reading
 
     if (task_id is None) != failed or (task_id and (agent or since)):
         raise typer.BadParameter("give a task id, or --failed with any of --agent and --since")
@@ -167,7 +167,7 @@ def _some(steps: list[str]) -> str:
 @app.command(rich_help_panel=PANEL)
 def delete(task_id: str, as_json: AsJson = False) -> None:
     """Erase a finished task's params, results and events."""
-    from reach_tasks import managing
+    from reach_tasks.lifecycle import managing
 
     managing.delete(task_id)
     emit({"task_id": task_id, "deleted": True}, as_json, f"Deleted {task_id}.")

@@ -10,10 +10,10 @@ from rich.live import Live
 from rich.text import Text
 
 from reach.cli.output import cell, console, duration, say, table
-from reach_routing.errors import ReachError, StoreUnavailable
-from reach_routing.payload import Object
-from reach_routing.steps import FINAL
-from reach_tasks import reading
+from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.payload import Object
+from reach_routing.model.steps import FINAL
+from reach_tasks.lifecycle import reading
 
 _BAR = 20
 _LATER = {"FAILED": 1, "PENDING": 2, "SUCCEEDED": 3, "SKIPPED": 3}

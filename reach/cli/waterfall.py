@@ -6,8 +6,8 @@ from collections import Counter
 from rich.text import Text
 
 from reach.cli.output import cell, console, duration, safe, say, table
-from reach_routing.payload import Object
-from reach_routing.spans import WAITS, Span, spans
+from reach_routing.common.payload import Object
+from reach_routing.model.spans import WAITS, Span, spans
 
 _MOST_ITEMS = 12
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from reach.deploy import services
 from reach.deploy.services import APPLY, FLOWER, GATEWAY, Deployment, Pool, Server, Service
-from reach_routing.payload import Object
+from reach_routing.common.payload import Object
 
 _HEALTHY = {"condition": "service_healthy"}
 _CONFINED = {"restart": "unless-stopped", "cap_drop": ["ALL"], "security_opt": ["no-new-privileges:true"]}

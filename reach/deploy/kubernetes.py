@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from reach.deploy import services
 from reach.deploy.services import APPLY, FLOWER, GATEWAY, Deployment, Pool, Server, Service
-from reach_routing.payload import Object
-from reach_tasks.storage import keys
+from reach_routing.common.payload import Object
+from reach_tasks.ledger import keys
 
 SECRET = "reach"
 _USER = 10001  # as in deploy/Dockerfile

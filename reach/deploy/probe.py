@@ -2,7 +2,7 @@
 
 import socket
 
-from reach_tasks.storage import keys, store
+from reach_tasks.ledger import keys, store
 
 
 def has_worker_here(agent_id: str) -> bool:

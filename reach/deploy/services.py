@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from reach.local.pools import PYTHON_CONCURRENCY, cards_of
-from reach_routing.errors import Mistake, ReachError
-from reach_routing.fleets import changes
-from reach_routing.fleets.cards import CONTROL, Card
-from reach_routing.fleets.fleet import Fleet
-from reach_routing.fleets.writing import as_yaml
-from reach_tasks.app import DEFAULT_CONCURRENCY
-from reach_tasks.operating.changing import FleetFile
-from reach_tasks.operating.discovering import Survey
+from reach_routing.common.errors import Mistake, ReachError
+from reach_routing.fleet import changes
+from reach_routing.fleet.writing import as_yaml
+from reach_routing.model.cards import CONTROL, Card
+from reach_routing.model.fleet import Fleet
+from reach_tasks.celery_app.app import DEFAULT_CONCURRENCY
+from reach_tasks.fleet.changing import FleetFile
+from reach_tasks.fleet.survey import Survey
 from reach_tasks.settings import settings
 
 REDIS_IMAGE, REDIS_USER, REDIS_MAXMEMORY = "redis:7.4", 999, "1gb"

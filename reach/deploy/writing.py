@@ -7,9 +7,9 @@ from typing import Any
 
 from ruamel.yaml import ScalarNode, SequenceNode
 
-from reach_routing.errors import BadFile
-from reach_routing.fleets.writing import WithoutAliases, dump_yaml
-from reach_routing.payload import Object
+from reach_routing.common.errors import BadFile
+from reach_routing.common.payload import Object
+from reach_routing.fleet.writing import WithoutAliases, dump_yaml
 
 MARK = "# Written by `reach deploy`, which replaces it when run again.\n"
 AGENTS_DOCKERFILE = "agents.Dockerfile"

@@ -18,12 +18,12 @@ from reach.gateway.guard import Guard
 from reach.gateway.query import check_query
 from reach.gateway.waiting import watcher
 from reach.local.listening import listen
-from reach_routing.errors import StoreUnavailable
-from reach_tasks.callers.tokens import check_admin_token
-from reach_tasks.storage import location, registry
+from reach_routing.common.errors import StoreUnavailable
+from reach_tasks.fleet.tokens import check_admin_token
+from reach_tasks.ledger import location, registry
 from reach_tasks.telemetry import tracing
 from reach_tasks.telemetry.logs import log, start_logging
-from reach_tasks.workers.sweeper import Sweeper
+from reach_tasks.worker.sweeper import Sweeper
 
 _MOST_FILES = 65_536
 

@@ -9,14 +9,15 @@ from reach.gateway.answering import answer
 from reach.gateway.blocking import blocking, for_stranger, slowly
 from reach.gateway.guard import AgentOrAdmin, Anyone, bearer
 from reach.gateway.shapes import Done, MessageTaken, Registered
-from reach_routing import outcomes
-from reach_routing.access import denied
-from reach_routing.envelope import Envelope
-from reach_routing.errors import ReachError
-from reach_routing.fields import Model, Name
-from reach_routing.fleets.cards import Card
-from reach_routing.payload import encode
-from reach_tasks.callers import envelopes, liveness, replies
+from reach_routing.common.errors import ReachError
+from reach_routing.common.fields import Model, Name
+from reach_routing.common.payload import encode
+from reach_routing.fleet.access import denied
+from reach_routing.model import outcomes
+from reach_routing.model.cards import Card
+from reach_routing.model.envelope import Envelope
+from reach_tasks.fleet import registration
+from reach_tasks.lifecycle import envelopes, replies
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 
@@ -32,7 +33,7 @@ class Heartbeat(Model):
 async def register(card: Card, caller: AgentOrAdmin, request: Request) -> Response:
     """Add or update a card. The agent is then offline whenever it misses three heartbeats."""
     encode(await request.json(), "card", settings(), "invalid_card")
-    return answer(await slowly(liveness.register, card, caller, bearer(request.headers)))
+    return answer(await slowly(registration.register, card, caller, bearer(request.headers)))
 
 
 @router.post("/agent/heartbeat", response_model=Done)
@@ -40,7 +41,7 @@ async def heartbeat(body: Heartbeat, caller: AgentOrAdmin) -> Response:
     """Keep an agent online."""
     if caller.role == "agent" and body.agent_id != caller.name:
         raise denied(f"this token speaks for {caller.name} only")
-    await blocking(liveness.heartbeat, body.agent_id)
+    await blocking(registration.heartbeat, body.agent_id)
     return answer({"ok": True})
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 from pydantic import TypeAdapter, ValidationError
 
-from reach_routing.errors import ReachError
+from reach_routing.common.errors import ReachError
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[str | None, Query(description="From the `Link` header of the page before.")]

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import ParamSpec, TypeVar
 
-from reach_routing.errors import ReachError, StoreUnavailable
+from reach_routing.common.errors import ReachError, StoreUnavailable
 
 P = ParamSpec("P")
 T = TypeVar("T")

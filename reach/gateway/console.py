@@ -10,12 +10,12 @@ from reach.gateway.answering import answer
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import Anyone, Operator
 from reach.gateway.shapes import TaskDocument
-from reach_routing.errors import ReachError
-from reach_routing.spans import Span
-from reach_tasks import handovers
-from reach_tasks.operating import inspecting, shares
+from reach_routing.common.errors import ReachError
+from reach_routing.model.spans import Span
+from reach_tasks.ledger import store
+from reach_tasks.lifecycle import handovers
+from reach_tasks.reports import route_shares, traces
 from reach_tasks.settings import settings
-from reach_tasks.storage import store
 
 router = APIRouter(tags=["console"])
 
@@ -98,10 +98,10 @@ async def header(caller: Anyone) -> Response:
 @router.get("/v1/routes", response_model=list[RouteRow])
 async def list_routes(caller: Operator) -> Response:
     """The fleet's routes, and where they really sent recent work."""
-    return answer(await blocking(shares.routes))
+    return answer(await blocking(route_shares.routes))
 
 
 @router.get("/v1/tasks/{task_id}/trace", response_model=Trace)
 async def trace(task_id: str, caller: Anyone) -> Response:
     """A task with its graph, its spans, and the events that explain them. A large one is abridged."""
-    return answer(await blocking(inspecting.trace, task_id, caller))
+    return answer(await blocking(traces.trace, task_id, caller))

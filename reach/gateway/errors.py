@@ -9,8 +9,8 @@ from starlette.requests import ClientDisconnect
 
 from reach.gateway.answering import answer
 from reach.gateway.shapes import ErrorReply
-from reach_routing.errors import ReachError
-from reach_routing.fields import mistake_of
+from reach_routing.common.errors import ReachError
+from reach_routing.common.fields import mistake_of
 
 _STATUSES = {
     400: "invalid_json invalid_query",

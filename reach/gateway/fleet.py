@@ -10,13 +10,14 @@ from reach.gateway.answering import Cursor, Limit, answer
 from reach.gateway.blocking import blocking, slowly
 from reach.gateway.guard import Admin, Anyone, Operator
 from reach.gateway.shapes import AgentRow, CapabilityRow, FleetChange, Revision
-from reach_routing.errors import Mistake, ReachError
-from reach_routing.fields import Model
-from reach_routing.fleets.source import Source
-from reach_routing.payload import Object
-from reach_tasks.operating import changing, overview, revisions
+from reach_routing.common.errors import Mistake, ReachError
+from reach_routing.common.fields import Model
+from reach_routing.common.payload import Object
+from reach_routing.fleet.source import Source
+from reach_tasks.fleet import changing, revisions
+from reach_tasks.ledger import registry
+from reach_tasks.reports import overview
 from reach_tasks.settings import settings
-from reach_tasks.storage import registry
 
 router = APIRouter(prefix="/v1", tags=["fleet"])
 _FLEET_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}}

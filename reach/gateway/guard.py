@@ -9,9 +9,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from reach.gateway import errors
 from reach.gateway.blocking import for_stranger
-from reach_routing.access import Caller, denied
-from reach_routing.errors import ReachError
-from reach_tasks.callers import tokens
+from reach_routing.common.errors import ReachError
+from reach_routing.fleet.access import Caller, denied
+from reach_tasks.fleet import tokens
 from reach_tasks.settings import settings
 
 OPEN_PATHS = ("/", "/healthz", "/readyz")

@@ -10,8 +10,8 @@ from reach.gateway.answering import Cursor, Limit, answer
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import Operator
 from reach.gateway.shapes import HandoverDetail, HandoverRow, TaskDocument
-from reach_routing.fields import Model
-from reach_tasks import decisions, handovers, reading
+from reach_routing.common.fields import Model
+from reach_tasks.lifecycle import decisions, handovers, reading
 
 router = APIRouter(prefix="/v1/handovers", tags=["handovers"])
 

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from reach.gateway.answering import answer
 from reach.gateway.blocking import for_stranger
 from reach.gateway.shapes import Done
-from reach_tasks.storage import store
+from reach_tasks.ledger import store
 
 router = APIRouter(tags=["health"])
 

@@ -11,11 +11,11 @@ from prometheus_client.registry import Collector
 
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import Monitor
-from reach_routing.fleets.cards import CONTROL, Card
-from reach_routing.outcomes import Kind
-from reach_routing.payload import Object
-from reach_tasks import handovers
-from reach_tasks.storage import keys, ledger, registry, store
+from reach_routing.common.payload import Object
+from reach_routing.model.cards import CONTROL, Card
+from reach_routing.model.outcomes import Kind
+from reach_tasks.ledger import keys, ledger, registry, store
+from reach_tasks.lifecycle import handovers
 
 router = APIRouter(tags=["metrics"])
 

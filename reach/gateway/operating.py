@@ -10,9 +10,11 @@ from reach.gateway.answering import answer
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import Admin, Anyone, Operator
 from reach.gateway.shapes import AgentRow
-from reach_routing.fields import Model
-from reach_routing.trials.rollouts import Proposal
-from reach_tasks.operating import doctor, feedback, pausing, rolling_out, stats
+from reach_routing.common.fields import Model
+from reach_routing.rollouts.rollouts import Proposal
+from reach_tasks.fleet import pausing, rolling_out
+from reach_tasks.lifecycle import feedback
+from reach_tasks.reports import doctor, stats
 
 router = APIRouter(prefix="/v1", tags=["operating"])
 

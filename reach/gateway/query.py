@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fastapi import Request
 from fastapi.dependencies.models import Dependant
 
-from reach_routing.errors import ReachError, suggest
+from reach_routing.common.errors import ReachError, suggest
 
 #: These filter nothing, and clients send them empty to mean the first page or the default version.
 _MAY_BE_EMPTY = ("cursor", "A2A-Version")

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from reach_routing.steps import Failure
+from reach_routing.model.steps import Failure
 
 
 class ErrorReply(BaseModel):

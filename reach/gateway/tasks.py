@@ -17,12 +17,11 @@ from reach.gateway.blocking import blocking
 from reach.gateway.guard import Anyone, authenticate
 from reach.gateway.shapes import TaskDocument, TaskSummary
 from reach.gateway.waiting import SETTLED, event_batches, settled_document
-from reach_routing.access import Caller
-from reach_routing.errors import ReachError
-from reach_routing.submissions import Submission
-from reach_tasks import managing, reading
-from reach_tasks.callers import nesting
-from reach_tasks.drafts import Origin
+from reach_routing.common.errors import ReachError
+from reach_routing.fleet.access import Caller
+from reach_routing.workflows.submissions import Submission
+from reach_tasks.lifecycle import managing, nested_calls, reading
+from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.telemetry import tracing
 
 router = APIRouter(prefix="/v1/tasks", tags=["tasks"])
@@ -35,7 +34,7 @@ async def submit(submission: Submission, caller: Anyone, request: Request, wait:
     traceparent, message_id = tracing.caller_in(request.headers), request.headers.get("reach-message-id")
     task_id = str(uuid.uuid4())
     origin = Origin(caller, task_id, head=tracing.under(request.headers.get("reach-parent-span")))
-    store = partial(blocking, nesting.submit_as, submission, origin, traceparent, message_id)
+    store = partial(blocking, nested_calls.submit_as, submission, origin, traceparent, message_id)
     document = await settled_document(task_id, wait, request, submit=store)
     status = 200 if wait and document["status"] in SETTLED else 202
     return answer(document, status, {"Location": f"/v1/tasks/{quote(document['task_id'])}"})
@@ -68,7 +67,7 @@ async def events(
     task_id: str, caller: Anyone, request: Request, last_event_id: Annotated[int, Header(ge=0, le=10**9)] = 0
 ) -> Response:
     """Every event after `Last-Event-ID`, as server-sent events, until the task ends."""
-    await blocking(nesting.owned, task_id, caller)
+    await blocking(nested_calls.owned, task_id, caller)
 
     async def stream() -> AsyncIterator[dict[str, Any]]:
         with suppress(ReachError):  # the task was deleted, or the token revoked
@@ -97,4 +96,4 @@ async def retry(task_id: str, caller: Anyone) -> Response:
 
 async def _check_owner(task_id: str, caller: Caller) -> None:
     if not caller.sees_all:
-        await blocking(nesting.owned, task_id, caller)
+        await blocking(nested_calls.owned, task_id, caller)

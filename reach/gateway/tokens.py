@@ -6,8 +6,8 @@ from reach.gateway.answering import answer
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import Admin, Anyone
 from reach.gateway.shapes import Done, Issued
-from reach_routing.access import Caller, Grant
-from reach_tasks.callers import tokens
+from reach_routing.fleet.access import Caller, Grant
+from reach_tasks.fleet import tokens
 
 router = APIRouter(prefix="/v1", tags=["tokens"])
 

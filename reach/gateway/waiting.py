@@ -11,11 +11,11 @@ from fastapi import Request
 
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import authenticate
-from reach_routing.errors import ReachError, StoreUnavailable
-from reach_routing.payload import Object
-from reach_routing.steps import FINAL, STATUSES
-from reach_tasks import reading
-from reach_tasks.storage import keys, store
+from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.payload import Object
+from reach_routing.model.steps import FINAL, STATUSES
+from reach_tasks.ledger import keys, store
+from reach_tasks.lifecycle import reading
 
 SETTLED = (*FINAL, "NEED_HANDOVER")
 #: A notice is only a hint, so a waiter looks for itself this often.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from reach_routing.payload import Object
+from reach_routing.common.payload import Object
 
 
 @dataclass

@@ -7,13 +7,13 @@ from pathlib import Path
 from reach.cli.fleet import show_caveats
 from reach.cli.output import say
 from reach.files import reading
-from reach_routing.errors import Mistake, ReachError, StoreUnavailable
-from reach_routing.fleets.cards import Card
-from reach_routing.fleets.fleet import Fleet
-from reach_tasks.operating import changing
-from reach_tasks.operating.changing import FleetFile
-from reach_tasks.operating.discovering import Survey
-from reach_tasks.storage import registry
+from reach_routing.common.errors import Mistake, ReachError, StoreUnavailable
+from reach_routing.model.cards import Card
+from reach_routing.model.fleet import Fleet
+from reach_tasks.fleet import changing
+from reach_tasks.fleet.changing import FleetFile
+from reach_tasks.fleet.survey import Survey
+from reach_tasks.ledger import registry
 
 
 @contextmanager

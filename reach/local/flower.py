@@ -1,11 +1,11 @@
-"""`reach flower`. Its login is set up in `reach_tasks.telemetry.flower`, as it is for `celery -A reach flower`."""
+"""`reach flower`. Its login is set up in `reach_tasks.celery_app.flower`, as it is for `celery -A reach flower`."""
 
 import os
 import sys
 
 from reach.local.listening import listen
+from reach_tasks.ledger import registry
 from reach_tasks.settings import FLOWER_USER
-from reach_tasks.storage import registry
 
 USER = FLOWER_USER
 

@@ -2,7 +2,7 @@
 
 import socket
 
-from reach_routing.errors import ReachError
+from reach_routing.common.errors import ReachError
 
 _LOOPBACK = "127.0.0.1"
 

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from reach.local.supervisor import Command, Supervisor, reach
-from reach_routing.errors import Mistake, ReachError, StoreUnavailable
-from reach_routing.fleets.cards import CONTROL, Card
-from reach_routing.fleets.checks import check_card
-from reach_tasks.storage import keys, registry
+from reach_routing.common.errors import Mistake, ReachError, StoreUnavailable
+from reach_routing.fleet.checks import check_card
+from reach_routing.model.cards import CONTROL, Card
+from reach_tasks.ledger import keys, registry
 from reach_tasks.telemetry.logs import log, start_logging
-from reach_tasks.workers.versions import Version
+from reach_tasks.worker.versions import Version
 
 PYTHON_CONCURRENCY = 4
 FOLLOW_S = 0.5
 
 
 def run_pool(agent_id: str | None, concurrency: int | None, version: Version | None = None) -> None:
-    from reach_tasks.app import app
+    from reach_tasks.celery_app.app import app
 
     worker = app.Worker(
         queues=[keys.queue(agent_id or CONTROL.agent_id)], concurrency=concurrency, quiet=True, version=version

@@ -13,7 +13,7 @@ import redis
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from reach_routing.errors import ReachError
+from reach_routing.common.errors import ReachError
 
 AppendFsync = Literal["always", "everysec", "no"]
 

@@ -14,11 +14,11 @@ from reach.local import redis_server
 from reach.local.fakes import FakeAgent, Script
 from reach.local.listening import free_port, is_open
 from reach.local.supervisor import Command, reach, spawn
-from reach_routing.payload import Object
-from reach_routing.steps import FINAL
-from reach_tasks import reading
-from reach_tasks.operating import changing
-from reach_tasks.storage import keys, registry, store
+from reach_routing.common.payload import Object
+from reach_routing.model.steps import FINAL
+from reach_tasks.fleet import changing
+from reach_tasks.ledger import keys, registry, store
+from reach_tasks.lifecycle import reading
 
 T = TypeVar("T")
 Process = subprocess.Popen[bytes]

@@ -13,12 +13,12 @@ from reach.local import first_fleet, pools, redis_server
 from reach.local.flower import USER
 from reach.local.listening import claim_port, free_port, is_open
 from reach.local.supervisor import Command, Supervisor, reach
-from reach_routing.errors import ReachError, StoreUnavailable
-from reach_routing.fleets.cards import Card
-from reach_tasks.callers import tokens
-from reach_tasks.operating import overview
+from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.model.cards import Card
+from reach_tasks.fleet import tokens
+from reach_tasks.ledger import location, registry
+from reach_tasks.reports import overview
 from reach_tasks.settings import LOCAL_ENV, LOCAL_STATE, Settings, settings
-from reach_tasks.storage import location, registry
 
 _PATIENCE_ROUNDS = 60
 

@@ -8,7 +8,7 @@ from importlib.metadata import version
 import httpx
 from httpx._utils import URLPattern, get_environment_proxies  # httpx applies these only within a client
 
-from reach_routing.errors import ReachError
+from reach_routing.common.errors import ReachError
 
 USER_AGENT = f"agent-reach/{version('agent-reach-celery')}"
 _NEVER_PROXIED = ("localhost", "127.0.0.1", "::1")

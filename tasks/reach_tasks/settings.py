@@ -9,9 +9,9 @@ from dotenv import dotenv_values
 from pydantic import BeforeValidator, Field, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from reach_routing.errors import ReachError
-from reach_routing.fields import Url, mistake_of
-from reach_routing.limits import Limits
+from reach_routing.common.errors import ReachError
+from reach_routing.common.fields import Url, mistake_of
+from reach_routing.common.limits import Limits
 
 LOCAL_STATE = Path(".reach")
 LOCAL_ENV = LOCAL_STATE / "env"

@@ -7,7 +7,7 @@ import time
 
 from reach import submit_task
 from reach.local.stack import eventually
-from reach_tasks.storage import keys, store
+from reach_tasks.ledger import keys, store
 from tests.bench.rig import CONCURRENCY, PARAMS, apply, bench_stack, card, round_trip
 
 DEEP, SHALLOW, TURNS = 100_000, 10_000, 21

@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack
 from importlib import import_module
 
-from reach_tasks.storage import store
+from reach_tasks.ledger import store
 from tests.bench.peers import BATCH
 from tests.bench.rig import bench_stack, cpu_s, machine, median_ms, memory_mb, redis_bytes
 

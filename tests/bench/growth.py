@@ -13,9 +13,9 @@ import psutil
 from reach import ReachClient, submit_task
 from reach.local.stack import eventually
 from reach.local.supervisor import reach
-from reach_tasks import handovers
-from reach_tasks.operating import overview
-from reach_tasks.storage import keys, store
+from reach_tasks.ledger import keys, store
+from reach_tasks.lifecycle import handovers
+from reach_tasks.reports import overview
 from tests.bench.rig import (
     CONCURRENCY,
     PARAMS,

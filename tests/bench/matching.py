@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 
 from reach import ReachError, submit_task
-from reach_tasks.language.matching import match, matcher
-from reach_tasks.storage import registry
+from reach_tasks.free_text.matching import match, matcher
+from reach_tasks.ledger import registry
 from tests.bench.rig import apply, card, family, round_trip
 
 OPENINGS = ["please", "can you", "I need to", "help me", "how do I", "it is time to", "could someone", "I want to"]

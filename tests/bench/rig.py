@@ -14,8 +14,8 @@ import psutil
 from reach import submit_task
 from reach.local.listening import free_port, is_open
 from reach.local.stack import Stack, eventually
-from reach_tasks.operating import changing
-from reach_tasks.storage import store
+from reach_tasks.fleet import changing
+from reach_tasks.ledger import store
 
 ROOT = Path(__file__).parents[2]
 CONCURRENCY = 8

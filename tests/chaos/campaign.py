@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from reach.local.listening import free_port, is_open
 from reach.local.stack import Stack, eventually
-from reach_routing.errors import StoreUnavailable
+from reach_routing.common.errors import StoreUnavailable
 from tests.bench.rig import ROOT, module
 from tests.chaos import jobs
 from tests.chaos.checker import judge

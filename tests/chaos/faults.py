@@ -4,7 +4,7 @@ import random
 import signal
 import time
 
-from reach_tasks.storage import store
+from reach_tasks.ledger import store
 from tests.chaos.checker import TIMED, Fault
 
 #: Longer than a lease, so that a frozen worker loses its steps.

@@ -10,7 +10,7 @@ import psutil
 
 from reach.local.listening import free_port, is_open
 from reach.local.stack import Stack, eventually
-from reach_tasks.storage import store
+from reach_tasks.ledger import store
 from tests.bench.rig import ROOT, module, redis_bytes
 from tests.chaos import jobs
 from tests.chaos.systems import Reach

@@ -12,9 +12,9 @@ from reach import ReachClient, ReachError, submit_task
 from reach.local.listening import free_port
 from reach.local.stack import eventually
 from reach.local.supervisor import reach
-from reach_routing.errors import StoreUnavailable, ignoring
-from reach_tasks import decisions, handovers
-from reach_tasks.storage import keys, registry, store
+from reach_routing.common.errors import StoreUnavailable, ignoring
+from reach_tasks.ledger import keys, registry, store
+from reach_tasks.lifecycle import decisions, handovers
 from tests.bench.rig import ROOT, apply, module
 from tests.chaos import jobs
 

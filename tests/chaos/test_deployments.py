@@ -14,8 +14,9 @@ from reach import ReachError, get_task, submit_task
 from reach.local.listening import free_port, is_open
 from reach.local.redis_server import program
 from reach.testing import Answer, eventually
-from reach_tasks import reading
-from reach_tasks.operating import overview, pausing
+from reach_tasks.fleet import pausing
+from reach_tasks.lifecycle import reading
+from reach_tasks.reports import overview
 
 PASSWORD = "p@ss/word"
 IN_URL = "p%40ss%2Fword"

@@ -2,14 +2,14 @@
 
 import pytest
 
-from reach_routing.errors import BadFile, Mistake
-from reach_routing.fleets import changes
-from reach_routing.fleets.catalog import Catalog
-from reach_routing.fleets.fleet import Fleet
-from reach_routing.fleets.source import Source
-from reach_routing.graphs.compiler import compile_workflow
-from reach_routing.graphs.mermaid import flowchart
-from reach_routing.limits import Limits
+from reach_routing.common.errors import BadFile, Mistake
+from reach_routing.common.limits import Limits
+from reach_routing.fleet import changes
+from reach_routing.fleet.source import Source
+from reach_routing.model.catalog import Catalog
+from reach_routing.model.fleet import Fleet
+from reach_routing.workflows.compiler import compile_workflow
+from reach_routing.workflows.mermaid import flowchart
 
 HEAD = """\
 agents: [{agent_id: bot, endpoint: "http://127.0.0.1:9/", capabilities: [do]}]

@@ -3,20 +3,21 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reach_routing import doubt, outcomes
-from reach_routing.advance import next_order
-from reach_routing.fleets.catalog import Catalog
-from reach_routing.fleets.fleet import Fleet
-from reach_routing.fleets.policies import RetryPolicy
-from reach_routing.graphs.plans import Node, Plan
-from reach_routing.graphs.reopening import reopen
-from reach_routing.graphs.workflows import StepSpec
-from reach_routing.limits import Limits
-from reach_routing.outcomes import Kind, Outcome
-from reach_routing.ranking import Health
-from reach_routing.router import Vitals
-from reach_routing.steps import Failure, Handover, History, Step
-from reach_routing.verdicts import Terms, verdict
+from reach_routing.common.limits import Limits
+from reach_routing.model import outcomes
+from reach_routing.model.catalog import Catalog
+from reach_routing.model.fleet import Fleet
+from reach_routing.model.outcomes import Kind, Outcome
+from reach_routing.model.plans import Node, Plan
+from reach_routing.model.policies import RetryPolicy
+from reach_routing.model.steps import Failure, Handover, History, Step
+from reach_routing.model.workflows import StepSpec
+from reach_routing.policy import doubt
+from reach_routing.policy.advance import next_order
+from reach_routing.policy.reopening import reopen
+from reach_routing.policy.verdicts import Terms, verdict
+from reach_routing.selection.ranking import Health
+from reach_routing.selection.router import Vitals
 
 POLICY, LIMITS = RetryPolicy(), Limits()
 #: Each outcome, and whether the payment may have been made. That is stated here, and not asked of the code.

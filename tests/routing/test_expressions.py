@@ -2,8 +2,8 @@
 
 import pytest
 
-from reach_routing.errors import ReachError
-from reach_routing.graphs.expressions import expression
+from reach_routing.common.errors import ReachError
+from reach_routing.common.expressions import expression
 
 MANY = [None if n % 3 == 0 else {"n": n} for n in range(10_000)]
 PARAMS = {"many": MANY, "few": list(range(250)), "none": [], "least": 9996, "rows": [[1, 2]], "map": {"a": 1}}

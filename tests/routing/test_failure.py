@@ -6,19 +6,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reach_routing import outcomes
-from reach_routing.candidates import Need
-from reach_routing.errors import ReachError
-from reach_routing.failure import LONGEST_WAIT_MS, Rules, after_failure, backoff_ms, in_context
-from reach_routing.fleets.catalog import Catalog
-from reach_routing.fleets.fleet import Fleet
-from reach_routing.fleets.policies import RetryPolicy
-from reach_routing.graphs.plans import Node
-from reach_routing.graphs.workflows import StepSpec
-from reach_routing.outcomes import Kind
-from reach_routing.ranking import Health
-from reach_routing.router import Vitals, decide
-from reach_routing.steps import History, Step
+from reach_routing.common.errors import ReachError
+from reach_routing.model import outcomes
+from reach_routing.model.catalog import Catalog
+from reach_routing.model.fleet import Fleet
+from reach_routing.model.outcomes import Kind
+from reach_routing.model.plans import Node
+from reach_routing.model.policies import RetryPolicy
+from reach_routing.model.steps import History, Step
+from reach_routing.model.workflows import StepSpec
+from reach_routing.policy.failure import LONGEST_WAIT_MS, Rules, after_failure, backoff_ms, in_context
+from reach_routing.selection.candidates import Need
+from reach_routing.selection.ranking import Health
+from reach_routing.selection.router import Vitals, decide
 
 POLICY = RetryPolicy()
 NODE = Node(spec=StepSpec(id="main", capability="x"))

@@ -2,14 +2,14 @@
 
 import pytest
 
-from reach_routing.errors import BadFile, Mistake, ReachError
-from reach_routing.fleets import changes
-from reach_routing.fleets.cards import Card
-from reach_routing.fleets.catalog import Catalog
-from reach_routing.fleets.fleet import Fleet
-from reach_routing.fleets.source import Source
-from reach_routing.fleets.writing import as_yaml
-from reach_routing.limits import Limits
+from reach_routing.common.errors import BadFile, Mistake, ReachError
+from reach_routing.common.limits import Limits
+from reach_routing.fleet import changes
+from reach_routing.fleet.source import Source
+from reach_routing.fleet.writing import as_yaml
+from reach_routing.model.cards import Card
+from reach_routing.model.catalog import Catalog
+from reach_routing.model.fleet import Fleet
 
 AGENT = """\
 agents:

@@ -3,9 +3,9 @@ import re
 
 import pytest
 
-from reach_routing.errors import ReachError
-from reach_routing.limits import Limits
-from reach_routing.payload import encode
+from reach_routing.common.errors import ReachError
+from reach_routing.common.limits import Limits
+from reach_routing.common.payload import encode
 
 
 def test_json_passes_through_unchanged():

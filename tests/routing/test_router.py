@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reach_routing.candidates import Need
-from reach_routing.errors import ReachError
-from reach_routing.fleets.catalog import Catalog
-from reach_routing.fleets.fleet import Fleet
-from reach_routing.limits import Limits
-from reach_routing.ranking import Health
-from reach_routing.router import OUTAGES, Vitals, decide
-from reach_routing.steps import History
-from reach_routing.submissions import Submission
+from reach_routing.common.errors import ReachError
+from reach_routing.common.limits import Limits
+from reach_routing.model.catalog import Catalog
+from reach_routing.model.fleet import Fleet
+from reach_routing.model.steps import History
+from reach_routing.selection.candidates import Need
+from reach_routing.selection.ranking import Health
+from reach_routing.selection.router import OUTAGES, Vitals, decide
+from reach_routing.workflows.submissions import Submission
 
 NAMES = "abcde"
 

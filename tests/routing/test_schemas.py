@@ -1,7 +1,7 @@
 import pytest
 
-from reach_routing.errors import Mistake
-from reach_routing.fleets.schemas import Schema
+from reach_routing.common.errors import Mistake
+from reach_routing.model.schemas import Schema
 
 SHORT = {"city": {"type": "string", "required": True}, "days": "integer"}
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reach_routing.errors import BadFile
-from reach_routing.fleets.source import Source
-from reach_routing.fleets.writing import as_yaml
-from reach_routing.limits import Limits
+from reach_routing.common.errors import BadFile
+from reach_routing.common.limits import Limits
+from reach_routing.fleet.source import Source
+from reach_routing.fleet.writing import as_yaml
 
 
 def read(text, **limits):

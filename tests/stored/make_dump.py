@@ -6,11 +6,10 @@ from pathlib import Path
 
 from reach import submit_task
 from reach.testing import Answer, Stack
-from reach_routing.access import Caller
-from reach_routing.trials.rollouts import Proposal
-from reach_tasks.callers import tokens
-from reach_tasks.operating import rolling_out
-from reach_tasks.storage import keys, store
+from reach_routing.fleet.access import Caller
+from reach_routing.rollouts.rollouts import Proposal
+from reach_tasks.fleet import rolling_out, tokens
+from reach_tasks.ledger import keys, store
 
 CENTURY_S = 100 * 365 * 86_400
 FLEET = {

@@ -9,10 +9,9 @@ from reach import get_task, submit_task
 from reach.local import redis_server
 from reach.local.listening import free_port
 from reach.testing import eventually
-from reach_tasks import decisions, handovers, managing, reading
-from reach_tasks.callers import tokens
-from reach_tasks.operating import revisions, rolling_out
-from reach_tasks.storage import keys, store
+from reach_tasks.fleet import revisions, rolling_out, tokens
+from reach_tasks.ledger import keys, store
+from reach_tasks.lifecycle import decisions, handovers, managing, reading
 from tests.stored.make_dump import add_agents
 
 

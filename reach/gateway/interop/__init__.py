@@ -9,7 +9,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from reach_routing.errors import not_installed
+from reach_routing.common.errors import not_installed
 
 router = APIRouter(include_in_schema=False)  # each protocol has a specification of its own
 _loaded: dict[str, ModuleType] = {}

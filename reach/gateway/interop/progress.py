@@ -1,6 +1,6 @@
 """How a task is going, in words for a client of either protocol."""
 
-from reach_routing.payload import Object, dumps
+from reach_routing.common.payload import Object, dumps
 
 _WORDS = {
     "started": "{step_id}: started on {agent_id}",

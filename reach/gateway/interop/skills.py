@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
-from reach_routing.access import Caller
-from reach_routing.errors import ReachError, suggest
-from reach_routing.fleets.catalog import Catalog
-from reach_routing.graphs.plans import Node
-from reach_routing.payload import Object
-from reach_routing.submissions import Submission
+from reach_routing.common.errors import ReachError, suggest
+from reach_routing.common.payload import Object
+from reach_routing.fleet.access import Caller
+from reach_routing.model.catalog import Catalog
+from reach_routing.model.plans import Node
+from reach_routing.workflows.submissions import Submission
+from reach_tasks.ledger import registry
 from reach_tasks.settings import settings
-from reach_tasks.storage import registry
 
 _PARAM = re.compile(r"""(?<![\w.])params(?:\.(\w+)\b(?!\()|\[['"](.+?)['"]\])""")
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from typing import Any, Protocol, TypeVar, overload
 
-from reach_routing.payload import Object
+from reach_routing.common.payload import Object
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 TOOL = "__reach_tool__"

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 
-from reach_routing.errors import ReachError
-from reach_routing.outcomes import Kind
-from reach_routing.payload import Object
+from reach_routing.common.errors import ReachError
+from reach_routing.common.payload import Object
+from reach_routing.model.outcomes import Kind
 from reach_tasks.agents.agent import Final, NeedHandover, Retryable, Throttled
 from reach_tasks.telemetry.logs import frames, log
 
@@ -64,7 +64,9 @@ def _status_of(error: BaseException) -> object:
 
 
 def _asked_wait_ms(error: BaseException) -> int | None:
-    from reach_tasks.protocols.posting import retry_after_ms  # it loads httpx, which most tools' processes never need
+    from reach_tasks.protocols.http_transport import (
+        retry_after_ms,  # it loads httpx, which most tools' processes never need
+    )
 
     for cause in _causes(error):
         if headers := getattr(getattr(cause, "response", None), "headers", None) or getattr(cause, "headers", None):

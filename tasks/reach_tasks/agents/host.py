@@ -14,15 +14,15 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
-from reach_routing.errors import ReachError, StoreUnavailable
-from reach_routing.payload import Object, dumps, encode
+from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.payload import Object, dumps, encode
 from reach_tasks.agents.toolbox import load
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 from reach_tasks.telemetry.logs import start_logging
 
 if TYPE_CHECKING:
-    from reach_tasks.callers.nesting import Attempt
+    from reach_tasks.lifecycle.nested_calls import Attempt
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
@@ -36,9 +36,9 @@ class _LedgerLink:
         self._counting = threading.Lock()
 
     def call(self, capability: str, params: Object, options: Object) -> Any:
-        from reach_routing.submissions import Submission
-        from reach_tasks import reading
-        from reach_tasks.callers.nesting import work_of
+        from reach_routing.workflows.submissions import Submission
+        from reach_tasks.lifecycle import reading
+        from reach_tasks.lifecycle.nested_calls import work_of
 
         submission = Submission.of({"capability": capability, "params": params, **options})
         work = work_of(submission)
@@ -58,7 +58,7 @@ class _LedgerLink:
             self._attempt().note(text)
 
     def _attempt(self) -> "Attempt":
-        from reach_tasks.callers.nesting import Attempt
+        from reach_tasks.lifecycle.nested_calls import Attempt
 
         if attempt := Attempt.find(self._agent_id, self._lease):
             return attempt

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, create_model
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from reach_routing.payload import Object, dumps, encode, with_whole_characters
+from reach_routing.common.payload import Object, dumps, encode, with_whole_characters
 from reach_tasks.agents.agent import TOOL, Context
 from reach_tasks.settings import settings
 

@@ -13,10 +13,10 @@ from typing import Any
 
 from pydantic import PydanticUserError, ValidationError
 
-from reach_routing.errors import Mistake, ReachError, spell, suggest
-from reach_routing.fleets.cards import Card
-from reach_routing.outcomes import HALF_A_CHARACTER, Kind
-from reach_routing.payload import Object, dumps, encode, with_whole_characters
+from reach_routing.common.errors import Mistake, ReachError, spell, suggest
+from reach_routing.common.payload import Object, dumps, encode, with_whole_characters
+from reach_routing.model.cards import Card
+from reach_routing.model.outcomes import HALF_A_CHARACTER, Kind
 from reach_tasks.agents.agent import TOOL, Agent, Context, Link
 from reach_tasks.agents.failures import failure, raised
 from reach_tasks.agents.signatures import Signature

@@ -3,7 +3,7 @@
 from functools import cache
 from importlib import import_module
 
-from reach_routing.errors import not_installed
+from reach_routing.common.errors import not_installed
 from reach_tasks.protocols.call import Protocol
 
 

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import quote
 
-from reach_routing import outcomes
-from reach_routing.errors import ReachError
-from reach_routing.fleets.cards import Capability, Card
-from reach_routing.fleets.catalog import Offer
-from reach_routing.fleets.discovery import Listing
-from reach_routing.fleets.policies import RetryPolicy
-from reach_routing.outcomes import Outcome
-from reach_routing.payload import Object
-from reach_routing.steps import Remote, Step
-from reach_routing.verdicts import Terms, idempotency_key
+from reach_routing.common.errors import ReachError
+from reach_routing.common.payload import Object
+from reach_routing.fleet.discovery import Listing
+from reach_routing.model import outcomes
+from reach_routing.model.cards import Capability, Card
+from reach_routing.model.catalog import Offer
+from reach_routing.model.outcomes import Outcome
+from reach_routing.model.policies import RetryPolicy
+from reach_routing.model.steps import Remote, Step
+from reach_routing.policy.verdicts import Terms, idempotency_key
+from reach_tasks.ledger.records import TaskView
 from reach_tasks.settings import agent_secret, settings
-from reach_tasks.storage.records import TaskView
 from reach_tasks.telemetry import tracing
 
 _ERRAND_MS = 10_000

@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime
 
-from reach_routing.outcomes import Kind, Outcome
-from reach_routing.payload import Object
-from reach_tasks import reading
+from reach_routing.common.payload import Object
+from reach_routing.model.outcomes import Kind, Outcome
+from reach_tasks.lifecycle import reading
 from reach_tasks.protocols.call import Call, Protocol
-from reach_tasks.protocols.posting import Answer, post_to_agent
+from reach_tasks.protocols.http_transport import Answer, post_to_agent
 from reach_tasks.settings import settings
 
 

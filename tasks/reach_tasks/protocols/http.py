@@ -1,9 +1,9 @@
 """`protocol: http`: POST the request, and read the reply."""
 
-from reach_routing import outcomes
-from reach_routing.outcomes import Kind, Outcome
+from reach_routing.model import outcomes
+from reach_routing.model.outcomes import Kind, Outcome
 from reach_tasks.protocols.call import Call, Protocol
-from reach_tasks.protocols.posting import Answer, post_to_agent
+from reach_tasks.protocols.http_transport import Answer, post_to_agent
 
 
 class Caller(Protocol):

@@ -13,11 +13,11 @@ from collections import deque
 from contextlib import suppress
 from multiprocessing import Pipe
 
-from reach_routing import outcomes
-from reach_routing.errors import ReachError
-from reach_routing.fleets.cards import Card
-from reach_routing.outcomes import Outcome
-from reach_routing.payload import dumps
+from reach_routing.common.errors import ReachError
+from reach_routing.common.payload import dumps
+from reach_routing.model import outcomes
+from reach_routing.model.cards import Card
+from reach_routing.model.outcomes import Outcome
 from reach_tasks.protocols.call import Call, Protocol
 
 #: Waits in a host's process group for the worker's end of a pipe to close, and then kills the group. A thread in the

@@ -14,12 +14,12 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
-from reach_routing.payload import Object
+from reach_routing.common.payload import Object
 
 if TYPE_CHECKING:
-    from reach_routing.outcomes import Outcome
-    from reach_routing.steps import Step
-    from reach_tasks.storage.records import Head, Progress, TaskView
+    from reach_routing.model.outcomes import Outcome
+    from reach_routing.model.steps import Step
+    from reach_tasks.ledger.records import Head, Progress, TaskView
     from reach_tasks.telemetry.exporting import Exporter
 
 T = TypeVar("T")

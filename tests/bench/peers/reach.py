@@ -5,8 +5,8 @@ import threading
 import httpx
 
 from reach import submit_task
-from reach_routing.trials.rollouts import Proposal
-from reach_tasks.operating import rolling_out
+from reach_routing.rollouts.rollouts import Proposal
+from reach_tasks.fleet import rolling_out
 from tests.bench.peers import BATCH, CHAIN, FAN_OUT, Running
 from tests.bench.rig import CONCURRENCY, PARAMS, apply, card
 

@@ -24,9 +24,9 @@ from reach.gateway.interop.a2a import messages, shapes, tasks
 from reach.gateway.interop.a2a.tasks import Seen
 from reach.gateway.interop.a2a.waiting import settled, stream
 from reach.gateway.interop.skills import Menu
-from reach_routing.access import Caller
-from reach_routing.errors import ReachError
-from reach_routing.payload import Object
+from reach_routing.common.errors import ReachError
+from reach_routing.common.payload import Object
+from reach_routing.fleet.access import Caller
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 

@@ -9,16 +9,15 @@ from typing import Any, Literal
 from pydantic import Field
 
 from reach.gateway.interop.a2a.tasks import NEXT, Seen, look
-from reach_routing.access import Caller, denied
-from reach_routing.errors import Mistake, ReachError
-from reach_routing.fields import Model
-from reach_routing.payload import Object
-from reach_routing.submissions import Submission
-from reach_tasks import decisions
-from reach_tasks.callers import nesting
-from reach_tasks.callers.memos import Memo
-from reach_tasks.drafts import Origin
-from reach_tasks.storage.records import TaskView
+from reach_routing.common.errors import Mistake, ReachError
+from reach_routing.common.fields import Model
+from reach_routing.common.payload import Object
+from reach_routing.fleet.access import Caller, denied
+from reach_routing.workflows.submissions import Submission
+from reach_tasks.ledger.records import TaskView
+from reach_tasks.ledger.request_dedup import Memo
+from reach_tasks.lifecycle import decisions, nested_calls
+from reach_tasks.lifecycle.task_record import Origin
 
 
 class Unsupported(ReachError):
@@ -70,9 +69,9 @@ def _start(said: Said, caller: Caller) -> str:
     asked = dict(said.asks()) | ({"session_id": said.context_id} if said.context_id else {})
     key = asked["idempotency_key"] = asked["idempotency_key"] or said.key
     # A nested call is known by what it asks, so that a retried agent, with new message ids, rejoins it.
-    if not nesting.is_nested(caller, said.traceparent):
+    if not nested_calls.is_nested(caller, said.traceparent):
         asked["session_id"] = asked["session_id"] or str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((caller.owner, key))))
-    return nesting.submit_as(Submission.of(asked), Origin(caller), said.traceparent, said.key)
+    return nested_calls.submit_as(Submission.of(asked), Origin(caller), said.traceparent, said.key)
 
 
 def _answer(said: Said, caller: Caller) -> str:
@@ -98,7 +97,7 @@ def _clarify(unclear: TaskView, said: Said, caller: Caller) -> None:
     asked = said.asks(unclear.text("request") or "", unclear.params(""))
     kept = {"session_id": unclear.session_id, "metadata": unclear.metadata | asked.metadata, "idempotency_key": None}
     submission = asked.model_copy(update=kept)
-    if nesting.submit_as(submission, Origin(caller, unclear.id + NEXT), said.traceparent) != unclear.id + NEXT:
+    if nested_calls.submit_as(submission, Origin(caller, unclear.id + NEXT), said.traceparent) != unclear.id + NEXT:
         raise ReachError("idempotency_conflict", "this call was made before, as another task")
 
 

@@ -12,8 +12,8 @@ from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from reach.gateway.interop.a2a.messages import Said
 from reach.gateway.interop.a2a.tasks import Seen
 from reach.gateway.interop.skills import Menu
-from reach_routing.errors import ReachError
-from reach_routing.payload import Object, dumps
+from reach_routing.common.errors import ReachError
+from reach_routing.common.payload import Object, dumps
 
 State = types.TaskState
 _JSON = "application/json"

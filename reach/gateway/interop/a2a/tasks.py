@@ -8,16 +8,15 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from reach_routing.access import Caller
-from reach_routing.errors import ReachError, ignoring
-from reach_routing.payload import Object
-from reach_tasks import managing, reading
-from reach_tasks.callers import nesting
-from reach_tasks.drafts import Origin
+from reach_routing.common.errors import ReachError, ignoring
+from reach_routing.common.payload import Object
+from reach_routing.fleet.access import Caller
+from reach_tasks.ledger import ledger
+from reach_tasks.ledger.records import TaskView, not_found
+from reach_tasks.lifecycle import managing, nested_calls, reading
+from reach_tasks.lifecycle.submit import store_refusal
+from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import settings
-from reach_tasks.storage import ledger
-from reach_tasks.storage.records import TaskView, not_found
-from reach_tasks.submit import store_refusal
 
 NEXT = "+"
 
@@ -63,10 +62,10 @@ class Seen:
 
 
 def look(task_id: str, caller: Caller) -> Seen:
-    seen = _seen(task_id, nesting.owned(task_id, caller), caller)
+    seen = _seen(task_id, nested_calls.owned(task_id, caller), caller)
     while seen.is_unclear:
         with ignoring("task_not_found"):
-            seen = _seen(task_id, nesting.owned(seen.latest.id + NEXT, caller), caller)
+            seen = _seen(task_id, nested_calls.owned(seen.latest.id + NEXT, caller), caller)
             continue
         kept_s = min(settings().keep_succeeded_s, settings().keep_finished_s)
         if time.time() > (seen.latest.state.ended_at or 0) / 1000 + kept_s:

@@ -13,9 +13,9 @@ from reach.gateway.interop.a2a import shapes, tasks
 from reach.gateway.interop.a2a.tasks import Seen
 from reach.gateway.interop.progress import progress_of
 from reach.gateway.waiting import OUTAGE_PAUSE_S, next_change, settled_document, watcher
-from reach_routing.errors import StoreUnavailable
-from reach_routing.payload import Object
-from reach_tasks import reading
+from reach_routing.common.errors import StoreUnavailable
+from reach_routing.common.payload import Object
+from reach_tasks.lifecycle import reading
 
 
 async def settled(seen: Seen, request: Request) -> Seen:

@@ -24,13 +24,12 @@ from reach.gateway.interop.mcp import shapes
 from reach.gateway.interop.progress import progress_of
 from reach.gateway.interop.skills import Menu, Skill
 from reach.gateway.waiting import SETTLED, ClientLeft, event_batches, settled_document, watcher
-from reach_routing.errors import ReachError, StoreUnavailable
-from reach_routing.payload import Object
-from reach_routing.submissions import Submission
-from reach_tasks import managing
-from reach_tasks.callers import nesting
-from reach_tasks.callers.memos import Memo
-from reach_tasks.drafts import Origin
+from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.payload import Object
+from reach_routing.workflows.submissions import Submission
+from reach_tasks.ledger.request_dedup import Memo
+from reach_tasks.lifecycle import managing, nested_calls
+from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 
@@ -118,11 +117,14 @@ class _Exchange(Response):
 
     async def _run(self, context: ServerRequestContext[Any], submission: Submission) -> Object:
         caller, traceparent = self.menu.caller, self._traceparent(context.meta)
-        task_id, is_repeatable = str(uuid.uuid4()), submission.idempotency_key or nesting.is_nested(caller, traceparent)
+        task_id, is_repeatable = (
+            str(uuid.uuid4()),
+            submission.idempotency_key or nested_calls.is_nested(caller, traceparent),
+        )
 
         def submit() -> None:
             nonlocal task_id
-            task_id = nesting.submit_as(submission, Origin(caller, task_id), traceparent)
+            task_id = nested_calls.submit_as(submission, Origin(caller, task_id), traceparent)
             if self.client:
                 with suppress(ReachError):  # the task is stored, so its caller must hear of it
                     self._memo(context.request_id).write(task_id)
@@ -154,7 +156,7 @@ class _Exchange(Response):
                     await context.session.report_progress(event["id"], message=words)
             if watcher.closed or (
                 any(event["type"] == "handed_over" for event in batch)
-                and (await blocking(nesting.owned, task_id, self.menu.caller)).state.status in SETTLED
+                and (await blocking(nested_calls.owned, task_id, self.menu.caller)).state.status in SETTLED
             ):
                 return
 

@@ -7,9 +7,9 @@ from mcp import types
 from pydantic import TypeAdapter, ValidationError
 
 from reach.gateway.interop.skills import Skill
-from reach_routing.errors import ReachError
-from reach_routing.fleets.catalog import Catalog
-from reach_routing.payload import Object, dumps
+from reach_routing.common.errors import ReachError
+from reach_routing.common.payload import Object, dumps
+from reach_routing.model.catalog import Catalog
 
 _blocks = TypeAdapter(list[types.ContentBlock])
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from a2a.utils import errors
 
-from reach_routing.fleets.discovery import Listed, Listing
-from reach_routing.outcomes import Kind, Outcome
-from reach_routing.payload import Object, dumps
-from reach_routing.steps import Remote
+from reach_routing.common.payload import Object, dumps
+from reach_routing.fleet.discovery import Listed, Listing
+from reach_routing.model.outcomes import Kind, Outcome
+from reach_routing.model.steps import Remote
 from reach_tasks.protocols.a2a.agent_cards import best_interface, fetch_card
 from reach_tasks.protocols.a2a.replies import outcome_of, question_of
 from reach_tasks.protocols.a2a.wire import Interface, Refused

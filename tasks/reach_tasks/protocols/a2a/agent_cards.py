@@ -8,8 +8,8 @@ from a2a.types import AgentCard, AgentInterface
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, VERSION_HEADER
 from google.protobuf.json_format import ParseError
 
-from reach_routing import outcomes
-from reach_routing.fleets.discovery import printable
+from reach_routing.fleet.discovery import printable
+from reach_routing.model import outcomes
 from reach_tasks.protocols.a2a.wire import Interface, exchange
 from reach_tasks.protocols.call import Errand, Failed
 

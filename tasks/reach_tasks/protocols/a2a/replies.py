@@ -4,11 +4,11 @@ import hashlib
 import json
 from typing import Any
 
-from reach_routing import outcomes
-from reach_routing.fleets.discovery import printable
-from reach_routing.outcomes import Kind, Outcome
-from reach_routing.payload import Object
-from reach_routing.steps import Remote
+from reach_routing.common.payload import Object
+from reach_routing.fleet.discovery import printable
+from reach_routing.model import outcomes
+from reach_routing.model.outcomes import Kind, Outcome
+from reach_routing.model.steps import Remote
 from reach_tasks.protocols.call import Failed
 
 _LONGEST_ID, _LONGEST_NOTE = 1024, 2000

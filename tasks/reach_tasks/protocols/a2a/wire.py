@@ -11,12 +11,12 @@ from urllib.parse import quote
 from a2a.utils import errors
 from a2a.utils.constants import VERSION_HEADER
 
-from reach_routing.fleets.discovery import printable
-from reach_routing.outcomes import Kind, Outcome
-from reach_routing.payload import Object, dumps
+from reach_routing.common.payload import Object, dumps
+from reach_routing.fleet.discovery import printable
+from reach_routing.model.outcomes import Kind, Outcome
 from reach_tasks.protocols.a2a.replies import as_object
 from reach_tasks.protocols.call import Call, Errand, Failed
-from reach_tasks.protocols.posting import Answer, send_to_agent
+from reach_tasks.protocols.http_transport import Answer, send_to_agent
 
 #: Each operation's name in 0.3, and its path in HTTP+JSON.
 _OPERATIONS = {

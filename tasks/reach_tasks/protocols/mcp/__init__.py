@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 import uvloop
 from mcp import Client
 
-from reach_routing.fleets.cards import Card
-from reach_routing.fleets.discovery import Listing, printable
-from reach_routing.outcomes import HALF_A_CHARACTER, Kind, Outcome
+from reach_routing.fleet.discovery import Listing, printable
+from reach_routing.model.cards import Card
+from reach_routing.model.outcomes import HALF_A_CHARACTER, Kind, Outcome
 from reach_tasks.protocols.call import Call, Errand, Failed, Protocol, card_headers
 from reach_tasks.protocols.mcp.failures import is_from_the_tool, outcome_of
 from reach_tasks.protocols.mcp.listing import list_tools

@@ -8,9 +8,9 @@ import mcp_types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types.version import KNOWN_PROTOCOL_VERSIONS
 
-from reach_routing import outcomes
-from reach_routing.fleets.discovery import printable
-from reach_routing.outcomes import Kind, Outcome
+from reach_routing.fleet.discovery import printable
+from reach_routing.model import outcomes
+from reach_routing.model.outcomes import Kind, Outcome
 from reach_tasks.protocols.mcp.wire import CONNECT_S, Notes
 
 

@@ -9,10 +9,10 @@ from mcp.shared.inbound import find_invalid_x_mcp_header
 from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
-from reach_routing import outcomes
-from reach_routing.errors import spell
-from reach_routing.fleets.discovery import Listed, Listing, left_out
-from reach_routing.payload import Object
+from reach_routing.common.errors import spell
+from reach_routing.common.payload import Object
+from reach_routing.fleet.discovery import Listed, Listing, left_out
+from reach_routing.model import outcomes
 from reach_tasks.protocols.call import Failed
 from reach_tasks.protocols.mcp.wire import current_notes
 

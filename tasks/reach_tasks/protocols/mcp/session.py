@@ -10,7 +10,7 @@ import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from reach_routing.outcomes import Outcome
+from reach_routing.model.outcomes import Outcome
 from reach_tasks.protocols.call import Errand, Failed
 from reach_tasks.protocols.mcp.failures import not_connected
 from reach_tasks.protocols.mcp.listing import usable_tools

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import httpx2
 
-from reach_routing import outcomes
-from reach_routing.outcomes import Outcome
+from reach_routing.model import outcomes
+from reach_routing.model.outcomes import Outcome
 from reach_tasks.network import USER_AGENT, proxy_for, tls
 from reach_tasks.protocols.call import Errand
-from reach_tasks.protocols.posting import longest_reply, retry_after_ms, too_large
+from reach_tasks.protocols.http_transport import longest_reply, retry_after_ms, too_large
 
 CONNECT_S = 10
 #: In JSON text: an escaped backslash, a whole surrogate pair, or (the group) half of one.

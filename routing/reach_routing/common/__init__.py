@@ -1,0 +1,1 @@
+"""What every other part uses: errors, field types, limits, JSON and expressions."""

@@ -1,0 +1,41 @@
+"""What a fleet says about each capability. The matcher learns from this and nothing else."""
+
+import re
+
+from reach_routing.model.catalog import Catalog
+
+Wording = dict[str, tuple[str, ...]]
+"""Each capability's texts, its name first."""
+
+_HEAD, _TAIL = 350, 150
+
+
+def clipped(text: str) -> str:
+    """The part of a text that is read. What a long one asks for stands at its start or its end."""
+    text = " ".join(text.split())
+    if len(text) > _HEAD + _TAIL:
+        text = f"{text[:_HEAD]} {text[-_TAIL:]}"
+    return text.encode(errors="replace").decode()
+
+
+def wording(catalog: Catalog) -> Wording:
+    """The same for fleets that differ only in their order, or in what no sentence could be matched to."""
+    said: dict[str, set[str]] = {}
+    for name, offers in catalog.offers.items():
+        said[name] = set()
+        for offer in offers.values():
+            own = [offer.capability.description, *offer.capability.examples]
+            card_speaks = not any(own) and len(offer.card.capabilities) == 1
+            said[name].update(map(clipped, [offer.card.description or offer.card.name] if card_speaks else own))
+    for alias in catalog.fleet.aliases:
+        if (name := catalog.canonical(alias)) in said:
+            said[name].add(spoken(alias))
+    return {name: (spoken(name), *sorted(said[name] - {"", spoken(name)})) for name in sorted(said)}
+
+
+def examples(catalog: Catalog, name: str) -> set[str]:
+    return {each for offer in catalog.offers[name].values() for each in offer.capability.examples}
+
+
+def spoken(name: str) -> str:
+    return re.sub(r"[._:/-]+", " ", name)

@@ -1,1 +1,0 @@
-"""Workflows: from what is written to a plan, and each step's params."""

@@ -1,0 +1,64 @@
+"""The task document: what `.get()`, `reach status` and the gateway show."""
+
+import json
+from typing import Any
+
+from reach_routing.common.payload import Object
+from reach_routing.model.steps import Failure, Step
+
+
+def warnings_of(step: Step, *, tolerated: bool = False) -> list[str]:
+    """Every skip and tolerated failure, and whatever routing or the agent had to say."""
+    said = (*step.history.warnings, *step.warnings)
+    warnings = [each if each.startswith("step ") else f"step {step.id}: {each}" for each in said]
+    if step.status == "SKIPPED":
+        own = "its `when` is false" if step.size is None else "every last step of its workflow was skipped"
+        cause = f"{step.blocked_by} gave no result" if step.blocked_by else own
+        warnings.append(f"step {step.id} was skipped: {cause}")
+    elif step.error and (tolerated or not step.blocks):
+        warnings.append(f"step {step.id} failed, and was tolerated: {step.error.code}: {step.error.message[:300]}")
+    return warnings
+
+
+def outcome(
+    steps: list[Step], results: dict[str, str], last: list[str], stopped: Failure | None, status: str
+) -> Object:
+    """The part of the document that comes from the steps."""
+    shown = {step.id: _step(step, results.get(step.id)) for step in steps}
+    if len(last) == 1:
+        result, agent_id = shown[last[0]]["result"], shown[last[0]]["agent_id"]
+    else:
+        by_id = {name: shown[name]["result"] for name in last}
+        result, agent_id = by_id if results or status == "SUCCEEDED" else None, None
+    error = stopped or (_first_failure(steps) if status == "FAILED" else None)
+    return {
+        "result": result,
+        "agent_id": agent_id,
+        "error": error and error.model_dump(),
+        "warnings": [warning for step in steps for warning in warnings_of(step)],
+        "steps": shown,
+    }
+
+
+def _step(step: Step, result: str | None) -> Object:
+    shown: dict[str, Any] = {
+        "status": step.status,
+        "agent_id": step.agent,
+        "agent_version": step.agent_version,
+        "attempts": step.attempts,
+        "result": result and json.loads(result),
+        "error": step.error and step.error.model_dump(),
+    }
+    if step.size is not None:
+        finished = step.size - step.open
+        succeeded = finished - step.failed if step.succeeded is None else step.succeeded
+        shown["progress"] = {"total": step.size, "finished": finished, "succeeded": succeeded, "failed": step.failed}
+    return shown
+
+
+def _first_failure(steps: list[Step]) -> Failure | None:
+    for step in steps:
+        if step.error and step.blocks:
+            named = step.error.message if len(steps) == 1 else f"step {step.id}: {step.error.message}"
+            return Failure(code=step.error.code, message=named)
+    return None

@@ -1,0 +1,144 @@
+"""What can be done with a step. Routing decides on an order, and the ledger carries it out (`orders.lua`)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from reach_routing.common.payload import dumps
+from reach_routing.model.plans import Node, Planned, within
+from reach_routing.model.steps import Failure, History, Step
+
+
+@dataclass(kw_only=True, slots=True)
+class Order:
+    kind: str
+    step: str = ""
+    version: int = 0
+    #: These replace what is stored, when given.
+    history: str | None = None
+    params: str | None = None
+    #: The result of an at-most-once call that the step did not accept, for a person to see.
+    unaccepted: str | None = None
+
+    def about(self, step: Step, history: History, params: str | None = None) -> "Order":
+        self.step, self.version, self.params = step.id, step.version, params
+        self.history = None if history is step.history else history.text()
+        return self
+
+
+@dataclass(kw_only=True, slots=True)
+class Queue(Order):
+    kind: str = "queue"
+    agent: str
+    capability: str
+    #: No candidate can take it now, so it waits for this one.
+    wait: bool
+    why: str
+    #: Agents that `why` takes to be up, unread. The ledger refuses the order if one is not.
+    rivals: Sequence[str] = ()
+    #: Agents that rank lower, unread. The ledger refuses the order if one waits for a half-open probe.
+    outranked: Sequence[str] = ()
+    #: Only workers with this version of the agent's class get the message.
+    for_version: str | None = None
+    message: str = ""
+
+
+@dataclass(kw_only=True, slots=True)
+class End(Order):
+    kind: str = "finish"
+    status: str
+    result: str | None = None
+    error: Failure | None = None
+    blocks: bool = False
+
+
+@dataclass(kw_only=True, slots=True)
+class Seed:
+    """A step that is about to exist."""
+
+    id: str
+    needs: list[str] = field(default_factory=list)
+    dependents: list[str] = field(default_factory=list)
+    item: str | None = None
+    #: For an item: the step whose dependencies it sees as its own.
+    upstream_of: str | None = None
+    history: str | None = None
+
+
+@dataclass(kw_only=True, slots=True)
+class Expand(Order):
+    kind: str = "expand"
+    children: list[Seed]
+    #: What it adds to the task's `fanned_out`.
+    fans_out: int = 0
+
+
+@dataclass(kw_only=True, slots=True)
+class HandOver(Order):
+    kind: str = "hand_over"
+    reason: str
+    #: The params that the person sees, as JSON text.
+    shown: str = ""
+    note: str = ""
+
+
+@dataclass(kw_only=True, slots=True)
+class Retry(Order):
+    kind: str = "retry"
+    delay_ms: int
+    #: How much longer the sweeper waits, when a Celery countdown should get there first.
+    grace_ms: int = 0
+    #: The sweeper looks at once for another agent that is up.
+    look_now: bool = False
+
+
+@dataclass(kw_only=True, slots=True)
+class Wait(Order):
+    """The step stays with its agent, out of any queue, and is routed again after this long."""
+
+    kind: str = "wait"
+    for_ms: int
+
+
+@dataclass(kw_only=True, slots=True)
+class Reroute(Order):
+    kind: str = "reroute"
+    shown: str | None = None
+
+
+@dataclass(kw_only=True, slots=True)
+class Defer(Order):
+    kind: str = "defer"
+    timeout_ms: int
+
+
+@dataclass(kw_only=True, slots=True)
+class Replan(Order):
+    """The planning step makes way for the steps that it found."""
+
+    kind: str = "replan"
+    digest: str
+    fields: dict[str, str]
+    children: list[Seed]
+    why: str
+
+    @classmethod
+    def to(cls, planned: Planned) -> "Replan":
+        plan = planned.plan
+        fields = planned.fields | {"plan": plan.text, "outline": plan.outline, "params:": planned.params}
+        return cls(digest=plan.digest, fields=fields, children=seeds(plan.steps), why=dumps(planned.why))
+
+
+def seeds(steps: dict[str, Node], scope: str = "", history: str | None = None) -> list[Seed]:
+    return [
+        Seed(
+            id=within(scope, name),
+            needs=[within(scope, each) for each in node.spec.depends_on],
+            dependents=[within(scope, each) for each in node.dependents],
+            history=history,
+        )
+        for name, node in steps.items()
+    ]
+
+
+def fail(node: Node, error: Failure) -> End:
+    return End(status="FAILED", error=error, blocks=not node.spec.optional)

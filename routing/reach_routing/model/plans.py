@@ -1,0 +1,130 @@
+"""A plan is a task's own copy of what it will run: checked, with names resolved and workflows written out."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+from pydantic import BaseModel
+
+from reach_routing.common.payload import Object, dumps
+from reach_routing.model.cards import PLANNING
+from reach_routing.model.catalog import TO_BE_PLANNED, Resolved
+from reach_routing.model.workflows import StepSpec
+
+MAIN = "main"
+
+
+class Node(BaseModel, frozen=True, defer_build=True):
+    spec: StepSpec
+    dependents: list[str] = []
+    #: The steps of the workflow that this step runs.
+    steps: dict[str, "Node"] = {}
+    #: Inherits from the hop before it, not from the task.
+    hop: bool = False
+    #: Is sent its params whole, so a schema may refuse them.
+    whole: bool = False
+    #: Goes to this agent, whatever the routes say.
+    agent_id: str | None = None
+    warning: str | None = None
+
+    @property
+    def cuts(self) -> bool:
+        return self.spec.inherits and not self.whole
+
+
+class Plan(BaseModel, frozen=True, defer_build=True):
+    """A step's id is its path: `a`, `a[3]` for an item of a for_each, `a/b` inside a nested workflow."""
+
+    steps: dict[str, Node]
+
+    @classmethod
+    def single(cls, name: Resolved, *, approval: bool = False, whole: bool = True) -> Self:
+        step_id = PLANNING if name == TO_BE_PLANNED else MAIN
+        spec = StepSpec.model_construct(id=step_id, capability=name.capability, approval=approval)
+        return cls(steps={step_id: Node(spec=spec, whole=whole, agent_id=name.agent_id, warning=name.warning)})
+
+    @cached_property
+    def text(self) -> str:
+        return self.model_dump_json(exclude_unset=True)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.text)
+
+    @cached_property
+    def capabilities(self) -> set[str]:
+        return {node.spec.capability for node in walk(self.steps) if node.spec.capability and not self.is_planning}
+
+    @cached_property
+    def is_planning(self) -> bool:
+        """It only finds out what the task should run."""
+        return PLANNING in self.steps and self.steps[PLANNING].agent_id == TO_BE_PLANNED.agent_id
+
+    @cached_property
+    def outline(self) -> str:
+        """What a task's document needs of it."""
+        return dumps({"steps": list(self.steps), "last": last_steps(self.steps)})
+
+    def node(self, step_id: str) -> Node:
+        if step_id in self.steps:
+            return self.steps[step_id]
+        first, *rest = re.sub(r"\[\d+\]", "", step_id).split("/")
+        node = self.steps[first]
+        for name in rest:
+            node = node.steps[name]
+        return node
+
+
+@dataclass
+class Planned:
+    """What a free-text task turns out to be."""
+
+    plan: Plan
+    params: str
+    #: For the trace.
+    why: Object = field(default_factory=dict)
+    #: More to keep with the task.
+    fields: dict[str, str] = field(default_factory=dict)
+
+
+def digest_of(plan_text: str) -> str:
+    return hashlib.sha256(plan_text.encode()).hexdigest()[:24]
+
+
+def walk(steps: dict[str, Node]) -> Iterator[Node]:
+    for node in steps.values():
+        yield node
+        yield from walk(node.steps)
+
+
+def last_steps(steps: dict[str, Node]) -> list[str]:
+    return [name for name, node in steps.items() if not node.dependents]
+
+
+def is_item(step_id: str) -> bool:
+    return step_id.endswith("]")
+
+
+def item_ids(step_id: str, count: int) -> list[str]:
+    return [f"{step_id}[{index}]" for index in range(count)]
+
+
+def scope_of(step_id: str) -> str:
+    """The step whose workflow this one belongs to; "" at the top."""
+    return step_id.rpartition("/")[0]
+
+
+def parent_of(step_id: str) -> str:
+    """The step that gathers this one's result; "" at the top."""
+    return step_id.rpartition("[")[0] if is_item(step_id) else scope_of(step_id)
+
+
+def within(scope: str, name: str) -> str:
+    return f"{scope}/{name}" if scope else name
+
+
+def sibling(step_id: str, name: str) -> str:
+    return within(scope_of(step_id), name)

@@ -1,0 +1,71 @@
+"""Input and output schemas: full JSON Schema, or the short form that expands to it."""
+
+from itertools import islice
+from typing import Any
+
+import jsonschema_rs
+
+from reach_routing.common.errors import Mistake, spell, suggest
+from reach_routing.common.payload import Object
+
+_TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
+_KEYWORDS = frozenset(
+    """$comment $ref additionalProperties allOf anyOf const contains default deprecated description enum examples
+    exclusiveMaximum exclusiveMinimum format items maxItems maxLength maxProperties maximum minItems minLength
+    minProperties minimum multipleOf not oneOf pattern patternProperties prefixItems properties propertyNames
+    required title type uniqueItems""".split()
+)
+_DECLARE_ELSEWHERE = frozenset("$ref allOf anyOf dependentSchemas if oneOf patternProperties".split())
+
+
+class Schema:
+    def __init__(self, written: Object, *, closed: bool) -> None:
+        """`closed` makes the short form refuse fields that it does not declare."""
+        full = written.get("type") == "object" or "$schema" in written
+        self.json = written if full else _expand(written, closed)
+        try:
+            self._validator = jsonschema_rs.validator_for(
+                self.json, validate_formats=None if full else True, offline=True, mask="the value"
+            )
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            raise Mistake((), f"is not a usable JSON Schema: {str(error).splitlines()[0]}") from None
+
+    def objection(self, value: object, name: str) -> str | None:
+        """Why `value` does not fit, naming the fields; None if it fits."""
+        if self._validator.is_valid(value):
+            return None
+        errors = islice(self._validator.iter_errors(value), 5)
+        return "; ".join(f"{spell([name, *error.instance_path])}: {error.message}"[:300] for error in errors)
+
+    def cut(self, params: Object) -> Object:
+        """The part of `params` that this schema declares; all of them, if it does not simply list its fields."""
+        takes_more = self.json.get("additionalProperties", False) is not False
+        if "properties" not in self.json or takes_more or self.json.keys() & _DECLARE_ELSEWHERE:
+            return params
+        declared = {*self.json["properties"], *self.json.get("required", ())}
+        return {key: value for key, value in params.items() if key in declared}
+
+
+def _expand(short: Object, closed: bool) -> Object:
+    properties, required = {}, []
+    for name, written in short.items():
+        field = dict(written) if isinstance(written, dict) else {"type": written}
+        _check_field(name, field)
+        if isinstance(field.get("required"), bool) and field.pop("required"):
+            required.append(name)
+        properties[name] = field
+    return {"type": "object", "properties": properties, "required": required} | (
+        {"additionalProperties": False} if closed else {}
+    )
+
+
+def _check_field(name: str, field: dict[str, Any]) -> None:
+    for keyword in field.keys() - _KEYWORDS:
+        hint = "; a full JSON Schema needs `type: object`" if name == "properties" else suggest(keyword, _KEYWORDS)
+        raise Mistake((name, keyword), f"unknown key{hint}")
+    kinds = field.get("type", [])
+    for kind in kinds if isinstance(kinds, list) else [kinds]:
+        if kind not in _TYPES:
+            raise Mistake((name, "type"), f"unknown type {kind!r}{suggest(str(kind), _TYPES)}")
+    if not isinstance(field.get("required", True), bool | list):
+        raise Mistake((name, "required"), "should be true or false")

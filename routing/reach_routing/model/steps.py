@@ -1,0 +1,181 @@
+"""A step as the ledger holds it, and what deciding about one needs to know of its task."""
+
+from typing import Any, Protocol, Self
+
+from pydantic import BaseModel, Json
+
+from reach_routing.common.payload import Object
+from reach_routing.model.plans import Plan
+from reach_routing.model.policies import RetryPolicy
+
+FINAL = ("SUCCEEDED", "FAILED", "TERMINATED")
+STATUSES = ("PENDING", "ROUTING", "DISPATCHED", "RUNNING", "RETRYING", "WAITING", "NEED_HANDOVER", *FINAL)
+
+
+class Failure(BaseModel, frozen=True):
+    code: str
+    message: str
+
+
+_AT_ONE_AGENT = {"tries", "throttles", "throttled_since", "unanswered", "busy_since", "unserved_by", "may_move"}
+
+
+class History(BaseModel, frozen=True):
+    """What routing and the failure policy remember of a step. The ledger stores it without reading it."""
+
+    #: Its params are worked out and stored.
+    prepared: bool = False
+    approved: bool = False
+    #: Failed attempts that count against the current agent's retries.
+    tries: int = 0
+    #: The (agent, capability) pairs that it has left, and never goes back to.
+    left: tuple[tuple[str, str], ...] = ()
+    failed_over: bool = False
+    #: An agent could not take its input; an agent said no, in these words.
+    refused: bool = False
+    declined: str | None = None
+    #: The agent that an `on_fail` rule named, and the rules that are used up.
+    sent_to: str | None = None
+    rules: tuple[int, ...] = ()
+    losses: int = 0
+    #: At the current agent: its 429s, and when the first came.
+    throttles: int = 0
+    throttled_since: int | None = None
+    #: At the current agent: an attempt got no answer, and since when the agent has said that it is still at work.
+    unanswered: bool = False
+    busy_since: int | None = None
+    #: The versions of the current agent's class that cannot serve it.
+    unserved_by: tuple[str, ...] = ()
+    #: Its backoff is long, and it takes any other candidate that is up instead.
+    may_move: bool = False
+    #: These four are `doubt.py`'s. An at-most-once call may have happened, or is known to have.
+    in_doubt: bool = False
+    happened: bool = False
+    #: The (agent, capability) that may have run it, and alone would know its idempotency key again.
+    stays_with: tuple[str, str] | None = None
+    #: A person has said to send it once more.
+    resumed: bool = False
+    code: str | None = None
+    causes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    #: What the matching route set.
+    timeout_ms: int | None = None
+    retry_policy: RetryPolicy | None = None
+    #: The rollout and the stage whose draw chose its agent.
+    trial: tuple[str, int] | None = None
+    #: How many copies of it the enclosing for_each steps make.
+    width: int = 1
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def leaving(self, offer: tuple[str | None, str | None]) -> Self:
+        """The step never goes back there, and starts afresh at the next agent."""
+        kept = {name: getattr(self, name) for name in self.model_fields_set - _AT_ONE_AGENT}
+        return type(self)().but(**kept | {"left": (*self.left, offer)})
+
+    def text(self) -> str:
+        return self.model_dump_json(exclude_unset=True)
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(code=self.code or "agent_failed", message="; ".join(self.causes))
+
+
+class Handover(BaseModel, frozen=True):
+    id: str
+    reason: str
+    at: int
+    note: str = ""
+    expires_at: int | None = None
+
+
+class Remote(BaseModel, frozen=True):
+    """Work that goes on at an agent between attempts, such as an A2A task."""
+
+    #: Whatever its protocol needs to find it again.
+    id: str
+    agent: str = ""
+    capability: str = ""
+    #: Marks the question that a person was last asked, and the params with which they answered it.
+    question: str | None = None
+    edited: tuple[str, ...] = ()
+    #: In an outcome: there is nothing more to follow or to cancel.
+    ended: bool = False
+
+
+class Step(BaseModel, frozen=True):
+    id: str
+    status: str = "ROUTING"
+    #: Rises with every change, so that an order about an older state does nothing.
+    version: int = 0
+    history: Json[History] = History()
+    #: `queued`, `held`, `running`, `deferred` or `handover`.
+    place: str | None = None
+    agent: str | None = None
+    capability: str | None = None
+    agent_version: str | None = None
+    attempts: int = 0
+    #: When its backoff ends.
+    not_before: int | None = None
+    waiting_since: int | None = None
+    queued_at: int | None = None
+    started_at: int | None = None
+    #: Dependencies that have not ended.
+    waits_for: int = 0
+    #: When the sweeper looks at it, if nothing else has.
+    due_at: int | None = None
+    #: The running attempt: its token, its reply credential, and whether it is a probe or at-most-once.
+    lease: str | None = None
+    secret: str | None = None
+    probe: int | None = None
+    once: bool = False
+    handover: Handover | None = None
+    remote: Remote | None = None
+    error: Failure | None = None
+    #: What the ledger had to say while an attempt ran. Routing's own warnings are in `history`.
+    warnings: tuple[str, ...] = ()
+    #: It ended without a result that its dependents can use.
+    blocks: bool = False
+    blocked_by: str | None = None
+    #: For a for_each or a nested workflow: how many steps it has, and how many are unfinished or failed.
+    size: int | None = None
+    open: int = 0
+    failed: int = 0
+    succeeded: int | None = None
+
+
+class Task(Protocol):
+    """One task's values. They are read from the ledger only when asked for."""
+
+    id: str
+    #: How many steps its for_each steps have made, those of their workflows included.
+    fanned_out: int
+    #: It follows from work that an agent began by itself, which no retry of a caller would rejoin.
+    is_agents_own: bool
+
+    @property
+    def plan(self) -> Plan: ...
+    @property
+    def metadata(self) -> Object: ...
+    @property
+    def session_id(self) -> str | None: ...
+    @property
+    def callers(self) -> tuple[str, ...]:
+        """The agents that wait for this task, outermost first."""
+
+    def earlier_calls(self, step_id: str, capability: str) -> list[Step]:
+        """Notes that this step reaches the capability. Gives the steps by which another attempt of a caller did."""
+
+    def params(self, step_id: str) -> Object:
+        """What the step has: its own params, else those of its workflow. "" gives the task's."""
+
+    def shown(self, step: Step) -> Object:
+        """The params that a person saw and let through, else `params`."""
+
+    def item(self, step_id: str) -> Any: ...
+    def result(self, step_id: str) -> Any: ...
+    def results(self, step_ids: list[str]) -> list[str]:
+        """As JSON text; refuses more than one join may gather."""
+
+    def steps(self, step_ids: list[str]) -> list[Step]: ...

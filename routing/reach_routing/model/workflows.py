@@ -1,0 +1,78 @@
+"""Workflows as people write them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from reach_routing.common.fields import CapabilityName, Count, JsonObject, JsonValue, Model, Name, Text, one_or_many
+
+_any_case = BeforeValidator(lambda word: word.upper() if isinstance(word, str) else word)
+Cel = Annotated[Text, BeforeValidator(lambda given: str(given).lower() if isinstance(given, bool) else given)]
+
+
+class FailureRule(Model):
+    condition: Annotated[Literal["FAILED_RETRYABLE", "FAILED_FINAL"] | None, _any_case] = None
+    fallback_agent: Name | None = None
+    action: Annotated[Literal["NEED_HANDOVER"] | None, _any_case] = None
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        if (self.fallback_agent is None) == (self.action is None):
+            raise ValueError("a rule needs either fallback_agent or `action: NEED_HANDOVER`")
+        return self
+
+
+class StepSpec(Model):
+    synonyms = {"intent": "capability"}
+
+    id: Name
+    capability: CapabilityName | None = None
+    workflow: Name | None = None
+    depends_on: Annotated[list[Name], one_or_many] = []
+    params: JsonObject | None = None
+    inputs: dict[str, Cel] | None = None
+    when: Cel | None = None
+    otherwise: JsonValue = None
+    require: Cel | None = None
+    optional: bool = False
+    approval: bool = False
+    for_each: Cel | None = None
+    min_success: Count | None = None
+    on_success: Name | None = None
+    on_fail: Annotated[list[FailureRule], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v)] = []
+
+    @model_validator(mode="after")
+    def _fields_agree(self) -> Self:
+        if (self.capability is None) == (self.workflow is None):
+            raise ValueError(f"step {self.id} needs either a capability or a workflow")
+        for field, needed in (("min_success", "for_each"), ("otherwise", "when")):
+            if getattr(self, field) is not None and getattr(self, needed) is None:
+                raise ValueError(f"step {self.id} has {field} without {needed}")
+        if self.workflow and self.on_fail:
+            raise ValueError(f"step {self.id} runs a workflow; put on_fail on the steps inside it")
+        return self
+
+    @property
+    def has_otherwise(self) -> bool:
+        return "otherwise" in self.model_fields_set
+
+    @property
+    def inherits(self) -> bool:
+        return self.params is None and self.inputs is None
+
+
+class Workflow(Model):
+    description: Text = ""
+    steps: list[StepSpec] = []
+    chain: list[StepSpec] = []
+
+    @property
+    def form(self) -> str:
+        """The field that holds its steps."""
+        return "chain" if self.chain else "steps"
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        if bool(self.steps) == bool(self.chain):
+            raise ValueError("a workflow needs either steps or a chain, with at least one step")
+        return self

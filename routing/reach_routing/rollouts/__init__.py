@@ -1,0 +1,1 @@
+"""Rollouts, and the judge that moves them."""

@@ -1,1 +1,0 @@
-"""Learning which agent is better: rollouts, their judge, and adaptive routes."""

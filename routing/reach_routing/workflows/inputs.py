@@ -1,0 +1,78 @@
+"""A step's params: literal, worked out from expressions, or inherited."""
+
+from typing import Any
+
+from reach_routing.common.errors import Path
+from reach_routing.common.expressions import Lookup, expression
+from reach_routing.common.limits import Limits
+from reach_routing.common.payload import Object, encode
+from reach_routing.model.plans import Node, is_item, scope_of, sibling
+from reach_routing.model.steps import Task
+
+#: Stored in place of large params under a for_each, where every item would keep a copy. `own_params` gives them again.
+NOT_KEPT = "false"
+_MOST_KEPT_PER_ITEM = 8192
+
+
+def variables(task: Task, step_id: str, result: Any = None) -> Lookup:
+    """What this step's expressions see."""
+
+    def lookup(path: Path) -> Any:
+        match path:
+            case ("steps", name):
+                return task.result(sibling(step_id, str(name)))
+            case ("params",):
+                return task.params(scope_of(step_id))
+            case ("metadata",):
+                return task.metadata
+            case ("item",):
+                return task.item(step_id) if is_item(step_id) else None
+        return result
+
+    return lookup
+
+
+def own_params(task: Task, step_id: str, node: Node) -> Object | None:
+    """None when the step has just the params of its task or workflow, which need no second copy."""
+    spec = node.spec
+    if not spec.inherits:
+        lookup = variables(task, step_id)
+        return (spec.params or {}) | {
+            name: expression(text).value(lookup) for name, text in (spec.inputs or {}).items()
+        }
+    if is_item(step_id):
+        return _without_the_list(_inherited(task, step_id, node), node) | {"item": task.item(step_id)}
+    return _inherited(task, step_id, node) if node.hop or node.steps else None
+
+
+def params_text(task: Task, step_id: str, params: Object, limits: Limits) -> str:
+    """A join, of several steps or of the items of one, may gather more than another step may be given."""
+    needs = task.plan.node(step_id).spec.depends_on
+    is_join = len(needs) > 1 or any(task.plan.node(sibling(step_id, name)).spec.for_each for name in needs)
+    return encode(params, "params", limits, limit="max_gather_bytes" if is_join else "max_payload_bytes")
+
+
+def kept_params(task: Task, step_id: str, own: Object, limits: Limits) -> str:
+    text = params_text(task, step_id, own, limits)
+    return NOT_KEPT if "[" in step_id and len(text) > _MOST_KEPT_PER_ITEM else text
+
+
+def _inherited(task: Task, step_id: str, node: Node) -> Object:
+    if not node.hop:
+        return task.params(scope_of(step_id))
+    before = sibling(step_id, node.spec.depends_on[0])
+    result = task.result(before)
+    return task.params(before) | (result if isinstance(result, dict) else {})
+
+
+def _without_the_list(params: Object, node: Node) -> Object:
+    """Or every item would carry every other."""
+    source = expression(node.spec.for_each or "")
+    listed = source.paths[0][-1] if source.is_path else None
+    return {name: value for name, value in params.items() if name != listed}
+
+
+def carried_params(task: Task, step_id: str, node: Node) -> Object | None:
+    """What a hop passes down its chain if it makes no call: it is skipped, fans out, or its inputs fail."""
+    may_make_no_call = node.spec.when is not None or node.spec.for_each is not None or node.spec.optional
+    return _inherited(task, step_id, node) if node.hop and may_make_no_call and not is_item(step_id) else None

@@ -1,0 +1,96 @@
+"""What a producer asks for. The same model serves `.delay()`, `reach submit` and the gateway."""
+
+import hashlib
+import json
+from functools import lru_cache
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from reach_routing.common.errors import Mistake, ReachError, suggest
+from reach_routing.common.fields import Model, Positive, Url
+from reach_routing.common.limits import Limits
+from reach_routing.common.payload import encode
+from reach_routing.model.catalog import TO_BE_PLANNED, Catalog, Resolved
+from reach_routing.model.plans import Plan
+from reach_routing.model.workflows import Workflow
+from reach_routing.workflows.compiler import check_rules, compile_workflow
+
+Label = Annotated[str, Field(min_length=1, max_length=512)]
+_KINDS = ("capability", "workflow", "steps", "request")
+_NOT_THE_WORK = ("idempotency_key", "priority", "deadline_ms", "session_mode")
+
+
+class Submission(Model):
+    synonyms = {"intent": "capability"}
+
+    capability: Annotated[str, Field(min_length=1, pattern=r"^\P{Cc}+$", max_length=200)] | None = None
+    workflow: Label | None = None
+    steps: list[Any] | None = None
+    request: str | None = None
+    params: dict[str, Any] = Field(default_factory=dict)
+    session_id: Label | None = None
+    session_mode: Literal["queue", "parallel", "interrupt", "reject"] = "queue"
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    idempotency_key: Label | None = None
+    priority: Literal["high", "normal", "low"] = "normal"
+    deadline_ms: Positive | None = None
+    callback_url: Url | None = None
+
+    @classmethod
+    def of(cls, given: object) -> "Submission":
+        try:
+            return cls.read(given)
+        except Mistake as mistake:
+            raise ReachError(
+                "invalid_workflow" if mistake.path[:1] == ("steps",) else "invalid_params", str(mistake)
+            ) from None
+
+    def name(self, plan: Plan) -> str:
+        """What lists call the task."""
+        if self.capability:
+            return next(iter(plan.capabilities), self.capability.lower())
+        return self.workflow or ("request" if self.request else "steps")
+
+    def fingerprint(self) -> str:
+        """Equal for the same work; how soon it is wanted does not count."""
+        work = {name: value for name, value in self if value and name not in _NOT_THE_WORK}
+        work["capability"] = (self.capability or "").lower()
+        return hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:32]
+
+    def plan(self, catalog: Catalog, limits: Limits) -> Plan:
+        if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
+            raise ReachError("invalid_params", f"give exactly one of {', '.join(_KINDS)}")
+        if self.capability is not None:
+            return single_plan(catalog.resolve(self.capability))
+        if self.request is not None:
+            limits.check("max_request_chars", len(self.request), "request")
+            encode(self.request, "request", limits)
+            if not any(map(str.isalnum, self.request)):
+                raise ReachError("invalid_params", "request: is empty; say what you need")
+            return single_plan(TO_BE_PLANNED)
+        if self.steps is None:
+            return _workflow_plan(catalog, limits, self.workflow, None)
+        limits.check("max_steps", len(self.steps), "steps")
+        return _workflow_plan(catalog, limits, None, encode(self.steps, "steps", limits, "invalid_workflow"))
+
+
+@lru_cache(maxsize=64)
+def _workflow_plan(catalog: Catalog, limits: Limits, name: str | None, steps: str | None) -> Plan:
+    workflows = catalog.fleet.workflows
+    try:
+        if name is None:
+            workflow = Workflow.read({"steps": json.loads(steps or "")})
+            plan = compile_workflow(workflow, catalog, limits)
+            check_rules(workflow, catalog)
+            return plan
+        if name not in workflows:
+            raise Mistake((), f"there is no workflow {name!r}{suggest(name, workflows)}")
+        return compile_workflow(workflows[name], catalog, limits, name)
+    except Mistake as mistake:
+        raise ReachError(mistake.code or "invalid_workflow", str(mistake)) from None
+
+
+@lru_cache(maxsize=16384)
+def single_plan(name: Resolved) -> Plan:
+    return Plan.single(name)

@@ -1,0 +1,1 @@
+"""Changing the stored fleet: files, registrations, revisions, rollouts and tokens."""

@@ -1,0 +1,143 @@
+"""Changing the stored fleet: apply or export a file, register or unregister a card."""
+
+import hashlib
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Self
+
+from reach_routing.common.errors import ReachError
+from reach_routing.common.fields import Count
+from reach_routing.common.payload import Object, dumps
+from reach_routing.fleet import changes
+from reach_routing.model.cards import Card
+from reach_routing.model.catalog import Catalog
+from reach_routing.model.fleet import Fleet
+from reach_routing.rollouts import rollouts
+from reach_tasks.fleet import removal
+from reach_tasks.fleet.replay import replay
+from reach_tasks.fleet.survey import Survey
+from reach_tasks.ledger import registry
+from reach_tasks.ledger.registry import Change, Stored
+from reach_tasks.settings import settings
+
+
+class FleetFile(Fleet):
+    """An exported file carries the revision that it was taken from."""
+
+    revision: Count | None = None
+
+    def sections(self) -> Fleet:
+        return Fleet.model_construct(**{name: getattr(self, name) for name in self.model_fields_set - {"revision"}})
+
+    def digest(self) -> str:
+        """Of what it says, whatever its comments and layout."""
+        return hashlib.sha256(dumps(self.sections().written()).encode()).hexdigest()
+
+    def yielding_to(self, classes: Collection[Card]) -> Self:
+        """An export has a copy of each Python agent's card, and the class may have changed since."""
+        cards = {card.agent_id: card for card in classes}
+        if cards.keys().isdisjoint(card.agent_id for card in self.agents):
+            return self
+        agents = [card if card.is_remote else cards.get(card.agent_id, card) for card in self.agents]
+        return self.model_copy(update={"agents": agents})
+
+
+def apply(
+    file: FleetFile,
+    author: str,
+    *,
+    classes: Collection[Card] = (),
+    prune: bool = False,
+    force: bool = False,
+    dry_run: bool = False,
+    only_at: int | None = None,
+) -> Object:
+    """Gives the revision, the diff, the agents that an earlier apply set and this file lacks, and the routes kept."""
+    digest = file.digest()
+    file, survey = file.yielding_to(classes), Survey(file.agents)
+    named, kept = {card.agent_id for card in file.agents}, list[str]()
+
+    def missing(current: Stored) -> frozenset[str]:
+        return current.applied - named if "agents" in file.model_fields_set else frozenset()
+
+    def edit(current: Stored, revision: int) -> Stored:
+        # An empty Redis takes a file of any revision: that is a restore.
+        _check_revision(revision, only_at, file.revision if revision else None)
+        served = changes.with_classes(current.fleet, classes) if classes else current.fleet
+        if file.revision is not None and file.sections().written() == served.written() == current.fleet.written():
+            return current  # an untouched export adopts no agent, and answers for no provider that has left
+        current = replace(current, fleet=served)
+        removed = missing(current) if prune else frozenset()
+        applied = (current.applied | {card.agent_id for card in file.agents if card.is_remote}) - removed
+        given, trials = survey.complete(file, current.fleet).sections(), current.rollouts
+        if "routes" in file.model_fields_set and file.revision is None:  # an export has seen every rollout
+            given, honoured = rollouts.kept_in(given, trials, Catalog(current.fleet), removed)
+            kept[:] = honoured
+            # Once a file has caught up with a rollout, its old targets mean what they say again.
+            trials = {name: each.but(outdated=[]) for name, each in trials.items()} | honoured
+        return Stored(changes.apply(current.fleet, given, settings(), removed), applied, trials)
+
+    change = removal.change(edit, author, "apply", force=force, dry_run=dry_run)
+    if file.model_fields_set and not dry_run:
+        registry.remember_file("applied_file", digest)
+    return {
+        **change.report(),
+        "not_in_file": [] if prune else sorted(missing(change.before)),
+        "kept_routes": kept,
+        "warnings": survey.warnings,
+    } | ({"replay": replay(Catalog(change.before.fleet), Catalog(change.after.fleet))} if dry_run else {})
+
+
+def apply_at_start(file: FleetFile, author: str, *, classes: Collection[Card] = ()) -> Object:
+    """Skips a file that is not new, since applying it again would undo every change made since, a rollback too."""
+    skipped = bool(file.model_fields_set) and file.digest() in registry.known_files()
+    report = apply(FleetFile() if skipped else file, author, classes=classes)
+    if file.model_fields_set:
+        registry.remember_file("start_file", file.digest())
+    return report | {"skipped": skipped}
+
+
+def check(file: FleetFile, classes: Collection[Card], survey: Survey, onto: Fleet) -> None:
+    """Refuses as `apply` would with `onto` stored."""
+    fleet = changes.with_classes(onto, classes)
+    changes.apply(fleet, survey.complete(file.yielding_to(classes), fleet).sections(), settings())
+
+
+def _check_revision(revision: int, *expected: int | None) -> None:
+    for each in expected:
+        if each not in (None, revision):
+            advice = "see `reach history`, then export it again, or remove its `revision` line to overwrite"
+            raise ReachError(
+                "stale_revision", f"this is based on revision {each}, and the fleet is at {revision}; {advice}"
+            )
+
+
+def register(
+    card: Card, author: str, vet: Callable[[Card | None], Card] | None = None, *, dry_run: bool = False
+) -> Change:
+    """`vet` is for a card that came over HTTP: given the card that it would replace, it gives the one to store."""
+
+    def vetted(fleet: Fleet) -> Card:
+        old = next((each.completed() for each in fleet.agents if each.agent_id == card.agent_id), None)
+        return vet(old) if vet else card
+
+    def edit(current: Stored, revision: int) -> Stored:
+        new = survey.complete_one(vetted(current.fleet), current.fleet)
+        return replace(current, fleet=changes.register(current.fleet, new, settings()))
+
+    survey = Survey([vetted(registry.fresh().fleet)])  # vetted first, since asking its server sends its headers
+    change = registry.change(edit, author, f"register {card.agent_id}", by_heartbeat=vet is not None, dry_run=dry_run)
+    return replace(change, warnings=tuple(survey.warnings))
+
+
+def unregister(agent_id: str, author: str, *, force: bool = False) -> Change:
+    def edit(current: Stored, revision: int) -> Stored:
+        fleet = changes.unregister(current.fleet, agent_id, settings())
+        return replace(current, fleet=fleet, applied=current.applied - {agent_id})
+
+    return removal.change(edit, author, f"unregister {agent_id}", force=force)
+
+
+def export() -> Object:
+    catalog = registry.fresh()
+    return {"revision": catalog.revision} | catalog.fleet.written()

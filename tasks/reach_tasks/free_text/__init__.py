@@ -1,0 +1,1 @@
+"""Reading a sentence, with the local encoder or a language model."""

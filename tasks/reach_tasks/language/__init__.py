@@ -1,1 +1,0 @@
-"""Free text: from a sentence to the capabilities that serve it."""

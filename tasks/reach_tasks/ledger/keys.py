@@ -1,0 +1,91 @@
+"""Every name that Reach uses in Redis. The Lua scripts get them as the table `KEY`.
+
+A name that ends with a colon or a dot takes an id after it.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable
+
+from reach_routing.model.cards import CONTROL
+
+FORMAT_VERSION = 1
+
+FORMAT = "reach:format"  # string: the format version
+FLEET = "reach:fleet"  # hash: revision, document, handover policy
+REVISIONS = "reach:revisions"  # hash: revision → author, time and diff
+DOCUMENTS = "reach:documents"  # hash: revision → the fleet as it stood
+AT_MOST_ONCE = "reach:at-most-once"  # set of capabilities
+TOKENS = "reach:tokens"  # hash: a token's SHA-256 → its holder
+TOKEN_NAMES = "reach:token-names"  # hash: name → the SHA-256s of its tokens
+WEBHOOK_SECRETS = "reach:webhook-secrets"  # hash: caller → secret
+
+TASK = "reach:task:"  # hash: state, head, plan, and each step's state, params and result
+EVENTS = "reach:events:"  # list; also the channel that announces a change
+DONE = "reach:done:"  # list with one entry once the task is final, for `.get()` to block on
+CALLS = "reach:calls:"  # set: the tasks that this task's agents submitted
+REPEATS = "reach:repeats:"  # kept a day: which messages made a nested call, and what a gateway request began
+IDEMPOTENCY = "reach:idempotency:"  # string: a task id and its fingerprint
+INDEX = "reach:index:"  # sorted set of tasks for OPEN and each final status, by time
+SESSION = "reach:session:"  # string
+TURNS = "reach:turns:"  # sorted set: a session's unfinished tasks, by whose turn it is
+HANDOVERS = "reach:handovers"  # sorted set: open handovers by time
+HANDOVER_STEPS = "reach:handover-steps"  # hash: handover → step
+
+DUE = "reach:due"  # sorted set: whatever the sweeper must look at, by time
+LEASES = "reach:leases"  # sorted set: running steps by the end of their lease
+BUSY = "reach:busy"  # set: agents with steps queued or held
+SWEEPER = "reach:sweeper"  # string: whose turn it is
+HEADROOM = "reach:headroom"  # string: bytes that may be submitted before memory is looked at again
+TOTALS = "reach:totals:"  # hash per hour: finished tasks, counted
+OBSERVATIONS = "reach:observations"  # list: attempts and ratings that nothing has learnt from yet
+LESSONS = "reach:lessons"  # hash: each rollout's evidence, and each adaptive route's standings
+HAS_LLM = "reach:has-llm"  # string: present if the control pool has a model
+ANSWERED = "reach:answered:"  # string: the task that holds a model's answer to one exact question
+PLANNED = "reach:planned:"  # list per caller: their latest tasks that a model planned
+
+AGENT = "reach:agent:"  # hash: limits, breaker, liveness
+WORKERS = "reach:workers:"  # sorted set: an agent's workers by the end of their presence
+QUEUED = "reach:queued:"  # sorted set: steps with a message in the agent's queue
+HELD = "reach:held:"  # sorted set: steps that wait in the ledger for room
+BACKING_OFF = "reach:backing-off:"  # sorted set: steps that wait to try the agent again, by when
+VERSIONS = "reach:versions:"  # sorted set: the versions of a Python agent's class, by when each was first seen
+LIVE_VERSIONS = "reach:live-versions:"  # sorted set: the same, by the end of their workers' presence
+RUNNING = "reach:running:"  # hash: lease → step
+CALLING = "reach:calling:"  # set: leases whose attempts have called another agent
+REMOTE = "reach:remote:"  # sorted set: work under way at an agent, by when to look at it or cancel it
+REFRESHED = "reach:refreshed:"  # string: present until an agent's list of capabilities is due to be read again
+COUNTS = "reach:counts:"  # hash: an agent's attempts by capability, outcome and duration
+TALLY = "reach:tally:"  # hash: an agent's successes and failures in each of the last minutes
+RECENT = "reach:recent:"  # list: an agent's latest attempts
+
+QUEUE = "reach.agent."  # Celery's list, one per priority band
+CONTROL_QUEUE = CONTROL.agent_id
+
+
+def queue(agent_id: str) -> str:
+    return CONTROL_QUEUE if agent_id == CONTROL.agent_id else QUEUE + agent_id
+
+
+def version_queue(agent_id: str, version: str) -> str:
+    """Steps that only this version of a Python agent can serve. The separator is kombu's, as for a priority."""
+    return f"{queue(agent_id)}\x06\x16v{version}"
+
+
+def steps_by_task(refs: Iterable[str]) -> dict[str, list[str]]:
+    """Sets and hashes name a step as `TASK|STEP`."""
+    found = defaultdict(list)
+    for ref in refs:
+        task_id, _, step_id = ref.partition("|")
+        found[task_id].append(step_id)
+    return found
+
+
+def owned(owner: str, name: str) -> str:
+    """An id for a name that a caller chose, which no other caller can produce."""
+    return hashlib.sha256(f"{len(owner)}:{owner}{name}".encode(errors="surrogatepass")).hexdigest()[:40]
+
+
+def as_lua() -> str:
+    names = {name: value for name, value in globals().items() if name.isupper() and isinstance(value, str)}
+    return f"local KEY = {{{', '.join(f'{name} = {value!r}' for name, value in names.items())}}}\n"

@@ -1,0 +1,108 @@
+-- Uses: queues, endings, turns
+-- Carrying out the orders of reach_routing/model/orders.py. `event` has what the caller wants recorded with it.
+
+local ORDERS = {}
+
+local function any_agent(agent_ids, test)
+  for _, id in ipairs(agent_ids) do
+    if test(open_agent(id)) then return true end
+  end
+end
+
+function ORDERS.queue(task, step, order, event)
+  local agent = open_agent(order.agent)
+  if not order.wait and (outage(agent) or any_agent(order.rivals, outage) or any_agent(order.outranked, wants_probe)) then
+    task.doubted = true
+    if not step.place then make_ready(task, step) end
+    return
+  end
+  if step.place and step.agent == agent.id then -- it stays where it is
+    if not order.wait or step.status == 'WAITING' then return end
+    mark(task, step, 'WAITING')
+  else
+    vacate(task, step)
+    if step.agent ~= agent.id then step.throttles = nil end
+    step.agent, step.capability, step.for_version = agent.id, order.capability, order.for_version
+    if (step.not_before or 0) > now then step.queued_at = nil end -- it has moved in mid-backoff
+    step.not_before = nil
+    task.state.agent = agent.id
+    put(task, 'agent:' .. agent.id, '')
+    step.queued_at, step.waiting_since = step.queued_at or now, step.waiting_since or now
+    enqueue(task, step, agent, order.message)
+    mark(task, step, (order.wait or step.place == 'held') and 'WAITING' or 'DISPATCHED')
+  end
+  event.type, event.capability, event.why = 'routed', order.capability, order.why ~= '{}' and order.why or nil
+  emit(task, step, event)
+end
+
+function ORDERS.finish(task, step, order, event)
+  end_step(task, step, order, event)
+end
+
+function ORDERS.expand(task, step, order, event)
+  move(task, step, 'RUNNING')
+  step.size, step.open = #order.children, #order.children
+  task.state.fanned_out = (task.state.fanned_out or 0) + order.fans_out
+  event.type, event.size = 'expanded', step.size
+  emit(task, step, event)
+  create_steps(task, order.children)
+  if step.size == 0 then make_ready(task, step) end
+end
+
+function ORDERS.replan(task, step, order, event)
+  move(task, step, 'SUCCEEDED')
+  event.type, event.why = 'planned', order.why
+  emit(task, step, event)
+  task.changed[step.id] = nil
+  call('HDEL', task.key, 'step:' .. step.id)
+  for field, value in pairs(order.fields) do put(task, field, value) end
+  local state = task.state
+  state.plan, state.open, state.planning, state.workflow = order.digest, #order.children, nil, #order.children > 1 or nil
+  create_steps(task, order.children)
+end
+
+function ORDERS.hand_over(task, step, order, event)
+  put(task, 'shown:' .. step.id, order.shown)
+  hand_over(task, step, order.reason, order.note, event)
+end
+
+local function back_off(task, step, due)
+  move(task, step, 'RETRYING', due)
+  call('ZADD', KEY.BACKING_OFF .. step.agent, step.not_before, ref_of(task, step))
+end
+
+function ORDERS.wait(task, step, order)
+  step.not_before = math.max(step.not_before or 0, now + order.for_ms)
+  back_off(task, step, now + order.for_ms)
+end
+
+function ORDERS.retry(task, step, order, event)
+  step.not_before, step.queued_at = now + order.delay_ms, now + order.delay_ms
+  back_off(task, step, order.look_now and now or step.not_before + order.grace_ms)
+  event.type, event.delay_ms = 'retrying', order.delay_ms
+  emit(task, step, event)
+end
+
+function ORDERS.reroute(task, step, order, event)
+  if order.shown then put(task, 'shown:' .. step.id, order.shown) end
+  make_ready(task, step)
+  event.type = event.type or 'rerouting'
+  emit(task, step, event)
+end
+
+function ORDERS.defer(task, step, order)
+  call('ZREM', KEY.LEASES, ref_of(task, step))
+  step.place, task.state.running = 'deferred', task.state.running - 1
+  mark(task, step, 'WAITING', step.started_at + order.timeout_ms)
+  if step.remote then watch_remote(step) end
+  emit(task, step, {type = 'deferred', attempt = step.attempts})
+end
+
+local function carry_out(task, step, order, event)
+  local version = step.version
+  ORDERS[order.kind](task, step, order, event)
+  if step.version == version or (order.kind == 'queue' and step.status == 'ROUTING') then return end -- refused
+  step.history = order.history or step.history
+  if order.params then put(task, 'params:' .. step.id, order.params) end
+  if order.unaccepted then put(task, 'unaccepted:' .. step.id, order.unaccepted) end
+end

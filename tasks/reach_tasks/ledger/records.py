@@ -1,0 +1,234 @@
+"""A task as the ledger holds it, and a view of it that reads payloads only when they are needed."""
+
+import json
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from reach_routing.common.errors import ReachError
+from reach_routing.common.payload import Object
+from reach_routing.model.plans import Plan, digest_of, scope_of
+from reach_routing.model.steps import FINAL, Failure, Step
+from reach_routing.workflows.inputs import NOT_KEPT, own_params
+from reach_tasks.ledger import keys, store
+from reach_tasks.ledger.scripts import Script
+from reach_tasks.settings import settings
+
+_PAGE = 500
+_note_once_call = Script("note_once_call")
+
+
+class Head(BaseModel, frozen=True, cache_strings="keys"):
+    """What never changes about a task."""
+
+    trace_id: str
+    #: The span that its attempts hang under.
+    traceparent: str | None = None
+    #: The capability or workflow that was asked for.
+    name: str
+    #: The alias or near name that was used for it.
+    asked: str | None = None
+    owner: str = ""
+    #: For free text: what its plan may call.
+    may_call: tuple[str, ...] = ("*",)
+    session_id: str | None = None
+    metadata: Object = {}
+    callback_url: str | None = None
+    callers: tuple[str, ...] = ()
+    hops_left: int | None = None
+    #: It follows from work that an agent began outside any attempt.
+    agents_own: bool = False
+    #: For an envelope message that expects no reply: its type and fields.
+    envelope: Object | None = None
+
+    @property
+    def trace(self) -> Object:
+        """For the head of a task that follows from this one."""
+        return {"trace_id": self.trace_id, "traceparent": self.traceparent}
+
+
+class Stopped(BaseModel, frozen=True):
+    status: str
+    error: Failure
+    #: It is a call that its caller's failure cancelled.
+    with_caller: bool = False
+
+
+class State(BaseModel, frozen=True):
+    """What changes about a task; the scripts keep more than is read here."""
+
+    status: str = "PENDING"
+    #: The digest of its plan.
+    plan: str
+    band: int = 2
+    workflow: bool = False
+    created_at: int = 0
+    ended_at: int | None = None
+    agent: str | None = None
+    stopped: Stopped | None = None
+    handovers: int = 0
+    #: The task and the step whose agent made this call.
+    caller: str | None = None
+    caller_step: str | None = None
+    #: A callback or a Celery link still has to be seen to.
+    follow_up: bool = False
+    #: How often `reach retry` has reopened it.
+    round: int = 0
+    fanned_out: int = 0
+
+    @property
+    def is_final(self) -> bool:
+        return self.status in FINAL
+
+
+def not_found(task_id: str) -> ReachError:
+    return ReachError(
+        "task_not_found",
+        f"there is no task {task_id[:200]!r}: give its whole id, unless it has expired or been deleted",
+    )
+
+
+_plans: OrderedDict[str, Plan] = OrderedDict()
+
+
+class TaskView:
+    """Implements `reach_routing.model.steps.Task`. `known` holds fields of the task's hash that need no read."""
+
+    def __init__(self, task_id: str, head: Head, state: State, known: dict[str, str | None] | None = None) -> None:
+        self.id, self.head, self.state = task_id, head, state
+        self.metadata, self.session_id, self.callers = head.metadata, head.session_id, head.callers
+        self.known, self.fanned_out = known or {}, state.fanned_out
+        self.is_agents_own = head.agents_own
+        self._parsed: dict[str, Any] = {}
+
+    @cached_property
+    def plan(self) -> Plan:
+        if (plan := _plans.get(self.state.plan)) is None:
+            if (text := self.text("plan")) is None:
+                raise not_found(self.id)
+            plan = Plan.model_validate_json(text)
+            _plans[digest_of(text)] = plan  # free text may have been planned since `state` was read
+            if len(_plans) > 256:
+                _plans.popitem(last=False)
+        return plan
+
+    @property
+    def hops_left(self) -> int:
+        """How many more calls may nest under this task."""
+        return settings().max_hops if self.head.hops_left is None else self.head.hops_left
+
+    def earlier_calls(self, step_id: str, capability: str) -> list[Step]:
+        return [step for _, step in self.calls_beside(step_id, capability, only_read=False)]
+
+    def calls_beside(self, step_id: str, capability: str, *, only_read: bool) -> list[tuple[str, Step]]:
+        """`earlier_calls`, with each one's task id."""
+        if not self.state.caller:
+            return []
+        refs = _note_once_call(task=self.id, step=step_id, capability=capability, only_read=only_read).get("refs", ())
+        found = [(task_id, step) for task_id, steps in keys.steps_by_task(refs).items() for step in steps]
+        texts = store.exchange(*(("HGET", keys.TASK + each, f"step:{step}") for each, step in found)) if found else []
+        return [(each, Step.model_validate_json(text)) for (each, _), text in zip(found, texts, strict=True) if text]
+
+    def forget(self, name: str) -> None:
+        self.known.pop(name, None)
+        self._parsed.pop(name, None)
+
+    def forget_everything(self) -> None:
+        vars(self).pop("plan", None)
+        self.known, self._parsed = {}, {}
+
+    def text(self, name: str) -> str | None:
+        if name not in self.known:
+            [self.known[name]] = self._read([name])
+        return self.known[name]
+
+    def params(self, step_id: str) -> Object:
+        name = f"params:{step_id}"
+        if self.text(name) == NOT_KEPT and name not in self._parsed:
+            self._parsed[name] = own_params(self, step_id, self.plan.node(step_id))
+        own: Object | None = self._value(name)
+        return self.params(scope_of(step_id)) if own is None and step_id else own or {}
+
+    def shown(self, step: Step) -> Object:
+        shown: Object | None = self._value(f"shown:{step.id}")
+        return self.params(step.id) if shown is None else shown
+
+    def item(self, step_id: str) -> Any:
+        return self._value(f"item:{step_id}")
+
+    def result(self, step_id: str) -> Any:
+        return self._value(f"result:{step_id}")
+
+    def results(self, step_ids: list[str]) -> list[str]:
+        results: list[str] = []
+        size, page = 0, 16
+        while len(results) < len(step_ids):
+            texts = self._read([f"result:{each}" for each in step_ids[len(results) : len(results) + page]])
+            results += [text or "null" for text in texts]
+            size += sum(len(text.encode()) for text in texts if text)
+            settings().check("max_gather_bytes", size, "the results gathered for one join")
+            page = _PAGE if size < len(results) * 10_000 else 16
+        return results
+
+    def steps(self, step_ids: list[str]) -> list[Step]:
+        pages = (step_ids[first : first + _PAGE] for first in range(0, len(step_ids), _PAGE))
+        texts = (text for page in pages for text in self._read([f"step:{each}" for each in page]))
+        return [Step.model_validate_json(text) for text in texts if text]
+
+    def preload(self, names: list[str]) -> None:
+        if missing := [name for name in names if name not in self.known]:
+            self.known |= zip(missing, self._read(missing), strict=True)
+
+    def _value(self, name: str) -> Any:
+        if name not in self._parsed:
+            text = self.text(name)
+            self._parsed[name] = text and json.loads(text)
+        return self._parsed[name]
+
+    def _read(self, names: list[str]) -> list[str | None]:
+        [texts] = store.exchange(("HMGET", keys.TASK + self.id, *names))
+        return [text and text.decode() for text in texts]
+
+
+@dataclass(slots=True)
+class Progress:
+    """Where a script left a task. Whoever holds this must launch what is `ready`, or the sweeper will, later."""
+
+    task: TaskView
+    ready: list[Step] = field(default_factory=list)
+    #: The fleet's revision, and Redis's time.
+    revision: int = 0
+    now: int = 0
+    #: The script did what it was asked; false for a stale attempt or a second decision.
+    recorded: bool = False
+    #: An order was refused because its agent is down, or because the fleet has changed.
+    doubted: bool = False
+    outdated: bool = False
+    #: Steps of other tasks that it has made ready, by passing a session's turn on.
+    woken: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, task: TaskView, reply: Object) -> "Progress":
+        if "gone" in reply:
+            raise not_found(task.id)
+        state = State.model_validate(reply["state"])
+        if state.plan != task.state.plan:
+            task.forget_everything()
+        task.state, task.fanned_out = state, state.fanned_out
+        ready = [Step.model_validate(step) for step in reply.get("ready", ())]
+        marks = ("recorded" in reply, "doubted" in reply, "outdated" in reply)
+        return cls(task, ready, reply["revision"], reply["now"], *marks, reply.get("woken", ()))
+
+    @classmethod
+    def opened(cls, task_id: str, reply: Object) -> "Progress":
+        """From a reply that includes the task's head."""
+        if "gone" in reply:
+            raise not_found(task_id)
+        task = TaskView(task_id, Head.model_validate_json(reply["head"]), State.model_validate(reply["state"]))
+        return cls(
+            task, [Step.model_validate(step) for step in reply.get("ready", ())], reply["revision"], reply["now"]
+        )

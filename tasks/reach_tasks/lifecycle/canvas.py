@@ -1,0 +1,92 @@
+"""A step's Celery message: its ids, and the chain or chord that carries the work on.
+
+The ledger pushes this text in the same script that records the step as queued, so a step is never
+recorded without being sent. The layout is Celery's message protocol 2 inside kombu's Redis envelope.
+"""
+
+import os
+from base64 import b64encode
+
+from pydantic_core import to_json
+
+from reach_routing.common.payload import Object
+from reach_routing.model.orders import Queue
+from reach_routing.model.plans import Plan, is_item, parent_of, sibling
+from reach_tasks.ledger import keys
+
+RUN_STEP = "reach.run_step"
+#: A message holds at most this many later links; the ledger starts the next stretch of a longer run.
+LONGEST_CHAIN = 8
+
+
+def link(task_id: str, step_id: str) -> Object:
+    """A Celery signature. It is immutable because results travel through the ledger, never in a message."""
+    return {
+        "task": RUN_STEP,
+        "args": (task_id, step_id),
+        "kwargs": {},
+        "options": {},
+        "subtask_type": None,
+        "immutable": True,
+    }
+
+
+def run_after(plan: Plan, step_id: str) -> list[str]:
+    """The steps that follow this one in a line, each waiting for nothing else."""
+    line: list[str] = []
+    node = plan.node(step_id)
+    while len(line) < LONGEST_CHAIN and len(node.dependents) == 1 and not is_item(step_id):
+        following = sibling(step_id, node.dependents[0])
+        node = plan.node(following)
+        if len(node.spec.depends_on) > 1:
+            break
+        line.append(following)
+    return line
+
+
+def join_of(plan: Plan, step_id: str) -> str | None:
+    """The body of the chord that this step is a member of."""
+    if is_item(step_id):
+        return parent_of(step_id)
+    dependents = plan.node(step_id).dependents
+    join = sibling(step_id, dependents[0]) if len(dependents) == 1 else None
+    return join if join and len(plan.node(join).spec.depends_on) > 1 else None
+
+
+def message(
+    task_id: str, plan: Plan, order: Queue, chain: list[Object] | None = None, parent_id: str | None = None
+) -> str:
+    """`chain` is what remains of the chain that led here; as in Celery, its last link runs next."""
+    chain = chain or [link(task_id, each) for each in reversed(run_after(plan, order.step))] or None
+    join = None if chain else join_of(plan, order.step)
+    args, celery_id = (task_id, order.step), os.urandom(16).hex()
+    body: object = (
+        args,
+        {},
+        {"callbacks": None, "errbacks": None, "chain": chain, "chord": join and link(task_id, join)},
+    )
+    headers = {
+        "lang": "py",
+        "task": RUN_STEP,
+        "id": celery_id,
+        "shadow": f"{order.agent}: {order.capability}",
+        "root_id": task_id,
+        "parent_id": parent_id,
+        "group": join and f"{task_id}/{join}",
+        "argsrepr": repr(args),
+        "kwargsrepr": "{}",
+    }
+    properties = {
+        "delivery_tag": celery_id,
+        "delivery_info": {"exchange": "", "routing_key": keys.queue(order.agent)},
+        "body_encoding": "base64",
+    }
+    return to_json(
+        {
+            "body": b64encode(to_json(body)),
+            "content-type": "application/json",
+            "content-encoding": "utf-8",
+            "headers": headers,
+            "properties": properties,
+        }
+    ).decode()

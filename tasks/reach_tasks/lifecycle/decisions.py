@@ -1,0 +1,97 @@
+"""The three things that a person can do with a handover, and its expiry. The first decision wins."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.payload import Object, encode
+from reach_routing.model.catalog import Offer
+from reach_routing.model.orders import End, Reroute
+from reach_routing.model.steps import Failure, Step
+from reach_routing.policy import doubt
+from reach_routing.policy.verdicts import checked_result
+from reach_routing.selection.candidates import Need, candidates, sendable
+from reach_routing.workflows.inputs import params_text
+from reach_tasks.ledger import registry
+from reach_tasks.ledger.records import Progress, TaskView
+from reach_tasks.ledger.scripts import Script
+from reach_tasks.lifecycle import handovers
+from reach_tasks.lifecycle.launch import launch
+from reach_tasks.settings import settings
+
+_decide = Script("decide")
+
+
+def resume(handover_id: str, edits: Object, by: str, *, repeat: bool = False) -> str:
+    task, step = handovers.find(handover_id)
+    if task.state.stopped:
+        raise ReachError(
+            "task_finished", f"{task.state.stopped.error.message}, so nothing more starts; complete or reject"
+        )
+    if doubt.already_happened(step) and not repeat:
+        advice = "`complete` takes a result without a call, and `resume --repeat` makes a second call"
+        raise ReachError("already_happened", f"this at-most-once call has already succeeded; {advice}")
+    encode(edits, "params", settings())
+    shown = task.shown(step) | edits
+    history, node = doubt.after_resume(step), task.plan.node(step.id)
+    order = Reroute(shown=params_text(task, step.id, shown, settings()))
+    if not node.steps:
+        _check_edits(replace(Need.of(task, step, shown), history=history, current=None), edits)
+    params = params_text(task, step.id, task.params(step.id) | edits, settings())
+    return _record(task, step, "resume", by, order=order.about(step, history, params), edited=sorted(edits) or None)
+
+
+def _check_edits(need: Need, edits: Object) -> None:
+    """Some agent must take the params, and no edit may be cut from them on the way."""
+    catalog = registry.fresh()
+    if unsent := edits.keys() - sendable(catalog, need).keys():
+        candidates(catalog, replace(need, kept=frozenset(unsent)))  # in a schema's own words, if it has any
+        raise ReachError("invalid_params", f"no agent of {need.capability} declares {', '.join(sorted(unsent))}")
+
+
+def complete(handover_id: str, result: Any, by: str) -> str:
+    task, step = handovers.find(handover_id)
+    catalog, capability = registry.fresh(), step.capability or task.plan.node(step.id).spec.capability or ""
+    offers = catalog.offers.get(catalog.canonical(capability), {})
+    judges = [offers[step.agent]] if step.agent in offers else list(offers.values())
+    order = End(status="SUCCEEDED", result=_taken_by_any(result, judges))
+    return _record(task, step, "complete", by, order=order.about(step, step.history))
+
+
+def _taken_by_any(result: Any, offers: list[Offer]) -> str:
+    """Before any attempt, any provider's output schema will do. A refusal is in the words of the first."""
+    for offer in offers[1:]:
+        with suppress(ReachError):
+            return checked_result(result, offer, settings())
+    return checked_result(result, offers[0] if offers else None, settings())
+
+
+def reject(handover_id: str, reason: str | None, by: str) -> str:
+    task, step = handovers.find(handover_id)
+    because = f": {reason[:1000].encode(errors='replace').decode()}" if reason else ""
+    error = Failure(code="rejected", message=f"{by} rejected step {step.id}{because}")
+    history = doubt.carried_over(step, step.history, resumed=False)  # a rejection does not say that nothing happened
+    return _record(task, step, "reject", by, error=error, history=history.text())
+
+
+def expire(task: TaskView, step: Step) -> None:
+    _send(task, step, "expire", "reach")
+
+
+def _record(task: TaskView, step: Step, decision: str, by: str, **more: object) -> str:
+    assert step.handover
+    if not (progress := _send(task, step, decision, by, **more)).recorded:
+        raise handovers.not_open(step.handover.id)
+    for name in ("params", "shown", "result"):
+        task.forget(f"{name}:{step.id}")
+    with suppress(StoreUnavailable):  # the decision is stored, and the sweeper will launch the rest
+        launch(progress)
+    return task.id
+
+
+def _send(task: TaskView, step: Step, decision: str, by: str, **more: object) -> Progress:
+    assert step.handover
+    return Progress.of(
+        task, _decide(task=task.id, step=step.id, handover=step.handover.id, decision=decision, by=by, **more)
+    )

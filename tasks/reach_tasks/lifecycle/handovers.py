@@ -1,0 +1,129 @@
+"""The inbox of steps that wait for a person."""
+
+import json
+
+from reach_routing.common.errors import ReachError, ignoring
+from reach_routing.common.payload import Object
+from reach_routing.model.plans import Plan, scope_of, sibling
+from reach_routing.model.steps import Step
+from reach_routing.policy import doubt
+from reach_routing.policy.verdicts import Terms, idempotency_key, sent_params
+from reach_tasks.ledger import keys, ledger, registry, store
+from reach_tasks.ledger.records import TaskView
+
+_HOPS_SHOWN, _CALLS_SHOWN = 3, 20
+
+
+def find(handover_id: str) -> tuple[TaskView, Step]:
+    [ref] = store.exchange(("HGET", keys.HANDOVER_STEPS, handover_id.encode(errors="replace")))
+    if ref:
+        task_id, _, step_id = ref.decode().partition("|")
+        progress, [step] = ledger.look(task_id, [step_id])
+        if step.handover and step.handover.id == handover_id:
+            return progress.task, step
+    raise not_open(handover_id)
+
+
+def not_open(handover_id: str) -> ReachError:
+    return ReachError(
+        "handover_not_found", f"no handover {handover_id[:40]!r} is open; it may have been decided, or expired"
+    )
+
+
+def count() -> int:
+    return int(store.exchange(("ZCARD", keys.HANDOVERS))[0])
+
+
+def page(limit: int, after: tuple[int, str] | None = None) -> tuple[list[Object], tuple[int, str] | None]:
+    """Open handovers, oldest first, and where to go on from."""
+    since = after[0] if after else 0
+    [ties] = store.exchange(("ZCOUNT", keys.HANDOVERS, since, since))
+    [found] = store.exchange(
+        ("ZRANGE", keys.HANDOVERS, since, "+inf", "BYSCORE", "LIMIT", 0, ties + limit + 1, "WITHSCORES")
+    )
+    positions = [(int(at), name.decode()) for name, at in zip(found[::2], found[1::2], strict=True)]
+    positions = [position for position in positions if not after or position > after]
+    rows = []
+    for _, handover_id in positions[:limit]:
+        with ignoring("handover_not_found", "task_not_found"):  # decided since it was listed
+            rows.append(row(*find(handover_id)))
+    return rows, positions[limit - 1] if len(positions) > limit else None
+
+
+def row(task: TaskView, step: Step) -> Object:
+    spec, step = task.plan.node(step.id).spec, _where_it_ran(step)
+    assert step.handover
+    capability = step.capability or spec.capability
+    return {
+        "handover_id": step.handover.id,
+        "task_id": task.id,
+        "step_id": step.id,
+        "capability": spec.capability or spec.workflow,
+        "agent_id": step.agent,
+        "reason": step.handover.reason,
+        "note": step.handover.note,
+        "params": task.shown(step),
+        "may_have_happened": doubt.may_have_happened(step) or step.handover.reason == "possible_repeat",
+        "already_happened": doubt.already_happened(step),
+        "idempotency_key": spec.capability and idempotency_key(task.id, step.id, capability, _sent(task, step)),
+        "created_at": step.handover.at,
+        "expires_at": step.handover.expires_at,
+    }
+
+
+def show(handover_id: str) -> Object:
+    """The handover, with the input and output of the hops that led to it, ending with its own."""
+    task, step = find(handover_id)
+    ids = [step.id]
+    registry.fresh()
+    for step_id in ids:
+        if len(ids) <= _HOPS_SHOWN:
+            ids += [each for each in _before(task.plan, step_id) if each not in ids]
+    hops = [
+        {
+            "step_id": hop.id,
+            "agent_id": hop.agent,
+            "status": hop.status,
+            "input": _sent(task, hop),
+            "output": task.result(hop.id),
+            "causes": list(hop.history.causes),
+        }
+        for hop in task.steps(ids[: _HOPS_SHOWN + (not step.attempts)][::-1])
+        if hop.id != step.id or hop.attempts
+    ]
+    detail = row(task, step) | {"hops": hops}
+    if detail["already_happened"]:
+        detail["result"] = json.loads(task.text(f"unaccepted:{step.id}") or "null")
+    if detail["reason"] == "possible_repeat":
+        earlier = task.calls_beside(step.id, task.plan.node(step.id).spec.capability or "", only_read=True)
+        detail["earlier_calls"] = [_earlier_call(*each) for each in earlier[:_CALLS_SHOWN]]
+    return detail
+
+
+def _where_it_ran(step: Step) -> Step:
+    """A retried step has no agent yet, but the key that a person looks for is the one that its last agent got."""
+    if step.agent or not step.history.stays_with:
+        return step
+    return step.model_copy(update=dict(zip(("agent", "capability"), step.history.stays_with, strict=True)))
+
+
+def _sent(task: TaskView, step: Step) -> Object:
+    return sent_params(task, step, Terms.of(step, registry.catalog()).offer) if step.agent else task.shown(step)
+
+
+def _earlier_call(task_id: str, step: Step) -> Object:
+    task = ledger.look(task_id)[0].task
+    return {
+        "task_id": task_id,
+        "capability": task.plan.node(step.id).spec.capability,
+        "params": _sent(task, step),
+        "status": step.status,
+        "result": task.result(step.id),
+    }
+
+
+def _before(plan: Plan, step_id: str) -> list[str]:
+    """A step's dependencies; for a first step of a nested workflow, those of the step that runs it."""
+    while step_id and not plan.node(step_id).spec.depends_on:
+        step_id = scope_of(step_id)
+    return [sibling(step_id, name) for name in plan.node(step_id).spec.depends_on] if step_id else []

@@ -1,0 +1,84 @@
+"""Launch what is ready: the one way a step gets routed, after a submit, a result, a resume, a retry or a rescue."""
+
+from collections import deque
+
+from reach_routing.common.payload import Object
+from reach_routing.model.catalog import Catalog
+from reach_routing.model.orders import End, Expand, Order, Queue
+from reach_routing.model.plans import is_item
+from reach_routing.model.steps import Step
+from reach_routing.policy.advance import next_order
+from reach_routing.selection.router import Vitals
+from reach_tasks.fleet import learning
+from reach_tasks.ledger import ledger, registry
+from reach_tasks.ledger.records import Progress, TaskView
+from reach_tasks.lifecycle import canvas
+from reach_tasks.settings import settings
+
+BATCH = 200
+#: After this many refusals the sweeper takes over; an agent that flaps must not hold the caller.
+_MOST_DOUBTS = 3
+
+
+def vitals(*, hopeful: bool = False) -> Vitals:
+    return Vitals(ledger.health, learning.standings, hopeful=hopeful)
+
+
+def orders_for(
+    task: TaskView,
+    steps: list[Step],
+    catalog: Catalog,
+    vitals: Vitals,
+    now: int,
+    chain: list[Object] | None = None,
+    parent_id: str | None = None,
+) -> list[Order]:
+    task.preload([f"item:{step.id}" for step in steps if is_item(step.id) and not step.history.prepared])
+    orders = [next_order(task, step, catalog, vitals, settings(), now) for step in steps]
+    for order in orders:
+        if isinstance(order, Queue):
+            order.message = canvas.message(task.id, task.plan, order, chain, parent_id)
+        elif isinstance(order, Expand):
+            task.known |= {f"item:{child.id}": child.item for child in order.children if child.item}
+    return orders
+
+
+def launch(
+    progress: Progress, *, hopeful: bool = True, chain: list[Object] | None = None, parent_id: str | None = None
+) -> None:
+    """Route the ready steps, and those that become ready by it. `chain` is the canvas behind a single step."""
+    woken = deque(_route(progress, hopeful, chain, parent_id))
+    while woken:
+        task_id, _, step_id = woken.popleft().partition("|")
+        progress, steps = ledger.look(task_id, [step_id])
+        progress.ready = [step for step in steps if step.status == "ROUTING"]
+        woken += _route(progress, hopeful, None, None)
+
+
+def _route(progress: Progress, hopeful: bool, chain: list[Object] | None, parent_id: str | None) -> list[str]:
+    """Gives the steps of other tasks that are ready by now."""
+    task, ready, doubts, woken = progress.task, deque(progress.ready), int(progress.doubted), [*progress.woken]
+    progress.ready, progress.woken = [], ()
+    while ready and doubts <= _MOST_DOUBTS:
+        steps = [ready.popleft() for _ in range(min(BATCH, len(ready)))]
+        catalog = registry.catalog(progress.revision)
+        orders = orders_for(
+            task, steps, catalog, vitals(hopeful=hopeful and not doubts), progress.now, chain, parent_id
+        )
+        progress = ledger.advance(task, orders, catalog.revision)
+        if progress.outdated:
+            ready.extendleft(reversed(steps))
+            continue
+        forget_changes(task, orders)
+        ready.extend(progress.ready)
+        doubts, chain, woken = doubts + progress.doubted, None, [*woken, *progress.woken]
+    return woken
+
+
+def forget_changes(task: TaskView, orders: list[Order]) -> None:
+    """Keep the view from answering with what these orders may have replaced."""
+    for order in orders:
+        if order.params is not None:
+            task.forget(f"params:{order.step}")
+        if isinstance(order, End):
+            task.forget(f"result:{order.step}")

@@ -1,0 +1,133 @@
+"""A call from one agent to another. It shares its caller's trace, deadline and cancel, and a retry rejoins it."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from reach_routing.common.errors import ReachError, suggest
+from reach_routing.common.payload import encode
+from reach_routing.fleet.access import DIRECT, Caller
+from reach_routing.model.steps import Step
+from reach_routing.workflows.submissions import Submission
+from reach_tasks.ledger import keys, ledger, registry, store
+from reach_tasks.ledger.records import TaskView
+from reach_tasks.ledger.request_dedup import Memo
+from reach_tasks.ledger.scripts import Script
+from reach_tasks.lifecycle import managing, reading
+from reach_tasks.lifecycle.lease_ids import is_lease_of
+from reach_tasks.lifecycle.submit import submit
+from reach_tasks.lifecycle.task_record import Origin
+from reach_tasks.settings import settings
+from reach_tasks.telemetry import tracing
+
+_note = Script("note")
+
+
+@dataclass
+class Attempt:
+    """An attempt that is still going on."""
+
+    task: TaskView
+    step: Step
+
+    @classmethod
+    def find(cls, agent_id: str, lease: str) -> "Attempt | None":
+        [ref] = store.exchange(("HGET", keys.RUNNING + agent_id, lease))
+        if ref is None:
+            return None
+        task_id, _, step_id = ref.decode().partition("|")
+        progress, [step] = ledger.look(task_id, [step_id])
+        return cls(progress.task, step) if step.lease == lease else None
+
+    def note(self, data: str) -> None:
+        _note(task=self.task.id, step=self.step.id, lease=self.step.lease, data=data)
+
+    def call(self, submission: Submission, repeat: int, origin: Origin | None = None) -> str:
+        """The same call, made for the `repeat`th time in any attempt at the step, is the same task."""
+        task, agent_id, origin = self.task, self.step.agent or "", origin or Origin()
+        callers = (*task.callers, agent_id)
+        hops_left = min(task.hops_left, origin.head.get("hops_left", task.hops_left) + 1)
+        if hops_left <= 0:
+            limit = f"calls nest at most {settings().max_hops} deep (REACH_MAX_HOPS)"
+            raise ReachError("max_hop_exceeded", f"{limit}: {' → '.join([*callers, submission.capability or '…'])}")
+        origin.caller = Caller.of_agent(registry.fresh().card(agent_id))
+        origin.parent = {"task": task.id, "step": self.step.id, "lease": self.step.lease}
+        origin.head |= tracing.under(tracing.of_attempt(task.head, self.step.lease))
+        origin.head |= {"callers": callers, "hops_left": hops_left - 1, "agents_own": task.head.agents_own}
+        changes = {
+            "idempotency_key": submission.idempotency_key or f"{submission.fingerprint()}#{repeat}",
+            "metadata": task.metadata | submission.metadata,  # a route may depend on it
+            "session_id": submission.session_id and _kept_apart(submission.session_id, task.head.owner),
+        }
+        with _discreetly(submission, origin.caller):
+            task_id = submit(submission.model_copy(update=changes), origin)
+        if task.state.round:
+            managing.retry_call(task_id)
+        return task_id
+
+
+def _kept_apart(session_id: str, served: str) -> str:
+    """An agent serves many callers, who may well use the same session id, and it may pass that id on."""
+    return f"{served}/{session_id.removeprefix(f'{served}/')}"
+
+
+def work_of(submission: Submission) -> str:
+    """Equal for calls that ask the same. Refuses what JSON cannot hold."""
+    for name in ("params", "metadata", "steps"):
+        encode(getattr(submission, name), name, settings())
+    return submission.fingerprint()
+
+
+def is_nested(caller: Caller, traceparent: str | None) -> bool:
+    """An agent makes a nested call by forwarding the `traceparent` of its attempt, which may have ended since."""
+    if caller.role != "agent" or not traceparent or not tracing.under(traceparent):
+        return False
+    return is_lease_of(caller.name, traceparent.split("-")[2])
+
+
+def submit_as(
+    submission: Submission,
+    origin: Origin,
+    traceparent: str | None,
+    message_id: str | None = None,
+    attempt: Attempt | None = None,
+) -> str:
+    """A task from the gateway. `message_id` is the same when a request is sent again."""
+    caller = origin.caller = registry.with_rights(origin.caller)
+    origin.head |= tracing.under(traceparent)
+    if attempt is None and traceparent and is_nested(caller, traceparent):
+        attempt = Attempt.find(caller.name, lease=traceparent.split("-")[2])
+        if attempt is None:
+            raise ReachError("cancelled", "the attempt that this traceparent names has ended")
+    if attempt is None:
+        with _discreetly(submission, caller):
+            return submit(submission, origin)
+    if submission.idempotency_key == message_id:  # the next attempt would have another, and so would not rejoin
+        submission = submission.model_copy(update={"idempotency_key": None})
+    repeat = Memo("calls", attempt.step.lease, work_of(submission)).place_of(message_id or uuid.uuid4().hex)
+    task_id = attempt.call(submission, repeat, origin)
+    if task_id != origin.task_id:
+        Memo("joined", caller.name, task_id).write("yes")
+    return task_id
+
+
+def owned(task_id: str, caller: Caller) -> TaskView:
+    """`reading.owned`, except that a fallback agent shares the calls that it has rejoined."""
+    has_joined = caller.role == "agent" and Memo("joined", caller.name, task_id).read()
+    return reading.owned(task_id, DIRECT if has_joined else caller)
+
+
+@contextmanager
+def _discreetly(submission: Submission, caller: Caller) -> Iterator[None]:
+    """The nearest names are not for those who may not call them."""
+    try:
+        yield
+    except ReachError as error:
+        if error.code != "capability_not_found" or caller.may_call == ("*",):
+            raise
+        hint = ""
+        if submission.capability:
+            caller.check_calls([submission.capability])
+            hint = suggest(submission.capability, filter(caller.may, registry.fresh().offers))
+        raise ReachError(error.code, error.message.partition("; ")[0] + hint) from None

@@ -1,0 +1,131 @@
+"""A task before it is stored: where it comes from, and the record that it will have."""
+
+from dataclasses import dataclass, field
+
+from reach_routing.common.errors import ReachError
+from reach_routing.common.payload import Object
+from reach_routing.fleet.access import DIRECT, Caller
+from reach_routing.model.catalog import Catalog
+from reach_routing.model.orders import End, seeds
+from reach_routing.model.plans import Plan
+from reach_routing.model.steps import Failure, Step
+from reach_routing.workflows.submissions import Submission
+from reach_tasks.ledger import keys
+from reach_tasks.ledger.records import Head, State, TaskView
+from reach_tasks.lifecycle.launch import BATCH, orders_for, vitals
+from reach_tasks.settings import settings
+from reach_tasks.telemetry import tracing
+
+_BANDS = {"high": 1, "normal": 2, "low": 3}
+_REFUSED_AT_ONCE = ("invalid_params", "too_large", "call_cycle", "capability_not_found")
+
+
+@dataclass(slots=True)
+class Origin:
+    """Everything about a submission that its producer does not choose freely."""
+
+    caller: Caller = DIRECT
+    task_id: str | None = None
+    delay_ms: int | None = None
+    start_at: int | None = None
+    #: The running attempt that makes this call: task, step and lease.
+    parent: Object | None = None
+    #: More of the task's `Head`.
+    head: Object = field(default_factory=dict)
+    #: Who waits for its end, as a JSON list of one: a producer's own Celery canvas, or an envelope agent.
+    listener: str | None = None
+    #: For a task of Reach's own making: the plan to run, and whether it is hidden from listings.
+    plan: Plan | None = None
+    chore: bool = False
+    #: The task whose end it reports, which is kept until it has.
+    delivers: str | None = None
+
+
+def routed(
+    task_id: str, submission: Submission, params: str, origin: Origin, catalog: Catalog
+) -> tuple[TaskView, Object]:
+    """With orders for its first steps. Raises what can be refused at once."""
+    plan = origin.plan or submission.plan(catalog, settings())
+    origin.caller.check_calls(plan.capabilities)
+    task, args = unrouted(task_id, submission, params, origin, plan, catalog)
+    first = [Step(id=seed.id, version=1) for seed in args["seeds"] if not seed.needs][:BATCH]
+    orders = orders_for(task, first, catalog, vitals(hopeful=True), 0)
+    for order in orders:
+        if isinstance(order, End) and order.error and order.blocks and _is_refusal(order.error, submission):
+            where = "" if submission.capability else f"step {order.step}: "
+            raise ReachError(order.error.code, where + order.error.message)
+    # Whether a nested call repeats an earlier one can be told only once it is stored.
+    may_repeat = origin.parent and not plan.capabilities.isdisjoint(catalog.never_guessed)
+    if origin.delay_ms is None and origin.start_at is None and not may_repeat:
+        args["orders"] = orders
+    return task, args
+
+
+def _is_refusal(error: Failure, submission: Submission) -> bool:
+    return error.code in _REFUSED_AT_ONCE or (bool(submission.capability) and error.code == "expression_failed")
+
+
+def unrouted(
+    task_id: str, submission: Submission, params: str, origin: Origin, plan: Plan, catalog: Catalog
+) -> tuple[TaskView, Object]:
+    """The task, and the arguments of `lua/submit.lua` that store it."""
+    options, owner = settings(), origin.head.get("owner", origin.caller.owner)
+    name, planning = submission.name(plan), plan.is_planning
+    head = Head(
+        **{
+            **tracing.of_producer(),
+            "name": name,
+            "asked": submission.capability if submission.capability != name else None,
+            "owner": owner,
+            "may_call": origin.caller.may_call if planning else ("*",),
+            "session_id": submission.session_id,
+            "metadata": submission.metadata,
+            "callback_url": submission.callback_url,
+            "agents_own": origin.caller.role == "agent" and not origin.parent,
+        }
+        | origin.head
+    )
+    # The calls of a step belong to the step, so that its fallback agent rejoins them too.
+    key_owner = f"{origin.parent['task']}|{origin.parent['step']}" if origin.parent else origin.caller.owner
+    follows_up = bool(submission.callback_url or origin.listener) or None
+    state = {
+        "plan": plan.digest,
+        "band": _BANDS[submission.priority],
+        "deadline_ms": submission.deadline_ms,
+        "keep_succeeded_ms": int(options.keep_succeeded_s * 1000),
+        "keep_finished_ms": int(options.keep_finished_s * 1000),
+        "idempotency": submission.idempotency_key and keys.owned(key_owner, submission.idempotency_key),
+        "follows_up": follows_up,
+        "follow_up": follows_up,
+        "workflow": bool(submission.workflow or submission.steps) or None,
+        "planning": planning or None,
+        "chore": origin.chore or None,
+        "delivers": origin.delivers,
+    }
+    if submission.session_id:
+        state |= {
+            "session": keys.owned(owner, submission.session_id),
+            "session_mode": None if submission.session_mode == "queue" else submission.session_mode,
+            "keep_session_ms": int(options.keep_session_s * 1000),
+        }
+    task = TaskView(task_id, head, State(plan=plan.digest), {"params:": params})
+    task.plan = plan
+    return task, {
+        "task": task_id,
+        "state": state,
+        "fields": {
+            "head": head.model_dump_json(exclude_defaults=True),
+            "plan": plan.text,
+            "outline": plan.outline,
+            "request": submission.request,
+            "params:": params,
+            "listeners": origin.listener,
+        },
+        "seeds": seeds(plan.steps),
+        "orders": [],
+        "revision": catalog.revision,
+        "fingerprint": submission.fingerprint() if submission.idempotency_key or origin.task_id else None,
+        "delay_ms": origin.delay_ms,
+        "start_at": origin.start_at,
+        "caller": origin.parent,
+    }

@@ -1,1 +1,0 @@
-"""Changing a live fleet, and seeing how it does."""

@@ -1,0 +1,1 @@
+"""What operators are shown: doctor, stats, traces and the agent list."""

@@ -1,0 +1,48 @@
+"""`reach stats`: how the fleet has been doing."""
+
+import math
+from collections import Counter
+
+from reach_routing.common.payload import Object
+from reach_tasks.ledger import keys, store
+from reach_tasks.reports import overview
+
+HOUR_MS, MOST_HOURS = 3_600_000, 7 * 24
+_TIMEOUT_MARGIN = 1.5
+
+
+def stats(since_ms: int = 24 * HOUR_MS) -> Object:
+    """Of the tasks that ended in the clock hours that `since_ms` touches."""
+    now, since_ms = store.now_ms(), min(since_ms, MOST_HOURS * HOUR_MS)
+    hours = range((now - since_ms) // HOUR_MS, now // HOUR_MS + 1)
+    totals: Counter[str] = Counter()
+    for found in store.exchange(*(("HGETALL", f"{keys.TOTALS}{hour}") for hour in hours)):
+        totals.update({kind.decode(): int(count) for kind, count in zip(found[::2], found[1::2], strict=True)})
+    recovery_ms = totals.pop("recovery_ms", 0)
+
+    def count(*marks: str) -> int:
+        return sum(number for kind, number in totals.items() if set(marks) <= set(kind.split("|")))
+
+    return {
+        "since": hours[0] * HOUR_MS,
+        "tasks": count(),
+        "first_touch_success": _ratio(count("SUCCEEDED", "smooth", "alone"), count()),
+        "workflow_completion": _ratio(count("workflow", "SUCCEEDED"), count("workflow")),
+        "handover_rate": _ratio(count("person"), count()),
+        "mean_recovery_ms": _ratio(recovery_ms, count("SUCCEEDED", "troubled")),
+        "agents": [_agent(row) for row in overview.agents()],
+    }
+
+
+def _ratio(part: int, whole: int) -> float | None:
+    return round(part / whole, 4) if whole else None
+
+
+def _agent(row: Object) -> Object:
+    suggested = (
+        max(math.ceil(_TIMEOUT_MARGIN * row["p95_ms"]), 1)
+        if row["p95_ms"] is not None and row["success_rate"] != 0
+        else None
+    )
+    shown = {name: row[name] for name in ("agent_id", "success_rate", "mean_ms", "p95_ms")}
+    return shown | {"suggested_timeout_ms": suggested}

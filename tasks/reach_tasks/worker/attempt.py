@@ -1,0 +1,130 @@
+"""One attempt, in a worker: claim the step, call its agent, record the outcome."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.payload import Object
+from reach_routing.model import outcomes
+from reach_routing.model.catalog import Catalog
+from reach_routing.model.outcomes import Kind, Outcome
+from reach_routing.policy import sessions
+from reach_routing.policy.verdicts import Terms, sent_params
+from reach_tasks.ledger import ledger, registry
+from reach_tasks.ledger.durability import is_durable
+from reach_tasks.ledger.ledger import Claim
+from reach_tasks.ledger.records import Progress, TaskView
+from reach_tasks.lifecycle.lease_ids import new_lease
+from reach_tasks.lifecycle.settle import Settled, settle
+from reach_tasks.protocols import protocol
+from reach_tasks.protocols.call import Call, Failed
+from reach_tasks.settings import settings
+from reach_tasks.telemetry.logs import frames, log
+from reach_tasks.worker.leases import Leases
+from reach_tasks.worker.versions import Version
+
+T = TypeVar("T")
+_DURABLE_SOON_S = 3
+
+
+def attempt(task_id: str, step_id: str, leases: Leases) -> Settled | Progress:
+    """Gives just the task's progress when the step is not this worker's to run."""
+    lease, secret, version = new_lease(leases.agent_id), os.urandom(16).hex(), leases.version
+    once = version.at_most_once if version else None
+    with leases.holding(lease):
+        progress, claim = _patiently(
+            leases, lambda: ledger.claim(task_id, step_id, leases.agent_id, lease, secret, leases.worker, once)
+        )
+        if claim is None:
+            return progress
+        task, catalog = progress.task, _patiently(leases, lambda: registry.catalog(progress.revision))
+        call = _patiently(leases, lambda: _call(task, claim, catalog, version))
+        leases.watch(lease, call)
+        outcome = _objection(call, claim, catalog, leases) or _dispatch(call)
+        agent_ms = round((time.monotonic() - call.began) * 1000, 1)
+        if outcome.kind is Kind.UNSERVED and version:  # its process has loaded other code than the worker did
+            outcome.version = version.digest
+        return _patiently(leases, lambda: settle(task, claim.step, outcome, catalog, call.terms, agent_ms=agent_ms))
+
+
+def _call(task: TaskView, claim: Claim, catalog: Catalog, version: Version | None) -> Call:
+    terms = Terms.of(claim.step, catalog)
+    params = sent_params(task, claim.step, terms.offer)  # by the stored card, so that no version drops one unseen
+    if version:
+        terms = Terms.of(claim.step, catalog, version.own_offer(claim.step.capability or "", catalog))
+        terms.agent_version = version.label
+    context: Object = {"session_id": task.session_id, "messages": [], "summary": "", "state": {}}
+    if task.session_id:
+        context |= sessions.view(ledger.session_of(task), terms.offer.card)
+    context["upstream"] = {name.rpartition("/")[2]: json.loads(text) for name, text in (claim.upstream or {}).items()}
+    context["metadata"] = task.metadata
+    return Call(task, claim.step, params, context, claim.signing_secret, terms=terms)
+
+
+def _objection(call: Call, claim: Claim, catalog: Catalog, leases: Leases) -> Outcome | None:
+    """A reason not to make the call after all."""
+    step = claim.step
+    if claim.upstream is None:
+        cause = settings().refusal("max_gather_bytes", "the results gathered for one join").message
+        return Outcome(Kind.REFUSED, "too_large", cause, did_not_happen=True)
+    is_named = call.task.plan.node(step.id).agent_id is not None
+    if leases.version:
+        is_guess = is_named and not call.stand_in and step.agent not in catalog.offers.get(step.capability or "", ())
+        tool, params = (call.stand_in, None) if call.stand_in else (step.capability or "", call.params)
+        if is_guess:
+            return Outcome(Kind.REFUSED, cause=f"{step.agent} has no tool {tool}", did_not_happen=True)
+        if unserved := leases.version.objection(tool, params):
+            return unserved
+    elif step.agent not in catalog.offers.get(step.capability or "", ()) and not is_named:
+        return Outcome(Kind.LOST, "agent_unavailable", "it no longer offers this capability", did_not_happen=True)
+    if (step.once or claim.wait_ms) and not _is_held_after_waiting(call, claim, leases):
+        return Outcome(Kind.LOST, "worker_lost", "its claim did not last", did_not_happen=True)
+    return None
+
+
+def _is_held_after_waiting(call: Call, claim: Claim, leases: Leases) -> bool:
+    """Its task may be cancelled or expire while it waits for its turn under a rate limit, or for Redis's disk."""
+    turn = time.monotonic() + claim.wait_ms / 1000
+    if call.step.once:
+        _await_durability(call, leases)
+    time.sleep(max(turn - time.monotonic(), 0))
+    _, [step] = _patiently(leases, lambda: ledger.look(call.task.id, [call.step.id]))
+    return step.lease == call.step.lease and not call.aborted
+
+
+def _await_durability(call: Call, leases: Leases) -> None:
+    """If Redis forgot the claim of an at-most-once call, the call would be made again."""
+    began, warned = time.monotonic(), False
+    while not call.aborted and not _patiently(leases, is_durable):
+        if time.monotonic() > began + _DURABLE_SOON_S and not warned:
+            log.warning("an at-most-once step waits for Redis's disk or replica", task_id=call.task.id)
+            warned = True
+        time.sleep(0.002)
+
+
+def _dispatch(call: Call) -> Outcome:
+    try:
+        return protocol(call.card.protocol)(call)
+    except Failed as failed:
+        return failed.outcome
+    except StoreUnavailable as error:
+        return outcomes.lost(error.message)
+    except ReachError as error:
+        return Outcome(Kind.FINAL, cause=error.message, did_not_happen=True)
+    except Exception as error:
+        log.error("the call raised", task_id=call.task.id, trace_id=call.task.head.trace_id, **frames(error))
+        return Outcome(Kind.RETRYABLE, cause=f"{type(error).__name__}: {error}"[:300].encode(errors="replace").decode())
+
+
+def _patiently(leases: Leases, action: Callable[[], T]) -> T:
+    """Outlast a Redis outage, so that a result in hand is not lost to it. Every action here is safe to repeat."""
+    while True:
+        try:
+            return action()
+        except StoreUnavailable:
+            if leases.has_given_up:
+                raise
+            time.sleep(0.2)

@@ -1,0 +1,76 @@
+"""In an agent's worker: following changes in what its server lists."""
+
+import threading
+import time
+from dataclasses import replace
+
+from reach_routing.common.errors import Mistake, ReachError, StoreUnavailable
+from reach_routing.fleet import changes, discovery
+from reach_routing.model.cards import Card
+from reach_routing.model.catalog import Catalog
+from reach_tasks.fleet.survey import Silence, ask
+from reach_tasks.ledger import keys, registry, store
+from reach_tasks.ledger.registry import Stored
+from reach_tasks.settings import settings
+from reach_tasks.telemetry.logs import frames, log
+
+_IDLE_S, _LONGEST_PAUSE_MS = 5.0, 3_600_000
+
+
+class Refresher:
+    """Keeps a card in step with its server's list. Of an agent's workers, whichever comes first takes the turn."""
+
+    def __init__(self, agent_id: str) -> None:
+        self._agent_id, self._said, self._changes_in_a_row = agent_id, list[str](), 0
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="refresher", daemon=True).start()
+
+    def _run(self) -> None:
+        while True:
+            pause_s = _IDLE_S
+            try:
+                catalog = registry.fresh()
+                if (card := catalog.cards.get(self._agent_id)) and card.is_discovered:
+                    pause_s = min(card.refresh_ms / 4000, _IDLE_S)
+                    if self._take_turn(card):
+                        self._refresh(card, catalog)
+            except StoreUnavailable:
+                pass  # the sweeper reports it
+            except ReachError as error:
+                self._say([error.message])
+            except Exception as error:
+                log.error("the refresher failed", agent_id=self._agent_id, **frames(error))
+            time.sleep(pause_s)
+
+    def _take_turn(self, card: Card) -> bool:
+        # Each change is a revision, so a list that is different every time is read less and less often.
+        slowed_ms = min(card.refresh_ms << min(max(self._changes_in_a_row - 2, 0), 20), _LONGEST_PAUSE_MS)
+        pause_ms = max(card.refresh_ms, slowed_ms)
+        return bool(store.exchange(("SET", keys.REFRESHED + self._agent_id, "", "NX", "PX", pause_ms))[0])
+
+    def _refresh(self, card: Card, catalog: Catalog) -> None:
+        if isinstance(listing := ask(card), Silence):
+            self._say([listing.cause])
+            return
+
+        def edit(current: Stored, revision: int) -> Stored:
+            if old not in current.fleet.agents:  # whoever changed the card may have seen a newer list
+                return current
+            return replace(current, fleet=changes.register(current.fleet, new, settings()))
+
+        old = next(each for each in catalog.fleet.agents if each.agent_id == card.agent_id)
+        new, warnings = discovery.take(old, listing, catalog, unattended=True)
+        self._changes_in_a_row = 0 if new == old else self._changes_in_a_row + 1
+        try:
+            if new != old:
+                registry.change(edit, "reach", f"follow what {card.agent_id} lists")
+        except Mistake as mistake:
+            warnings.append(f"its list cannot be followed: {mistake}")
+        self._say(warnings)
+
+    def _say(self, warnings: list[str]) -> None:
+        for warning in warnings:
+            if warning not in self._said:
+                log.warning("its capabilities are not as its server has them", agent_id=self._agent_id, cause=warning)
+        self._said = warnings

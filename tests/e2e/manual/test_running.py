@@ -1,0 +1,228 @@
+"""Every block of the manual is run: the tutorial on a stack of its own, and the other pages on the README's."""
+
+import os
+import re
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import jsonschema_rs
+import pytest
+from dotenv import dotenv_values
+from ruamel.yaml import YAML
+
+from reach import submit_task
+from reach.testing import FakeAgent, eventually
+from reach_tasks.ledger import registry, store
+from tests.e2e.manual.pages import PAGES, ROOT, blocks, commands, title
+from tests.e2e.manual.reader import NOT_RUN, Reader
+from tests.reach.cli.inline import reach, reach_json
+
+DOCS = ROOT / "docs"
+#: These tests run every command in these pages, and check what it does.
+RUN_ELSEWHERE = {
+    "tests/tasks/lifecycle/test_examples.py": ["examples/quotes", "examples/refund", "examples/review"],
+    "tests/tasks/protocols/test_example.py": ["examples/pydantic_ai"],
+}
+
+
+@contextmanager
+def reading_in(folder, ports=None):
+    def forget_the_stack():
+        store.disconnect()
+        registry.forget()
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.chdir(folder)
+        for name in [name for name in os.environ if name.startswith("REACH_")]:
+            monkeypatch.delenv(name)
+        forget_the_stack()
+        reader = Reader(monkeypatch, **ports or {})
+        try:
+            yield reader
+            reader.check_nothing_is_left()
+        finally:
+            reader.stop_servers()
+            forget_the_stack()
+
+
+def shape(value, like):
+    """Its keys and types, as deep as the sample goes."""
+    if isinstance(value, dict) and isinstance(like, dict) and like:
+        return {key: shape(each, like.get(key)) for key, each in value.items()}
+    return type(value)
+
+
+def assert_alike(sample, real):
+    assert shape(real, sample) == shape(sample, sample)
+
+
+def ask(capability, **options):
+    return submit_task.delay(capability, {"city": "Oslo"}, **options).get(timeout=60)
+
+
+@pytest.fixture(scope="module")
+def echo():
+    yield (agent := FakeAgent())
+    agent.close()
+
+
+@pytest.fixture(scope="module")
+def readme(tmp_path_factory, echo):
+    """The README's stack, left running, with one more agent that shows what it is sent."""
+    with reading_in(folder := tmp_path_factory.mktemp("readme")) as reader:
+        reader.follow(ROOT / "README.md")
+        Path("echo.yaml").write_text(f"{{agent_id: echo, endpoint: '{echo.url}', capabilities: [echo]}}")
+        reach("register", "--file", "echo.yaml")
+        reader.folder, reader.revision = folder, reach_json("export")["revision"]
+        reader.local = dotenv_values(".reach/env")
+        yield reader
+
+
+@pytest.fixture
+def reader(readme, echo, tmp_path):
+    """Each page starts in an empty folder, with the fleet as the README left it."""
+    (tmp_path / ".reach").symlink_to(readme.folder / ".reach")
+    ports = {"8787": readme.local["GATEWAY_PORT"], "9001": echo.server_port, "9002": echo.server_port}
+    try:
+        with reading_in(tmp_path, ports) as reader:
+            yield reader
+    finally:
+        reach("rollback", readme.revision)
+
+
+def test_tutorial(tmp_path):
+    with reading_in(tmp_path) as reader:
+        reader.follow(DOCS / "tutorial.md").shows(
+            "weather.query would go to weather-v2",
+            "main +weather-v2 +3 .*retryable.*\nmain +weather-v1 +4 .*success",
+        )
+        eventually(lambda: reach_json("tasks")[0]["status"] == "SUCCEEDED")
+        eventually(lambda: [agent["workers"] for agent in reach_json("list")] == [2, 1])
+
+
+def test_readme(readme):
+    readme.shows("SUCCEEDED by weather-bot", "{'city': '北京', 'temperature': 21} weather-bot")
+
+
+def test_agents(reader, readme, echo):
+    reader.follow(DOCS / "agents.md")
+    assert ask("trip.advise")["result"] in ("a coat", "sunglasses")  # there are two forecasts by now
+    ask("echo")
+    assert_alike(reader.sample(), echo.calls[-1])
+    admin = {"Authorization": f"Bearer {readme.local['REACH_ADMIN_TOKEN']}"}
+    schema = httpx.get(f"{readme.local['REACH_PUBLIC_URL']}/v1/schemas/envelope", headers=admin, timeout=60).json()
+    jsonschema_rs.validate(schema, envelope := reader.sample())
+    assert envelope.keys() <= schema["properties"].keys()
+
+
+def test_deploy(reader):
+    for name in ("reach.yaml", "agents.py"):
+        shutil.copy(ROOT / "deploy" / name, name)
+    reader.follow(DOCS / "deploy.md")
+    compose = Path("deploy/compose.yaml").read_text()
+    assert "agent-weather-bot" in YAML(typ="safe").load(compose)["services"]
+    assert set(re.findall(r"\$\{(?!REACH_AGENT_)(\w+):\?", compose)) == set(dotenv_values("deploy/.env"))
+    assert "REGISTRY/agents:1" in Path("deploy/kubernetes.yaml").read_text()
+
+
+def test_fleet(reader):
+    reader.follow(DOCS / "fleet.md").shows("would go to risk-v1", "fraud.check: risk.check")
+
+
+def test_free_text(reader):
+    reader.follow(DOCS / "free-text.md").shows("SUCCEEDED by shop-bot", "3 requests, 1 of them out of scope")
+    assert reach_json("tasks")[0]["agent_id"] == "shop-bot"
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not on PATH")
+def test_gateway(reader):
+    reader.follow(DOCS / "gateway.md").shows('"temperature": ?21', "'temperature': 21")
+
+
+def test_handover(reader):
+    steps = [{"id": "a", "capability": "weather.query", "approval": True}]
+    tasks = [submit_task.delay(steps=steps, params={"city": "Oslo"}) for _ in range(3)]
+    reader.follow(DOCS / "handover.md")
+    ended = [task.get(timeout=60, propagate=False) for task in tasks]
+    assert sorted((task["status"], str(task["result"])) for task in ended) == [
+        ("SUCCEEDED", "{'city': 'Rome', 'temperature': 21}"),
+        ("SUCCEEDED", "{'temperature': 4}"),
+        ("TERMINATED", "None"),
+    ]
+
+
+def test_interop(reader):
+    reader.follow(DOCS / "interop.md").shows("'temperature': 21", "TASK_STATE_COMPLETED")
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
+def test_monitoring(reader):
+    reader.follow(DOCS / "monitoring.md").shows("SUCCESS")
+
+
+def test_protocols(reader):
+    reader.follow(DOCS / "protocols.md").shows("SUCCEEDED by tools.*\n.*\\s*.*3", "math.add")
+
+
+def test_reference(reader):
+    reader.follow(DOCS / "reference.md").shows("^SUCCEEDED\n")
+    assert_alike(reader.sample(), ask("weather.query"))
+
+
+def test_sessions(reader, echo):
+    reader.follow(DOCS / "sessions.md").shows("weather-bot")
+    ask("weather.query", session_id="s-1")  # the page has erased the session, so this is its only turn
+    ask("echo", session_id="s-1")
+    assert reader.sample() == echo.calls[-1]["context"]
+
+
+def test_workflows(reader):
+    reader.follow(DOCS / "workflows.md").shows("forecasts +SUCCEEDED.*3/3", "again +SUCCEEDED", "flowchart")
+
+
+def test_operating(reader):
+    reader.follow(DOCS / "operating.md").shows("Paused weather-bot", "running", "rolled.back")
+    assert [agent["agent_id"] for agent in reach_json("list")] == ["weather-bot"]
+
+
+def has_a_test(page):
+    if str(page.parent.relative_to(ROOT)) in [each for folders in RUN_ELSEWHERE.values() for each in folders]:
+        return {block.language for block in blocks(page)} == {"sh"}
+    return page.parent in (ROOT, DOCS) and f"test_{page.stem.lower().replace('-', '_')}" in globals()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if not has_a_test(page)], ids=title)
+def test_any_other_page(reader, page):
+    reader.follow(page)
+
+
+def test_each_exception_is_still_needed():
+    lines = [
+        line for page in PAGES for block in blocks(page) if block.language == "sh" for line in commands(block.code)
+    ]
+    assert [start for start in NOT_RUN if not any(re.match(start, line) for line in lines)] == []
+    for test, folders in RUN_ELSEWHERE.items():
+        assert all(Path(folder).name in (ROOT / test).read_text() for folder in folders)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "sh\nreach status nothing",
+        "sh\nfalse | true",
+        "sh\ndocker run 'unclosed",
+        "console\n$ echo one\ntwo",
+        "python\nimport reach.nothing",
+        "python\n# unused.py\nprint()",
+        "yaml\nroutes: [{capability: weather.query, targets: [nobody]}]",
+        "json\n{}",
+        "ruby\nputs 1",
+        "\nreach list",
+    ],
+)
+def test_a_wrong_or_unrun_block_would_be_noticed(readme, block, tmp_path):
+    (page := tmp_path / "page.md").write_text(f"```{block}\n```\n")
+    with pytest.raises(AssertionError), reading_in(readme.folder) as reader:
+        reader.follow(page)
