@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reach.client import ReachClient
+    from reach.reading import get_task
     from reach_routing.common.errors import ReachError
     from reach_tasks.agents.agent import Agent, Context, Final, NeedHandover, Retryable, Throttled, tool
     from reach_tasks.celery_app.app import app
     from reach_tasks.celery_app.submit_task import submit_task
-    from reach_tasks.lifecycle.reading import get_task
 
 __all__ = [
     "Agent",
@@ -33,7 +33,7 @@ _HOMES = {
     "ReachClient": "reach.client",
     "ReachError": "reach_routing.common.errors",
     "app": "reach_tasks.celery_app.app",
-    "get_task": "reach_tasks.lifecycle.reading",
+    "get_task": "reach.reading",
     "submit_task": "reach_tasks.celery_app.submit_task",
 }
 

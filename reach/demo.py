@@ -14,6 +14,7 @@ from reach.cli.waterfall import show_trace
 from reach.local.fakes import Answer, Received
 from reach.local.stack import Process, Stack, eventually
 from reach_routing.common.payload import Object
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import decisions, handovers, reading
 from reach_tasks.reports import overview
 
@@ -97,7 +98,7 @@ def _heading(text: str) -> None:
 
 
 def _trace(document: Object) -> None:
-    show_trace(document, reading.events(document["task_id"]))
+    show_trace(document, reading.events(open_ledger(), document["task_id"]))
 
 
 def _routing() -> None:
@@ -115,7 +116,7 @@ def _broken_agent(stack: Stack) -> None:
     stack.fakes["weather-v2"].answers(Answer(status=503, after_s=0.04))
     _trace(submit_task.delay("weather.query", {"city": "Rome"}, metadata={"beta": True}).get(timeout=30))
     say()
-    console().print(agents_table(overview.agents()))
+    console().print(agents_table(overview.agents(open_ledger())))
 
 
 def _killed_worker(stack: Stack, worker: Process) -> None:
@@ -132,9 +133,9 @@ def _workflow(stack: Stack) -> None:
     _heading("4. A workflow: three forecasts at once, a join, and a booking that waits for approval")
     result = submit_task.delay(workflow="trip", params={"cities": ["Oslo", "Rome", "Lima"]})
     stack.wait(result.id, "NEED_HANDOVER")
-    [handover], _ = handovers.page(1)
+    [handover], _ = handovers.page(open_ledger(), 1)
     say(f"Step {handover['step_id']} waits for a person, with {brief(handover['params'])}. The demo approves it.")
-    decisions.resume(handover["handover_id"], {}, "the demo")
+    decisions.resume(open_ledger(), handover["handover_id"], {}, "the demo")
     document = result.get(timeout=30)
     _trace(document)
     say(f"\nResult: {brief(document['result'])}")

@@ -31,16 +31,17 @@ def apply(
     """Store a fleet file: its sections replace the stored ones, and its agents are added or updated."""
     from reach.files import reading
     from reach_tasks.fleet import changing
-    from reach_tasks.ledger import registry
+    from reach_tasks.ledger import open_ledger
+    from reach_tasks.settings import local_author
 
     if at_start and (prune or dry_run or force):
         raise typer.BadParameter("--at-start does not go with --prune, --dry-run or --force")
     with reading(file) as data:
-        given, author = changing.FleetFile.read(data), registry.local_author()
+        given, author = changing.FleetFile.read(data), local_author()
         if at_start:
-            report = changing.apply_at_start(given, author)
+            report = changing.apply_at_start(open_ledger(), given, author)
         else:
-            report = changing.apply(given, author, prune=prune, force=force, dry_run=dry_run)
+            report = changing.apply(open_ledger(), given, author, prune=prune, force=force, dry_run=dry_run)
     emit(report, as_json, _show_change)
 
 
@@ -106,7 +107,7 @@ def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: As
     from reach_routing.model.fleet import Fleet
     from reach_tasks.fleet import changing
     from reach_tasks.fleet.survey import Survey
-    from reach_tasks.ledger import registry
+    from reach_tasks.ledger import open_ledger
 
     with reading(file) as data:
         given, classes = changing.FleetFile.read(data), cards_of(agents or []).values()
@@ -115,7 +116,7 @@ def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: As
             changing.check(given, classes, survey, onto=Fleet())
         except Mistake as mistake:
             try:
-                stored = registry.fresh().fleet
+                stored = open_ledger().fleet.fresh().fleet
             except ReachError:
                 raise _with_advice(mistake) from None
             changing.check(given, classes, survey, onto=stored)
@@ -143,13 +144,14 @@ def register(
     from reach.files import reading
     from reach_routing.model.cards import Card
     from reach_tasks.fleet import changing
-    from reach_tasks.ledger import registry
+    from reach_tasks.ledger import open_ledger
+    from reach_tasks.settings import local_author
 
     with reading(file) as data:
         if isinstance(data, dict) and "agents" in data:
             raise Mistake(("agents",), "this is a fleet file; use `reach apply`")
         card = Card.read(data)
-        change = changing.register(card, registry.local_author())
+        change = changing.register(open_ledger(), card, local_author())
     report = {"agent_id": card.agent_id, "revision": change.revision, "warnings": change.warnings}
     emit(report, as_json, f"Registered {card.agent_id}.")
     _warn([] if as_json else change.warnings)
@@ -159,9 +161,10 @@ def register(
 def unregister(agent_id: str, force: Force = False, as_json: AsJson = False) -> None:
     """Remove an agent. Its waiting steps move to other providers; if some cannot, it is refused."""
     from reach_tasks.fleet import changing
-    from reach_tasks.ledger import registry
+    from reach_tasks.ledger import open_ledger
+    from reach_tasks.settings import local_author
 
-    change = changing.unregister(agent_id, registry.local_author(), force=force)
+    change = changing.unregister(open_ledger(), agent_id, local_author(), force=force)
     emit({"agent_id": agent_id, **change.report()}, as_json, show_removals)
 
 
@@ -170,5 +173,6 @@ def export(as_json: AsJson = False) -> None:
     """Print the stored fleet as a file that `apply` takes."""
     from reach_routing.fleet.writing import as_yaml
     from reach_tasks.fleet import changing
+    from reach_tasks.ledger import open_ledger
 
-    emit(changing.export(), as_json, lambda fleet: print(as_yaml(fleet), end=""))
+    emit(changing.export(open_ledger()), as_json, lambda fleet: print(as_yaml(fleet), end=""))

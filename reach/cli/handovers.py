@@ -20,12 +20,13 @@ def list_handovers(
     as_json: AsJson = False,
 ) -> None:
     """List open handovers, oldest first."""
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import handovers
 
     most = limit or (None if as_json else 50)
-    rows, position = handovers.page(most or 500)
+    rows, position = handovers.page(open_ledger(), most or 500)
     while position and most is None:
-        more, position = handovers.page(500, position)
+        more, position = handovers.page(open_ledger(), 500, position)
         rows += more
 
     def show(rows: list[dict[str, Any]]) -> None:
@@ -43,7 +44,7 @@ def list_handovers(
         headings = ["Handover", "Reason", "Step", "Since", "Params", "Task"]
         show_table(headings, cells, "Nothing waits for a person.", spare=["Task"])
         if position:
-            say(f"These are the oldest {len(rows)} of {handovers.count()}; --limit shows more.", "dim")
+            say(f"These are the oldest {len(rows)} of {open_ledger().handovers.count()}; --limit shows more.", "dim")
 
     emit(rows, as_json, show)
 
@@ -51,6 +52,7 @@ def list_handovers(
 @app.command()
 def show(handover_id: str, as_json: AsJson = False) -> None:
     """Show a handover, with the input and output of the last three hops."""
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import handovers
 
     def show_it(handover: dict[str, Any]) -> None:
@@ -83,7 +85,7 @@ def show(handover_id: str, as_json: AsJson = False) -> None:
             say(f"\nUndecided, it is rejected at {clock(handover['expires_at'])}.")
         say(f"\nDecide with: reach handover resume|complete|reject {handover_id}", "dim")
 
-    emit(handovers.show(handover_id), as_json, show_it)
+    emit(handovers.show(open_ledger(), handover_id), as_json, show_it)
 
 
 @app.command()
@@ -94,35 +96,43 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Run the step with the params shown."""
-    from reach_tasks.ledger import registry
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import decisions
+    from reach_tasks.settings import local_author
 
-    task_id = decisions.resume(handover_id, json_object(params, "--params"), registry.local_author(), repeat=repeat)
+    task_id = decisions.resume(
+        open_ledger(), handover_id, json_object(params, "--params"), local_author(), repeat=repeat
+    )
     _report(task_id, "Resumed", as_json)
 
 
 @app.command()
 def complete(handover_id: str, result: Annotated[str, typer.Option(metavar="JSON")], as_json: AsJson = False) -> None:
     """Take this as the step's result, without calling an agent."""
-    from reach_tasks.ledger import registry
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import decisions
+    from reach_tasks.settings import local_author
 
     _report(
-        decisions.complete(handover_id, json_value(result, "--result"), registry.local_author()), "Completed", as_json
+        decisions.complete(open_ledger(), handover_id, json_value(result, "--result"), local_author()),
+        "Completed",
+        as_json,
     )
 
 
 @app.command()
 def reject(handover_id: str, reason: str | None = None, as_json: AsJson = False) -> None:
     """End the task as TERMINATED."""
-    from reach_tasks.ledger import registry
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import decisions
+    from reach_tasks.settings import local_author
 
-    _report(decisions.reject(handover_id, reason, registry.local_author()), "Rejected", as_json)
+    _report(decisions.reject(open_ledger(), handover_id, reason, local_author()), "Rejected", as_json)
 
 
 def _report(task_id: str, verb: str, as_json: bool) -> None:
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import reading
 
-    document = reading.get_task(task_id)
+    document = reading.get_task(open_ledger(), task_id)
     emit(document, as_json, f"{verb}. Task {task_id} is {document['status']}.")

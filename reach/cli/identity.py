@@ -45,6 +45,7 @@ def create(
     from reach_routing.common.errors import Mistake
     from reach_routing.fleet.access import Grant
     from reach_tasks.fleet import tokens
+    from reach_tasks.ledger import open_ledger
 
     def listed(patterns: list[str] | None) -> list[str] | None:
         return patterns and [each.strip() for pattern in patterns for each in pattern.split(",")]
@@ -53,7 +54,7 @@ def create(
         grant = Grant.read({"name": name, "role": role.value, "may_call": listed(may_call), "offers": listed(offers)})
     except Mistake as mistake:
         raise typer.BadParameter(str(mistake)) from None
-    made = tokens.create(grant.holder())
+    made = tokens.create(open_ledger(), grant.holder())
     emit(
         made,
         as_json,
@@ -64,7 +65,7 @@ def create(
 @token.command("list")
 def list_tokens(as_json: AsJson = False) -> None:
     """List who holds a token."""
-    from reach_tasks.fleet import tokens
+    from reach_tasks.ledger import open_ledger
 
     def show(rows: list[dict[str, Any]]) -> None:
         cells = [
@@ -82,15 +83,16 @@ def list_tokens(as_json: AsJson = False) -> None:
             "No tokens yet: `reach token create NAME --role producer`.",
         )
 
-    emit([holder.model_dump() for holder in tokens.holders()], as_json, show)
+    emit([holder.model_dump() for holder in open_ledger().tokens.holders()], as_json, show)
 
 
 @token.command()
 def revoke(name: str, as_json: AsJson = False) -> None:
     """End a token at once."""
     from reach_tasks.fleet import tokens
+    from reach_tasks.ledger import open_ledger
 
-    tokens.revoke(name)
+    tokens.revoke(open_ledger(), name)
     emit({"name": name, "revoked": True}, as_json, f"Revoked {name}.")
 
 
@@ -98,18 +100,20 @@ def revoke(name: str, as_json: AsJson = False) -> None:
 def webhook_secret(as_json: AsJson = False) -> None:
     """Print the secret that signs direct producers' callbacks and handover notices."""
     from reach_tasks.fleet import tokens
+    from reach_tasks.ledger import open_ledger
 
-    secret = tokens.webhook_secret()
+    secret = tokens.webhook_secret(open_ledger())
     emit({"webhook_secret": secret}, as_json, secret)
 
 
 @context.command()
 def dump(session_id: str, owner: Owner = None, as_json: AsJson = False) -> None:
     """Print a session's messages, summary and state, private parts included."""
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import session_admin
 
     emit(
-        session_admin.dump(session_id, owner),
+        session_admin.dump(open_ledger(), session_id, owner),
         as_json,
         lambda session: say(json.dumps(session, indent=2, ensure_ascii=False)),
     )
@@ -118,7 +122,8 @@ def dump(session_id: str, owner: Owner = None, as_json: AsJson = False) -> None:
 @context.command()
 def delete(session_id: str, owner: Owner = None, as_json: AsJson = False) -> None:
     """Erase a session."""
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import session_admin
 
-    session_admin.delete(session_id, owner)
+    session_admin.delete(open_ledger(), session_id, owner)
     emit({"session_id": session_id, "deleted": True}, as_json, f"Deleted session {session_id}.")

@@ -23,7 +23,7 @@ _SHOWN_PAIRS = 15
 def classify(as_json: Annotated[bool, flag("--json", "It always prints JSON.")] = False) -> None:
     """Read a request per line, and print a JSON line for each: its capability or null, and the candidates."""
     from reach_tasks.free_text.matching import match, matcher
-    from reach_tasks.ledger import registry
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.settings import settings
 
     matcher().classifier(_catalog())
@@ -31,7 +31,7 @@ def classify(as_json: Annotated[bool, flag("--json", "It always prints JSON.")] 
         print("Type a request per line; Ctrl-D ends.", file=sys.stderr)
     for text in _lines(settings().max_request_chars):
         try:
-            found = match(registry.fresh(), text)
+            found = match(open_ledger().fleet.fresh(), text)
             candidates = [{"capability": name, "score": score} for name, score in found.candidates]
             answer: dict[str, Any] = {"capability": found.capability, "candidates": candidates}
         except ReachError as error:
@@ -96,8 +96,9 @@ def _show_score(report: dict[str, Any]) -> None:
 
 
 def _catalog() -> "Catalog":
-    from reach_tasks.ledger import registry
 
-    if not (catalog := registry.fresh()).offers:
+    from reach_tasks.ledger import open_ledger
+
+    if not (catalog := open_ledger().fleet.fresh()).offers:
         raise ReachError("capability_not_found", "the fleet has no capabilities; add some with `reach apply`")
     return catalog

@@ -19,6 +19,7 @@ def history(
 ) -> None:
     """List the fleet's revisions, newest first."""
     from reach_tasks.fleet import revisions
+    from reach_tasks.ledger import open_ledger
 
     def show_one(row: dict[str, Any]) -> None:
         say(f"Revision {row['revision']}, {clock(row['at'])}, by {row['author']}: {row['action']}", "bold")
@@ -29,9 +30,9 @@ def history(
         show_table(["Revision", "When", "Author", "Lines", "Change"], cells, "The fleet has not been changed yet.")
 
     if revision is None:
-        emit(revisions.history(), as_json, show)
+        emit(open_ledger().fleet.revisions(), as_json, show)
     else:
-        emit(revisions.revision(revision), as_json, show_one)
+        emit(revisions.revision(open_ledger(), revision), as_json, show_one)
 
 
 def _size(diff: str) -> str:
@@ -43,22 +44,26 @@ def _size(diff: str) -> str:
 def rollback(revision: int, force: Force = False, as_json: AsJson = False) -> None:
     """Make the fleet what it was at a revision. That is a new revision, so it can be undone too."""
     from reach_tasks.fleet import revisions
-    from reach_tasks.ledger import registry
+    from reach_tasks.ledger import open_ledger
+    from reach_tasks.settings import local_author
 
     def show(report: dict[str, Any]) -> None:
         show_diff(report["diff"])
         say(f"The fleet is as it was at revision {revision}, and is now at {report['revision']}.")
         show_removals(report)
 
-    emit(revisions.rollback(revision, registry.local_author(), force=force).report(), as_json, show)
+    emit(revisions.rollback(open_ledger(), revision, local_author(), force=force).report(), as_json, show)
 
 
 @app.command(rich_help_panel=PANEL)
 def pause(agent_id: str, as_json: AsJson = False) -> None:
     """Let an agent start nothing. Its work moves to others, or waits."""
     from reach_tasks.fleet.pausing import set_paused
+    from reach_tasks.ledger import open_ledger
+    from reach_tasks.reports import overview
 
-    row = set_paused(agent_id, True)
+    set_paused(open_ledger(), agent_id, True)
+    row = overview.agent(open_ledger(), agent_id)
     emit(row, as_json, f"Paused {agent_id}. Attempts left to finish: {row['running']}.")
 
 
@@ -66,17 +71,21 @@ def pause(agent_id: str, as_json: AsJson = False) -> None:
 def resume(agent_id: str, as_json: AsJson = False) -> None:
     """End a pause, and let an open breaker probe at once."""
     from reach_tasks.fleet.pausing import set_paused
+    from reach_tasks.ledger import open_ledger
+    from reach_tasks.reports import overview
 
-    row = set_paused(agent_id, False)
+    set_paused(open_ledger(), agent_id, False)
+    row = overview.agent(open_ledger(), agent_id)
     emit(row, as_json, f"Resumed {agent_id}. Steps waiting for it: {row['queued']}.")
 
 
 @app.command(rich_help_panel=PANEL)
 def feedback(task_id: str, rating: Literal["good", "bad"], as_json: AsJson = False) -> None:
     """Rate a task's result, for rollouts and adaptive routes."""
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle.feedback import rate
 
-    rated = rate(task_id, rating)
+    rated = rate(open_ledger(), task_id, rating)
     emit(
         rated,
         as_json,
@@ -89,6 +98,7 @@ def stats(
     since: Annotated[str, typer.Option(help="Counted in whole hours, up to 7d.")] = "24h", as_json: AsJson = False
 ) -> None:
     """Show how often tasks succeed, recover and need a person, and suggest timeouts."""
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.reports.stats import stats as gather
 
     def show(found: dict[str, Any]) -> None:
@@ -109,7 +119,7 @@ def stats(
         ]
         show_table(["Agent", "Success", "Mean", "P95", "Suggested timeout_ms"], cells, "No agents yet.")
 
-    emit(gather(span_ms(since) or 0), as_json, show)
+    emit(gather(open_ledger(), span_ms(since) or 0), as_json, show)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -119,9 +129,10 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Explain why a capability is not being served, and name those that have no fallback."""
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.reports.doctor import diagnose
 
-    findings = diagnose(capability)
+    findings = diagnose(open_ledger(), capability)
     problems = [each for each in findings if each["level"] == "problem"]
 
     def show(findings: list[dict[str, Any]]) -> None:

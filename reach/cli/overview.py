@@ -20,6 +20,7 @@ def list_agents(
     watch: Annotated[bool, flag("--watch", "Keep it up to date.")] = False, as_json: AsJson = False
 ) -> None:
     """Show each agent's live state."""
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.reports import overview
 
     if watch and not as_json and console().is_terminal:
@@ -27,10 +28,10 @@ def list_agents(
 
         with Live(console=console(), auto_refresh=False) as live:
             while True:
-                live.update(agents_table(overview.agents()), refresh=True)
+                live.update(agents_table(overview.agents(open_ledger())), refresh=True)
                 time.sleep(1)
     while True:
-        emit(overview.agents(), as_json, lambda rows: console().print(agents_table(rows)))
+        emit(overview.agents(open_ledger()), as_json, lambda rows: console().print(agents_table(rows)))
         if not watch:
             return
         time.sleep(1)
@@ -73,6 +74,7 @@ def _agents(rows: list[dict[str, Any]]) -> "RenderableType":
 @app.command(rich_help_panel=PANEL)
 def capabilities(as_json: AsJson = False) -> None:
     """Show what can be asked for, and who offers it."""
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.reports import overview
 
     def show(rows: list[dict[str, Any]]) -> None:
@@ -82,7 +84,7 @@ def capabilities(as_json: AsJson = False) -> None:
         ]
         show_table(["Capability", "Providers", "Aliases", "Description"], cells, "No capabilities yet: add an agent.")
 
-    emit(overview.capabilities(), as_json, show)
+    emit(overview.capabilities(open_ledger()), as_json, show)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -94,6 +96,7 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show which agent would get a task now, and why the others would not."""
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.reports import overview
 
     def show(decision: dict[str, Any]) -> None:
@@ -108,7 +111,9 @@ def explain(
             say(f"  {warning}", "yellow")
 
     emit(
-        overview.explain(capability, json_object(params, "--params"), json_object(metadata, "--metadata"), session_id),
+        overview.explain(
+            open_ledger(), capability, json_object(params, "--params"), json_object(metadata, "--metadata"), session_id
+        ),
         as_json,
         show,
     )
@@ -119,8 +124,8 @@ def graph(name: str, as_json: AsJson = False) -> None:
     """Print a workflow as a Mermaid flowchart."""
     from reach_routing.workflows.mermaid import flowchart
     from reach_routing.workflows.submissions import Submission
-    from reach_tasks.ledger import registry
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.settings import settings
 
-    chart = flowchart(Submission.of({"workflow": name}).plan(registry.fresh(), settings()))
+    chart = flowchart(Submission.of({"workflow": name}).plan(open_ledger().fleet.fresh(), settings()))
     emit({"workflow": name, "mermaid": chart}, as_json, chart)

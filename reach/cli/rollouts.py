@@ -23,14 +23,15 @@ def start(
     from reach_routing.common.errors import Mistake
     from reach_routing.rollouts.rollouts import Proposal
     from reach_tasks.fleet import rolling_out
-    from reach_tasks.ledger import registry
+    from reach_tasks.ledger import open_ledger
+    from reach_tasks.settings import local_author
 
     shares = [share.strip().removesuffix("%") for share in steps.split(",")]
     try:
         proposal = Proposal.read({"capability": capability, "candidate": candidate, "steps": shares, "window": window})
     except Mistake as mistake:
         raise typer.BadParameter(str(mistake)) from None
-    report = rolling_out.start(proposal, registry.local_author())
+    report = rolling_out.start(open_ledger(), proposal, local_author())
     follow = f"It advances or rolls back by itself; see `reach rollout status {capability}`."
     emit(report, as_json, f"{candidate} now gets {report['share']:g}% of {report['capability']}. {follow}")
 
@@ -39,24 +40,26 @@ def start(
 def status(capability: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False) -> None:
     """Show a rollout's state and evidence; with no capability, every one's."""
     from reach_tasks.fleet import rolling_out
+    from reach_tasks.ledger import open_ledger
 
     def show_all(reports: list[dict[str, Any]]) -> None:
         cells = [[each["capability"], each["candidate"], each["state"], _progress(each)] for each in reports]
         show_table(["Capability", "Candidate", "State", ""], cells, "There has been no rollout.")
 
     if capability is None:
-        emit(rolling_out.statuses(), as_json, show_all)
+        emit(rolling_out.statuses(open_ledger()), as_json, show_all)
     else:
-        emit(rolling_out.status(capability), as_json, _show)
+        emit(rolling_out.status(open_ledger(), capability), as_json, _show)
 
 
 @app.command()
 def abort(capability: str, as_json: AsJson = False) -> None:
     """Give the work back to the incumbents."""
     from reach_tasks.fleet import rolling_out
-    from reach_tasks.ledger import registry
+    from reach_tasks.ledger import open_ledger
+    from reach_tasks.settings import local_author
 
-    emit(rolling_out.abort(capability, registry.local_author()), as_json, _show)
+    emit(rolling_out.abort(open_ledger(), capability, local_author()), as_json, _show)
 
 
 def _progress(report: dict[str, Any]) -> str:

@@ -33,12 +33,14 @@ def submit(
     """Ask for a capability or a workflow, or say what you need."""
     from reach.cli import views
     from reach_routing.workflows.submissions import Submission
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import reading
     from reach_tasks.lifecycle.submit import submit as accept
 
     if [capability, workflow, steps, request].count(None) != 3:
         raise typer.BadParameter("give one of CAPABILITY, --workflow, --steps and --request")
     task_id = accept(
+        open_ledger(),
         Submission.of(
             {
                 "capability": capability,
@@ -54,12 +56,12 @@ def submit(
                 "deadline_ms": deadline_ms,
                 "callback_url": callback_url,
             }
-        )
+        ),
     )
     if not wait:
-        emit(reading.get_task(task_id), as_json, task_id)
+        emit(reading.get_task(open_ledger(), task_id), as_json, task_id)
         return
-    document = reading.wait_for(task_id) if as_json else views.follow(task_id)
+    document = reading.wait_for(open_ledger(), task_id) if as_json else views.follow(task_id)
     emit(document, as_json, views.show_task)
     raise typer.Exit(0 if document and document["status"] == "SUCCEEDED" else 1)
 
@@ -68,18 +70,24 @@ def submit(
 def status(task_id: str, as_json: AsJson = False) -> None:
     """Show a task's status, steps and result."""
     from reach.cli import views
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import reading
 
-    emit(reading.get_task(task_id), as_json, views.show_task)
+    emit(reading.get_task(open_ledger(), task_id), as_json, views.show_task)
 
 
 @app.command(rich_help_panel=PANEL)
 def trace(task_id: str, as_json: AsJson = False) -> None:
     """Draw a task's attempts as a waterfall, and say why each agent was chosen. --json gives every event."""
     from reach.cli.waterfall import show_trace
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import reading
 
-    emit(reading.events(task_id), as_json, lambda events: show_trace(reading.get_task(task_id), events))
+    emit(
+        reading.events(open_ledger(), task_id),
+        as_json,
+        lambda events: show_trace(reading.get_task(open_ledger(), task_id), events),
+    )
 
 
 @app.command(rich_help_panel=PANEL)
@@ -91,7 +99,8 @@ def tasks(
     as_json: AsJson = False,
 ) -> None:
     """List tasks, newest first."""
-    from reach_tasks.lifecycle import reading
+    from reach_tasks.ledger import open_ledger
+    from reach_tasks.ledger.reads import Filter
 
     most = limit or (None if as_json else 50)
 
@@ -116,19 +125,20 @@ def tasks(
         if len(rows) == most:
             say(f"These are the newest {most}; --limit shows more.", "dim")
 
-    emit(list(islice(reading.search(reading.Filter(status, agent, span_ms(since))), most)), as_json, show)
+    emit(list(islice(open_ledger().reads.search(Filter(status, agent, span_ms(since))), most)), as_json, show)
 
 
 @app.command(rich_help_panel=PANEL)
 def cancel(task_id: str, as_json: AsJson = False) -> None:
     """End a task, and drop any attempt that is running."""
-    from reach_tasks.ledger import registry
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import managing, reading
+    from reach_tasks.settings import local_author
 
-    managing.cancel(task_id, registry.local_author())
-    document = reading.get_task(task_id)
+    managing.cancel(open_ledger(), task_id, local_author())
+    document = reading.get_task(open_ledger(), task_id)
     unknown = " An at-most-once call was under way, so a person must settle it: see `reach handover list`."
-    emit(document, as_json, f"Cancelled {task_id}.{unknown if managing.left_in_doubt(task_id) else ''}")
+    emit(document, as_json, f"Cancelled {task_id}.{unknown if managing.left_in_doubt(open_ledger(), task_id) else ''}")
 
 
 @app.command(rich_help_panel=PANEL)
@@ -141,15 +151,21 @@ def retry(
     as_json: AsJson = False,
 ) -> None:
     """Run again only what failed, or was skipped by a failure."""
-    from reach_tasks.ledger import registry
+    from reach_tasks.ledger import open_ledger
+    from reach_tasks.ledger.reads import Filter
     from reach_tasks.lifecycle import managing, reading
+    from reach_tasks.settings import local_author
 
     if (task_id is None) != failed or (task_id and (agent or since)):
         raise typer.BadParameter("give a task id, or --failed with any of --agent and --since")
-    author, verb = registry.local_author(), "Would retry" if dry_run else "Retrying"
+    author, verb = local_author(), "Would retry" if dry_run else "Retrying"
     if task_id:
-        steps = managing.retry(task_id, author, dry_run=dry_run)
-        emit(reading.get_task(task_id) | {"retried_steps": steps}, as_json, f"{verb} {_some(steps)} of {task_id}.")
+        steps = managing.retry(open_ledger(), task_id, author, dry_run=dry_run)
+        emit(
+            reading.get_task(open_ledger(), task_id) | {"retried_steps": steps},
+            as_json,
+            f"{verb} {_some(steps)} of {task_id}.",
+        )
         return
 
     def show(rows: list[dict[str, Any]]) -> None:
@@ -157,7 +173,11 @@ def retry(
             say(f"{row['task_id']}  {_some(row['steps'])}")
         say(f"{verb} {len(rows)} task{'s' * (len(rows) != 1)}.")
 
-    emit(managing.retry_failed(reading.Filter("FAILED", agent, span_ms(since)), author, dry_run=dry_run), as_json, show)
+    emit(
+        managing.retry_failed(open_ledger(), Filter("FAILED", agent, span_ms(since)), author, dry_run=dry_run),
+        as_json,
+        show,
+    )
 
 
 def _some(steps: list[str]) -> str:
@@ -167,7 +187,8 @@ def _some(steps: list[str]) -> str:
 @app.command(rich_help_panel=PANEL)
 def delete(task_id: str, as_json: AsJson = False) -> None:
     """Erase a finished task's params, results and events."""
+    from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import managing
 
-    managing.delete(task_id)
+    managing.delete(open_ledger(), task_id)
     emit({"task_id": task_id, "deleted": True}, as_json, f"Deleted {task_id}.")

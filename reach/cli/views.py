@@ -77,13 +77,15 @@ def follow(task_id: str) -> Object:
 
 
 def _follow(task_id: str) -> Object:
+    from reach_tasks.ledger import open_ledger
+
     seen: dict[str, str] = {}
     if not console().is_terminal:
         print(f"task {task_id}", file=sys.stderr, flush=True)
     with Live(console=console(), transient=True, auto_refresh=False) as live:
         while True:
             try:
-                document = reading.final_document(task_id, 0.2) or reading.get_task(task_id)
+                document = open_ledger().reads.final_document(task_id, 0.2) or reading.get_task(open_ledger(), task_id)
             except StoreUnavailable:
                 time.sleep(0.5)
                 continue

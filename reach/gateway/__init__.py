@@ -19,8 +19,9 @@ from reach.gateway.query import check_query
 from reach.gateway.waiting import watcher
 from reach.local.listening import listen
 from reach_routing.common.errors import StoreUnavailable
+from reach_routing.common.payload import Object
 from reach_tasks.fleet.tokens import check_admin_token
-from reach_tasks.ledger import location, registry
+from reach_tasks.ledger import location, open_ledger
 from reach_tasks.telemetry import tracing
 from reach_tasks.telemetry.logs import log, start_logging
 from reach_tasks.worker.sweeper import Sweeper
@@ -28,10 +29,16 @@ from reach_tasks.worker.sweeper import Sweeper
 _MOST_FILES = 65_536
 
 
+def _carry_on(canvas: str, document: Object) -> None:
+    from reach_tasks.celery_app import user_canvas  # Celery is heavy, and most gateways never need it
+
+    user_canvas.carry_on(canvas, document)
+
+
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    watcher.start(asyncio.get_running_loop())
-    Sweeper().start()
+    watcher.start(open_ledger(), asyncio.get_running_loop())
+    Sweeper(open_ledger(), _carry_on).start()
     yield
     tracing.flush()
 
@@ -80,7 +87,7 @@ def run(host: str, port: int) -> None:
     check_admin_token()
     location.connection_options()
     with suppress(StoreUnavailable):  # it answers 503 until Redis is back; an unfit Redis stops it here
-        registry.fresh()
+        open_ledger().fleet.fresh()
     _allow_many_clients()
     listener = listen(host, port)
     log.info("gateway ready", url=f"http://{host}:{port}")

@@ -69,7 +69,8 @@ async def deferred_reply(ticket: str, request: Request) -> Response:
 async def progress(ticket: str, request: Request) -> Response:
     """Add an event to the trace of a running attempt."""
     attempt = await for_stranger(replies.attempt_of, ticket)
-    await blocking(attempt.note, encode(await _json(request), "progress", settings()))
+    data = encode(await _json(request), "progress", settings())
+    await blocking(lambda _: attempt.note(data))
     return answer({"ok": True})
 
 

@@ -1,13 +1,14 @@
-"""The ledger's functions block, so the gateway runs them on a few threads, one Redis connection each."""
+"""The ledger's functions block, so the gateway runs them on a few threads. Each is given the ledger first."""
 
 import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_tasks.ledger import Ledger, open_ledger
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -16,13 +17,13 @@ _slow_threads = ThreadPoolExecutor(4, "fleet")
 _last_outage = 0.0
 
 
-async def blocking(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    return await _on(_threads, partial(function, *args, **kwargs))
+async def blocking(function: Callable[Concatenate[Ledger, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    return await _on(_threads, partial(function, open_ledger(), *args, **kwargs))
 
 
-async def slowly(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+async def slowly(function: Callable[Concatenate[Ledger, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
     """For a change of the fleet, which may wait on an agent's server and must not hold up tasks."""
-    return await _on(_slow_threads, partial(function, *args, **kwargs))
+    return await _on(_slow_threads, partial(function, open_ledger(), *args, **kwargs))
 
 
 async def _on(threads: ThreadPoolExecutor, function: Callable[[], T]) -> T:
@@ -41,7 +42,7 @@ async def _on(threads: ThreadPoolExecutor, function: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(threads, run)
 
 
-async def for_stranger(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+async def for_stranger(function: Callable[Concatenate[Ledger, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
     """The same for a caller who has shown no valid token, and so is not told where Redis is."""
     try:
         return await blocking(function, *args, **kwargs)

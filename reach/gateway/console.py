@@ -12,8 +12,6 @@ from reach.gateway.guard import Anyone, Operator
 from reach.gateway.shapes import TaskDocument
 from reach_routing.common.errors import ReachError
 from reach_routing.model.spans import Span
-from reach_tasks.ledger import store
-from reach_tasks.lifecycle import handovers
 from reach_tasks.reports import route_shares, traces
 from reach_tasks.settings import settings
 
@@ -88,8 +86,8 @@ async def header(caller: Anyone) -> Response:
     """What the console shows on every page."""
     return answer(
         {
-            "now": await blocking(store.now_ms),
-            "handovers": await blocking(handovers.count) if caller.sees_all else None,
+            "now": await blocking(lambda ledger: ledger.server.now_ms()),
+            "handovers": await blocking(lambda ledger: ledger.handovers.count()) if caller.sees_all else None,
             "flower_url": settings().flower_url if caller.sees_all else None,
         }
     )

@@ -15,7 +15,7 @@ from reach_routing.common.fields import Model
 from reach_routing.common.payload import Object
 from reach_routing.fleet.source import Source
 from reach_tasks.fleet import changing, revisions
-from reach_tasks.ledger import registry
+from reach_tasks.ledger import Ledger
 from reach_tasks.reports import overview
 from reach_tasks.settings import settings
 
@@ -47,7 +47,7 @@ RevisionNumber = Annotated[int, Path(ge=0, le=10**12)]
 @router.get("/agents", response_model=list[AgentRow])
 async def list_agents(caller: Operator, request: Request, limit: Limit = 200, cursor: Cursor = None) -> Response:
     after = answering.position(cursor)
-    cards = (await blocking(registry.fresh)).cards
+    cards = (await blocking(lambda ledger: ledger.fleet.fresh())).cards
     wanted = [cards[agent_id] for agent_id in sorted(cards) if after is None or agent_id > after[1]][: limit + 1]
     return answering.page_by_name(await blocking(overview.agents, wanted), "agent_id", limit, cursor, request)
 
@@ -74,13 +74,15 @@ async def put_fleet(
     return answer(report, headers=_etag(report["revision"]))
 
 
-def _apply(body: bytes, revision: int, author: str, *, prune: bool, dry_run: bool, force: bool) -> Object:
+def _apply(
+    ledger: Ledger, body: bytes, revision: int, author: str, *, prune: bool, dry_run: bool, force: bool
+) -> Object:
     source = Source("the body", body, settings())
     try:
         if isinstance(source.data, dict) and "force" in source.data:
             force |= Forced.read({"force": source.data.pop("force")}).force
         file = changing.FleetFile.read(source.data)
-        return changing.apply(file, author, only_at=revision, prune=prune, force=force, dry_run=dry_run)
+        return changing.apply(ledger, file, author, only_at=revision, prune=prune, force=force, dry_run=dry_run)
     except Mistake as mistake:
         raise source.blame(mistake) from None
 
@@ -89,7 +91,11 @@ def _apply(body: bytes, revision: int, author: str, *, prune: bool, dry_run: boo
 async def list_revisions(caller: Admin, request: Request, limit: Limit = 50, cursor: Cursor = None) -> Response:
     """Newest first."""
     after = answering.position(cursor)
-    rows = [row for row in await blocking(revisions.history) if after is None or row["revision"] < after[0]]
+    rows = [
+        row
+        for row in await blocking(lambda ledger: ledger.fleet.revisions())
+        if after is None or row["revision"] < after[0]
+    ]
     return answering.page(rows[:limit], (rows[limit - 1]["revision"], "") if len(rows) > limit else None, request)
 
 

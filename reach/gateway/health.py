@@ -5,7 +5,6 @@ from fastapi import APIRouter, Response
 from reach.gateway.answering import answer
 from reach.gateway.blocking import for_stranger
 from reach.gateway.shapes import Done
-from reach_tasks.ledger import store
 
 router = APIRouter(tags=["health"])
 
@@ -19,5 +18,5 @@ async def healthz() -> Response:
 @router.get("/readyz", response_model=Done)
 async def readyz() -> Response:
     """Redis answers."""
-    await for_stranger(store.exchange, ("PING",))
+    await for_stranger(lambda ledger: ledger.server.ping())
     return answer({"ok": True})

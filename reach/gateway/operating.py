@@ -13,8 +13,9 @@ from reach.gateway.shapes import AgentRow
 from reach_routing.common.fields import Model
 from reach_routing.rollouts.rollouts import Proposal
 from reach_tasks.fleet import pausing, rolling_out
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import feedback
-from reach_tasks.reports import doctor, stats
+from reach_tasks.reports import doctor, overview, stats
 
 router = APIRouter(prefix="/v1", tags=["operating"])
 
@@ -84,7 +85,8 @@ async def abort_rollout(capability: str, caller: Admin, rollout_id: str | None =
 
 @router.post("/agents/{agent_id}/pause", response_model=AgentRow)
 async def pause_agent(agent_id: str, caller: Operator) -> Response:
-    return answer(await blocking(pausing.set_paused, agent_id, True))
+    await blocking(pausing.set_paused, agent_id, True)
+    return answer(await blocking(overview.agent, agent_id))
 
 
 @router.post("/agents/{agent_id}/resume", response_model=AgentRow)
@@ -92,7 +94,8 @@ async def resume_agent(
     agent_id: str, caller: Operator, paused_before: Annotated[int | None, Query(ge=0, le=10**15)] = None
 ) -> Response:
     """With `paused_before` (the `now` of `GET /v1/console`), it is refused if a later pause is in force."""
-    return answer(await blocking(pausing.set_paused, agent_id, False, paused_before))
+    await blocking(pausing.set_paused, agent_id, False, paused_before)
+    return answer(await blocking(overview.agent, agent_id))
 
 
 @router.get("/stats", response_model=Stats)
@@ -103,4 +106,6 @@ async def get_stats(caller: Operator, since_ms: Annotated[int, Query(ge=0)] = 24
 @router.get("/doctor", response_model=list[doctor.Finding])
 async def diagnose(caller: Operator, capability: str | None = None) -> Response:
     """Endpoints are tried from this gateway."""
-    return answer(await run_in_threadpool(doctor.diagnose, capability))  # it waits on agents, so not a ledger thread
+    return answer(
+        await run_in_threadpool(doctor.diagnose, open_ledger(), capability)
+    )  # it waits on agents, so not a ledger thread

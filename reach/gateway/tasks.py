@@ -20,6 +20,7 @@ from reach.gateway.waiting import SETTLED, event_batches, settled_document
 from reach_routing.common.errors import ReachError
 from reach_routing.fleet.access import Caller
 from reach_routing.workflows.submissions import Submission
+from reach_tasks.ledger.reads import Filter
 from reach_tasks.lifecycle import managing, nested_calls, reading
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.telemetry import tracing
@@ -51,8 +52,10 @@ async def list_tasks(
     cursor: Cursor = None,
 ) -> Response:
     """Tasks, newest first. A filtered page may be short and still have a next one."""
-    wanted = reading.Filter(status, agent, since_ms, None if caller.sees_all else caller.owner)
-    return answering.page(*await blocking(reading.page, wanted, limit, answering.position(cursor)), request)
+    wanted = Filter(status, agent, since_ms, None if caller.sees_all else caller.owner)
+    return answering.page(
+        *await blocking(lambda ledger: ledger.reads.page(wanted, limit, answering.position(cursor))), request
+    )
 
 
 @router.get("/{task_id}", response_model=TaskDocument)

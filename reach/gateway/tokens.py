@@ -19,7 +19,7 @@ async def whoami(caller: Anyone) -> Response:
 
 @router.get("/tokens", response_model=list[Caller])
 async def list_tokens(caller: Admin) -> Response:
-    return answer([holder.model_dump() for holder in await blocking(tokens.holders)])
+    return answer([holder.model_dump() for holder in await blocking(lambda ledger: ledger.tokens.holders())])
 
 
 @router.post("/tokens", status_code=201, response_model=Issued)

@@ -1,12 +1,10 @@
 """Waiting for tasks to change. However many clients wait, they share one subscription."""
 
 import asyncio
-import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 
-import redis
 from fastapi import Request
 
 from reach.gateway.blocking import blocking
@@ -14,8 +12,9 @@ from reach.gateway.guard import authenticate
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object
 from reach_routing.model.steps import FINAL, STATUSES
-from reach_tasks.ledger import keys, store
+from reach_tasks.ledger import Ledger
 from reach_tasks.lifecycle import reading
+from reach_tasks.worker.loop import run_for_ever
 
 SETTLED = (*FINAL, "NEED_HANDOVER")
 #: A notice is only a hint, so a waiter looks for itself this often.
@@ -33,8 +32,8 @@ class Watcher:
         #: The gateway is stopping, so waiters should answer with what they have.
         self.closed = False
 
-    def start(self, loop: asyncio.AbstractEventLoop) -> None:
-        threading.Thread(target=self._listen_for_ever, args=(loop,), name="watcher", daemon=True).start()
+    def start(self, ledger: Ledger, loop: asyncio.AbstractEventLoop) -> None:
+        run_for_ever("watcher", lambda: self._listen(ledger, loop))
 
     def close(self) -> None:
         self.closed = True
@@ -62,28 +61,13 @@ class Watcher:
             for changed in waiters:
                 changed.set()
 
-    def _listen_for_ever(self, loop: asyncio.AbstractEventLoop) -> None:
-        while not loop.is_closed():
-            with suppress(redis.RedisError, ReachError, RuntimeError):
-                self._listen(loop)
-            time.sleep(0.25)
-
-    def _listen(self, loop: asyncio.AbstractEventLoop) -> None:
-        pool = store.checked().connection_pool
-        line = pool.get_connection()
-        try:
-            line.send_command("PSUBSCRIBE", f"{keys.EVENTS}*")
-            line.read_response()
-            loop.call_soon_threadsafe(self._wake_everyone)  # they may have missed a notice
-            while True:
-                if not line.can_read(timeout=2):
-                    line.send_command("PING")
-                kind, *notice = line.read_response()
-                if kind == b"pmessage" and (task_id := notice[1].decode().removeprefix(keys.EVENTS)) in self._waiters:
-                    loop.call_soon_threadsafe(self._wake, task_id, notice[2].decode())
-        finally:
-            line.disconnect()
-            pool.release(line)
+    def _listen(self, ledger: Ledger, loop: asyncio.AbstractEventLoop) -> float:
+        with suppress(RuntimeError):  # the loop has closed
+            # Until it has subscribed, waiters may miss a notice.
+            for task_id, status in ledger.server.notices(lambda: loop.call_soon_threadsafe(self._wake_everyone)):
+                if task_id in self._waiters:
+                    loop.call_soon_threadsafe(self._wake, task_id, status)
+        return OUTAGE_PAUSE_S
 
 
 watcher = Watcher()

@@ -13,7 +13,8 @@ from reach_routing.model.fleet import Fleet
 from reach_tasks.fleet import changing
 from reach_tasks.fleet.changing import FleetFile
 from reach_tasks.fleet.survey import Survey
-from reach_tasks.ledger import registry
+from reach_tasks.ledger import open_ledger
+from reach_tasks.settings import local_author
 
 
 @contextmanager
@@ -27,10 +28,10 @@ def written_in(path: Path | None) -> Iterator[FleetFile]:
 
 def store(path: Path | None, classes: list[Card]) -> None:
     """Only a fault of their own stops the stack. What is stored could not be mended without its Redis."""
-    registry.fresh()  # an unfit Redis stops it here, and is not taken for a refusal below
+    open_ledger().fleet.fresh()  # an unfit Redis stops it here, and is not taken for a refusal below
     with written_in(path) as file:
         try:
-            show_caveats(changing.apply_at_start(file, registry.local_author(), classes=classes))
+            show_caveats(changing.apply_at_start(open_ledger(), file, local_author(), classes=classes))
         except StoreUnavailable:
             raise
         except (Mistake, ReachError) as refusal:

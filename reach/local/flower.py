@@ -4,7 +4,7 @@ import os
 import sys
 
 from reach.local.listening import listen
-from reach_tasks.ledger import registry
+from reach_tasks.ledger import open_ledger
 from reach_tasks.settings import FLOWER_USER
 
 USER = FLOWER_USER
@@ -13,7 +13,7 @@ USER = FLOWER_USER
 def run(host: str, port: int) -> None:
     from celery.bin.celery import celery
 
-    registry.fresh()
+    open_ledger().fleet.fresh()
     listen(host, port).close()
     for name in [name for name in os.environ if name.startswith("CELERY_") or name == "FLOWER_BASIC_AUTH"]:
         del os.environ[name]  # they are for the user's own app

@@ -7,7 +7,7 @@ from reach.local.supervisor import Command, Supervisor, reach
 from reach_routing.common.errors import Mistake, ReachError, StoreUnavailable
 from reach_routing.fleet.checks import check_card
 from reach_routing.model.cards import CONTROL, Card
-from reach_tasks.ledger import keys, registry
+from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.telemetry.logs import log, start_logging
 from reach_tasks.worker.versions import Version
 
@@ -56,7 +56,7 @@ def run_python_agent(target: str, concurrency: int | None) -> None:
     Caller.target, Caller.processes = target, concurrency or PYTHON_CONCURRENCY
     with card_of(target) as card:
         toolbox = load(target)
-        version = Version(card, toolbox.digest, toolbox.version)
+        version = Version(open_ledger(), card, toolbox.digest, toolbox.version)
         version.check()
     run_pool(card.agent_id, Caller.processes, version)
 
@@ -68,15 +68,15 @@ def worker_command(*words: str, concurrency: int | None) -> Command:
 def remote_pools(concurrency: int | None) -> dict[str, Command]:
     """The control pool, and one for each remote agent, as far as Redis has last said."""
     with suppress(StoreUnavailable):
-        registry.fresh()
-    remote = [card.agent_id for card in registry.catalog().cards.values() if card.is_remote]
+        open_ledger().fleet.fresh()
+    remote = [card.agent_id for card in open_ledger().fleet.catalog().cards.values() if card.is_remote]
     pools = {f"pool {agent_id}": worker_command("--agent", agent_id, concurrency=concurrency) for agent_id in remote}
     return {"control pool": worker_command("--control", concurrency=concurrency)} | pools
 
 
 def run_every_pool(concurrency: int | None) -> None:
     start_logging()
-    registry.fresh()
+    open_ledger().fleet.fresh()
     supervisor = Supervisor(log.warning)
     supervisor.catch_signals()
     try:

@@ -17,7 +17,7 @@ from reach.local.supervisor import Command, reach, spawn
 from reach_routing.common.payload import Object
 from reach_routing.model.steps import FINAL
 from reach_tasks.fleet import changing
-from reach_tasks.ledger import keys, registry, store
+from reach_tasks.ledger import Ledger, close_ledger, keys, open_ledger
 from reach_tasks.lifecycle import reading
 
 T = TypeVar("T")
@@ -76,8 +76,11 @@ class Stack:
             name = f"REACH_{setting.upper()}"
             self._before.setdefault(name, os.environ.get(name))
             os.environ[name] = str(value)
-        store.disconnect()
-        registry.forget()
+        close_ledger()
+
+    @property
+    def ledger(self) -> Ledger:
+        return open_ledger()
 
     # The fleet
 
@@ -95,7 +98,9 @@ class Stack:
 
     def apply(self, **sections: Any) -> None:
         """Takes the sections of a fleet file."""
-        changing.apply(changing.FleetFile.read({"agents": list(self._cards.values()), **sections}), "stack")
+        changing.apply(
+            self.ledger, changing.FleetFile.read({"agents": list(self._cards.values()), **sections}), "stack"
+        )
 
     def start(self, concurrency: int = 4, **sections: Any) -> list[Process]:
         """Apply, and start a worker for each scripted agent."""
@@ -152,13 +157,8 @@ class Stack:
 
     def _await_worker(self, agent_id: str | None, process: Process) -> None:
         def is_present() -> bool:
-            with store.commands() as server:
-                names = [
-                    name
-                    for each in ([agent_id] if agent_id else registry.fresh().cards)
-                    for name in server.zrange(keys.WORKERS + each, 0, -1)
-                ]
-            return any(f".{process.pid}@".encode() in name for name in names)
+            agent_ids = [agent_id] if agent_id else self.ledger.fleet.fresh().cards
+            return any(f".{process.pid}@" in name for each in agent_ids for name in self.ledger.agents.workers(each))
 
         self._await(process, is_present)
 
@@ -175,5 +175,8 @@ class Stack:
     def wait(self, task_id: str, *statuses: str, seconds: float = 30) -> Object:
         """The document once the task has one of these statuses, or has ended."""
         return eventually(
-            lambda: ((task := reading.get_task(task_id))["status"] in (*statuses, *FINAL) and task) or None, seconds
+            lambda: (
+                ((task := reading.get_task(self.ledger, task_id))["status"] in (*statuses, *FINAL) and task) or None
+            ),
+            seconds,
         )

@@ -16,7 +16,7 @@ from reach.local.supervisor import Command, Supervisor, reach
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.model.cards import Card
 from reach_tasks.fleet import tokens
-from reach_tasks.ledger import location, registry
+from reach_tasks.ledger import location, open_ledger
 from reach_tasks.reports import overview
 from reach_tasks.settings import LOCAL_ENV, LOCAL_STATE, Settings, settings
 
@@ -79,7 +79,7 @@ def _run(supervisor: Supervisor, classes: dict[str, Card], file: Path | None, co
 
 def _working_pools() -> set[str]:
     try:
-        return {f"pool {row['agent_id']}" for row in overview.agents() if row["workers"]}
+        return {f"pool {row['agent_id']}" for row in overview.agents(open_ledger()) if row["workers"]}
     except StoreUnavailable:  # it is being restarted
         return set()
 
@@ -110,7 +110,7 @@ def _announce(ports: dict[str, int], local: dict[str, str], waiting: list[str]) 
     finding = "in this folder find it by themselves" if is_found else "need the same REACH_REDIS_URL"
     secrets_in_use = {"REACH_ADMIN_TOKEN": settings().admin_token, "REACH_FLOWER_PASSWORD": settings().flower_password}
     own = [name for name, secret in secrets_in_use.items() if secret and secret.get_secret_value() != local[name]]
-    agents = ", ".join(registry.catalog().cards) or "none yet; `reach apply` adds them while this runs"
+    agents = ", ".join(open_ledger().fleet.catalog().cards) or "none yet; `reach apply` adds them while this runs"
     say(f"Reach is up. Commands and producers {finding}.", "bold green")
     say(f"  Agents   {agents}")
     say(f"  Console  http://127.0.0.1:{ports['gateway']}  (sign in with REACH_ADMIN_TOKEN)")

@@ -1,6 +1,8 @@
 """Settings, from the environment, then `.env`, then what `reach up` left in `.reach/`."""
 
+import getpass
 import os
+import socket
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
@@ -82,3 +84,10 @@ def settings() -> Settings:
 def agent_secret(name: str) -> str | None:
     """A `REACH_AGENT_…` variable, which a card names for a header."""
     return os.environ.get(name) or dotenv_values(".env", encoding="utf-8-sig").get(name)
+
+
+def local_author() -> str:
+    try:
+        return f"{getpass.getuser()}@{socket.gethostname()}"
+    except (KeyError, OSError):  # a container user with no name
+        return socket.gethostname()

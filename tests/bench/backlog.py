@@ -7,7 +7,7 @@ import time
 
 from reach import submit_task
 from reach.local.stack import eventually
-from reach_tasks.ledger import keys, store
+from reach_tasks.ledger import keys, open_ledger
 from tests.bench.rig import CONCURRENCY, PARAMS, apply, bench_stack, card, round_trip
 
 DEEP, SHALLOW, TURNS = 100_000, 10_000, 21
@@ -17,7 +17,7 @@ class Site:
     """A stack with a `busy` agent and an `other` one."""
 
     def __init__(self, stack):
-        self.stack, self.url, self.server = stack, os.environ["REACH_REDIS_URL"], store.checked()
+        self.stack, self.url, self.server = stack, os.environ["REACH_REDIS_URL"], open_ledger().server.client()
         apply(card(stack, "busy"), card(stack, "other"))
         stack.workers("other")
 

@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack
 from importlib import import_module
 
-from reach_tasks.ledger import store
+from reach_tasks.ledger import open_ledger
 from tests.bench.peers import BATCH
 from tests.bench.rig import bench_stack, cpu_s, machine, median_ms, memory_mb, redis_bytes
 
@@ -65,7 +65,7 @@ def _rounds(running, rounds, fewer):
 
 def _costs(stack, system):
     def read():
-        reads = store.checked().info("stats")["total_reads_processed"]
+        reads = open_ledger().server.client().info("stats")["total_reads_processed"]
         return [reads, cpu_s(stack.redis) * 1e6, cpu_s(system.worker) * 1e6, time.process_time() * 1e6, redis_bytes()]
 
     before = read()

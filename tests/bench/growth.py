@@ -13,8 +13,7 @@ import psutil
 from reach import ReachClient, submit_task
 from reach.local.stack import eventually
 from reach.local.supervisor import reach
-from reach_tasks.ledger import keys, store
-from reach_tasks.lifecycle import handovers
+from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.reports import overview
 from tests.bench.rig import (
     CONCURRENCY,
@@ -64,7 +63,7 @@ def fleet_size(stack):
 def idle_fleet(stack):
     def settle(count):
         apply(*(card(stack, f"a{n}") for n in range(count)))
-        eventually(lambda: sum(row["workers"] for row in overview.agents()) == count, 300)
+        eventually(lambda: sum(row["workers"] for row in overview.agents(open_ledger())) == count, 300)
         time.sleep(3)
         return memory_mb(pools)
 
@@ -94,7 +93,7 @@ def graph_size(stack):
     def cost(task):
         began = time.perf_counter()
         task_id = submit_task.delay(**task).get(timeout=300)["task_id"]
-        seconds, server = time.perf_counter() - began, store.checked()
+        seconds, server = time.perf_counter() - began, open_ledger().server.client()
         return seconds, sum(server.memory_usage(key + task_id, samples=0) for key in (keys.TASK, keys.EVENTS))
 
     def mean_cost(runs):
@@ -116,10 +115,10 @@ def open_handovers(stack):
     before, empty = min(round_trip("ask") for _ in range(3)), redis_bytes()
     for _ in range(10_000):
         submit_task.delay(steps=[{"id": "a", "capability": "ask", "approval": True}])
-    size, after = (redis_bytes() - empty) / handovers.count(), min(round_trip("ask") for _ in range(3))
-    [row] = overview.agents()
+    size, after = (redis_bytes() - empty) / open_ledger().handovers.count(), min(round_trip("ask") for _ in range(3))
+    [row] = overview.agents(open_ledger())
     yield (
-        f"{handovers.count():,} open handovers: a round trip takes {after / before:.2f} times as long; "
+        f"{open_ledger().handovers.count():,} open handovers: a round trip takes {after / before:.2f} times as long; "
         f"{row['running']} running, {size:,.0f} bytes each"
     )
 

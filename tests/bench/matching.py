@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from reach import ReachError, submit_task
 from reach_tasks.free_text.matching import match, matcher
-from reach_tasks.ledger import registry
+from reach_tasks.ledger import open_ledger
 from tests.bench.rig import apply, card, family, round_trip
 
 OPENINGS = ["please", "can you", "I need to", "help me", "how do I", "it is time to", "could someone", "I want to"]
@@ -34,7 +34,7 @@ def fleet(stack, examples=10, more=()):
         for verb in VERBS
     ]
     apply(card(stack, "office", [*capabilities, *more]))
-    return registry.fresh()
+    return open_ledger().fleet.fresh()
 
 
 def cpu_ms(action, *arguments):

@@ -15,7 +15,7 @@ from reach import submit_task
 from reach.local.listening import free_port, is_open
 from reach.local.stack import Stack, eventually
 from reach_tasks.fleet import changing
-from reach_tasks.ledger import store
+from reach_tasks.ledger import open_ledger
 
 ROOT = Path(__file__).parents[2]
 CONCURRENCY = 8
@@ -51,7 +51,7 @@ def card(stack, agent_id, capabilities=None, seconds=0, **more):
 
 
 def apply(*cards, **sections):
-    changing.apply(changing.FleetFile.read({"agents": list(cards), **sections}), "bench")
+    changing.apply(open_ledger(), changing.FleetFile.read({"agents": list(cards), **sections}), "bench")
 
 
 def timed_ms(action):
@@ -83,12 +83,12 @@ def memory_mb(*processes):
 
 
 def redis_bytes():
-    info = store.checked().info("memory")
+    info = open_ledger().server.client().info("memory")
     return info["used_memory"] - info["mem_clients_normal"] - info["mem_aof_buffer"]
 
 
 def machine():
-    server = store.checked().info("server")
+    server = open_ledger().server.client().info("server")
     models = (
         [
             line.partition(":")[2].strip()

@@ -4,7 +4,7 @@ import random
 import signal
 import time
 
-from reach_tasks.ledger import store
+from reach_tasks.ledger import open_ledger
 from tests.chaos.checker import TIMED, Fault
 
 #: Longer than a lease, so that a frozen worker loses its steps.
@@ -63,7 +63,7 @@ class Saboteur:
             self._freeze(self.stack.redis, FREEZE_S)
         elif action == "cut":
             for kind in ("pubsub", "normal"):
-                store.exchange(("CLIENT", "KILL", "TYPE", kind))
+                open_ledger().server.client().execute_command("CLIENT", "KILL", "TYPE", kind)
         else:
             self._end(self.stack.redis, action)
             time.sleep(1)

@@ -10,7 +10,7 @@ import psutil
 
 from reach.local.listening import free_port, is_open
 from reach.local.stack import Stack, eventually
-from reach_tasks.ledger import store
+from reach_tasks.ledger import open_ledger
 from tests.bench.rig import ROOT, module, redis_bytes
 from tests.chaos import jobs
 from tests.chaos.systems import Reach
@@ -40,7 +40,7 @@ def soak(stack, seconds):
         system.attend_inbox()
         time.sleep(max(began + second - time.monotonic(), 0))
         if second % (seconds // SAMPLES) == 0:
-            processes, server = system.processes, store.checked()
+            processes, server = system.processes, open_ledger().server.client()
             sizes = (
                 own_mb(*processes["work"], *processes["bank"]),
                 own_mb(*processes["gateway"]),

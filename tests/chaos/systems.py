@@ -13,7 +13,7 @@ from reach.local.listening import free_port
 from reach.local.stack import eventually
 from reach.local.supervisor import reach
 from reach_routing.common.errors import StoreUnavailable, ignoring
-from reach_tasks.ledger import keys, registry, store
+from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.lifecycle import decisions, handovers
 from tests.bench.rig import ROOT, apply, module
 from tests.chaos import jobs
@@ -72,13 +72,13 @@ class Reach(System):
         super().__init__(stack, commands | {"gateway": [reach("gateway", "--port", port) for port in ports]})
         self._bank = httpx.Client(base_url=agent_url, trust_env=False)
         self._clients = [ReachClient(f"http://127.0.0.1:{port}", stack.admin_token, patience=0) for port in ports]
-        eventually(lambda: "shop.refund" in registry.fresh().offers, 120)
+        eventually(lambda: "shop.refund" in open_ledger().fleet.fresh().offers, 120)
 
     def deploy(self):
         """A new shop starts, and another replaces an old one. The other old one restarts as it was, and stays."""
         self._commands["shop"] = [_shop("Shop"), _shop("NewShop"), _shop("NewShop")]
         self.processes["shop"].append(self.stack.python_agent("tests.chaos.shop:NewShop", SHOP_CONCURRENCY, ROOT))
-        eventually(lambda: "shop.status" in registry.fresh().offers)
+        eventually(lambda: "shop.status" in open_ledger().fleet.fresh().offers)
         self.deployed.set()
         for process in self.processes["shop"][:2]:
             self.stack.kill(process, signal.SIGTERM)
@@ -104,24 +104,24 @@ class Reach(System):
                 time.sleep(0.1)
 
     def unfinished(self):
-        return store.exchange(("ZCARD", keys.INDEX + "OPEN"))[0]
+        return open_ledger().server.client().execute_command("ZCARD", keys.INDEX + "OPEN")
 
     def attend_inbox(self):
-        for row in handovers.page(500)[0]:
+        for row in handovers.page(open_ledger(), 500)[0]:
             job, handover_id = row["params"]["job"], row["handover_id"]
             with suppress(StoreUnavailable):
                 if row["reason"] == "approval":
                     self.approved_at.setdefault(job, time.time())
-                    decisions.resume(handover_id, {}, "the campaign")
+                    decisions.resume(open_ledger(), handover_id, {}, "the campaign")
                 elif row["reason"] == "possible_repeat":
                     if self._has_paid(job):  # if not, the first call is still to be settled
-                        decisions.complete(handover_id, "vouched for", "the campaign")
+                        decisions.complete(open_ledger(), handover_id, "vouched for", "the campaign")
                         self.held_repeats += 1
                 elif row["created_at"] + SETTLING_MS < time.time() * 1000:
                     if self._has_paid(job):
-                        decisions.complete(handover_id, "vouched for", "the campaign")
+                        decisions.complete(open_ledger(), handover_id, "vouched for", "the campaign")
                     else:
-                        decisions.resume(handover_id, {}, "the campaign")
+                        decisions.resume(open_ledger(), handover_id, {}, "the campaign")
                     self.unknown_outcomes += 1
 
     def _has_paid(self, job):
@@ -151,7 +151,7 @@ class Celery(System):
             time.sleep(0.1)
 
     def unfinished(self):
-        return store.exchange(("LLEN", "celery"))[0]
+        return open_ledger().server.client().execute_command("LLEN", "celery")
 
 
 class CeleryAcksLate(Celery):

@@ -15,6 +15,7 @@ from reach.local.listening import free_port, is_open
 from reach.local.redis_server import program
 from reach.testing import Answer, eventually
 from reach_tasks.fleet import pausing
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import reading
 from reach_tasks.reports import overview
 
@@ -73,7 +74,7 @@ def test_a_sentinel_failover_loses_only_unreplicated_writes_and_repeats_no_payme
     work = stack.agent("work", "work", Answer({}, after_s=0.05))
     bank = stack.agent("bank", {"name": "pay", "at_most_once": True})
     stack.start()
-    pausing.set_paused("bank", True)
+    pausing.set_paused(open_ledger(), "bank", True)
     replicated = [
         submit_task.delay(name, {"n": n}) for name, count in (("pay", 6), ("work", 300)) for n in range(count)
     ]
@@ -83,14 +84,14 @@ def test_a_sentinel_failover_loses_only_unreplicated_writes_and_repeats_no_payme
 
     cluster.replicate(False)
     unreplicated = submit_task.delay("work")
-    pausing.set_paused("bank", False)
-    eventually(lambda: overview.agents()[0]["running"])
+    pausing.set_paused(open_ledger(), "bank", False)
+    eventually(lambda: overview.agents(open_ledger())[0]["running"])
     time.sleep(0.5)
     assert bank.calls == []  # their claims have reached no replica
     stack.kill(cluster.processes[0])
     cluster.replicate(True)
 
-    patiently(lambda: pausing.set_paused("bank", False))
+    patiently(lambda: pausing.set_paused(open_ledger(), "bank", False))
     assert {each.get(timeout=90)["status"] for each in replicated} == {"SUCCEEDED"}
     assert Counter(call["params"]["n"] for call in bank.calls) == dict.fromkeys(range(6), 1)
     with pytest.raises(ReachError, match="task_not_found"):
@@ -134,10 +135,10 @@ def test_workers_whose_clocks_are_an_hour_off(stack):
             f"import time, time_machine; time_machine.travel(time.time() + {offset}).start(); import reach.__main__"
         )
         stack.run([sys.executable, "-c", skewed, "worker", "--agent", "a", "-c", "2"])
-    eventually(lambda: overview.agents()[0]["workers"] == 2, 60)
+    eventually(lambda: overview.agents(open_ledger())[0]["workers"] == 2, 60)
     tasks = [each.get(timeout=60) for each in [submit_task.delay("x", {"n": n}, deadline_ms=60_000) for n in range(12)]]
     assert [task["steps"]["main"]["attempts"] for task in tasks] == [1, 1, *[3] * 10]
-    events = [event for task in tasks for event in reading.events(task["task_id"])]
+    events = [event for task in tasks for event in reading.events(open_ledger(), task["task_id"])]
     assert len({event["worker"] for event in events if event["type"] == "started"}) == 2
     assert all(abs(event["at"] / 1000 - time.time()) < 600 for event in events)
     for n in range(2, 12):

@@ -9,7 +9,7 @@ from reach.testing import Answer, Stack
 from reach_routing.fleet.access import Caller
 from reach_routing.rollouts.rollouts import Proposal
 from reach_tasks.fleet import rolling_out, tokens
-from reach_tasks.ledger import keys, store
+from reach_tasks.ledger import keys, open_ledger
 
 CENTURY_S = 100 * 365 * 86_400
 FLEET = {
@@ -39,7 +39,7 @@ def fill(stack):
     bot = add_agents(stack, lambda call: Answer(body={"result": call["params"], "state": {"name": "北京"}}))
     stack.apply(**FLEET)
     [worker] = stack.workers("bot")
-    rolling_out.start(Proposal(capability="tried", candidate="next"), "dump")
+    rolling_out.start(open_ledger(), Proposal(capability="tried", candidate="next"), "dump")
     submit("succeeded", "SUCCEEDED", "echo", {"big": 2**63, "none": []}, session_id="talk", idempotency_key="once")
     submit("handed-over", "NEED_HANDOVER", workflow="refund", params={"orders": [1, 2]})
     bot.answers(Answer(status=400), Answer(status=429, headers={"Retry-After": "8"}), Answer(after_s=60))
@@ -50,8 +50,10 @@ def fill(stack):
     submit_task.apply_async(("echo", {"n": 3}), task_id="delayed", countdown=8)
     stack.kill(worker)
     submit("queued", "DISPATCHED", "echo", {"n": 4})
-    store.checked().set("token-for-the-test", tokens.create(Caller(name="shop", role="producer"))["token"])
-    store.checked().save()
+    open_ledger().server.client().set(
+        "token-for-the-test", tokens.create(open_ledger(), Caller(name="shop", role="producer"))["token"]
+    )
+    open_ledger().server.client().save()
 
 
 if __name__ == "__main__":

@@ -9,8 +9,9 @@ from reach import get_task, submit_task
 from reach.local import redis_server
 from reach.local.listening import free_port
 from reach.testing import eventually
-from reach_tasks.fleet import revisions, rolling_out, tokens
-from reach_tasks.ledger import keys, store
+from reach_tasks.fleet import rolling_out, tokens
+from reach_tasks.ledger import keys, open_ledger
+from reach_tasks.ledger.connection import Connection
 from reach_tasks.lifecycle import decisions, handovers, managing, reading
 from tests.stored.make_dump import add_agents
 
@@ -22,24 +23,26 @@ def test_a_dump_of_each_format_is_finished(stack, tmp_path, version):
     server = stack.run([*redis_server.command(tmp_path, port, "secret"), "--appendonly", "no"])
     redis_server.await_ready(redis_server.url(port, "secret"), lambda: server.poll() is None, None)
     stack.configure(redis_url=redis_server.url(port, "secret"))
-    store.client().config_set("appendonly", "yes")
+    Connection().unchecked_client.config_set("appendonly", "yes")
 
-    assert [row["author"] for row in revisions.history()] == ["dump", "stack"]
-    assert tokens.holder_of(store.checked().get("token-for-the-test").decode()).name == "shop"
+    assert [row["author"] for row in open_ledger().fleet.revisions()] == ["dump", "stack"]
+    assert (
+        tokens.holder_of(open_ledger(), open_ledger().server.client().get("token-for-the-test").decode()).name == "shop"
+    )
     params = {"big": 2**63, "none": []}
     assert get_task("succeeded")["result"] == params
-    assert reading.events("succeeded")[-1]["type"] == "task_ended"
+    assert reading.events(open_ledger(), "succeeded")[-1]["type"] == "task_ended"
     assert submit_task.delay("echo", params, session_id="talk", idempotency_key="once").id == "succeeded"
 
     bot = add_agents(stack)
     stack.apply()
     stack.workers("bot")
-    assert rolling_out.status("tried")["state"] == "running"
-    managing.retry("failed", "test")
-    eventually(lambda: handovers.count() == 2)
-    inbox = {row["reason"]: row for row in handovers.page(2)[0]}
-    decisions.resume(inbox["approval"]["handover_id"], {}, "test")
-    decisions.complete(inbox["outcome_unknown"]["handover_id"], "paid", "test")
+    assert rolling_out.status(open_ledger(), "tried")["state"] == "running"
+    managing.retry(open_ledger(), "failed", "test")
+    eventually(lambda: open_ledger().handovers.count() == 2)
+    inbox = {row["reason"]: row for row in handovers.page(open_ledger(), 2)[0]}
+    decisions.resume(open_ledger(), inbox["approval"]["handover_id"], {}, "test")
+    decisions.complete(open_ledger(), inbox["outcome_unknown"]["handover_id"], "paid", "test")
     names = ["failed", "retrying", "running", "delayed", "queued", "handed-over", "paying"]
     assert [stack.wait(name)["result"] for name in names] == [
         {},

@@ -14,7 +14,7 @@ from reach_routing.fleet.access import Caller
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.plans import Node
 from reach_routing.workflows.submissions import Submission
-from reach_tasks.ledger import registry
+from reach_tasks.ledger import Ledger
 from reach_tasks.settings import settings
 
 _PARAM = re.compile(r"""(?<![\w.])params(?:\.(\w+)\b(?!\()|\[['"](.+?)['"]\])""")
@@ -35,8 +35,8 @@ class Skill:
 class Menu:
     """One caller's view of the fleet."""
 
-    def __init__(self, caller: Caller) -> None:
-        self.caller, self.catalog = registry.with_rights(caller), registry.fresh()
+    def __init__(self, ledger: Ledger, caller: Caller) -> None:
+        self.caller, self.catalog = ledger.fleet.with_rights(caller), ledger.fleet.fresh()
         self._all = _by_tool_name(self.catalog)
 
     def skills(self) -> dict[str, Skill]:

@@ -38,6 +38,8 @@ class Session(BaseModel):
 
     state: dict[str, str] = {}
     turns: list[str] = []
+    #: Turns that wait for their summary.
+    older: list[str] = []
     summary: str = ""
     dropped: int = 0
     #: A step of this task gave a private reply, which later steps may repeat.

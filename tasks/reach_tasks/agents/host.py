@@ -22,6 +22,7 @@ from reach_tasks.telemetry import tracing
 from reach_tasks.telemetry.logs import start_logging
 
 if TYPE_CHECKING:
+    from reach_tasks.ledger import Ledger
     from reach_tasks.lifecycle.nested_calls import Attempt
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
@@ -47,7 +48,7 @@ class _LedgerLink:
             repeat = self._repeats[work]
         while True:  # until the attempt's own timeout
             try:
-                document = reading.wait_for(self._attempt().call(submission, repeat))
+                document = reading.wait_for(self.ledger, self._attempt().call(submission, repeat))
                 return reading.raise_if_failed(document or {})["result"]
             except StoreUnavailable:
                 time.sleep(0.2)
@@ -57,10 +58,16 @@ class _LedgerLink:
         with suppress(ReachError):  # a lost report should not fail the work
             self._attempt().note(text)
 
+    @property
+    def ledger(self) -> "Ledger":
+        from reach_tasks.ledger import open_ledger
+
+        return open_ledger()
+
     def _attempt(self) -> "Attempt":
         from reach_tasks.lifecycle.nested_calls import Attempt
 
-        if attempt := Attempt.find(self._agent_id, self._lease):
+        if attempt := Attempt.find(self.ledger, self._agent_id, self._lease):
             return attempt
         raise ReachError("cancelled", "this attempt has ended")
 

@@ -8,7 +8,7 @@ from celery import Celery
 from celery.backends.redis import RedisBackend
 from celery.loaders.app import AppLoader
 
-from reach_tasks.ledger import keys, location, store
+from reach_tasks.ledger import keys, location, open_ledger
 from reach_tasks.settings import settings
 
 DEFAULT_CONCURRENCY = 16
@@ -37,7 +37,7 @@ class ProducersBackend(RedisBackend):  # type: ignore[misc]
 
     @property
     def client(self) -> Any:
-        return store.checked()
+        return open_ledger().server.client()
 
     def _get_task_meta_for(self, task_id: str) -> dict[str, Any]:
         """Flower would show a result to anyone who asks this app for it."""

@@ -8,14 +8,13 @@ from typing import Any
 from flower.app import Flower
 from flower.views import BaseHandler
 from flower.views.monitor import Metrics
-from kombu.transport.redis import PRIORITY_STEPS, Channel
 from tornado.ioloop import PeriodicCallback
 from tornado.web import authenticated
 
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
 from reach_tasks.celery_app.lost_attempts import LostAttempts
-from reach_tasks.ledger import store
+from reach_tasks.ledger import open_ledger
 from reach_tasks.settings import FLOWER_USER, settings
 
 _LOOK_MS = 2000
@@ -29,13 +28,13 @@ def adapt(app: Any) -> None:
     def start_http_server(flower: Any) -> Any:
         if flower.capp is app:
             try:
-                store.checked()
+                open_ledger().server.client()
                 _require_login(flower.options)
             except ReachError as error:
                 raise SystemExit(f"Flower cannot start. {error}") from None
             flower.options.address = flower.options.address or "127.0.0.1"
             BaseHandler.get_broker = _Queues
-            PeriodicCallback(LostAttempts(flower.events.state).report, _LOOK_MS).start()
+            PeriodicCallback(LostAttempts(open_ledger(), flower.events.state).report, _LOOK_MS).start()
         return listen(flower)
 
     Flower.start_http_server = start_http_server
@@ -62,8 +61,7 @@ class _Queues:
     """Flower's own client for its Broker page would lose most of what a Redis URL can say."""
 
     async def queues(self, names: list[str]) -> list[Object]:
-        return [{"name": name, "messages": await asyncio.to_thread(_length, name)} for name in names]
-
-
-def _length(queue: str) -> int:
-    return sum(store.exchange(*(("LLEN", f"{queue}{Channel.sep}{band}" if band else queue) for band in PRIORITY_STEPS)))
+        return [
+            {"name": name, "messages": await asyncio.to_thread(open_ledger().agents.queue_length, name)}
+            for name in names
+        ]

@@ -2,7 +2,6 @@
 
 import ast
 import asyncio
-import json
 import time
 from contextlib import suppress
 from typing import Any
@@ -12,7 +11,7 @@ from celery import states
 from reach_routing.common.errors import StoreUnavailable
 from reach_routing.common.payload import Object
 from reach_routing.model.outcomes import Kind
-from reach_tasks.ledger import keys, store
+from reach_tasks.ledger import Ledger
 
 _UNFINISHED = (states.RECEIVED, states.STARTED)
 _LOST = {"type": "task-failed", "exception": "AttemptFailed('worker_lost')"}
@@ -21,8 +20,8 @@ _LOST = {"type": "task-failed", "exception": "AttemptFailed('worker_lost')"}
 class LostAttempts:
     """In Flower's state a task is one Celery message, and so one attempt."""
 
-    def __init__(self, state: Any) -> None:
-        self._state = state
+    def __init__(self, ledger: Ledger, state: Any) -> None:
+        self.ledger, self._state = ledger, state
         self._unfinished: set[str] = set()
         #: For each of Reach's tasks with such an attempt: how many events were read, and each step's.
         self._events: dict[str, tuple[int, dict[str, list[Object]]]] = {}
@@ -47,13 +46,13 @@ class LostAttempts:
 
     def _read_events(self, task_ids: set[str]) -> None:
         known = {task_id: self._events.get(task_id, (0, {})) for task_id in task_ids}
-        requests = [("LRANGE", keys.EVENTS + task_id, count, -1) for task_id, (count, _) in known.items()]
-        for task_id, texts in zip(list(known), store.exchange(*requests) if requests else (), strict=True):
+        read = self.ledger.reads.events_of_many({task_id: count for task_id, (count, _) in known.items()})
+        for task_id, events in read.items():
             count, by_step = known[task_id]
-            for event in map(json.loads, texts):
+            for event in events:
                 if "attempt" in event:
                     by_step.setdefault(event["step"], []).append(event)
-            known[task_id] = count + len(texts), by_step
+            known[task_id] = count + len(events), by_step
         self._events = known
 
     def _ending(self, attempt: Any, task_id: str, step_id: str) -> Object | None:
@@ -65,7 +64,7 @@ class LostAttempts:
                 if event["attempt"] == start["attempt"] and "outcome" in event:
                     return _as_celery_event(event)
         # The ledger has no outcome for a message that was never claimed, or an attempt that was cancelled.
-        if not attempt.worker.alive and not store.exchange(("ZSCORE", keys.LEASES, f"{task_id}|{step_id}"))[0]:
+        if not attempt.worker.alive and not self.ledger.attempts.is_leased(task_id, step_id):
             return _LOST
         return None
 

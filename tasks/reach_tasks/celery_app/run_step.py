@@ -12,6 +12,7 @@ from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
 from reach_routing.model.orders import Retry
 from reach_routing.model.outcomes import Kind
+from reach_tasks.celery_app import user_canvas
 from reach_tasks.celery_app.app import app
 from reach_tasks.ledger.records import Progress
 from reach_tasks.lifecycle import canvas, completion_hooks
@@ -107,7 +108,7 @@ class RunStep(Task):  # type: ignore[misc]
             self._launch(progress)
             if progress.task.state.is_final and progress.task.state.follow_up:
                 with suppress(ReachError):
-                    completion_hooks.after_task(progress.task.id)
+                    completion_hooks.after_task(progress.task.ledger, progress.task.id, user_canvas.carry_on)
 
     def _launch(self, progress: Progress, chain: list[Object] | None = None) -> None:
         if progress.ready or progress.woken:

@@ -16,11 +16,11 @@ from reach_routing.model.steps import FINAL
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.celery_app import user_canvas
 from reach_tasks.celery_app.app import app
-from reach_tasks.ledger import keys
-from reach_tasks.ledger.registry import local_author
+from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.lifecycle import managing, reading
 from reach_tasks.lifecycle.submit import store_refusal, submit
 from reach_tasks.lifecycle.task_record import Origin
+from reach_tasks.settings import local_author
 
 _CELERY_STATES = {
     "SUCCEEDED": "SUCCESS",
@@ -52,7 +52,7 @@ class TaskResult(AsyncResult):  # type: ignore[misc]
         ends = None if timeout is None else time.monotonic() + timeout
         while True:
             with self._unless_yet_to_come():
-                document = reading.wait_for(self.id, None if ends is None else ends - time.monotonic())
+                document = reading.wait_for(open_ledger(), self.id, None if ends is None else ends - time.monotonic())
                 break
             self._maybe_reraise_parent_error()
             if ends is not None and time.monotonic() >= ends:
@@ -66,7 +66,7 @@ class TaskResult(AsyncResult):  # type: ignore[misc]
 
     def _get_task_meta(self) -> Object:
         with self._unless_yet_to_come():
-            document = reading.get_task(self.id)
+            document = reading.get_task(open_ledger(), self.id)
             failure = document["error"] and ReachError(**document["error"], task=document)
             result = failure or (document if document["status"] in FINAL else None)
             return {"status": _CELERY_STATES.get(document["status"], "PENDING"), "result": result, "traceback": None}
@@ -76,10 +76,10 @@ class TaskResult(AsyncResult):  # type: ignore[misc]
         return nullcontext() if self.stored else ignoring("task_not_found")
 
     def revoke(self, *_: Any, **__: Any) -> None:
-        managing.cancel(self.id, local_author())
+        managing.cancel(open_ledger(), self.id, local_author())
 
     def forget(self) -> None:
-        managing.delete(self.id)
+        managing.delete(open_ledger(), self.id)
 
     def then(self, callback: Any, on_error: Any = None, weak: bool = False) -> Any:
         """A group calls this, and if it began with one of the user's own tasks, it waits on their backend."""
@@ -143,7 +143,7 @@ class SubmitTask(Task):  # type: ignore[misc]
         if options:
             origin.listener = user_canvas.from_options(options)
             submission = _with_celery_options(submission, origin, options)
-        result = self.AsyncResult(submit(submission, origin))
+        result = self.AsyncResult(submit(open_ledger(), submission, origin))
         result.stored = True
         return result
 
@@ -161,11 +161,11 @@ class SubmitTask(Task):  # type: ignore[misc]
     def _store(self, args: Any, kwargs: Object, origin: Origin) -> str:
         try:
             submission = _with_celery_options(_submission(args, kwargs), origin, {"expires": self.request.expires})
-            return submit(submission, origin)
+            return submit(open_ledger(), submission, origin)
         except StoreUnavailable:
             raise
         except ReachError as error:
-            store_refusal(error, origin)
+            store_refusal(open_ledger(), error, origin)
             raise ReachError(error.code, f"see `reach status {origin.task_id}`") from None
 
 

@@ -14,12 +14,14 @@ from celery.utils.text import str_to_list
 from reach_routing.common.errors import ReachError
 from reach_routing.model.cards import CONTROL, Card
 from reach_tasks import network
+from reach_tasks.celery_app import user_canvas
 from reach_tasks.celery_app.pool import Request, ThreadPool
 from reach_tasks.celery_app.run_step import RunStep
-from reach_tasks.ledger import keys, registry
-from reach_tasks.protocols import protocol
+from reach_tasks.free_text import llm
+from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.settings import settings
 from reach_tasks.telemetry.logs import log, start_logging
+from reach_tasks.worker.adapters import adapter_for
 from reach_tasks.worker.leases import Leases
 from reach_tasks.worker.refresher import Refresher
 from reach_tasks.worker.remote_work import follower
@@ -39,15 +41,17 @@ def card_for(queues: list[str]) -> Card:
         raise ReachError(
             "invalid_params", f"{queues[0]} is not a queue of Reach's: use {keys.QUEUE}ID or {keys.CONTROL_QUEUE}"
         )
-    return registry.fresh().card(queues[0].removeprefix(keys.QUEUE))
+    return open_ledger().fleet.fresh().card(queues[0].removeprefix(keys.QUEUE))
 
 
 class Worker(CeleryWorker):  # type: ignore[misc]
     def __init__(self, hostname: str | None = None, version: Version | None = None, **options: Any) -> None:
         try:
-            registry.fresh()
+            open_ledger().fleet.fresh()
             card = card_for(str_to_list(options.get("queues")) or [])
-            protocol(card.protocol).prepare(card)
+            adapter_for(card).prepare(card)
+            if card is CONTROL:
+                llm.announce(open_ledger())
             if card.endpoint or card is CONTROL:
                 network.tls()
             if card.endpoint:
@@ -56,7 +60,7 @@ class Worker(CeleryWorker):  # type: ignore[misc]
             raise SystemExit(f"This worker cannot start. {error}") from None
         if not hostname or hostname.startswith("celery@"):
             hostname = f"{card.agent_id}.{os.getpid()}@{socket.gethostname()}"
-        RunStep.leases = Leases(card.agent_id, f"{hostname}#{os.urandom(2).hex()}", version)
+        RunStep.leases = Leases(open_ledger(), card.agent_id, f"{hostname}#{os.urandom(2).hex()}", version)
         if card is CONTROL:
             options["concurrency"] = options.get("concurrency") or CONTROL_CONCURRENCY
         # Celery's own event heartbeat, every 2 s, would be a sixth of an idle worker's CPU.
@@ -97,9 +101,9 @@ class Presence(bootsteps.StartStopStep):  # type: ignore[misc]
         RunStep.leases.start()
         if worker.may_huddle:
             worker.pool.huddle.start()
-        Sweeper().start()
-        follower.start(RunStep.leases.agent_id)
-        Refresher(RunStep.leases.agent_id).start()
+        Sweeper(open_ledger(), user_canvas.carry_on).start()
+        follower.start(open_ledger(), RunStep.leases.agent_id)
+        Refresher(open_ledger(), RunStep.leases.agent_id).start()
 
     def close(self, worker: Worker) -> None:
         RunStep.leases.leave()

@@ -16,8 +16,8 @@ from reach_routing.rollouts import rollouts
 from reach_tasks.fleet import removal
 from reach_tasks.fleet.replay import replay
 from reach_tasks.fleet.survey import Survey
-from reach_tasks.ledger import registry
-from reach_tasks.ledger.registry import Change, Stored
+from reach_tasks.ledger import Ledger
+from reach_tasks.ledger.fleet import Change, Stored
 from reach_tasks.settings import settings
 
 
@@ -43,6 +43,7 @@ class FleetFile(Fleet):
 
 
 def apply(
+    ledger: Ledger,
     file: FleetFile,
     author: str,
     *,
@@ -77,23 +78,23 @@ def apply(
             trials = {name: each.but(outdated=[]) for name, each in trials.items()} | honoured
         return Stored(changes.apply(current.fleet, given, settings(), removed), applied, trials)
 
-    change = removal.change(edit, author, "apply", force=force, dry_run=dry_run)
+    change = removal.change(ledger, edit, author, "apply", force=force, dry_run=dry_run)
     if file.model_fields_set and not dry_run:
-        registry.remember_file("applied_file", digest)
+        ledger.fleet.remember_file("applied_file", digest)
     return {
         **change.report(),
         "not_in_file": [] if prune else sorted(missing(change.before)),
         "kept_routes": kept,
         "warnings": survey.warnings,
-    } | ({"replay": replay(Catalog(change.before.fleet), Catalog(change.after.fleet))} if dry_run else {})
+    } | ({"replay": replay(ledger, Catalog(change.before.fleet), Catalog(change.after.fleet))} if dry_run else {})
 
 
-def apply_at_start(file: FleetFile, author: str, *, classes: Collection[Card] = ()) -> Object:
+def apply_at_start(ledger: Ledger, file: FleetFile, author: str, *, classes: Collection[Card] = ()) -> Object:
     """Skips a file that is not new, since applying it again would undo every change made since, a rollback too."""
-    skipped = bool(file.model_fields_set) and file.digest() in registry.known_files()
-    report = apply(FleetFile() if skipped else file, author, classes=classes)
+    skipped = bool(file.model_fields_set) and file.digest() in ledger.fleet.known_files()
+    report = apply(ledger, FleetFile() if skipped else file, author, classes=classes)
     if file.model_fields_set:
-        registry.remember_file("start_file", file.digest())
+        ledger.fleet.remember_file("start_file", file.digest())
     return report | {"skipped": skipped}
 
 
@@ -113,7 +114,7 @@ def _check_revision(revision: int, *expected: int | None) -> None:
 
 
 def register(
-    card: Card, author: str, vet: Callable[[Card | None], Card] | None = None, *, dry_run: bool = False
+    ledger: Ledger, card: Card, author: str, vet: Callable[[Card | None], Card] | None = None, *, dry_run: bool = False
 ) -> Change:
     """`vet` is for a card that came over HTTP: given the card that it would replace, it gives the one to store."""
 
@@ -125,19 +126,21 @@ def register(
         new = survey.complete_one(vetted(current.fleet), current.fleet)
         return replace(current, fleet=changes.register(current.fleet, new, settings()))
 
-    survey = Survey([vetted(registry.fresh().fleet)])  # vetted first, since asking its server sends its headers
-    change = registry.change(edit, author, f"register {card.agent_id}", by_heartbeat=vet is not None, dry_run=dry_run)
+    survey = Survey([vetted(ledger.fleet.fresh().fleet)])  # vetted first, since asking its server sends its headers
+    change = ledger.fleet.change(
+        edit, author, f"register {card.agent_id}", by_heartbeat=vet is not None, dry_run=dry_run
+    )
     return replace(change, warnings=tuple(survey.warnings))
 
 
-def unregister(agent_id: str, author: str, *, force: bool = False) -> Change:
+def unregister(ledger: Ledger, agent_id: str, author: str, *, force: bool = False) -> Change:
     def edit(current: Stored, revision: int) -> Stored:
         fleet = changes.unregister(current.fleet, agent_id, settings())
         return replace(current, fleet=fleet, applied=current.applied - {agent_id})
 
-    return removal.change(edit, author, f"unregister {agent_id}", force=force)
+    return removal.change(ledger, edit, author, f"unregister {agent_id}", force=force)
 
 
-def export() -> Object:
-    catalog = registry.fresh()
+def export(ledger: Ledger) -> Object:
+    catalog = ledger.fleet.fresh()
     return {"revision": catalog.revision} | catalog.fleet.written()

@@ -8,17 +8,21 @@ from reach_routing.common.errors import ReachError, StoreUnavailable, ignoring
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.steps import Step
 from reach_routing.selection.candidates import Need, candidates
-from reach_tasks.ledger import keys, ledger, registry, store
+from reach_tasks.ledger import Ledger
+from reach_tasks.ledger.fleet import Change, Stored
 from reach_tasks.ledger.records import TaskView
-from reach_tasks.ledger.registry import Change, Stored
-
-_WAITING_SETS = (keys.QUEUED, keys.HELD, keys.BACKING_OFF)
 
 
 def change(
-    edit: Callable[[Stored, int], Stored], author: str, action: str, *, force: bool, dry_run: bool = False
+    ledger: Ledger,
+    edit: Callable[[Stored, int], Stored],
+    author: str,
+    action: str,
+    *,
+    force: bool,
+    dry_run: bool = False,
 ) -> Change:
-    """As `registry.change`, but without `force` it is refused if a removed agent's waiting steps would fail."""
+    """As `ledger.fleet.change`, but without `force` it is refused if a removed agent's waiting steps would fail."""
     moving, failing = Counter[str](), Counter[str]()
 
     def checked(current: Stored, revision: int) -> Stored:
@@ -27,25 +31,20 @@ def change(
         moving.clear()
         failing.clear()
         for agent_id in sorted({card.agent_id for card in current.fleet.agents} - catalog.cards.keys()):
-            for task_id, step_ids in _waiting_for(agent_id).items():
+            for task_id, step_ids in ledger.agents.waiting_steps(agent_id).items():
                 with ignoring("task_not_found"):  # deleted since it was listed
-                    for task, step in _still_waiting(agent_id, task_id, step_ids):
+                    for task, step in _still_waiting(ledger, agent_id, task_id, step_ids):
                         (moving if _can_move(task, step, catalog) else failing)[agent_id] += 1
         if failing and not (force or dry_run):
             raise _refusal(failing)
         return after
 
-    done = registry.change(checked, author, action, dry_run=dry_run)
+    done = ledger.fleet.change(checked, author, action, dry_run=dry_run)
     return replace(done, moving_steps=moving.total(), failing_steps=failing.total())
 
 
-def _waiting_for(agent_id: str) -> dict[str, list[str]]:
-    sets = store.exchange(*(("ZRANGE", key + agent_id, 0, -1) for key in _WAITING_SETS))
-    return keys.steps_by_task({ref.decode() for refs in sets for ref in refs})
-
-
-def _still_waiting(agent_id: str, task_id: str, step_ids: list[str]) -> Iterator[tuple[TaskView, Step]]:
-    progress, steps = ledger.look(task_id, step_ids)
+def _still_waiting(ledger: Ledger, agent_id: str, task_id: str, step_ids: list[str]) -> Iterator[tuple[TaskView, Step]]:
+    progress, steps = ledger.tasks.with_steps(task_id, step_ids)
     for step in steps:
         if step.agent == agent_id and (step.place in ("queued", "held") or step.status == "RETRYING"):
             yield progress.task, step

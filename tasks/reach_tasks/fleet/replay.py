@@ -13,20 +13,20 @@ from reach_routing.selection.candidates import Need
 from reach_routing.selection.ranking import Health
 from reach_routing.selection.router import Vitals, decide
 from reach_routing.workflows.submissions import Submission
-from reach_tasks.ledger import ledger
+from reach_tasks.ledger import Ledger
+from reach_tasks.ledger.reads import Filter
 from reach_tasks.ledger.records import TaskView
-from reach_tasks.lifecycle import reading
 from reach_tasks.settings import settings
 
 MOST_TASKS, _MOST_STEPS = 500, 50
 
 
-def replay(old: Catalog, new: Catalog) -> Object:
+def replay(ledger: Ledger, old: Catalog, new: Catalog) -> Object:
     """Every agent counts as up and idle, so that only what the file changes shows."""
     count, groups = 0, dict[tuple[str | None, ...], Object]()
-    for row in islice(reading.search(reading.Filter()), MOST_TASKS):
+    for row in islice(ledger.reads.search(Filter()), MOST_TASKS):
         with ignoring("task_not_found"):  # expired since it was listed
-            progress, steps = ledger.look(row["task_id"], everything=True)
+            progress, steps = ledger.tasks.with_steps(row["task_id"], None)
             changes = _changes(progress.task, steps, old, new)
             for key, change in {(each["name"], each["was"], each["now"]): each for each in changes}.items():
                 groups.setdefault(key, change | {"tasks": 0, "example": row["task_id"]})["tasks"] += 1

@@ -1,63 +1,48 @@
 """The fleet's numbered revisions: `reach history` and `reach rollback`."""
 
-import json
 from dataclasses import replace
+from typing import TypeVar
 
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
 from reach_routing.model.cards import Card
 from reach_tasks.fleet import removal
-from reach_tasks.ledger import keys, store
-from reach_tasks.ledger.registry import Change, Stored
+from reach_tasks.ledger import Ledger
+from reach_tasks.ledger.fleet import Change, Stored
+
+T = TypeVar("T")
 
 
-def history() -> list[Object]:
-    """Newest first."""
-    [found] = store.exchange(("HGETALL", keys.REVISIONS))
-    rows = [_row(int(number), entry) for number, entry in zip(found[::2], found[1::2], strict=True)]
-    return sorted(rows, key=lambda row: -row["revision"])
-
-
-def revision(number: int) -> Object:
-    return _row(number, _kept(keys.REVISIONS, number))
+def revision(ledger: Ledger, number: int) -> Object:
+    return _kept(ledger.fleet.revision(number), number)
 
 
 def rollback(
-    number: int, author: str, *, force: bool = False, dry_run: bool = False, only_at: int | None = None
+    ledger: Ledger, number: int, author: str, *, force: bool = False, dry_run: bool = False, only_at: int | None = None
 ) -> Change:
     """A new revision with the content of an old one. `only_at` is the revision that its author last saw."""
-    old = Stored.read(_kept(keys.DOCUMENTS, number))
+    old = _kept(ledger.fleet.at_revision(number), number)
 
     def edit(current: Stored, revision: int) -> Stored:
         if only_at not in (None, revision):
             cause = f"the fleet has changed since revision {only_at}, and is at {revision}; look again"
             raise ReachError("stale_revision", cause)
         cards = {card.agent_id: card for card in current.fleet.agents}
-        agents = [_where_it_runs(card, cards.get(card.agent_id)) for card in old.fleet.agents]
+        agents = [_where_it_runs(ledger, card, cards.get(card.agent_id)) for card in old.fleet.agents]
         return replace(old, fleet=old.fleet.model_copy(update={"agents": agents}), rollouts=current.rollouts)
 
-    return removal.change(edit, author, f"roll back to {number}", force=force, dry_run=dry_run)
+    return removal.change(ledger, edit, author, f"roll back to {number}", force=force, dry_run=dry_run)
 
 
-def _where_it_runs(old: Card, current: Card | None) -> Card:
+def _where_it_runs(ledger: Ledger, old: Card, current: Card | None) -> Card:
     """An agent that has registered another address, and sends heartbeats, is no longer at the old one."""
     has_moved = current and current.protocol == old.protocol and current.endpoint != old.endpoint
-    if current and has_moved and _is_alive_there(current):
+    if current and has_moved and ledger.agents.live_endpoint(current.agent_id) == current.endpoint:
         return old.model_copy(update={"endpoint": current.endpoint})
     return old
 
 
-def _is_alive_there(card: Card) -> bool:
-    [(endpoint, until_ms)] = store.exchange(("HMGET", keys.AGENT + card.agent_id, "own_endpoint", "alive_until"))
-    return (endpoint or b"").decode() == card.endpoint and float(until_ms or 0) > store.now_ms()
-
-
-def _row(number: int, entry: bytes) -> Object:
-    return {"revision": number, **json.loads(entry)}
-
-
-def _kept(key: str, number: int) -> bytes:
-    found: bytes | None = store.exchange(("HGET", key, number))[0]
+def _kept(found: T | None, number: int) -> T:
     if found is None:
         raise ReachError("revision_not_found", f"there is no revision {number}; see `reach history`")
     return found

@@ -12,8 +12,8 @@ from reach_routing.rollouts.judge import PROOF, Evidence, Tally, broke_down_alon
 from reach_routing.rollouts.rollouts import Proposal, Rollout
 from reach_routing.selection.router import OUTAGES
 from reach_tasks.fleet import learning
-from reach_tasks.ledger import ledger, registry
-from reach_tasks.ledger.registry import Stored
+from reach_tasks.ledger import Ledger
+from reach_tasks.ledger.fleet import Stored
 from reach_tasks.telemetry.logs import log
 
 #: How many of an agent's latest attempts lua/health.lua gives.
@@ -27,14 +27,16 @@ _FAULTS = {
 }
 
 
-def start(proposal: Proposal, author: str) -> Object:
+def start(ledger: Ledger, proposal: Proposal, author: str) -> Object:
     rollout_id = os.urandom(6).hex()
     action = f"start the rollout of {proposal.candidate} for {proposal.capability}"
-    _store(lambda stored, catalog: rollouts.begin(proposal, catalog, stored.rollouts, rollout_id), author, action)
-    return status(proposal.capability)
+    _store(
+        ledger, lambda stored, catalog: rollouts.begin(proposal, catalog, stored.rollouts, rollout_id), author, action
+    )
+    return status(ledger, proposal.capability)
 
 
-def abort(capability: str, author: str, rollout_id: str | None = None) -> Object:
+def abort(ledger: Ledger, capability: str, author: str, rollout_id: str | None = None) -> Object:
     """With `rollout_id`, no other rollout is aborted."""
 
     def aborted(stored: Stored, catalog: Catalog) -> Rollout:
@@ -46,40 +48,46 @@ def abort(capability: str, author: str, rollout_id: str | None = None) -> Object
             raise ReachError("rollout_not_found", f"the rollout for {capability} has already ended as {rollout.state}")
         return rollout.but(state="rolled_back", reason=f"{author} aborted it")
 
-    _store(aborted, author, f"abort the rollout for {capability}")
-    return status(capability)
+    _store(ledger, aborted, author, f"abort the rollout for {capability}")
+    return status(ledger, capability)
 
 
-def tend() -> None:
+def tend(ledger: Ledger) -> None:
     """Do what the judge says. The sweeper calls this, so any live worker or gateway advances a rollout."""
-    for rollout in registry.fresh_and_stored()[1].rollouts.values():
+    for rollout in ledger.fleet.fresh_and_stored()[1].rollouts.values():
         if not rollout.is_running:
             continue
-        evidence = learning.evidence(rollout)
+        evidence = learning.evidence(ledger, rollout)
         if (ruling := evidence.ruling(rollout)) == "roll_back":
-            _move(rollout, rollout.but(state="rolled_back", reason=_FAULTS[evidence.worst_sign]))
-        elif evidence.candidate.signals.keys() & {"error", "invalid_result"} and _has_broken_down(rollout):
-            _move(rollout, rollout.but(state="rolled_back", reason="its breaker opened while the incumbents worked"))
+            _move(ledger, rollout, rollout.but(state="rolled_back", reason=_FAULTS[evidence.worst_sign]))
+        elif evidence.candidate.signals.keys() & {"error", "invalid_result"} and _has_broken_down(ledger, rollout):
+            _move(
+                ledger,
+                rollout,
+                rollout.but(state="rolled_back", reason="its breaker opened while the incumbents worked"),
+            )
         elif ruling == "advance":
-            _move(rollout, rollout.advanced())
+            _move(ledger, rollout, rollout.advanced())
 
 
-def _has_broken_down(rollout: Rollout) -> bool:
-    if ledger.health([rollout.candidate])[rollout.candidate].outage != "breaker_open":
+def _has_broken_down(ledger: Ledger, rollout: Rollout) -> bool:
+    if ledger.agents.health([rollout.candidate])[rollout.candidate].outage != "breaker_open":
         return False
-    health = ledger.health_in_detail([rollout.candidate, *rollout.incumbents])
-    incumbents = [ledger.recent_attempts(health[agent_id]) for agent_id in rollout.incumbents]
-    return broke_down_alone(ledger.recent_attempts(health[rollout.candidate]), incumbents, _MOST_RECENT)
+    health = ledger.agents.states([rollout.candidate, *rollout.incumbents])
+    incumbents = [health[agent_id].recent_attempts() for agent_id in rollout.incumbents]
+    return broke_down_alone(health[rollout.candidate].recent_attempts(), incumbents, _MOST_RECENT)
 
 
-def _move(judged: Rollout, moved: Rollout) -> None:
+def _move(ledger: Ledger, judged: Rollout, moved: Rollout) -> None:
     what = f"to {moved.share:g}%" if moved.is_running else f"{moved.state.replace('_', ' ')}: {moved.reason}"
     action = f"{moved.candidate} for {moved.capability} {what}"
-    _store(lambda stored, _: moved if stored.rollouts.get(judged.capability) == judged else None, "rollout", action)
+    _store(
+        ledger, lambda stored, _: moved if stored.rollouts.get(judged.capability) == judged else None, "rollout", action
+    )
     log.info("rollout moved", capability=moved.capability, agent_id=moved.candidate, state=moved.state, to=moved.share)
 
 
-def _store(make: Callable[[Stored, Catalog], Rollout | None], author: str, action: str) -> None:
+def _store(ledger: Ledger, make: Callable[[Stored, Catalog], Rollout | None], author: str, action: str) -> None:
     def edit(stored: Stored, revision: int) -> Stored:
         catalog = Catalog(stored.fleet)
         if (rollout := make(stored, catalog)) is None:
@@ -87,7 +95,7 @@ def _store(make: Callable[[Stored, Catalog], Rollout | None], author: str, actio
         fleet = rollouts.with_route(stored.fleet, rollout, catalog)
         return replace(stored, fleet=fleet, rollouts=stored.rollouts | {rollout.capability: rollout})
 
-    registry.change(edit, author, action)
+    ledger.fleet.change(edit, author, action)
 
 
 def _find(stored: Stored, capability: str) -> Rollout:
@@ -97,21 +105,21 @@ def _find(stored: Stored, capability: str) -> Rollout:
     return stored.rollouts[capability]
 
 
-def status(capability: str) -> Object:
-    catalog, stored = registry.fresh_and_stored()
-    return _report(_find(stored, catalog.canonical(capability)))
+def status(ledger: Ledger, capability: str) -> Object:
+    catalog, stored = ledger.fleet.fresh_and_stored()
+    return _report(ledger, _find(stored, catalog.canonical(capability)))
 
 
-def statuses() -> list[Object]:
-    return [_report(rollout) for _, rollout in sorted(registry.fresh_and_stored()[1].rollouts.items())]
+def statuses(ledger: Ledger) -> list[Object]:
+    return [_report(ledger, rollout) for _, rollout in sorted(ledger.fleet.fresh_and_stored()[1].rollouts.items())]
 
 
-def _report(rollout: Rollout) -> Object:
-    evidence = learning.evidence(rollout)
+def _report(ledger: Ledger, rollout: Rollout) -> Object:
+    evidence = learning.evidence(ledger, rollout)
     shown = rollout.model_dump(include={"capability", "candidate", "state", "steps", "stage", "window"})
     return shown | {
         "rollout_id": rollout.id,
-        "reason": _hold_up(rollout) if rollout.is_running else rollout.reason,
+        "reason": _hold_up(ledger, rollout) if rollout.is_running else rollout.reason,
         "incumbents": list(rollout.incumbents),
         "share": rollout.share,
         "compared": evidence.compared if evidence.stage == rollout.stage else 0,
@@ -119,9 +127,9 @@ def _report(rollout: Rollout) -> Object:
     }
 
 
-def _hold_up(rollout: Rollout) -> str:
+def _hold_up(ledger: Ledger, rollout: Rollout) -> str:
     """With one side down there is nothing to compare, and a candidate is never promoted unjudged."""
-    health = ledger.health([rollout.candidate, *rollout.incumbents])
+    health = ledger.agents.health([rollout.candidate, *rollout.incumbents])
     for side in ([rollout.candidate], list(rollout.incumbents)):
         down = [f"{agent_id}: {OUTAGES[outage]}" for agent_id in side if (outage := health[agent_id].outage)]
         if len(down) == len(side):

@@ -6,15 +6,13 @@ import hmac
 import secrets
 
 from reach_routing.common.errors import ReachError, suggest
-from reach_routing.common.payload import Object, encode
+from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller
-from reach_tasks.ledger import keys, store
-from reach_tasks.ledger.scripts import Script
+from reach_tasks.ledger import Ledger
 from reach_tasks.settings import settings
 
 ADMIN = Caller(name="admin", role="admin")
 _SHORTEST = 16
-_token = Script("token")
 
 
 def _digest(token: str) -> str:
@@ -25,36 +23,24 @@ def _new_secret() -> str:
     return f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}"
 
 
-def create(holder: Caller, *, another: bool = False) -> Object:
+def create(ledger: Ledger, holder: Caller, *, another: bool = False) -> Object:
     """The token, which is never shown again. With `another`, an agent that has one gets one more like it."""
     if holder.name == ADMIN.name:
         raise ReachError("token_exists", "the name admin belongs to REACH_ADMIN_TOKEN")
     token = f"reach_{secrets.token_urlsafe(32)}"
-    reply = _token(
-        name=holder.name,
-        digest=_digest(token),
-        holder=encode(holder.model_dump(), "token", settings()),
-        secret=_new_secret(),
-        owner=holder.owner,
-        another=another,
-    )
-    if "exists" in reply:
+    if not (secret := ledger.tokens.create(holder, _digest(token), _new_secret(), another=another)):
         raise ReachError(
             "token_exists", f"there is a token named {holder.name}; revoke it first, or choose another name"
         )
-    return {"name": holder.name, "role": holder.role, "token": token, "webhook_secret": reply["secret"]}
+    return {"name": holder.name, "role": holder.role, "token": token, "webhook_secret": secret}
 
 
-def revoke(name: str) -> None:
-    if "exists" not in _token(name=name, revoke=True):
+def revoke(ledger: Ledger, name: str) -> None:
+    if not ledger.tokens.revoke(name):
         raise ReachError(
-            "token_not_found", f"there is no token named {name}{suggest(name, (each.name for each in holders()))}"
+            "token_not_found",
+            f"there is no token named {name}{suggest(name, (each.name for each in ledger.tokens.holders()))}",
         )
-
-
-def holders() -> list[Caller]:
-    [texts] = store.exchange(("HVALS", keys.TOKENS))
-    return sorted(map(Caller.model_validate_json, set(texts)), key=lambda each: each.name)
 
 
 def check_admin_token() -> None:
@@ -69,15 +55,10 @@ def is_first(token: str) -> bool:
     return first is not None and hmac.compare_digest(_digest(token), _digest(first.get_secret_value()))
 
 
-def holder_of(token: str) -> Caller | None:
-    [text] = store.exchange(("HGET", keys.TOKENS, _digest(token)))
-    return Caller.model_validate_json(text) if text else None
+def holder_of(ledger: Ledger, token: str) -> Caller | None:
+    return ledger.tokens.holder_of(_digest(token))
 
 
-def webhook_secret(owner: str = "") -> str:
+def webhook_secret(ledger: Ledger, owner: str = "") -> str:
     """Direct producers, the first token and `notify_url` share the secret of no name."""
-    name = "" if owner == ADMIN.name else owner
-    _, secret = store.exchange(
-        ("HSETNX", keys.WEBHOOK_SECRETS, name, _new_secret()), ("HGET", keys.WEBHOOK_SECRETS, name)
-    )
-    return str(secret.decode())
+    return ledger.tokens.webhook_secret("" if owner == ADMIN.name else owner, _new_secret())

@@ -9,7 +9,7 @@ from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object, dumps
 from reach_routing.model import outcomes
 from reach_routing.model.outcomes import Outcome
-from reach_tasks.ledger import keys, store
+from reach_tasks.ledger import Ledger
 from reach_tasks.protocols.call import Call, Failed
 from reach_tasks.protocols.http_transport import Answer, Line
 from reach_tasks.settings import settings
@@ -52,13 +52,13 @@ def is_configured() -> bool:
     return settings().llm_base_url is not None
 
 
-def announce() -> None:
+def announce(ledger: Ledger) -> None:
     """As a control worker starts: the ledger keeps old turns for a summary only if someone can write one."""
     if is_configured() and not settings().llm_model:
         raise ReachError("invalid_settings", "REACH_LLM_BASE_URL is set, so REACH_LLM_MODEL must name a model")
     if not (_key().isascii() and _key().isprintable()):
         raise ReachError("invalid_settings", "REACH_LLM_API_KEY should be one line of ASCII")
-    store.exchange(("SET", keys.HAS_LLM, 1) if is_configured() else ("DEL", keys.HAS_LLM))
+    ledger.sessions.set_summarized(is_configured())
 
 
 def _key() -> str:

@@ -44,6 +44,9 @@ HAS_LLM = "reach:has-llm"  # string: present if the control pool has a model
 ANSWERED = "reach:answered:"  # string: the task that holds a model's answer to one exact question
 PLANNED = "reach:planned:"  # list per caller: their latest tasks that a model planned
 
+REPLICATED = "reach:replicated"  # a channel, written to so that WAIT has a write to wait for
+PULSE = "reach:pulse"  # hash: when a worker or a sweeper last wrote, and until when none is judged lost
+
 AGENT = "reach:agent:"  # hash: limits, breaker, liveness
 WORKERS = "reach:workers:"  # sorted set: an agent's workers by the end of their presence
 QUEUED = "reach:queued:"  # sorted set: steps with a message in the agent's queue
@@ -65,6 +68,11 @@ CONTROL_QUEUE = CONTROL.agent_id
 
 def queue(agent_id: str) -> str:
     return CONTROL_QUEUE if agent_id == CONTROL.agent_id else QUEUE + agent_id
+
+
+def queue_lists(queue: str) -> list[str]:
+    """kombu keeps a list for each priority. The first is the front band."""
+    return [queue, *(f"{queue}\x06\x16{priority}" for priority in (3, 6, 9))]
 
 
 def version_queue(agent_id: str, version: str) -> str:

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
@@ -14,12 +14,12 @@ from reach_routing.common.payload import Object
 from reach_routing.model.plans import Plan, digest_of, scope_of
 from reach_routing.model.steps import FINAL, Failure, Step
 from reach_routing.workflows.inputs import NOT_KEPT, own_params
-from reach_tasks.ledger import keys, store
-from reach_tasks.ledger.scripts import Script
 from reach_tasks.settings import settings
 
+if TYPE_CHECKING:
+    from reach_tasks.ledger import Ledger
+
 _PAGE = 500
-_note_once_call = Script("note_once_call")
 
 
 class Head(BaseModel, frozen=True, cache_strings="keys"):
@@ -98,7 +98,10 @@ _plans: OrderedDict[str, Plan] = OrderedDict()
 class TaskView:
     """Implements `reach_routing.model.steps.Task`. `known` holds fields of the task's hash that need no read."""
 
-    def __init__(self, task_id: str, head: Head, state: State, known: dict[str, str | None] | None = None) -> None:
+    def __init__(
+        self, ledger: "Ledger", task_id: str, head: Head, state: State, known: dict[str, str | None] | None = None
+    ) -> None:
+        self.ledger = ledger
         self.id, self.head, self.state = task_id, head, state
         self.metadata, self.session_id, self.callers = head.metadata, head.session_id, head.callers
         self.known, self.fanned_out = known or {}, state.fanned_out
@@ -128,10 +131,7 @@ class TaskView:
         """`earlier_calls`, with each one's task id."""
         if not self.state.caller:
             return []
-        refs = _note_once_call(task=self.id, step=step_id, capability=capability, only_read=only_read).get("refs", ())
-        found = [(task_id, step) for task_id, steps in keys.steps_by_task(refs).items() for step in steps]
-        texts = store.exchange(*(("HGET", keys.TASK + each, f"step:{step}") for each, step in found)) if found else []
-        return [(each, Step.model_validate_json(text)) for (each, _), text in zip(found, texts, strict=True) if text]
+        return self.ledger.tasks.note_once_call(self.id, step_id, capability, only_read=only_read)
 
     def forget(self, name: str) -> None:
         self.known.pop(name, None)
@@ -190,8 +190,7 @@ class TaskView:
         return self._parsed[name]
 
     def _read(self, names: list[str]) -> list[str | None]:
-        [texts] = store.exchange(("HMGET", keys.TASK + self.id, *names))
-        return [text and text.decode() for text in texts]
+        return self.ledger.tasks.fields(self.id, names)
 
 
 @dataclass(slots=True)
@@ -224,11 +223,11 @@ class Progress:
         return cls(task, ready, reply["revision"], reply["now"], *marks, reply.get("woken", ()))
 
     @classmethod
-    def opened(cls, task_id: str, reply: Object) -> "Progress":
+    def opened(cls, ledger: "Ledger", task_id: str, reply: Object) -> "Progress":
         """From a reply that includes the task's head."""
         if "gone" in reply:
             raise not_found(task_id)
-        task = TaskView(task_id, Head.model_validate_json(reply["head"]), State.model_validate(reply["state"]))
+        task = TaskView(ledger, task_id, Head.model_validate_json(reply["head"]), State.model_validate(reply["state"]))
         return cls(
             task, [Step.model_validate(step) for step in reply.get("ready", ())], reply["revision"], reply["now"]
         )

@@ -6,15 +6,14 @@ so the breaker is told the outcome afterwards and never makes one call wait for 
 
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 from pybreaker import STATE_CLOSED, STATE_HALF_OPEN, STATE_OPEN, CircuitBreaker, CircuitBreakerStorage
 
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.policies import BreakerPolicy
 from reach_routing.model.steps import Step
-from reach_tasks.ledger.scripts import Script
-
-_breaker = Script("breaker")
+from reach_tasks.ledger.records import TaskView
 
 
 class _AgentFault(Exception):
@@ -24,9 +23,9 @@ class _AgentFault(Exception):
 class _LedgerStorage(CircuitBreakerStorage):
     """One attempt's window on the breaker. A reset rides along with the result, so a success costs no round trip."""
 
-    def __init__(self, task_id: str, step: Step) -> None:
+    def __init__(self, task: TaskView, step: Step) -> None:
         super().__init__("ledger")
-        self._attempt = {"agent": step.agent, "task": task_id, "step": step.id, "lease": step.lease}
+        self._tell = partial(task.ledger.attempts.tell_breaker, task.id, step)
         self._state = STATE_HALF_OPEN if step.probe else STATE_CLOSED
         self._failures = self._successes = 0
         self.was_reset = False
@@ -39,14 +38,14 @@ class _LedgerStorage(CircuitBreakerStorage):
     def state(self, state: str) -> None:
         self._state = state
         if state == STATE_OPEN:
-            _breaker(action="open", **self._attempt)
+            self._tell("open")
 
     @property
     def counter(self) -> int:
         return self._failures
 
     def increment_counter(self) -> None:
-        self._failures = _breaker(action="count", **self._attempt)["failures"]
+        self._failures = self._tell("count")
 
     def reset_counter(self) -> None:
         self.was_reset = True
@@ -67,7 +66,7 @@ class _LedgerStorage(CircuitBreakerStorage):
         """Redis's clock says when, not this worker's."""
 
 
-def report(task_id: str, step: Step, outcome: Outcome, policy: BreakerPolicy) -> bool:
+def report(task: TaskView, step: Step, outcome: Outcome, policy: BreakerPolicy) -> bool:
     """Tell the breaker how an attempt went. True if that closes it, or keeps it closed."""
     if not outcome.blames_agent and not (step.probe and outcome.kind is Kind.SUCCESS):
         return outcome.kind is Kind.SUCCESS  # a closed breaker has nothing to decide
@@ -76,7 +75,7 @@ def report(task_id: str, step: Step, outcome: Outcome, policy: BreakerPolicy) ->
         if outcome.blames_agent:
             raise _AgentFault
 
-    storage = _LedgerStorage(task_id, step)
+    storage = _LedgerStorage(task, step)
     with suppress(_AgentFault):
         CircuitBreaker(policy.failure_threshold, state_storage=storage, throw_new_error_on_trip=False).call(replay)
     return storage.was_reset

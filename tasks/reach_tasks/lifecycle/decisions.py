@@ -13,18 +13,15 @@ from reach_routing.policy import doubt
 from reach_routing.policy.verdicts import checked_result
 from reach_routing.selection.candidates import Need, candidates, sendable
 from reach_routing.workflows.inputs import params_text
-from reach_tasks.ledger import registry
+from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import Progress, TaskView
-from reach_tasks.ledger.scripts import Script
 from reach_tasks.lifecycle import handovers
 from reach_tasks.lifecycle.launch import launch
 from reach_tasks.settings import settings
 
-_decide = Script("decide")
 
-
-def resume(handover_id: str, edits: Object, by: str, *, repeat: bool = False) -> str:
-    task, step = handovers.find(handover_id)
+def resume(ledger: Ledger, handover_id: str, edits: Object, by: str, *, repeat: bool = False) -> str:
+    task, step = handovers.find(ledger, handover_id)
     if task.state.stopped:
         raise ReachError(
             "task_finished", f"{task.state.stopped.error.message}, so nothing more starts; complete or reject"
@@ -37,26 +34,31 @@ def resume(handover_id: str, edits: Object, by: str, *, repeat: bool = False) ->
     history, node = doubt.after_resume(step), task.plan.node(step.id)
     order = Reroute(shown=params_text(task, step.id, shown, settings()))
     if not node.steps:
-        _check_edits(replace(Need.of(task, step, shown), history=history, current=None), edits)
+        _check_edits(ledger, replace(Need.of(task, step, shown), history=history, current=None), edits)
     params = params_text(task, step.id, task.params(step.id) | edits, settings())
-    return _record(task, step, "resume", by, order=order.about(step, history, params), edited=sorted(edits) or None)
+    return _follow(
+        ledger.handovers.decide(
+            task, step, "resume", by, order=order.about(step, history, params), edited=sorted(edits) or None
+        ),
+        step,
+    )
 
 
-def _check_edits(need: Need, edits: Object) -> None:
+def _check_edits(ledger: Ledger, need: Need, edits: Object) -> None:
     """Some agent must take the params, and no edit may be cut from them on the way."""
-    catalog = registry.fresh()
+    catalog = ledger.fleet.fresh()
     if unsent := edits.keys() - sendable(catalog, need).keys():
         candidates(catalog, replace(need, kept=frozenset(unsent)))  # in a schema's own words, if it has any
         raise ReachError("invalid_params", f"no agent of {need.capability} declares {', '.join(sorted(unsent))}")
 
 
-def complete(handover_id: str, result: Any, by: str) -> str:
-    task, step = handovers.find(handover_id)
-    catalog, capability = registry.fresh(), step.capability or task.plan.node(step.id).spec.capability or ""
+def complete(ledger: Ledger, handover_id: str, result: Any, by: str) -> str:
+    task, step = handovers.find(ledger, handover_id)
+    catalog, capability = ledger.fleet.fresh(), step.capability or task.plan.node(step.id).spec.capability or ""
     offers = catalog.offers.get(catalog.canonical(capability), {})
     judges = [offers[step.agent]] if step.agent in offers else list(offers.values())
     order = End(status="SUCCEEDED", result=_taken_by_any(result, judges))
-    return _record(task, step, "complete", by, order=order.about(step, step.history))
+    return _follow(ledger.handovers.decide(task, step, "complete", by, order=order.about(step, step.history)), step)
 
 
 def _taken_by_any(result: Any, offers: list[Offer]) -> str:
@@ -67,31 +69,25 @@ def _taken_by_any(result: Any, offers: list[Offer]) -> str:
     return checked_result(result, offers[0] if offers else None, settings())
 
 
-def reject(handover_id: str, reason: str | None, by: str) -> str:
-    task, step = handovers.find(handover_id)
+def reject(ledger: Ledger, handover_id: str, reason: str | None, by: str) -> str:
+    task, step = handovers.find(ledger, handover_id)
     because = f": {reason[:1000].encode(errors='replace').decode()}" if reason else ""
     error = Failure(code="rejected", message=f"{by} rejected step {step.id}{because}")
     history = doubt.carried_over(step, step.history, resumed=False)  # a rejection does not say that nothing happened
-    return _record(task, step, "reject", by, error=error, history=history.text())
+    return _follow(ledger.handovers.decide(task, step, "reject", by, error=error, history=history), step)
 
 
 def expire(task: TaskView, step: Step) -> None:
-    _send(task, step, "expire", "reach")
+    task.ledger.handovers.decide(task, step, "expire", "reach")
 
 
-def _record(task: TaskView, step: Step, decision: str, by: str, **more: object) -> str:
+def _follow(progress: Progress, step: Step) -> str:
     assert step.handover
-    if not (progress := _send(task, step, decision, by, **more)).recorded:
+    task = progress.task
+    if not progress.recorded:
         raise handovers.not_open(step.handover.id)
     for name in ("params", "shown", "result"):
         task.forget(f"{name}:{step.id}")
     with suppress(StoreUnavailable):  # the decision is stored, and the sweeper will launch the rest
         launch(progress)
     return task.id
-
-
-def _send(task: TaskView, step: Step, decision: str, by: str, **more: object) -> Progress:
-    assert step.handover
-    return Progress.of(
-        task, _decide(task=task.id, step=step.id, handover=step.handover.id, decision=decision, by=by, **more)
-    )

@@ -10,7 +10,7 @@ from reach_routing.model.envelope import Envelope
 from reach_routing.model.plans import Plan
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.fleet import registration
-from reach_tasks.ledger import keys, registry
+from reach_tasks.ledger import Ledger, keys
 from reach_tasks.ledger.records import TaskView
 from reach_tasks.lifecycle import nested_calls, replies
 from reach_tasks.lifecycle.submit import submit
@@ -18,27 +18,30 @@ from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import settings
 
 
-def receive(message: Envelope, caller: Caller, traceparent: str | None) -> Object:
+def receive(ledger: Ledger, message: Envelope, caller: Caller, traceparent: str | None) -> Object:
     """An admin may speak for any agent."""
     if caller.role == "agent" and message.sender_id not in (None, caller.name):
         raise denied(f"this token speaks for {caller.name} only")
     if message.message_type == "response":
         ticket = message.correlation_id or ""
         replies.accept(
-            ticket, outcomes.of_reply(message.payload), only_from=caller.name if caller.role == "agent" else None
+            ledger,
+            ticket,
+            outcomes.of_reply(message.payload),
+            only_from=caller.name if caller.role == "agent" else None,
         )
         return {"task_ids": []}
     sender = caller.name if caller.role == "agent" else message.sender_id or ""
     if message.message_type == "heartbeat":
-        registration.heartbeat(sender)
+        registration.heartbeat(ledger, sender)
         return {"task_ids": []}
     if message.message_type == "event":
-        return {"task_ids": _publish(message, sender, caller)}
-    return {"task_ids": [_request(message, sender, traceparent)]}
+        return {"task_ids": _publish(ledger, message, sender, caller)}
+    return {"task_ids": [_request(ledger, message, sender, traceparent)]}
 
 
-def _request(message: Envelope, sender: str, traceparent: str | None) -> str:
-    card = registry.fresh().card(sender)
+def _request(ledger: Ledger, message: Envelope, sender: str, traceparent: str | None) -> str:
+    card = ledger.fleet.fresh().card(sender)
     if card.protocol != "envelope":
         raise ReachError(
             "invalid_params", f"{sender} cannot receive a response, as it is no envelope agent; use POST /v1/tasks"
@@ -62,36 +65,40 @@ def _request(message: Envelope, sender: str, traceparent: str | None) -> str:
     )
     # A request that carries the correlation_id of the one being served is a nested call of it.
     ticket = message.correlation_id or ""
-    serving = replies.find(ticket, sender)
+    serving = replies.find(ledger, ticket, sender)
     if serving is None and ticket.startswith(f"{sender}~"):
         raise ReachError("cancelled", "the request with this correlation_id has ended; give new work an id of its own")
-    return nested_calls.submit_as(submission, origin, traceparent, message.message_id, serving)
+    return nested_calls.submit_as(ledger, submission, origin, traceparent, message.message_id, serving)
 
 
-def _publish(event: Envelope, sender: str, caller: Caller) -> list[str]:
+def _publish(ledger: Ledger, event: Envelope, sender: str, caller: Caller) -> list[str]:
     """One task for each subscriber, so that each gets the event durably and once."""
     topic, occasion = event.target_capability or "", f"event {sender} {event.message_id}"
     # A request's correlation_id would let a subscriber answer that request.
-    serving = replies.find(event.correlation_id) if event.correlation_id else None
+    serving = replies.find(ledger, event.correlation_id) if event.correlation_id else None
     correlation_id = serving.task.head.trace_id if serving else event.correlation_id or event.message_id
     fields = {"message_type": "event", "sender_id": sender, "correlation_id": correlation_id}
     head = {"envelope": fields, "owner": caller.owner}
-    subscribers = [card.agent_id for card in registry.fresh().cards.values() if matches(topic, card.subscribes)]
-    return [_deliver(agent_id, topic, occasion, event.payload, head, chore=False) for agent_id in subscribers]
+    subscribers = [card.agent_id for card in ledger.fleet.fresh().cards.values() if matches(topic, card.subscribes)]
+    return [_deliver(ledger, agent_id, topic, occasion, event.payload, head, chore=False) for agent_id in subscribers]
 
 
 def respond(task: TaskView, asker: Object) -> None:
-    if asker["agent_id"] in registry.fresh().cards:
+    if asker["agent_id"] in task.ledger.fleet.fresh().cards:
         fields = {"message_type": "response", "correlation_id": asker["correlation_id"], "answer_of": task.id}
         head = {"envelope": fields, **task.head.trace}
-        _deliver(asker["agent_id"], task.head.name, f"response {asker['message_id']}", {}, head, chore=True)
+        _deliver(
+            task.ledger, asker["agent_id"], task.head.name, f"response {asker['message_id']}", {}, head, chore=True
+        )
 
 
-def _deliver(agent_id: str, topic: str, occasion: str, payload: Object, head: Object, *, chore: bool) -> str:
+def _deliver(
+    ledger: Ledger, agent_id: str, topic: str, occasion: str, payload: Object, head: Object, *, chore: bool
+) -> str:
     # The step asks for no capability of the agent's, so that none of its schemas or at-most-once marks apply.
     plan = Plan.single(Resolved(MESSAGE, agent_id))
     origin = Origin(
         task_id=f"message-{keys.owned(agent_id, occasion)}", plan=plan, chore=chore, head=head | {"name": topic}
     )
     origin.delivers = head["envelope"].get("answer_of")
-    return submit(Submission(capability=topic, params=payload), origin)
+    return submit(ledger, Submission(capability=topic, params=payload), origin)

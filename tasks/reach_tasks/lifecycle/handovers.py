@@ -8,19 +8,15 @@ from reach_routing.model.plans import Plan, scope_of, sibling
 from reach_routing.model.steps import Step
 from reach_routing.policy import doubt
 from reach_routing.policy.verdicts import Terms, idempotency_key, sent_params
-from reach_tasks.ledger import keys, ledger, registry, store
+from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
 
 _HOPS_SHOWN, _CALLS_SHOWN = 3, 20
 
 
-def find(handover_id: str) -> tuple[TaskView, Step]:
-    [ref] = store.exchange(("HGET", keys.HANDOVER_STEPS, handover_id.encode(errors="replace")))
-    if ref:
-        task_id, _, step_id = ref.decode().partition("|")
-        progress, [step] = ledger.look(task_id, [step_id])
-        if step.handover and step.handover.id == handover_id:
-            return progress.task, step
+def find(ledger: Ledger, handover_id: str) -> tuple[TaskView, Step]:
+    if found := ledger.handovers.find(handover_id):
+        return found
     raise not_open(handover_id)
 
 
@@ -30,23 +26,15 @@ def not_open(handover_id: str) -> ReachError:
     )
 
 
-def count() -> int:
-    return int(store.exchange(("ZCARD", keys.HANDOVERS))[0])
-
-
-def page(limit: int, after: tuple[int, str] | None = None) -> tuple[list[Object], tuple[int, str] | None]:
+def page(
+    ledger: Ledger, limit: int, after: tuple[int, str] | None = None
+) -> tuple[list[Object], tuple[int, str] | None]:
     """Open handovers, oldest first, and where to go on from."""
-    since = after[0] if after else 0
-    [ties] = store.exchange(("ZCOUNT", keys.HANDOVERS, since, since))
-    [found] = store.exchange(
-        ("ZRANGE", keys.HANDOVERS, since, "+inf", "BYSCORE", "LIMIT", 0, ties + limit + 1, "WITHSCORES")
-    )
-    positions = [(int(at), name.decode()) for name, at in zip(found[::2], found[1::2], strict=True)]
-    positions = [position for position in positions if not after or position > after]
+    positions = ledger.handovers.oldest(limit + 1, after)
     rows = []
     for _, handover_id in positions[:limit]:
         with ignoring("handover_not_found", "task_not_found"):  # decided since it was listed
-            rows.append(row(*find(handover_id)))
+            rows.append(row(*find(ledger, handover_id)))
     return rows, positions[limit - 1] if len(positions) > limit else None
 
 
@@ -71,11 +59,11 @@ def row(task: TaskView, step: Step) -> Object:
     }
 
 
-def show(handover_id: str) -> Object:
+def show(ledger: Ledger, handover_id: str) -> Object:
     """The handover, with the input and output of the hops that led to it, ending with its own."""
-    task, step = find(handover_id)
+    task, step = find(ledger, handover_id)
     ids = [step.id]
-    registry.fresh()
+    ledger.fleet.fresh()
     for step_id in ids:
         if len(ids) <= _HOPS_SHOWN:
             ids += [each for each in _before(task.plan, step_id) if each not in ids]
@@ -96,7 +84,7 @@ def show(handover_id: str) -> Object:
         detail["result"] = json.loads(task.text(f"unaccepted:{step.id}") or "null")
     if detail["reason"] == "possible_repeat":
         earlier = task.calls_beside(step.id, task.plan.node(step.id).spec.capability or "", only_read=True)
-        detail["earlier_calls"] = [_earlier_call(*each) for each in earlier[:_CALLS_SHOWN]]
+        detail["earlier_calls"] = [_earlier_call(ledger, *each) for each in earlier[:_CALLS_SHOWN]]
     return detail
 
 
@@ -108,11 +96,13 @@ def _where_it_ran(step: Step) -> Step:
 
 
 def _sent(task: TaskView, step: Step) -> Object:
-    return sent_params(task, step, Terms.of(step, registry.catalog()).offer) if step.agent else task.shown(step)
+    return (
+        sent_params(task, step, Terms.of(step, task.ledger.fleet.catalog()).offer) if step.agent else task.shown(step)
+    )
 
 
-def _earlier_call(task_id: str, step: Step) -> Object:
-    task = ledger.look(task_id)[0].task
+def _earlier_call(ledger: Ledger, task_id: str, step: Step) -> Object:
+    task = ledger.tasks.open(task_id)
     return {
         "task_id": task_id,
         "capability": task.plan.node(step.id).spec.capability,

@@ -1,6 +1,7 @@
 """Launch what is ready: the one way a step gets routed, after a submit, a result, a resume, a retry or a rescue."""
 
 from collections import deque
+from functools import partial
 
 from reach_routing.common.payload import Object
 from reach_routing.model.catalog import Catalog
@@ -10,7 +11,7 @@ from reach_routing.model.steps import Step
 from reach_routing.policy.advance import next_order
 from reach_routing.selection.router import Vitals
 from reach_tasks.fleet import learning
-from reach_tasks.ledger import ledger, registry
+from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import Progress, TaskView
 from reach_tasks.lifecycle import canvas
 from reach_tasks.settings import settings
@@ -20,8 +21,8 @@ BATCH = 200
 _MOST_DOUBTS = 3
 
 
-def vitals(*, hopeful: bool = False) -> Vitals:
-    return Vitals(ledger.health, learning.standings, hopeful=hopeful)
+def vitals(ledger: Ledger, *, hopeful: bool = False) -> Vitals:
+    return Vitals(ledger.agents.health, partial(learning.standings, ledger), hopeful=hopeful)
 
 
 def orders_for(
@@ -50,7 +51,7 @@ def launch(
     woken = deque(_route(progress, hopeful, chain, parent_id))
     while woken:
         task_id, _, step_id = woken.popleft().partition("|")
-        progress, steps = ledger.look(task_id, [step_id])
+        progress, steps = progress.task.ledger.tasks.with_steps(task_id, [step_id])
         progress.ready = [step for step in steps if step.status == "ROUTING"]
         woken += _route(progress, hopeful, None, None)
 
@@ -61,11 +62,17 @@ def _route(progress: Progress, hopeful: bool, chain: list[Object] | None, parent
     progress.ready, progress.woken = [], ()
     while ready and doubts <= _MOST_DOUBTS:
         steps = [ready.popleft() for _ in range(min(BATCH, len(ready)))]
-        catalog = registry.catalog(progress.revision)
+        catalog = progress.task.ledger.fleet.catalog(progress.revision)
         orders = orders_for(
-            task, steps, catalog, vitals(hopeful=hopeful and not doubts), progress.now, chain, parent_id
+            task,
+            steps,
+            catalog,
+            vitals(progress.task.ledger, hopeful=hopeful and not doubts),
+            progress.now,
+            chain,
+            parent_id,
         )
-        progress = ledger.advance(task, orders, catalog.revision)
+        progress = progress.task.ledger.tasks.advance(task, orders, catalog.revision)
         if progress.outdated:
             ready.extendleft(reversed(steps))
             continue

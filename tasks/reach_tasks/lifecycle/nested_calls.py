@@ -10,18 +10,15 @@ from reach_routing.common.payload import encode
 from reach_routing.fleet.access import DIRECT, Caller
 from reach_routing.model.steps import Step
 from reach_routing.workflows.submissions import Submission
-from reach_tasks.ledger import keys, ledger, registry, store
+from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
-from reach_tasks.ledger.request_dedup import Memo
-from reach_tasks.ledger.scripts import Script
+from reach_tasks.ledger.tasks import ParentAttempt
 from reach_tasks.lifecycle import managing, reading
 from reach_tasks.lifecycle.lease_ids import is_lease_of
 from reach_tasks.lifecycle.submit import submit
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
-
-_note = Script("note")
 
 
 @dataclass
@@ -32,16 +29,16 @@ class Attempt:
     step: Step
 
     @classmethod
-    def find(cls, agent_id: str, lease: str) -> "Attempt | None":
-        [ref] = store.exchange(("HGET", keys.RUNNING + agent_id, lease))
-        if ref is None:
-            return None
-        task_id, _, step_id = ref.decode().partition("|")
-        progress, [step] = ledger.look(task_id, [step_id])
-        return cls(progress.task, step) if step.lease == lease else None
+    def find(cls, ledger: Ledger, agent_id: str, lease: str) -> "Attempt | None":
+        found = ledger.attempts.find(agent_id, lease)
+        return cls(*found) if found else None
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.task.ledger
 
     def note(self, data: str) -> None:
-        _note(task=self.task.id, step=self.step.id, lease=self.step.lease, data=data)
+        self.ledger.attempts.add_progress(self.task.id, self.step, data)
 
     def call(self, submission: Submission, repeat: int, origin: Origin | None = None) -> str:
         """The same call, made for the `repeat`th time in any attempt at the step, is the same task."""
@@ -51,8 +48,8 @@ class Attempt:
         if hops_left <= 0:
             limit = f"calls nest at most {settings().max_hops} deep (REACH_MAX_HOPS)"
             raise ReachError("max_hop_exceeded", f"{limit}: {' → '.join([*callers, submission.capability or '…'])}")
-        origin.caller = Caller.of_agent(registry.fresh().card(agent_id))
-        origin.parent = {"task": task.id, "step": self.step.id, "lease": self.step.lease}
+        origin.caller = Caller.of_agent(self.ledger.fleet.fresh().card(agent_id))
+        origin.parent = ParentAttempt(task=task.id, step=self.step.id, lease=self.step.lease or "")
         origin.head |= tracing.under(tracing.of_attempt(task.head, self.step.lease))
         origin.head |= {"callers": callers, "hops_left": hops_left - 1, "agents_own": task.head.agents_own}
         changes = {
@@ -60,10 +57,10 @@ class Attempt:
             "metadata": task.metadata | submission.metadata,  # a route may depend on it
             "session_id": submission.session_id and _kept_apart(submission.session_id, task.head.owner),
         }
-        with _discreetly(submission, origin.caller):
-            task_id = submit(submission.model_copy(update=changes), origin)
+        with _discreetly(self.ledger, submission, origin.caller):
+            task_id = submit(self.ledger, submission.model_copy(update=changes), origin)
         if task.state.round:
-            managing.retry_call(task_id)
+            managing.retry_call(self.ledger, task_id)
         return task_id
 
 
@@ -87,6 +84,7 @@ def is_nested(caller: Caller, traceparent: str | None) -> bool:
 
 
 def submit_as(
+    ledger: Ledger,
     submission: Submission,
     origin: Origin,
     traceparent: str | None,
@@ -94,32 +92,34 @@ def submit_as(
     attempt: Attempt | None = None,
 ) -> str:
     """A task from the gateway. `message_id` is the same when a request is sent again."""
-    caller = origin.caller = registry.with_rights(origin.caller)
+    caller = origin.caller = ledger.fleet.with_rights(origin.caller)
     origin.head |= tracing.under(traceparent)
     if attempt is None and traceparent and is_nested(caller, traceparent):
-        attempt = Attempt.find(caller.name, lease=traceparent.split("-")[2])
+        attempt = Attempt.find(ledger, caller.name, lease=traceparent.split("-")[2])
         if attempt is None:
             raise ReachError("cancelled", "the attempt that this traceparent names has ended")
     if attempt is None:
-        with _discreetly(submission, caller):
-            return submit(submission, origin)
+        with _discreetly(ledger, submission, caller):
+            return submit(ledger, submission, origin)
     if submission.idempotency_key == message_id:  # the next attempt would have another, and so would not rejoin
         submission = submission.model_copy(update={"idempotency_key": None})
-    repeat = Memo("calls", attempt.step.lease, work_of(submission)).place_of(message_id or uuid.uuid4().hex)
+    repeat = ledger.dedup.memo("calls", attempt.step.lease, work_of(submission)).place_of(
+        message_id or uuid.uuid4().hex
+    )
     task_id = attempt.call(submission, repeat, origin)
     if task_id != origin.task_id:
-        Memo("joined", caller.name, task_id).write("yes")
+        ledger.dedup.memo("joined", caller.name, task_id).write("yes")
     return task_id
 
 
-def owned(task_id: str, caller: Caller) -> TaskView:
+def owned(ledger: Ledger, task_id: str, caller: Caller) -> TaskView:
     """`reading.owned`, except that a fallback agent shares the calls that it has rejoined."""
-    has_joined = caller.role == "agent" and Memo("joined", caller.name, task_id).read()
-    return reading.owned(task_id, DIRECT if has_joined else caller)
+    has_joined = caller.role == "agent" and ledger.dedup.memo("joined", caller.name, task_id).read()
+    return reading.owned(ledger, task_id, DIRECT if has_joined else caller)
 
 
 @contextmanager
-def _discreetly(submission: Submission, caller: Caller) -> Iterator[None]:
+def _discreetly(ledger: Ledger, submission: Submission, caller: Caller) -> Iterator[None]:
     """The nearest names are not for those who may not call them."""
     try:
         yield
@@ -129,5 +129,5 @@ def _discreetly(submission: Submission, caller: Caller) -> Iterator[None]:
         hint = ""
         if submission.capability:
             caller.check_calls([submission.capability])
-            hint = suggest(submission.capability, filter(caller.may, registry.fresh().offers))
+            hint = suggest(submission.capability, filter(caller.may, ledger.fleet.fresh().offers))
         raise ReachError(error.code, error.message.partition("; ")[0] + hint) from None

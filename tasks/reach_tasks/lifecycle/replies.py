@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.model.outcomes import Kind, Outcome
-from reach_tasks.ledger import registry
+from reach_tasks.ledger import Ledger
 from reach_tasks.lifecycle.launch import launch
 from reach_tasks.lifecycle.nested_calls import Attempt
 from reach_tasks.lifecycle.settle import settle
@@ -13,22 +13,22 @@ from reach_tasks.lifecycle.settle import settle
 _STALE = ("stale_reply", "no attempt waits for this reply: it has been answered, has timed out or was cancelled")
 
 
-def find(ticket: str, only_from: str | None = None) -> Attempt | None:
+def find(ledger: Ledger, ticket: str, only_from: str | None = None) -> Attempt | None:
     agent_id, lease, secret = [*ticket.encode(errors="replace").decode().split("~", 2), "", ""][:3]
-    attempt = Attempt.find(agent_id, lease) if only_from in (None, agent_id) else None
+    attempt = Attempt.find(ledger, agent_id, lease) if only_from in (None, agent_id) else None
     return attempt if attempt and hmac.compare_digest(secret.encode(), (attempt.step.secret or "").encode()) else None
 
 
-def attempt_of(ticket: str, only_from: str | None = None) -> Attempt:
-    if attempt := find(ticket, only_from):
+def attempt_of(ledger: Ledger, ticket: str, only_from: str | None = None) -> Attempt:
+    if attempt := find(ledger, ticket, only_from):
         return attempt
     raise ReachError(*_STALE)
 
 
-def accept(ticket: str, outcome: Outcome, only_from: str | None = None) -> None:
+def accept(ledger: Ledger, ticket: str, outcome: Outcome, only_from: str | None = None) -> None:
     """A reply that is no good ends its attempt like any other, and its sender is told why."""
-    attempt = attempt_of(ticket, only_from)
-    settled = settle(attempt.task, attempt.step, outcome, registry.fresh())
+    attempt = attempt_of(ledger, ticket, only_from)
+    settled = settle(attempt.task, attempt.step, outcome, ledger.fleet.fresh())
     if not settled.progress.recorded:
         raise ReachError(*_STALE)
     with suppress(StoreUnavailable):  # the reply is stored, and the sweeper will launch the rest

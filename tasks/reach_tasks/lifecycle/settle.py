@@ -10,7 +10,7 @@ from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.steps import Step
 from reach_routing.policy import sessions
 from reach_routing.policy.verdicts import Terms, sent_params, verdict
-from reach_tasks.ledger import ledger
+from reach_tasks.ledger.attempts import Ending
 from reach_tasks.ledger.records import Progress, TaskView
 from reach_tasks.lifecycle import breaker
 from reach_tasks.settings import settings
@@ -50,19 +50,16 @@ def settle(
     if in_worker and isinstance(order, Retry) and order.delay_ms <= LONGEST_COUNTDOWN_MS:
         order.grace_ms = _COUNTDOWN_GRACE_MS
     succeeded = isinstance(order, End) and order.status == "SUCCEEDED"
-    progress = ledger.finish(
-        task,
-        step,
-        order,
-        outcome,
+    ending = Ending(
         label=terms.offer.capability.name if step.capability in catalog.offers or card is CONTROL else "other",
         agent_ms=agent_ms,
         agent_version=terms.agent_version,
-        closes_breaker=breaker.report(task.id, step, outcome, catalog.breaker_policy(card)),
+        closes_breaker=breaker.report(task, step, outcome, catalog.breaker_policy(card)),
         session=writes if succeeded else None,
         if_expired=if_expired,
         observation=None if if_expired else _observation(step, outcome, catalog),
     )
+    progress = task.ledger.attempts.finish(task, step, order, outcome, ending)
     if progress.recorded and isinstance(order, End) and order.result is not None:
         task.known[f"result:{step.id}"] = order.result
     tracing.attempt_ended(progress, step, outcome, agent_ms)
@@ -92,7 +89,7 @@ def _session_writes(task: TaskView, step: Step, terms: Terms, outcome: Outcome) 
     asked = None if "]" in step.id or task.callers else task.text("request") or sent_params(task, step, terms.offer)
     try:
         writes, warnings = sessions.writes(
-            ledger.session_of(task), terms.offer.card, outcome, task.id, asked, settings()
+            task.ledger.sessions.seen_by(task), terms.offer.card, outcome, task.id, asked, settings()
         )
     except (ValueError, TypeError, RecursionError):  # not JSON: the verdict will say where
         return None

@@ -10,8 +10,9 @@ from reach_routing.model.orders import End, seeds
 from reach_routing.model.plans import Plan
 from reach_routing.model.steps import Failure, Step
 from reach_routing.workflows.submissions import Submission
-from reach_tasks.ledger import keys
+from reach_tasks.ledger import Ledger, keys
 from reach_tasks.ledger.records import Head, State, TaskView
+from reach_tasks.ledger.tasks import NewTask, ParentAttempt
 from reach_tasks.lifecycle.launch import BATCH, orders_for, vitals
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
@@ -29,7 +30,7 @@ class Origin:
     delay_ms: int | None = None
     start_at: int | None = None
     #: The running attempt that makes this call: task, step and lease.
-    parent: Object | None = None
+    parent: ParentAttempt | None = None
     #: More of the task's `Head`.
     head: Object = field(default_factory=dict)
     #: Who waits for its end, as a JSON list of one: a producer's own Celery canvas, or an envelope agent.
@@ -42,14 +43,14 @@ class Origin:
 
 
 def routed(
-    task_id: str, submission: Submission, params: str, origin: Origin, catalog: Catalog
-) -> tuple[TaskView, Object]:
+    ledger: Ledger, task_id: str, submission: Submission, params: str, origin: Origin, catalog: Catalog
+) -> tuple[TaskView, NewTask]:
     """With orders for its first steps. Raises what can be refused at once."""
     plan = origin.plan or submission.plan(catalog, settings())
     origin.caller.check_calls(plan.capabilities)
-    task, args = unrouted(task_id, submission, params, origin, plan, catalog)
-    first = [Step(id=seed.id, version=1) for seed in args["seeds"] if not seed.needs][:BATCH]
-    orders = orders_for(task, first, catalog, vitals(hopeful=True), 0)
+    task, new = unrouted(ledger, task_id, submission, params, origin, plan, catalog)
+    first = [Step(id=seed.id, version=1) for seed in new.seeds if not seed.needs][:BATCH]
+    orders = orders_for(task, first, catalog, vitals(ledger, hopeful=True), 0)
     for order in orders:
         if isinstance(order, End) and order.error and order.blocks and _is_refusal(order.error, submission):
             where = "" if submission.capability else f"step {order.step}: "
@@ -57,8 +58,8 @@ def routed(
     # Whether a nested call repeats an earlier one can be told only once it is stored.
     may_repeat = origin.parent and not plan.capabilities.isdisjoint(catalog.never_guessed)
     if origin.delay_ms is None and origin.start_at is None and not may_repeat:
-        args["orders"] = orders
-    return task, args
+        new.orders = orders
+    return task, new
 
 
 def _is_refusal(error: Failure, submission: Submission) -> bool:
@@ -66,9 +67,9 @@ def _is_refusal(error: Failure, submission: Submission) -> bool:
 
 
 def unrouted(
-    task_id: str, submission: Submission, params: str, origin: Origin, plan: Plan, catalog: Catalog
-) -> tuple[TaskView, Object]:
-    """The task, and the arguments of `lua/submit.lua` that store it."""
+    ledger: Ledger, task_id: str, submission: Submission, params: str, origin: Origin, plan: Plan, catalog: Catalog
+) -> tuple[TaskView, NewTask]:
+    """The task, and what the ledger stores of it."""
     options, owner = settings(), origin.head.get("owner", origin.caller.owner)
     name, planning = submission.name(plan), plan.is_planning
     head = Head(
@@ -86,7 +87,7 @@ def unrouted(
         | origin.head
     )
     # The calls of a step belong to the step, so that its fallback agent rejoins them too.
-    key_owner = f"{origin.parent['task']}|{origin.parent['step']}" if origin.parent else origin.caller.owner
+    key_owner = f"{origin.parent.task}|{origin.parent.step}" if origin.parent else origin.caller.owner
     follows_up = bool(submission.callback_url or origin.listener) or None
     state = {
         "plan": plan.digest,
@@ -108,12 +109,12 @@ def unrouted(
             "session_mode": None if submission.session_mode == "queue" else submission.session_mode,
             "keep_session_ms": int(options.keep_session_s * 1000),
         }
-    task = TaskView(task_id, head, State(plan=plan.digest), {"params:": params})
+    task = TaskView(ledger, task_id, head, State(plan=plan.digest), {"params:": params})
     task.plan = plan
-    return task, {
-        "task": task_id,
-        "state": state,
-        "fields": {
+    return task, NewTask(
+        task=task_id,
+        state=state,
+        fields={
             "head": head.model_dump_json(exclude_defaults=True),
             "plan": plan.text,
             "outline": plan.outline,
@@ -121,11 +122,10 @@ def unrouted(
             "params:": params,
             "listeners": origin.listener,
         },
-        "seeds": seeds(plan.steps),
-        "orders": [],
-        "revision": catalog.revision,
-        "fingerprint": submission.fingerprint() if submission.idempotency_key or origin.task_id else None,
-        "delay_ms": origin.delay_ms,
-        "start_at": origin.start_at,
-        "caller": origin.parent,
-    }
+        seeds=seeds(plan.steps),
+        revision=catalog.revision,
+        fingerprint=submission.fingerprint() if submission.idempotency_key or origin.task_id else None,
+        delay_ms=origin.delay_ms,
+        start_at=origin.start_at,
+        caller=origin.parent,
+    )

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from reach_routing.common.payload import Object
 from reach_routing.model.outcomes import Kind, Outcome
-from reach_tasks.lifecycle import reading
+from reach_tasks.ledger import Ledger
 from reach_tasks.protocols.call import Call, Protocol
 from reach_tasks.protocols.http_transport import Answer, post_to_agent
 from reach_tasks.settings import settings
@@ -24,7 +24,7 @@ class Caller(Protocol):
             "target_capability": call.task.head.name if one_way else call.step.capability,
             "reply_to": f"{settings().public_url.rstrip('/')}/agent/message",
             "correlation_id": call.ticket,
-            "payload": _response(answer_of) if answer_of else call.params,
+            "payload": _response(call.task.ledger, answer_of) if answer_of else call.params,
             "idempotency_key": call.idempotency_key,
             "max_hop": call.task.hops_left,
         }
@@ -32,7 +32,7 @@ class Caller(Protocol):
         return Outcome(Kind.SUCCESS if one_way else Kind.DEFERRED) if isinstance(answer, Answer) else answer
 
 
-def _response(task_id: str) -> Object:
-    document = reading.get_task(task_id)
+def _response(ledger: Ledger, task_id: str) -> Object:
+    document = ledger.reads.document(task_id)
     status = "success" if document["status"] == "SUCCEEDED" else "failed_final"
     return {"status": status, "result": document["result"], "error": document["error"], "task_id": task_id}

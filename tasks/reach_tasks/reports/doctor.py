@@ -8,14 +8,13 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 from urllib.parse import urlsplit
 
-import redis
-
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object
 from reach_routing.model.cards import CONTROL, Card
 from reach_routing.model.catalog import Catalog
 from reach_routing.selection.candidates import permitted
-from reach_tasks.ledger import keys, ledger, location, registry, store
+from reach_tasks.ledger import Ledger, fitness, keys, location
+from reach_tasks.ledger.agents import AgentState
 from reach_tasks.network import proxy_for
 from reach_tasks.settings import settings
 
@@ -32,13 +31,13 @@ class Finding:
     fix: str | None = None
 
 
-def diagnose(capability: str | None = None) -> list[Object]:
+def diagnose(ledger: Ledger, capability: str | None = None) -> list[Object]:
     """The worst comes last."""
     findings: list[Finding] = []
     try:
-        findings.extend(_redis())
+        findings.extend(_redis(ledger))
         if not _is_ill(findings):
-            findings.extend(_fleet(registry.fresh(), capability))
+            findings.extend(_fleet(ledger, ledger.fleet.fresh(), capability))
     except StoreUnavailable as error:
         findings.append(Finding("problem", "Redis", error.message, "reach up"))
     return [asdict(each) for each in sorted(findings, key=lambda each: _LEVELS.index(each.level))]
@@ -48,19 +47,19 @@ def _is_ill(findings: list[Finding]) -> bool:
     return any(each.level == "problem" for each in findings)
 
 
-def _redis() -> Iterator[Finding]:
-    if objection := store.lacking_rights():
+def _redis(ledger: Ledger) -> Iterator[Finding]:
+    if objection := ledger.server.lacking_rights():
         yield Finding("problem", "Redis", f"it {objection}")
         return
-    info = store.server_info()
+    info = ledger.server.info()
     if not info.get("aof_enabled"):
         cause = "it has no persistence (AOF), so a restart loses every accepted task"
         level: Literal["warning", "problem"] = "warning" if settings().accept_data_loss else "problem"
         yield Finding(level, "Redis", cause, "redis-cli config set appendonly yes")
-    elif objection := store.unfit(info):
+    elif objection := fitness.unfit(info):
         fix = "redis-cli config set maxmemory-policy noeviction" if "noeviction" in objection else None
         yield Finding("problem", "Redis", f"it {objection}", fix)
-    elif (fsync := _fsync()) == "always":
+    elif (fsync := ledger.server.appendfsync()) == "always":
         yield Finding("ok", "Redis", "it syncs every write, so the loss window of a crash or a power failure is zero")
     else:
         window = "30 s" if fsync == "no" else "2 s"
@@ -83,14 +82,7 @@ def _failover_loss(replicas: int) -> str | None:
     return f"{window}; {claims} one of the {replicas}, so the one that is furthest ahead must be promoted"
 
 
-def _fsync() -> str | None:
-    try:
-        return store.client().config_get("appendfsync").get("appendfsync")
-    except redis.RedisError:  # hosted Redis blocks CONFIG
-        return None
-
-
-def _fleet(catalog: Catalog, name: str | None) -> Iterator[Finding]:
+def _fleet(ledger: Ledger, catalog: Catalog, name: str | None) -> Iterator[Finding]:
     try:
         capabilities = [catalog.exactly(name)] if name is not None else sorted(catalog.offers)
     except ReachError as error:
@@ -99,15 +91,15 @@ def _fleet(catalog: Catalog, name: str | None) -> Iterator[Finding]:
     if not capabilities:
         yield Finding("problem", "fleet", "it has no agents", "reach apply --file reach.yaml")
     cards = [catalog.cards[each] for each in sorted({each for one in capabilities for each in catalog.offers[one]})]
-    health = ledger.health_in_detail([CONTROL.agent_id, *(card.agent_id for card in cards)])
+    health = ledger.agents.states([CONTROL.agent_id, *(card.agent_id for card in cards)])
     with ThreadPoolExecutor(32) as threads:
         found = threads.map(lambda card: list(_agent(card, health[card.agent_id], catalog)), cards)
         troubles = {card.agent_id: each for card, each in zip(cards, found, strict=True)}
     for capability in capabilities:
         yield _capability(capability, catalog, {agent_id for agent_id, each in troubles.items() if _is_ill(each)})
     yield from (finding for each in troubles.values() for finding in each)
-    if not health[CONTROL.agent_id]["workers"]:
-        waiting = health[CONTROL.agent_id]["queued"] or store.exchange(("LLEN", keys.CONTROL_QUEUE))[0]
+    if not health[CONTROL.agent_id].workers:
+        waiting = health[CONTROL.agent_id].queued or ledger.agents.queue_length(keys.CONTROL_QUEUE)
         cause = "no control worker is running, so free text, webhooks and tasks sent by name wait"
         yield Finding("problem" if waiting else "warning", CONTROL.agent_id, cause, "reach worker --control")
 
@@ -129,40 +121,38 @@ def _capability(name: str, catalog: Catalog, troubled: set[str]) -> Finding:
     return Finding("ok", name, served)
 
 
-def _agent(card: Card, health: Object, catalog: Catalog) -> Iterator[Finding]:
+def _agent(card: Card, health: AgentState, catalog: Catalog) -> Iterator[Finding]:
     """In the order to mend them: resuming helps only once the agent and its worker are back."""
 
     def problem(cause: str, fix: str) -> Finding:
         return Finding("problem", card.agent_id, cause, fix)
 
     try_it = f"curl -i {shlex.quote(card.endpoint)}" if card.endpoint else None
-    if health.get("outage") == "offline":
+    if health.outage == "offline":
         cause = "it is offline: it missed three heartbeats, and is back with the next; restart its process"
         yield problem(cause, try_it or "reach list")
     if try_it and (error := _connection_error(card.endpoint or "")):
         yield problem(f"its endpoint {card.endpoint} is unreachable from here ({error}); start it", try_it)
-    if not health["workers"]:
+    if not health.workers:
         target = f"--agent {card.agent_id}" if card.is_remote else "module:AgentClass"
-        yield problem(f"it has no worker, and {health['queued']} steps wait", f"reach worker {target}")
-    if (count := _failing_attempts(health)) and (last := health.get("last_error")):
-        yield problem(
-            f"{count} failed, the last with {last['code']}: {last['message']}", f"reach trace {last['task_id']}"
-        )
-    if "pace" in health and health["queued"] + health["backing_off"]:
-        yield Finding("warning", card.agent_id, f"it answers 429, so it gets about {health['pace']:.2g} calls a second")
-    if health["breaker"] == "half-open":
+        yield problem(f"it has no worker, and {health.queued} steps wait", f"reach worker {target}")
+    if (count := _failing_attempts(health)) and (last := health.last_error):
+        yield problem(f"{count} failed, the last with {last.code}: {last.message}", f"reach trace {last.task_id}")
+    if health.pace and health.queued + health.backing_off:
+        yield Finding("warning", card.agent_id, f"it answers 429, so it gets about {health.pace:.2g} calls a second")
+    if health.breaker == "half-open":
         yield Finding("warning", card.agent_id, "its breaker was open after failures in a row; one success closes it")
-    elif health["breaker"] == "open":
+    elif health.breaker == "open":
         wait_s = catalog.breaker_policy(card).open_timeout_ms / 1000
         cause = f"its breaker is open after failures in a row; it is probed every {wait_s:g} s, or when resumed"
         yield problem(cause, f"reach resume {card.agent_id}")
-    if health.get("outage") == "paused":
+    if health.outage == "paused":
         yield problem("it is paused", f"reach resume {card.agent_id}")
 
 
-def _failing_attempts(health: Object) -> str | None:
+def _failing_attempts(health: AgentState) -> str | None:
     """In words, if most of the recent ones fail. A long streak either way outweighs the 15 minutes before it."""
-    failed, succeeded, streak = health["failed"], health["succeeded"], health["long_streak"]
+    failed, succeeded, streak = health.failed, health.succeeded, health.long_streak
     if failed > succeeded and streak <= 0:
         return f"{failed} of its {failed + succeeded} attempts in the last 15 minutes"
     return f"its last {-streak} attempts" if failed and streak < 0 else None

@@ -10,24 +10,27 @@ from reach_routing.model.cards import Card
 from reach_routing.model.catalog import TO_BE_PLANNED
 from reach_routing.selection.candidates import Need
 from reach_routing.selection.router import decide
-from reach_tasks.ledger import ledger, registry
+from reach_tasks.ledger import Ledger
+from reach_tasks.ledger.agents import AgentState
 from reach_tasks.lifecycle.launch import vitals
 from reach_tasks.settings import settings
 
-_PAGE, _MOST_PLOTTED = 100, 60
+_MOST_PLOTTED = 60
 
 
-def agents(cards: list[Card] | None = None) -> list[Object]:
-    cards = sorted(registry.fresh().cards.values(), key=lambda card: card.agent_id) if cards is None else cards
-    health: dict[str, Object] = {}
-    for first in range(0, len(cards), _PAGE):
-        health |= ledger.health_in_detail([card.agent_id for card in cards[first : first + _PAGE]])
+def agents(ledger: Ledger, cards: list[Card] | None = None) -> list[Object]:
+    cards = sorted(ledger.fleet.fresh().cards.values(), key=lambda card: card.agent_id) if cards is None else cards
+    health = ledger.agents.states([card.agent_id for card in cards])
     return [_row(card, health[card.agent_id]) for card in cards]
 
 
-def _row(card: Card, health: Object) -> Object:
-    recent = ledger.recent_attempts(health)
-    times, ended = sorted(each.agent_ms for each in recent), health["succeeded"] + health["failed"]
+def agent(ledger: Ledger, agent_id: str) -> Object:
+    return agents(ledger, [ledger.fleet.fresh().card(agent_id)])[0]
+
+
+def _row(card: Card, health: AgentState) -> Object:
+    recent = health.recent_attempts()
+    times, ended = sorted(each.agent_ms for each in recent), health.succeeded + health.failed
     return {
         "agent_id": card.agent_id,
         "name": card.name,
@@ -35,31 +38,31 @@ def _row(card: Card, health: Object) -> Object:
         "protocol": card.protocol,
         "capabilities": [capability.name for capability in card.capabilities],
         "status": _status(health),
-        **{name: health[name] for name in ("workers", "queued", "running", "breaker", "oldest_wait_ms")},
-        "backing_off": health["backing_off"],
-        "success_rate": round(health["succeeded"] / ended, 3) if ended else None,
-        "last_error": health.get("last_error"),
+        **health.model_dump(include={"workers", "queued", "running", "breaker", "oldest_wait_ms"}),
+        "backing_off": health.backing_off,
+        "success_rate": round(health.succeeded / ended, 3) if ended else None,
+        "last_error": health.last_error and health.last_error.model_dump(),
         "mean_ms": round(sum(times) / len(times), 1) if times else None,
         "p95_ms": times[math.ceil(0.95 * len(times)) - 1] if times else None,
         "recent_ms": [each.agent_ms for each in reversed(recent[:_MOST_PLOTTED])],
     }
 
 
-def _status(health: Object) -> str:
-    if health.get("outage") in ("paused", "offline"):
-        return str(health["outage"])
-    if not health["workers"]:
+def _status(health: AgentState) -> str:
+    if health.outage in ("paused", "offline"):
+        return str(health.outage)
+    if not health.workers:
         return "dead"
-    if health["breaker"] != "closed":
+    if health.breaker != "closed":
         return "blocked"
-    if health["backing_off"] or (health["failures"] and health["failed"]):
+    if health.backing_off or (health.failures and health.failed):
         return "retrying"
-    return "running" if health["running"] or health["queued"] else "idle"
+    return "running" if health.running or health.queued else "idle"
 
 
-def capabilities(caller: Caller = DIRECT) -> list[Object]:
+def capabilities(ledger: Ledger, caller: Caller = DIRECT) -> list[Object]:
     """Those that the caller may call."""
-    catalog, caller = registry.fresh(), registry.with_rights(caller)
+    catalog, caller = ledger.fleet.fresh(), ledger.fleet.with_rights(caller)
     aliases: dict[str, list[str]] = {}
     for alias in catalog.fleet.aliases:
         aliases.setdefault(catalog.canonical(alias), []).append(alias)
@@ -82,16 +85,16 @@ def capabilities(caller: Caller = DIRECT) -> list[Object]:
     return rows
 
 
-def explain(capability: str, params: Object, metadata: Object, session_id: str | None) -> Object:
+def explain(ledger: Ledger, capability: str, params: Object, metadata: Object, session_id: str | None) -> Object:
     """The decision that a task would get now. Nothing is stored."""
     encode(params, "params", settings())
     encode(metadata, "metadata", settings())
-    catalog = registry.fresh()
+    catalog = ledger.fleet.fresh()
     name = catalog.resolve(capability)
     if name == TO_BE_PLANNED:
         raise ReachError("capability_not_found", f"no agent offers {capability}; the model would look for a synonym")
     need = Need(name.capability, params, metadata, only_agent=name.agent_id)
-    decision = decide(catalog, need, vitals(), session_id or os.urandom(8).hex())
+    decision = decide(catalog, need, vitals(ledger), session_id or os.urandom(8).hex())
     chosen, why = decision.offer.agent_id, decision.explained()
     return {
         "capability": name.capability,

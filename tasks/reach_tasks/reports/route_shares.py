@@ -4,39 +4,33 @@ from functools import lru_cache
 
 from reach_routing.common.payload import Object
 from reach_routing.model.fleet import Route
-from reach_routing.model.steps import FINAL
 from reach_tasks.fleet import revisions
-from reach_tasks.ledger import keys, registry, store
-from reach_tasks.ledger.registry import Stored
-from reach_tasks.ledger.scripts import Script
+from reach_tasks.ledger import Ledger
 
-_shares = Script("shares")
-#: More gives steadier shares, and holds Redis for longer.
-_MOST_TASKS, _MOST_EVENTS = 500, 5000
 _MOST_REVISIONS = 20
 
 
-def routes() -> list[Object]:
-    catalog = registry.fresh()
+def routes(ledger: Ledger) -> list[Object]:
+    catalog = ledger.fleet.fresh()
     if not catalog.fleet.routes:
         return []
-    since = _unchanged_since(catalog.revision)
-    counts = _shares(indexes=["OPEN", *FINAL], since=since, most_tasks=_MOST_TASKS, most_events=_MOST_EVENTS)["routes"]
-    return [_row(route, counts.get(str(place), {})) for place, route in enumerate(catalog.fleet.routes)]
+    since = _unchanged_since(ledger, catalog.revision)
+    counts = ledger.reads.route_shares(since)
+    return [_row(route, counts.get(place, {})) for place, route in enumerate(catalog.fleet.routes)]
 
 
 @lru_cache(maxsize=1)
-def _unchanged_since(revision: int) -> int:
+def _unchanged_since(ledger: Ledger, revision: int) -> int:
     """When the routes became what they are. Events name a route by its place, which an earlier fleet gave another."""
 
     def routes_at(number: int) -> list[Route] | None:
-        [document] = store.exchange(("HGET", keys.DOCUMENTS, number))
-        return Stored.read(document).fleet.routes if document else None
+        stored = ledger.fleet.at_revision(number)
+        return stored.fleet.routes if stored else None
 
     first, current = revision, routes_at(revision)
     while revision - first < _MOST_REVISIONS and routes_at(first - 1) == current:
         first -= 1
-    return int(revisions.revision(first)["at"])
+    return int(revisions.revision(ledger, first)["at"])
 
 
 def _row(route: Route, counts: dict[str, int]) -> Object:

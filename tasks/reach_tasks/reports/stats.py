@@ -1,23 +1,20 @@
 """`reach stats`: how the fleet has been doing."""
 
 import math
-from collections import Counter
 
 from reach_routing.common.payload import Object
-from reach_tasks.ledger import keys, store
+from reach_tasks.ledger import Ledger
 from reach_tasks.reports import overview
 
 HOUR_MS, MOST_HOURS = 3_600_000, 7 * 24
 _TIMEOUT_MARGIN = 1.5
 
 
-def stats(since_ms: int = 24 * HOUR_MS) -> Object:
+def stats(ledger: Ledger, since_ms: int = 24 * HOUR_MS) -> Object:
     """Of the tasks that ended in the clock hours that `since_ms` touches."""
-    now, since_ms = store.now_ms(), min(since_ms, MOST_HOURS * HOUR_MS)
+    now, since_ms = ledger.server.now_ms(), min(since_ms, MOST_HOURS * HOUR_MS)
     hours = range((now - since_ms) // HOUR_MS, now // HOUR_MS + 1)
-    totals: Counter[str] = Counter()
-    for found in store.exchange(*(("HGETALL", f"{keys.TOTALS}{hour}") for hour in hours)):
-        totals.update({kind.decode(): int(count) for kind, count in zip(found[::2], found[1::2], strict=True)})
+    totals = ledger.reads.totals(hours)
     recovery_ms = totals.pop("recovery_ms", 0)
 
     def count(*marks: str) -> int:
@@ -30,7 +27,7 @@ def stats(since_ms: int = 24 * HOUR_MS) -> Object:
         "workflow_completion": _ratio(count("workflow", "SUCCEEDED"), count("workflow")),
         "handover_rate": _ratio(count("person"), count()),
         "mean_recovery_ms": _ratio(recovery_ms, count("SUCCEEDED", "troubled")),
-        "agents": [_agent(row) for row in overview.agents()],
+        "agents": [_agent(row) for row in overview.agents(ledger)],
     }
 
 

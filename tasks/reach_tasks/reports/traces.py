@@ -6,7 +6,7 @@ from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller
 from reach_routing.model.plans import Node
 from reach_routing.model.spans import WAITS, Span, spans
-from reach_tasks.ledger import store
+from reach_tasks.ledger import Ledger
 from reach_tasks.lifecycle import reading
 
 MOST_SPANS, MOST_EVENTS = 200, 400
@@ -14,9 +14,9 @@ MOST_SPANS, MOST_EVENTS = 200, 400
 _ROUTINE = ("started", "succeeded", "rerouting")
 
 
-def trace(task_id: str, caller: Caller) -> Object:
-    document, events = reading.get_task(task_id), reading.events(task_id)
-    task = reading.owned(task_id, caller)  # read last, so that its plan is no older than the document
+def trace(ledger: Ledger, task_id: str, caller: Caller) -> Object:
+    document, events = reading.get_task(ledger, task_id), reading.events(ledger, task_id)
+    task = reading.owned(ledger, task_id, caller)  # read last, so that its plan is no older than the document
     every_span = spans(events)
     shown = _most_telling(every_span)
     hidden = {span.step_id for span in every_span} - {span.step_id for span in shown}
@@ -38,7 +38,7 @@ def trace(task_id: str, caller: Caller) -> Object:
         "events": told[-MOST_EVENTS:],
         "events_left_out": max(len(told) - MOST_EVENTS, 0),
         "handovers": _open_handovers(events),
-        "now": store.now_ms(),
+        "now": ledger.server.now_ms(),
     }
 
 

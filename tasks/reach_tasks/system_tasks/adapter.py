@@ -2,16 +2,11 @@
 
 from importlib import import_module
 
-from reach_routing.model.cards import Card
 from reach_routing.model.outcomes import Outcome
-from reach_tasks.free_text import llm
 from reach_tasks.protocols.call import Call, Protocol
 
 
 class Caller(Protocol):
-    def prepare(self, card: Card) -> None:
-        llm.announce()
-
     def __call__(self, call: Call) -> Outcome:
         """The chore `reach.NAME` is `run` in `reach_tasks/system_tasks/NAME.py`."""
         outcome: Outcome = import_module(

@@ -9,7 +9,6 @@ from reach_routing.model.plans import Planned
 from reach_tasks.free_text import llm
 from reach_tasks.free_text.llm_planner import by_model
 from reach_tasks.free_text.matching import match
-from reach_tasks.ledger import registry
 from reach_tasks.protocols.call import Call
 from reach_tasks.settings import settings
 
@@ -17,7 +16,9 @@ from reach_tasks.settings import settings
 def run(call: Call) -> Outcome:
     head, text = call.task.head, call.task.text("request")
     caller = Caller(name=head.owner, role="producer", may_call=head.may_call)
-    request = Request(text or head.name, call.params, caller, registry.fresh(), settings(), head.metadata, text is None)
+    request = Request(
+        text or head.name, call.params, caller, call.task.ledger.fleet.fresh(), settings(), head.metadata, text is None
+    )
     try:
         return Outcome(Kind.SUCCESS, planned=by_model(call, request) if llm.is_configured() else _by_matcher(request))
     except Unsure as unsure:

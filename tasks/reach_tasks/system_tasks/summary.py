@@ -1,6 +1,5 @@
 """Folding a session's older turns into its summary. Private turns are never among them."""
 
-import json
 from itertools import accumulate
 
 from reach_routing.free_text import prompts
@@ -8,22 +7,19 @@ from reach_routing.model import outcomes
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.policy.sessions import Turn
 from reach_tasks.free_text import llm
-from reach_tasks.ledger import keys, store
-from reach_tasks.ledger.scripts import Script
 from reach_tasks.protocols.call import Call
 
-_summarize = Script("summarize")
 _LONGEST_SUMMARY = 4000
 
 
 def run(call: Call) -> Outcome:
-    session = json.loads(store.exchange(("GET", keys.SESSION + call.params["session"]))[0] or "{}")
-    if (older := session.get("older")) and llm.is_configured():
+    session = call.task.ledger.sessions.read(call.params["session"])
+    if (older := session.older) and llm.is_configured():
         # Those that do not fit in one prompt come due again.
         older = older[: max(sum(size <= prompts.LONGEST_HISTORY for size in accumulate(map(len, older))), 1)]
         turns = [Turn.model_validate_json(text) for text in older]
-        reply = llm.ask(call, prompts.for_summary(session.get("summary", ""), turns))
+        reply = llm.ask(call, prompts.for_summary(session.summary, turns))
         if reply.is_cut_off or not reply.text:
             return outcomes.invalid("the model gave no whole summary")
-        _summarize(session=call.params["session"], turns=older, summary=reply.text[:_LONGEST_SUMMARY])
+        call.task.ledger.sessions.summarize(call.params["session"], older, reply.text[:_LONGEST_SUMMARY])
     return Outcome(Kind.SUCCESS)

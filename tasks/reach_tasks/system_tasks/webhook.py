@@ -7,7 +7,6 @@ from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import dumps
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_tasks.fleet import tokens
-from reach_tasks.ledger import ledger
 from reach_tasks.lifecycle import callbacks, reading
 from reach_tasks.protocols.call import Call
 from reach_tasks.protocols.http_transport import Answer, Line, signature
@@ -18,7 +17,10 @@ def run(call: Call) -> Outcome:
         url, owner, body = call.params["url"], "", call.params["notice"]
     else:
         try:
-            head, body = ledger.look(call.params["task_id"])[0].task.head, reading.get_task(call.params["task_id"])
+            head, body = (
+                call.task.ledger.tasks.open(call.params["task_id"]).head,
+                reading.get_task(call.task.ledger, call.params["task_id"]),
+            )
         except ReachError as error:
             if error.code != "task_not_found":
                 raise
@@ -27,7 +29,9 @@ def run(call: Call) -> Outcome:
             return Outcome(Kind.SUCCESS)  # reopened; its next end has a delivery of its own
         url, owner = head.callback_url or "", head.owner
     text = dumps(body)
-    headers = signature(tokens.webhook_secret(owner), call.task.id, text) | {"Content-Type": "application/json"}
+    headers = signature(tokens.webhook_secret(call.task.ledger, owner), call.task.id, text) | {
+        "Content-Type": "application/json"
+    }
     try:
         if is_notice:  # an admin chose this URL, so it may be a private one
             line = Line.to(httpx.URL(url))

@@ -13,16 +13,14 @@ from reach_routing.model.catalog import Catalog
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.policy import sessions
 from reach_routing.policy.verdicts import Terms, sent_params
-from reach_tasks.ledger import ledger, registry
-from reach_tasks.ledger.durability import is_durable
-from reach_tasks.ledger.ledger import Claim
+from reach_tasks.ledger.attempts import Claim
 from reach_tasks.ledger.records import Progress, TaskView
 from reach_tasks.lifecycle.lease_ids import new_lease
 from reach_tasks.lifecycle.settle import Settled, settle
-from reach_tasks.protocols import protocol
 from reach_tasks.protocols.call import Call, Failed
 from reach_tasks.settings import settings
 from reach_tasks.telemetry.logs import frames, log
+from reach_tasks.worker.adapters import adapter_for
 from reach_tasks.worker.leases import Leases
 from reach_tasks.worker.versions import Version
 
@@ -36,11 +34,12 @@ def attempt(task_id: str, step_id: str, leases: Leases) -> Settled | Progress:
     once = version.at_most_once if version else None
     with leases.holding(lease):
         progress, claim = _patiently(
-            leases, lambda: ledger.claim(task_id, step_id, leases.agent_id, lease, secret, leases.worker, once)
+            leases,
+            lambda: leases.ledger.attempts.claim(task_id, step_id, leases.agent_id, lease, secret, leases.worker, once),
         )
         if claim is None:
             return progress
-        task, catalog = progress.task, _patiently(leases, lambda: registry.catalog(progress.revision))
+        task, catalog = progress.task, _patiently(leases, lambda: leases.ledger.fleet.catalog(progress.revision))
         call = _patiently(leases, lambda: _call(task, claim, catalog, version))
         leases.watch(lease, call)
         outcome = _objection(call, claim, catalog, leases) or _dispatch(call)
@@ -58,7 +57,7 @@ def _call(task: TaskView, claim: Claim, catalog: Catalog, version: Version | Non
         terms.agent_version = version.label
     context: Object = {"session_id": task.session_id, "messages": [], "summary": "", "state": {}}
     if task.session_id:
-        context |= sessions.view(ledger.session_of(task), terms.offer.card)
+        context |= sessions.view(task.ledger.sessions.seen_by(task), terms.offer.card)
     context["upstream"] = {name.rpartition("/")[2]: json.loads(text) for name, text in (claim.upstream or {}).items()}
     context["metadata"] = task.metadata
     return Call(task, claim.step, params, context, claim.signing_secret, terms=terms)
@@ -91,14 +90,14 @@ def _is_held_after_waiting(call: Call, claim: Claim, leases: Leases) -> bool:
     if call.step.once:
         _await_durability(call, leases)
     time.sleep(max(turn - time.monotonic(), 0))
-    _, [step] = _patiently(leases, lambda: ledger.look(call.task.id, [call.step.id]))
+    _, [step] = _patiently(leases, lambda: call.task.ledger.tasks.with_steps(call.task.id, [call.step.id]))
     return step.lease == call.step.lease and not call.aborted
 
 
 def _await_durability(call: Call, leases: Leases) -> None:
     """If Redis forgot the claim of an at-most-once call, the call would be made again."""
     began, warned = time.monotonic(), False
-    while not call.aborted and not _patiently(leases, is_durable):
+    while not call.aborted and not _patiently(leases, call.task.ledger.server.is_durable):
         if time.monotonic() > began + _DURABLE_SOON_S and not warned:
             log.warning("an at-most-once step waits for Redis's disk or replica", task_id=call.task.id)
             warned = True
@@ -107,7 +106,7 @@ def _await_durability(call: Call, leases: Leases) -> None:
 
 def _dispatch(call: Call) -> Outcome:
     try:
-        return protocol(call.card.protocol)(call)
+        return adapter_for(call.card)(call)
     except Failed as failed:
         return failed.outcome
     except StoreUnavailable as error:

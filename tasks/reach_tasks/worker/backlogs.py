@@ -7,11 +7,9 @@ from dataclasses import dataclass, field
 from reach_routing.common.errors import ReachError
 from reach_routing.model.cards import CONTROL
 from reach_routing.model.catalog import Catalog
-from reach_tasks.ledger import keys, ledger
-from reach_tasks.ledger.scripts import Script
+from reach_tasks.ledger import Ledger, keys
 from reach_tasks.lifecycle.launch import launch
 
-_backlog = Script("backlog")
 #: A finished walk rests this long, or this many times as long as it took.
 _REST_S, _REST_FACTOR = 1.0, 10
 
@@ -39,7 +37,8 @@ class Backlogs:
     While another agent works it is also walked now and then, since a change can come and go between two looks.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
         self._passes: dict[str, _Pass] = {}
 
     def tend(self, down: dict[str, int], catalog: Catalog) -> bool:
@@ -50,25 +49,25 @@ class Backlogs:
         return any(more)
 
     def _tend(self, agent_id: str, down_ms: int, catalog: Catalog) -> bool:
-        health = ledger.health_in_detail([agent_id])[agent_id]
-        walk = self._pass(agent_id, catalog, has_workers=health["workers"] > 0)
+        health = self.ledger.agents.states([agent_id])[agent_id]
+        walk = self._pass(agent_id, catalog, has_workers=health.workers > 0)
         offered = catalog.cards[agent_id].capabilities if agent_id in catalog.cards else []
         alone_in = [each.name for each in offered if len(catalog.offers[each.name]) == 1]
-        probing = health["breaker"] == "half-open" and health["workers"]
+        probing = health.breaker == "half-open" and health.workers
         more, limit = False, catalog.fleet.routing.max_wait_ms
         for place in ["held"] if probing else ["queued", "held"]:
-            page = _backlog(agent=agent_id, place=place, after=walk.cursors.get(place), alone_in=alone_in)
-            _reroute(page.get("refs", ()), agent_id)
-            if "cursor" in page:
-                walk.cursors[place], more = page["cursor"], True
+            page = self.ledger.agents.backlog(agent_id, place, after=walk.cursors.get(place), alone_in=alone_in)
+            _reroute(self.ledger, page.refs, agent_id)
+            if page.cursor:
+                walk.cursors[place], more = page.cursor, True
             if down_ms >= limit:
-                _reroute(_backlog(agent=agent_id, place=place, waited_ms=limit).get("refs", ()), agent_id)
+                _reroute(self.ledger, self.ledger.agents.backlog(agent_id, place, waited_ms=limit).refs, agent_id)
         if not more:
             walk.ended = walk.ended or time.monotonic()
         return more
 
     def _pass(self, agent_id: str, catalog: Catalog, *, has_workers: bool) -> _Pass:
-        peers = ledger.health(list(catalog.peers(agent_id) - {agent_id}))
+        peers = self.ledger.agents.health(list(catalog.peers(agent_id) - {agent_id}))
         # A half-open peer has no outage but is still down. Once its probe succeeds it can take the rest.
         states = {peer: (each.outage, each.down_ms > 0) for peer, each in peers.items()}
         situation, walk = (catalog.revision, states, has_workers), self._passes.get(agent_id)
@@ -78,9 +77,9 @@ class Backlogs:
         return walk
 
 
-def _reroute(refs: list[str], agent_id: str) -> None:
+def _reroute(ledger: Ledger, refs: list[str], agent_id: str) -> None:
     for task_id, step_ids in keys.steps_by_task(refs).items():
         with suppress(ReachError):  # the task is gone, or Redis is; the next round finds out which
-            progress, steps = ledger.look(task_id, step_ids)
+            progress, steps = ledger.tasks.with_steps(task_id, step_ids)
             progress.ready = [step for step in steps if step.agent == agent_id and step.place in ("queued", "held")]
             launch(progress, hopeful=False)

@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from reach_routing.common.errors import StoreUnavailable
-from reach_tasks.ledger.scripts import Script
+from reach_tasks.ledger import Ledger
 from reach_tasks.protocols.call import Call
-from reach_tasks.telemetry.logs import frames, log
+from reach_tasks.worker.loop import run_for_ever
 from reach_tasks.worker.versions import Version
 
-_heartbeat = Script("heartbeat")
 _BUSY_BEAT_S, _IDLE_BEAT_S, _WATCH_S, _VERSION_S = 0.5, 1.5, 0.025, 1.0
 #: How long a worker that is shutting down waits for Redis before it drops the results in hand.
 _LAST_WAIT_S = 20
 
 
 class Leases:
-    def __init__(self, agent_id: str, worker: str, version: Version | None) -> None:
+    def __init__(self, ledger: Ledger, agent_id: str, worker: str, version: Version | None) -> None:
+        self.ledger = ledger
         self.agent_id, self.worker, self.version = agent_id, worker, version
         #: How many attempts wait on nested calls.
         self.calling = 0
@@ -35,7 +35,7 @@ class Leases:
                 self.version.keep_up()  # so that whoever sees this worker also sees its card
             ticks.append(self._keep_version_up)
         for tick in ticks:
-            threading.Thread(target=_for_ever, args=(tick,), name=tick.__name__, daemon=True).start()
+            run_for_ever(tick.__name__, tick)
 
     def leave(self) -> None:
         """Take no more steps. Leases are renewed until the attempts end."""
@@ -62,14 +62,13 @@ class Leases:
 
     def _beat(self) -> None:
         held = self._held.copy()
-        beat = {"agent": self.agent_id, "worker": self.worker, "leaving": self._leaving, "leases": list(held)}
-        reply = _heartbeat.run(beat, apart=True)
+        reply = self.ledger.attempts.heartbeat(self.agent_id, self.worker, list(held), leaving=self._leaving)
         self._last_beat = time.monotonic()
-        for lease in reply.get("stale", ()):
+        for lease in reply.stale:
             if call := held[lease]:
                 call.abort()
-        if self.calling != reply["calling"]:
-            self.calling = reply["calling"]
+        if self.calling != reply.calling:
+            self.calling = reply.calling
             self.on_calling()
 
     def _beat_and_rest(self) -> None:
@@ -92,14 +91,3 @@ class Leases:
         for call in calls:
             if call and call.ends and call.ends < now and not call.aborted:
                 call.abort()
-
-
-def _for_ever(tick: Callable[[], None]) -> None:
-    """A worker whose clock had stopped would go on taking steps, and lose or never end them."""
-    while True:
-        try:
-            tick()
-        except Exception as error:
-            if not isinstance(error, StoreUnavailable):  # which the sweeper reports
-                log.error("a worker's clock failed", **frames(error))
-            time.sleep(0.2)

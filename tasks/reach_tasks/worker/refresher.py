@@ -9,8 +9,8 @@ from reach_routing.fleet import changes, discovery
 from reach_routing.model.cards import Card
 from reach_routing.model.catalog import Catalog
 from reach_tasks.fleet.survey import Silence, ask
-from reach_tasks.ledger import keys, registry, store
-from reach_tasks.ledger.registry import Stored
+from reach_tasks.ledger import Ledger
+from reach_tasks.ledger.fleet import Stored
 from reach_tasks.settings import settings
 from reach_tasks.telemetry.logs import frames, log
 
@@ -20,7 +20,8 @@ _IDLE_S, _LONGEST_PAUSE_MS = 5.0, 3_600_000
 class Refresher:
     """Keeps a card in step with its server's list. Of an agent's workers, whichever comes first takes the turn."""
 
-    def __init__(self, agent_id: str) -> None:
+    def __init__(self, ledger: Ledger, agent_id: str) -> None:
+        self.ledger = ledger
         self._agent_id, self._said, self._changes_in_a_row = agent_id, list[str](), 0
 
     def start(self) -> None:
@@ -30,7 +31,7 @@ class Refresher:
         while True:
             pause_s = _IDLE_S
             try:
-                catalog = registry.fresh()
+                catalog = self.ledger.fleet.fresh()
                 if (card := catalog.cards.get(self._agent_id)) and card.is_discovered:
                     pause_s = min(card.refresh_ms / 4000, _IDLE_S)
                     if self._take_turn(card):
@@ -47,7 +48,7 @@ class Refresher:
         # Each change is a revision, so a list that is different every time is read less and less often.
         slowed_ms = min(card.refresh_ms << min(max(self._changes_in_a_row - 2, 0), 20), _LONGEST_PAUSE_MS)
         pause_ms = max(card.refresh_ms, slowed_ms)
-        return bool(store.exchange(("SET", keys.REFRESHED + self._agent_id, "", "NX", "PX", pause_ms))[0])
+        return self.ledger.agents.take_refresh_turn(self._agent_id, pause_ms)
 
     def _refresh(self, card: Card, catalog: Catalog) -> None:
         if isinstance(listing := ask(card), Silence):
@@ -64,7 +65,7 @@ class Refresher:
         self._changes_in_a_row = 0 if new == old else self._changes_in_a_row + 1
         try:
             if new != old:
-                registry.change(edit, "reach", f"follow what {card.agent_id} lists")
+                self.ledger.fleet.change(edit, "reach", f"follow what {card.agent_id} lists")
         except Mistake as mistake:
             warnings.append(f"its list cannot be followed: {mistake}")
         self._say(warnings)

@@ -9,8 +9,7 @@ import threading
 from reach_routing.common.errors import ReachError
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.steps import Remote
-from reach_tasks.ledger import keys, registry, store
-from reach_tasks.ledger.scripts import Script
+from reach_tasks.ledger import Ledger
 from reach_tasks.lifecycle.launch import launch
 from reach_tasks.lifecycle.nested_calls import Attempt
 from reach_tasks.lifecycle.settle import settle
@@ -18,7 +17,6 @@ from reach_tasks.protocols import protocol
 from reach_tasks.protocols.call import Failed, errand
 from reach_tasks.telemetry.logs import frames, log
 
-_take = Script("take_remote")
 _AT_ONCE, _LOAN_MS, _TICK_S, _IDLE_S = 32, 3000, 0.5, 5.0
 #: The wait between two tries is a fifth of the time that has passed, within these bounds.
 _SHORTEST_MS, _LONGEST_LOOK_MS, _LONGEST_CANCEL_MS = 20, 2000, 60_000
@@ -29,8 +27,8 @@ class Follower:
     def __init__(self) -> None:
         self._agent_id, self._in_hand, self._woken = "", set[str](), threading.Event()
 
-    def start(self, agent_id: str) -> None:
-        self._agent_id = agent_id
+    def start(self, ledger: Ledger, agent_id: str) -> None:
+        self.ledger, self._agent_id = ledger, agent_id
         threading.Thread(target=self._run, name="follower", daemon=True).start()
 
     def wake(self) -> None:
@@ -50,25 +48,24 @@ class Follower:
 
     def _round(self) -> float:
         """Gives the time until the next."""
-        card = registry.catalog().cards.get(self._agent_id)
+        card = self.ledger.fleet.catalog().cards.get(self._agent_id)
         if not card or not protocol(card.protocol).has_remote_work or len(self._in_hand) >= _AT_ONCE:
             return _IDLE_S
-        due = _take(agent=self._agent_id, most=_AT_ONCE - len(self._in_hand), loan_ms=_LOAN_MS)
-        for entry in set(due.get("entries", ())) - self._in_hand:
+        due = self.ledger.attempts.take_remote_work(self._agent_id, _AT_ONCE - len(self._in_hand), _LOAN_MS)
+        for entry in set(due.entries) - self._in_hand:
             self._in_hand.add(entry)
             try:
-                threading.Thread(target=self._tend, args=(entry, due["now"]), daemon=True).start()
+                threading.Thread(target=self._tend, args=(entry, due.now), daemon=True).start()
             except RuntimeError:  # no thread is to be had; its loan runs out, and it is tried again
                 self._in_hand.discard(entry)
                 raise
-        return float(min((due["next_at"] - due["now"]) / 1000, _TICK_S)) if "next_at" in due else _TICK_S
+        return float(min((due.next_at - due.now) / 1000, _TICK_S)) if due.next_at else _TICK_S
 
     def _tend(self, entry: str, now: int) -> None:
         kind, _, subject = entry.partition("|")
         try:
             wait_ms = self._look(subject, now) if kind == "look" else self._cancel(subject, now)
-            key = keys.REMOTE + self._agent_id
-            store.exchange(("ZREM", key, entry) if wait_ms is None else ("ZADD", key, "XX", now + wait_ms, entry))
+            self.ledger.attempts.put_back_remote_work(self._agent_id, entry, None if wait_ms is None else now + wait_ms)
         except ReachError as error:  # its loan runs out, and it is tried again
             log.warning("remote work has to wait", agent_id=self._agent_id, cause=error.code)
         except Exception as error:
@@ -79,10 +76,10 @@ class Follower:
 
     def _look(self, lease: str, now: int) -> int | None:
         """Gives the wait until the next look. The sweeper ends the attempt at its timeout."""
-        attempt = Attempt.find(self._agent_id, lease)
+        attempt = Attempt.find(self.ledger, self._agent_id, lease)
         if not attempt or not attempt.step.remote:
             return None
-        card = registry.fresh().card(self._agent_id)
+        card = self.ledger.fleet.fresh().card(self._agent_id)
         try:
             with errand(card) as looking:
                 outcome = protocol(card.protocol).look(looking, attempt.step.remote)
@@ -90,12 +87,12 @@ class Follower:
             outcome = failed.outcome
         if outcome.kind is Kind.DEFERRED or _may_pass(outcome):
             return _wait_ms(now - (attempt.step.started_at or now), _LONGEST_LOOK_MS, outcome)
-        launch(settle(attempt.task, attempt.step, outcome, registry.fresh()).progress)
+        launch(settle(attempt.task, attempt.step, outcome, self.ledger.fleet.fresh()).progress)
         return None
 
     def _cancel(self, subject: str, now: int) -> int | None:
         since, _, remote_id = subject.partition("|")
-        card = registry.fresh().card(self._agent_id)
+        card = self.ledger.fleet.fresh().card(self._agent_id)
         try:
             with errand(card) as cancelling:
                 protocol(card.protocol).cancel(cancelling, Remote(id=remote_id))

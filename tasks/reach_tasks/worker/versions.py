@@ -8,46 +8,48 @@ from reach_routing.model.cards import Card
 from reach_routing.model.catalog import Catalog, Offer
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_tasks.fleet import changing
-from reach_tasks.ledger import registry
-from reach_tasks.ledger.scripts import Script
+from reach_tasks.ledger import Ledger
+from reach_tasks.settings import local_author
 from reach_tasks.telemetry.logs import log
-
-_announce = Script("announce_version")
 
 
 class Version:
     """`digest` tells it from others, by code and card. `label` is a step's `agent_version`."""
 
-    def __init__(self, card: Card, digest: str, label: str) -> None:
+    def __init__(self, ledger: Ledger, card: Card, digest: str, label: str) -> None:
+        self.ledger = ledger
         self.card, self.digest, self.label = card, digest, label
         self._has_card, self._refused_at = False, -1
 
     def check(self) -> None:
         """Before the class is loaded. Beside a live version, the card waits until this one can serve."""
-        if self._announce(is_live=False)["others"] and self.card.agent_id in registry.fresh().cards:
-            changing.register(self.card, registry.local_author(), dry_run=True)
+        if (
+            self.ledger.agents.announce_version(self.card.agent_id, self.digest, is_live=False).others
+            and self.card.agent_id in self.ledger.fleet.fresh().cards
+        ):
+            changing.register(self.ledger, self.card, local_author(), dry_run=True)
         else:
             self._store_card(is_live=False)
 
     def keep_up(self) -> None:
         """Says that this version is live, and stores its card if it has become the newest that is."""
-        standing = self._announce(is_live=True)
-        self._has_card = standing.get("carded") == self.digest
-        if standing["newest"] == self.digest and not self._has_card and self._refused_at != registry.fresh().revision:
+        standing = self.ledger.agents.announce_version(self.card.agent_id, self.digest, is_live=True)
+        self._has_card = standing.carded == self.digest
+        if (
+            standing.newest == self.digest
+            and not self._has_card
+            and self._refused_at != self.ledger.fleet.fresh().revision
+        ):
             try:
                 self._store_card(is_live=True)
             except Mistake as mistake:
-                self._refused_at = registry.catalog().revision
+                self._refused_at = self.ledger.fleet.catalog().revision
                 log.warning("the fleet refuses this version's card", agent_id=self.card.agent_id, cause=str(mistake))
 
     def _store_card(self, *, is_live: bool) -> None:
-        changing.register(self.card, registry.local_author())
-        self._announce(is_live=is_live, has_card=True)
+        changing.register(self.ledger, self.card, local_author())
+        self.ledger.agents.announce_version(self.card.agent_id, self.digest, is_live=is_live, has_card=True)
         self._has_card = True
-
-    def _announce(self, **news: bool) -> Object:
-        standing: Object = _announce.run({"agent": self.card.agent_id, "version": self.digest, **news}, apart=True)
-        return standing
 
     @cached_property
     def at_most_once(self) -> dict[str, bool]:
@@ -55,7 +57,7 @@ class Version:
 
     @cached_property
     def _offers(self) -> dict[str, Offer]:
-        policy = registry.catalog().fleet.retry_policy
+        policy = self.ledger.fleet.catalog().fleet.retry_policy
         return {each.name: Offer(self.card, each, policy) for each in self.card.capabilities}
 
     def own_offer(self, capability: str, catalog: Catalog) -> Offer | None:

@@ -7,6 +7,7 @@ import httpx
 from reach import submit_task
 from reach_routing.rollouts.rollouts import Proposal
 from reach_tasks.fleet import rolling_out
+from reach_tasks.ledger import open_ledger
 from tests.bench.peers import BATCH, CHAIN, FAN_OUT, Running
 from tests.bench.rig import CONCURRENCY, PARAMS, apply, card
 
@@ -37,7 +38,7 @@ def keep_busy(stack):
     """A rollout that stays in its first stage, with a worker for the candidate, and a gateway that is scraped."""
     apply(card(stack, "candidate", ["ask"]))
     stack.workers("candidate", concurrency=1)
-    rolling_out.start(Proposal(capability="ask", candidate="candidate", window=10**9), "bench")
+    rolling_out.start(open_ledger(), Proposal(capability="ask", candidate="candidate", window=10**9), "bench")
     stack.gateway()
     gateway = httpx.Client(base_url=stack.gateway_url, headers={"Authorization": f"Bearer {stack.admin_token}"})
     done = threading.Event()
@@ -47,5 +48,5 @@ def keep_busy(stack):
             gateway.get("/metrics").raise_for_status()
 
     threading.Thread(target=scrape, daemon=True).start()
-    stack.cleanup.callback(lambda: print(f"The rollout is {rolling_out.status('ask')['state']}.\n"))
+    stack.cleanup.callback(lambda: print(f"The rollout is {rolling_out.status(open_ledger(), 'ask')['state']}.\n"))
     stack.cleanup.callback(done.set)

@@ -17,7 +17,7 @@ from tests.reach.cli import inline
 
 #: The only commands that are not run, by how they start. They are still parsed.
 NOT_RUN = {
-    r"(cd deploy && )?docker ": "needs a Docker engine; tests/reach/deploy runs the services and the scripts as processes",
+    r"(cd deploy && )?docker ": "needs a Docker engine; tests/reach/deploy runs its services and scripts as processes",
     r"kubectl ": "needs a cluster",
     r"(pip install optimum|optimum-cli )": "downloads PyTorch and a model",
     r"uv run .*python -m tests\.(bench|chaos)": "takes many minutes",

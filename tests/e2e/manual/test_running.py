@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 
 from reach import submit_task
 from reach.testing import FakeAgent, eventually
-from reach_tasks.ledger import registry, store
+from reach_tasks.ledger import close_ledger
 from tests.e2e.manual.pages import PAGES, ROOT, blocks, commands, title
 from tests.e2e.manual.reader import NOT_RUN, Reader
 from tests.reach.cli.inline import reach, reach_json
@@ -30,8 +30,7 @@ RUN_ELSEWHERE = {
 @contextmanager
 def reading_in(folder, ports=None):
     def forget_the_stack():
-        store.disconnect()
-        registry.forget()
+        close_ledger()
 
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.chdir(folder)

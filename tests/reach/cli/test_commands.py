@@ -18,6 +18,7 @@ from reach import get_task
 from reach.local import supervisor
 from reach.testing import Answer, Stack, eventually
 from reach_tasks.fleet import changing
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import handovers
 from tests.reach.cli.inline import reach, reach_json
 
@@ -96,9 +97,9 @@ def test_looking_at_the_fleet():
 
 
 def test_changing_the_fleet():
-    before = changing.export()
+    before = changing.export(open_ledger())
     assert "is valid: 1 agent," in reach("validate", "--file", saved("fleet.json", {"agents": [CARD]})).stdout
-    assert changing.export() == before
+    assert changing.export(open_ledger()) == before
     reach("register", "--file", saved("card.json", CARD))
     saved("reach.yaml", reach("export").stdout)
     assert "Nothing changed" in reach("apply").stdout
@@ -108,7 +109,7 @@ def test_changing_the_fleet():
     assert reach_json("apply", "--file", saved("fleet.json", {"agents": before["agents"]}), "--prune")["removed"] == [
         "extra"
     ]
-    assert changing.export() | {"revision": 0} == before | {"revision": 0}
+    assert changing.export(open_ledger()) | {"revision": 0} == before | {"revision": 0}
 
 
 @pytest.mark.parametrize(
@@ -147,10 +148,14 @@ def test_changing_the_fleet():
 def test_a_mistake_is_named_and_changes_nothing(words, status, said):
     saved("bad.yaml", "retry_policy:\n  max_retrys: 1\n")
     saved("fleet.json", {"agents": [CARD]})
-    before = changing.export(), reach_json("tasks")
+    before = changing.export(open_ledger()), reach_json("tasks")
     done = reach(*words, status=status)
     assert re.search(said, done.stderr), done.stderr
-    assert (done.stdout, changing.export(), reach_json("tasks"), Path(".reach").exists()) == ("", *before, False)
+    assert (done.stdout, changing.export(open_ledger()), reach_json("tasks"), Path(".reach").exists()) == (
+        "",
+        *before,
+        False,
+    )
 
 
 def test_with_no_redis_a_command_says_how_to_get_one_and_validate_needs_none(cli, monkeypatch):
@@ -224,7 +229,7 @@ def test_list_watch_follows_the_fleet():
 
 def test_a_narrow_terminal_keeps_an_id_in_one_piece():
     reach("submit", "--workflow", "gated", "--params", json.dumps({"text": "a few words " * 20}))
-    [row], _ = handovers.page(1)
+    [row], _ = handovers.page(open_ledger(), 1)
     terminal = Terminal("handover", "list")
     terminal.shows(f"{row['handover_id']} +approval +ask")
     assert terminal.process.wait(30) == 0

@@ -22,6 +22,7 @@ from reach.local.listening import free_port, is_open
 from reach.local.supervisor import reach, spawn
 from reach.testing import FakeAgent, eventually
 from reach_tasks.fleet import changing
+from reach_tasks.ledger import open_ledger
 
 
 @pytest.fixture
@@ -151,7 +152,7 @@ def test_a_bare_worker_follows_the_fleet_and_its_pools_die_with_it(stack, offspr
     stack.agent("late", "echo")
     stack.apply()
     assert submit_task.delay("echo").get(timeout=60)["agent_id"] == "late"
-    changing.unregister("late", "the test")
+    changing.unregister(open_ledger(), "late", "the test")
     eventually(lambda: not offspring("--agent late"), 60)
     supervisor.kill()
     eventually(lambda: not offspring(), 60)

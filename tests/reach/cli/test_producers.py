@@ -14,7 +14,8 @@ import pytest
 
 from reach import ReachError, submit_task
 from reach.testing import Stack
-from reach_tasks.ledger import keys, location, store
+from reach_tasks.ledger import keys, location, open_ledger
+from reach_tasks.ledger.reads import Filter
 from reach_tasks.lifecycle import reading
 from tests.reach.cli.inline import reach_json
 
@@ -43,15 +44,15 @@ def test_a_producer_reads_dot_env_and_leaves_celerys_own_apps_alone(tmp_path, mo
     Path(tmp_path, ".env").write_text(f"REACH_REDIS_URL={location.url()}\n")
     monkeypatch.delenv("REACH_REDIS_URL")
     printed = subprocess.check_output([sys.executable, "-c", THEIR_PROGRAM], cwd=tmp_path, text=True, timeout=120)
-    assert reading.get_task(printed.strip())["name"] == "echo"
+    assert reading.get_task(open_ledger(), printed.strip())["name"] == "echo"
 
 
 def test_a_celery_message_holds_no_payload():
     steps = [{"id": "a", "capability": "echo"}, {"id": "b", "capability": "echo", "depends_on": ["a"]}]
     steps[1]["params"] = {"word": "hunter2"}
     task = submit_task.delay(steps=steps, params={"word": "hunter2"}, metadata={"m": "hunter2"}, session_id="hunter2")
-    with store.commands() as server:
-        messages = [each for key in server.scan_iter(f"{keys.queue('bot')}*") for each in server.lrange(key, 0, -1)]
+    server = open_ledger().server.client()
+    messages = [each for key in server.scan_iter(f"{keys.queue('bot')}*") for each in server.lrange(key, 0, -1)]
     opened = b"".join(each + base64.b64decode(json.loads(each)["body"]) for each in messages).decode()
     assert task.id in opened and "hunter2" not in opened
 
@@ -61,7 +62,7 @@ def test_the_command_line_has_the_same_options():
     words = "--session-id s --callback-url http://127.0.0.1:9/ --idempotency-key cli --priority high".split()
     task_id = reach_json("submit", "echo", *words, "--metadata", '{"m": 1}', "--deadline-ms", 600_000)["task_id"]
     assert submit_task.delay("echo", **options).id == task_id
-    state = json.loads(store.checked().hget(keys.TASK + task_id, "state"))
+    state = json.loads(open_ledger().server.client().hget(keys.TASK + task_id, "state"))
     assert (state["band"], state["deadline_ms"]) == (1, 600_000)
 
 
@@ -88,7 +89,7 @@ def test_when_only_the_reply_is_lost_the_error_says_so_and_the_key_gives_the_sam
     with ThreadingTCPServer(("127.0.0.1", 0), Lossy) as proxy:
         proxy.daemon_threads = True
         threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
-        before = {row["task_id"] for row in reading.search(reading.Filter())}
+        before = {row["task_id"] for row in open_ledger().reads.search(Filter())}
         stack.configure(redis_url=url.replace(f":{stack.redis_port}/", f":{proxy.server_address[1]}/"))
         try:
             with pytest.raises(ReachError, match=r"store_unavailable.*may exist"):
@@ -96,5 +97,5 @@ def test_when_only_the_reply_is_lost_the_error_says_so_and_the_key_gives_the_sam
         finally:
             stack.configure(redis_url=url)
             proxy.shutdown()
-    stored = {row["task_id"] for row in reading.search(reading.Filter())} - before
+    stored = {row["task_id"] for row in open_ledger().reads.search(Filter())} - before
     assert stored == {send()}

@@ -3,11 +3,14 @@
 from playwright.sync_api import expect
 
 from reach.testing import eventually
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import handovers
 
 
 def waiting(task_id):
-    return eventually(lambda: next((row for row in handovers.page(100)[0] if row["task_id"] == task_id), None))
+    return eventually(
+        lambda: next((row for row in handovers.page(open_ledger(), 100)[0] if row["task_id"] == task_id), None)
+    )
 
 
 def region(page, name):

@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from reach import submit_task
 from reach.testing import Stack
-from reach_tasks.ledger import keys, store
+from reach_tasks.ledger import keys, open_ledger
 
 TASKS, AT_ONCE, ROUNDS = 100_000, 1000, 5
 CLONE = """
@@ -39,7 +39,7 @@ def main():
         task = submit_task.delay("work", {}).get(60)
         names = keys.TASK, keys.EVENTS, f"{keys.INDEX}SUCCEEDED", task["task_id"]
         for first in range(0, TASKS, AT_ONCE):
-            store.exchange(("EVAL", CLONE, 0, *names, first, AT_ONCE, task["ended_at"]))
+            open_ledger().server.client().execute_command("EVAL", CLONE, 0, *names, first, AT_ONCE, task["ended_at"])
 
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(base_url=stack.gateway_url)
         page.goto("/")

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from reach import submit_task
 from reach.files import reading as read_file
 from reach.testing import Answer
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import decisions
 from tests.reach.console.pages import expect_status, press, region, waiting
 
@@ -106,7 +107,7 @@ def test_a_refresh_keeps_what_is_being_typed_and_a_rivals_decision_is_shown(site
     page.get_by_role("link", name=task_id).click()
     page.get_by_role("link", name="Decide").click()
     expect(box).to_have_value("my 草稿 two")
-    decisions.reject(waiting(task_id)["handover_id"], None, "a rival")
+    decisions.reject(open_ledger(), waiting(task_id)["handover_id"], None, "a rival")
     expect(page.get_by_text("This handover is no longer open")).to_be_visible()
     expect(page.get_by_role("button", name="Approve")).to_be_disabled()
     expect(box).to_have_value("my 草稿 two")

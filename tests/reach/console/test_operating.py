@@ -8,7 +8,7 @@ from reach import submit_task
 from reach.gateway.console import RouteRow, Trace
 from reach.testing import Answer, eventually
 from reach_tasks.fleet import rolling_out
-from reach_tasks.ledger import registry
+from reach_tasks.ledger import open_ledger
 from reach_tasks.reports import route_shares
 from tests.reach.console.pages import press, region
 
@@ -59,21 +59,21 @@ def test_the_fleet_names_the_agent_in_trouble_and_the_task_says_what_it_waits_fo
 
 def test_shares_start_again_when_the_routes_change_and_not_for_other_changes(site):
     site.apply(routes=ROUTES[1:])
-    assert [row["steps"] for row in route_shares.routes()] == [0]
+    assert [row["steps"] for row in route_shares.routes(open_ledger())] == [0]
     submit_task.delay("risk", {}).get(60)
     site.apply(aliases={"danger": "risk"})
     assert [RouteRow(**row).steps for row in site.call("GET", "/v1/routes")] == [1]
 
 
 def test_a_rollback_shows_its_diff_first_and_is_refused_if_that_has_changed(site, visit):
-    before = registry.fresh().revision
+    before = open_ledger().fleet.fresh().revision
     site.apply(routing={"max_wait_ms": 7_654_321})
     page = visit("#/changes")
     expect(page.locator(".revision").first.locator(".diff")).to_contain_text("+  max_wait_ms: 7654321")
     page.get_by_text(f"#{before}", exact=True).click()
     press(page, f"Roll back to #{before}…")
     expect(page.get_by_role("dialog")).to_contain_text("-  max_wait_ms: 7654321")
-    assert registry.fresh().revision == before + 1
+    assert open_ledger().fleet.fresh().revision == before + 1
 
     site.apply(routing={"max_wait_ms": 1_234_567})
     press(page, "Roll back")
@@ -82,11 +82,11 @@ def test_a_rollback_shows_its_diff_first_and_is_refused_if_that_has_changed(site
     press(page, f"Roll back to #{before}…")
     press(page, "Roll back")
     expect(page.locator(".revision").first).to_contain_text(f"roll back to {before}")
-    assert registry.fresh().fleet.routing.max_wait_ms == 3_600_000
+    assert open_ledger().fleet.fresh().fleet.routing.max_wait_ms == 3_600_000
 
 
 def test_a_rollback_fails_waiting_steps_only_with_consent(site, visit):
-    before = registry.fresh().revision
+    before = open_ledger().fleet.fresh().revision
     site.call("POST", "/agent/register", {"agent_id": "late", "endpoint": site.fake("late").url, "capabilities": ["x"]})
     page = visit("#/changes")
     page.get_by_text(f"#{before}", exact=True).click()
@@ -97,7 +97,7 @@ def test_a_rollback_fails_waiting_steps_only_with_consent(site, visit):
     expect(page.get_by_role("dialog")).to_contain_text("Nothing was changed, since waiting steps would fail")
     expect(page.get_by_label("Fail 2 waiting steps")).not_to_be_checked()
     press(page, "Back")
-    assert "late" in registry.fresh().cards
+    assert "late" in open_ledger().fleet.fresh().cards
 
     press(page, f"Roll back to #{before}…")
     page.get_by_label("Fail 2 waiting steps").check()
@@ -114,11 +114,11 @@ def test_a_rollout_shows_its_progress_and_the_evidence_that_ended_it(site, visit
 
     def is_judged():
         site.wait(submit_task.delay("risk", {}).id)
-        return rolling_out.status("risk")["state"] != "running"
+        return rolling_out.status(open_ledger(), "risk")["state"] != "running"
 
     eventually(is_judged, 120)
     expect(rollout).to_contain_text("It ended because it failed more often than the incumbents.")
-    evidence = rolling_out.status("risk")["evidence"]
+    evidence = rolling_out.status(open_ledger(), "risk")["evidence"]
     errors = rollout.locator("tr[data-key=error] td")
     expect(errors).to_contain_text(["Errors", f"{evidence['candidate']['error']} (100%)", "0"])
     assert float(errors.last.inner_text()) == evidence["against"]["error"] > 1

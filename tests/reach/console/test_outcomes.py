@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from reach import submit_task
 from reach.testing import Answer, eventually
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import decisions, handovers
 from tests.reach.console.pages import expect_status, press, region, waiting
 
@@ -50,7 +51,7 @@ def test_a_call_that_went_through_shows_its_result_and_is_repeated_only_on_confi
 def test_doubt_is_confirmed_whatever_the_handovers_reason(site, visit):
     site.fakes["bank"].answers(Answer(hang_up=True), Answer(body={"status": "need_handover", "error": "which card?"}))
     task_id = submit_task.delay("pay", {}).id
-    decisions.resume(waiting(task_id)["handover_id"], {}, "ana")
+    decisions.resume(open_ledger(), waiting(task_id)["handover_id"], {}, "ana")
     page = open_handover(visit, waiting(task_id))
     press(page, "Run it again")
     expect(page.get_by_role("dialog")).to_contain_text("If the first call went through")
@@ -65,7 +66,9 @@ def test_a_possible_repeat_is_shown_beside_the_first_call(site, visit):
     bank = site.fakes["bank"].answers({"receipt": "R-1"})
     calls = len(bank.calls)
     submit_task.delay("settle", {})
-    row = eventually(lambda: next((r for r in handovers.page(100)[0] if r["reason"] == "possible_repeat"), None))
+    row = eventually(
+        lambda: next((r for r in handovers.page(open_ledger(), 100)[0] if r["reason"] == "possible_repeat"), None)
+    )
     page = open_handover(visit, row)
     expect(region(page, "Earlier calls")).to_contain_text(bank.calls[-1]["params"]["memo"])
     expect(region(page, "Earlier calls")).to_contain_text("R-1")
@@ -86,7 +89,7 @@ def test_a_cancelled_fan_out_counts_the_payments_that_a_person_settles(site, vis
     task_id = submit_task.delay(steps=[step], params={"all": list(range(5))}).id
 
     def in_doubt():
-        return [row["handover_id"] for row in handovers.page(100)[0] if row["task_id"] == task_id]
+        return [row["handover_id"] for row in handovers.page(open_ledger(), 100)[0] if row["task_id"] == task_id]
 
     eventually(lambda: len(in_doubt()) == 3)
     page = visit(f"#/tasks/{task_id}")
@@ -96,8 +99,8 @@ def test_a_cancelled_fan_out_counts_the_payments_that_a_person_settles(site, vis
     expect(page.get_by_role("status")).to_have_text("Cancelled.")
     *paid, unpaid = in_doubt()
     for handover_id in paid:
-        decisions.complete(handover_id, {"paid": True}, "ana")
-    decisions.reject(unpaid, None, "ana")
+        decisions.complete(open_ledger(), handover_id, {"paid": True}, "ana")
+    decisions.reject(open_ledger(), unpaid, None, "ana")
     expect(page.locator(".node small")).to_contain_text("terminated 4/5")
     expect(page.get_by_text("Step a: 4 of 5 items succeeded")).to_be_visible()
 

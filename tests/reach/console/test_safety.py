@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from reach import submit_task
 from reach.testing import Answer, eventually
 from reach_tasks.fleet import pausing, rolling_out
-from reach_tasks.ledger import keys, store
+from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.reports import overview
 from tests.reach.console.pages import expect_status, press, region, waiting
 
@@ -100,7 +100,7 @@ def test_an_abort_dialog_left_open_spares_a_newer_rollout(site, visit):
     newer = site.call("POST", "/v1/rollouts", proposal | {"steps": [30, 100]})
     press(page, "Abort")
     expect(page.get_by_role("dialog")).to_contain_text("that rollout is over")
-    assert rolling_out.status("risk") == newer
+    assert rolling_out.status(open_ledger(), "risk") == newer
 
     press(page, "Back")
     expect(region(page, "Rollouts")).to_contain_text("It gets 30%")
@@ -113,16 +113,18 @@ def test_a_resume_or_probe_dialog_left_open_lifts_no_later_pause(site, visit):
     def is_refused(verb):
         press(page, verb)
         expect(page.get_by_role("dialog")).to_contain_text("someone has paused old since you looked")
-        assert overview.agents()[-1]["status"] == "paused"
+        assert overview.agents(open_ledger())[-1]["status"] == "paused"
         press(page, "Back")
 
-    store.exchange(("HSET", keys.AGENT + "old", "paused", 1))  # as earlier versions stored a pause
+    open_ledger().server.client().execute_command(
+        "HSET", keys.AGENT + "old", "paused", 1
+    )  # as earlier versions stored a pause
     page = visit()
     for changes in ([False, True], [True]):
         press(page, "Resume old")
         expect(page.get_by_role("dialog")).to_be_visible()
         for paused in changes:
-            pausing.set_paused("old", paused)
+            pausing.set_paused(open_ledger(), "old", paused)
         is_refused("Resume")
     press(page, "Resume old")
     press(page, "Resume")
@@ -130,12 +132,12 @@ def test_a_resume_or_probe_dialog_left_open_lifts_no_later_pause(site, visit):
 
     def has_opened_the_breaker():
         site.wait(submit_task.delay("risk", {}).id)
-        return overview.agents()[-1]["breaker"] == "open"
+        return overview.agents(open_ledger())[-1]["breaker"] == "open"
 
     site.fakes["old"].answers(Answer(status=503))
     eventually(has_opened_the_breaker)
     press(page, "Probe old")
-    pausing.set_paused("old", True)
+    pausing.set_paused(open_ledger(), "old", True)
     is_refused("Probe")
 
 

@@ -18,7 +18,7 @@ from reach.local.fakes import Answer
 from reach.local.stack import eventually
 from reach_routing.common.limits import Limits
 from reach_routing.fleet.source import Source
-from reach_tasks.ledger import store
+from reach_tasks.ledger import open_ledger
 from tests.conftest import Cli
 
 DEPLOY = Path(__file__).parents[3] / "deploy"
@@ -119,7 +119,7 @@ def test_a_scaler_counts_every_priority_and_what_is_running_but_not_what_is_held
 
     def metric():
         """KEDA's Redis scaler gives the size of a key, of whichever type."""
-        server, sizes = store.checked(), {}
+        server, sizes = open_ledger().server.client(), {}
         for trigger in spec["triggers"]:
             key = trigger["metadata"]["listName"]
             size = {b"zset": server.zcard, b"hash": server.hlen, b"none": server.llen}[server.type(key)]

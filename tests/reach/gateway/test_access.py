@@ -7,7 +7,7 @@ from fastapi.routing import iter_route_contexts
 
 from reach import submit_task
 from reach.gateway import create_app
-from reach_tasks.ledger import registry, store
+from reach_tasks.ledger import open_ledger
 
 OPEN = "nobody monitor producer agent operator admin"
 ANYONE = "producer agent operator admin"
@@ -195,7 +195,7 @@ def test_an_agent_never_gives_itself_more(stack):
     assert code(own.post("/agent/heartbeat", json={"agent_id": "bank"})) == (403, "permission_denied")
 
     assert own.post("/agent/register", json=card | {"version": "2"}).json()["token"] == own.token
-    assert registry.fresh().cards["own"].written() == card | granted | {"version": "2"}
+    assert open_ledger().fleet.fresh().cards["own"].written() == card | granted | {"version": "2"}
     assert own.submit("weather.query")
     assert own.run("pay.send")["error"]["code"] == "permission_denied"
 
@@ -216,8 +216,8 @@ def test_a_token_is_printed_once_stored_as_a_hash_and_ends_when_revoked(stack, c
     token = cli.json("token", "create", "cron", "--role", "producer", "--may-call", "weather.*")["token"]
     assert stack.http(token).get("/v1/whoami").json()["may_call"] == ["weather.*"]
     assert code(stack.admin.post("/v1/tokens", json={"name": "cron", "role": "admin"})) == (409, "token_exists")
-    with store.commands() as server:
-        stored = str([server.hgetall(key) for key in server.scan_iter(_type="hash")])
+    server = open_ledger().server.client()
+    stored = str([server.hgetall(key) for key in server.scan_iter(_type="hash")])
     assert "cron" in stored and token not in stored and stack.admin_token not in stored
     cli("token", "revoke", "cron")
     assert code(stack.http(token).get("/v1/whoami")) == (401, "unauthenticated")
@@ -235,13 +235,13 @@ def test_the_fleet_changes_only_from_the_revision_that_was_read(stack):
 
 
 def test_a_rollback_undoes_no_change_that_was_not_shown(stack):
-    path = f"/v1/revisions/{registry.fresh().revision}/rollback"
+    path = f"/v1/revisions/{open_ledger().fleet.fresh().revision}/rollback"
     stack.apply(routing={"max_wait_ms": 800_000})
     shown = {"If-Match": stack.admin.get(path).headers["ETag"]}
     stack.apply(routing={"max_wait_ms": 700_000})
     assert code(stack.admin.post(path)) == (428, "revision_required")
     assert code(stack.admin.post(path, headers=shown)) == (412, "stale_revision")
-    assert registry.fresh().fleet.routing.max_wait_ms == 700_000
+    assert open_ledger().fleet.fresh().fleet.routing.max_wait_ms == 700_000
     again = stack.admin.get(path)
     assert stack.admin.post(path, headers={"If-Match": again.headers["ETag"]}).json()["diff"] == again.json()["diff"]
 

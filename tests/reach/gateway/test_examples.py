@@ -12,7 +12,8 @@ import pytest
 from reach import submit_task
 from reach.local.listening import free_port, is_open
 from reach.testing import eventually
-from reach_tasks.lifecycle import reading
+from reach_tasks.ledger import open_ledger
+from reach_tasks.ledger.reads import Filter
 from reach_tasks.reports import overview
 
 ROOT = Path(__file__).parents[3]
@@ -58,7 +59,7 @@ def test_the_node_agent_is_short_and_has_no_dependencies():
 @pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")
 def test_the_node_agent_registers_stays_online_serves_and_calls(stack):
     def status():
-        return next(row["status"] for row in overview.agents() if row["agent_id"] == "trip-bot")
+        return next(row["status"] for row in overview.agents(open_ledger()) if row["agent_id"] == "trip-bot")
 
     stack.gateway()
     token = stack.holder("trip-bot", "agent", offers=["trip.*"], may_call=["weather.query"]).token
@@ -69,7 +70,7 @@ def test_the_node_agent_registers_stays_online_serves_and_calls(stack):
 
     task = run("trip.advise", "Tromsø")
     assert task["result"] == {"advice": "Pack a coat for Tromsø."}
-    traced = [row["name"] for row in reading.search(reading.Filter()) if row["trace_id"] == task["trace_id"]]
+    traced = [row["name"] for row in open_ledger().reads.search(Filter()) if row["trace_id"] == task["trace_id"]]
     assert sorted(traced) == ["trip.advise", "weather.query"]
     assert "no such city" in run("trip.advise", "Atlantis")["error"]["message"]
     [card] = [card for card in stack.admin.get("/v1/fleet").json()["agents"] if card["agent_id"] == "trip-bot"]

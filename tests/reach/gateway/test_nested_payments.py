@@ -7,6 +7,7 @@ import pytest
 from reach import get_task, submit_task
 from reach.testing import Answer, eventually
 from reach_routing.common.errors import ReachError
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import decisions, handovers, managing
 
 STUMBLES, REFUSES, HANGS = Answer(status=503), Answer(status=400), Answer("late", after_s=20)
@@ -47,7 +48,7 @@ class Shop:
         return self.stack.wait(submit_task.delay("buy", {}, **options).id)
 
     def retry(self, task):
-        managing.retry(task["task_id"], "ann")
+        managing.retry(open_ledger(), task["task_id"], "ann")
         return self.stack.wait(task["task_id"])
 
     @property
@@ -68,11 +69,11 @@ def shop(shared_shop):
 
 
 def inbox(task_id):
-    return [row for row in handovers.page(1000)[0] if row["task_id"] == task_id]
+    return [row for row in handovers.page(open_ledger(), 1000)[0] if row["task_id"] == task_id]
 
 
 def handover(task_id):
-    return handovers.show(eventually(lambda: inbox(task_id))[0]["handover_id"])
+    return handovers.show(open_ledger(), eventually(lambda: inbox(task_id))[0]["handover_id"])
 
 
 def test_a_reworded_payment_goes_to_a_person_beside_the_first(shop):
@@ -80,7 +81,7 @@ def test_a_reworded_payment_goes_to_a_person_beside_the_first(shop):
     held = handover(shop.payments[1])
     assert (held["reason"], held["may_have_happened"], shop.paid) == ("possible_repeat", True, ["rent"])
     assert [(each["params"], each["result"]) for each in held["earlier_calls"]] == [({"memo": "rent"}, "receipt")]
-    decisions.resume(held["handover_id"], {}, "ann")
+    decisions.resume(open_ledger(), held["handover_id"], {}, "ann")
     assert shop.stack.wait(shop.payments[1])["status"] == "SUCCEEDED" and shop.paid == ["rent", "the rent"]
 
 
@@ -118,7 +119,7 @@ def test_rejecting_an_unknown_outcome_does_not_clear_the_way_for_a_reworded_one(
 
     shop.bank.answers(HANGS, "receipt")
     task = shop.buy(cut_short, shop.asks("the rent"))
-    decisions.reject(handover(shop.payments[0])["handover_id"], None, "ann")
+    decisions.reject(open_ledger(), handover(shop.payments[0])["handover_id"], None, "ann")
     shop.retry(task)
     assert shop.paid == ["rent"]
     assert handover(shop.payments[1])["reason"] == "possible_repeat"
@@ -152,7 +153,7 @@ def test_an_approval_is_withdrawn_when_its_caller_fails_and_asked_again_by_a_ret
     payment = shop.payments[-1]
     assert (get_task(payment)["status"], inbox(payment)) == ("TERMINATED", [])
     shop.retry(task)
-    decisions.resume(handover(payment)["handover_id"], {}, "ann")
+    decisions.resume(open_ledger(), handover(payment)["handover_id"], {}, "ann")
     assert shop.stack.wait(payment)["status"] == "SUCCEEDED" and shop.paid == ["rent"]
 
 
@@ -170,14 +171,14 @@ def test_an_unknown_outcome_outlasts_its_failed_caller_and_its_retry(shop, failu
     unknown = handover(payment := shop.payments[0])
     assert (task["status"], unknown["reason"]) == ("FAILED", "outcome_unknown")
     with pytest.raises(ReachError, match="nothing more starts"):
-        decisions.resume(unknown["handover_id"], {}, "ann")
+        decisions.resume(open_ledger(), unknown["handover_id"], {}, "ann")
     if settled == "before":
-        decisions.complete(unknown["handover_id"], "receipt", "ann")
+        decisions.complete(open_ledger(), unknown["handover_id"], "receipt", "ann")
     shop.retry(task)
     if settled == "completed after":
-        decisions.complete(unknown["handover_id"], "receipt", "ann")
+        decisions.complete(open_ledger(), unknown["handover_id"], "receipt", "ann")
     elif settled == "resumed after":
-        decisions.resume(unknown["handover_id"], {}, "ann")
+        decisions.resume(open_ledger(), unknown["handover_id"], {}, "ann")
     ended = shop.stack.wait(payment)
     assert (ended["status"], ended["result"]) == ("SUCCEEDED", "receipt")
     assert shop.paid == ["rent"] * (1 + (settled == "resumed after"))

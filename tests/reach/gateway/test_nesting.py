@@ -10,6 +10,7 @@ import pytest
 
 from reach import ReachClient, get_task, submit_task
 from reach.testing import Answer, eventually
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import managing, reading
 
 HERE = Path(__file__).parent
@@ -97,8 +98,8 @@ def test_retrying_a_parent_runs_again_the_call_that_failed(leaf):
     leaf.answers(Answer(status=400), "mended")
     task = run(*path("left.call", "leaf.work"))
     assert task["status"] == "FAILED"
-    managing.retry(task["task_id"], "ann")
-    assert reading.wait_for(task["task_id"], 90)["result"] == "mended"
+    managing.retry(open_ledger(), task["task_id"], "ann")
+    assert reading.wait_for(open_ledger(), task["task_id"], 90)["result"] == "mended"
 
 
 @pytest.mark.parametrize(("code", "options"), [("cancelled", {}), ("deadline_exceeded", {"deadline_ms": 3000})])

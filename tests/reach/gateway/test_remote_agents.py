@@ -7,6 +7,7 @@ import pytest
 
 from reach import get_task, submit_task
 from reach.testing import Answer, eventually
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import reading
 from reach_tasks.reports import overview
 
@@ -54,7 +55,7 @@ def respond(http, request, result):
 
 def test_an_agent_is_offline_without_heartbeats_and_back_with_the_next(stack):
     def status():
-        return next(row["status"] for row in overview.agents() if row["agent_id"] == "joiner")
+        return next(row["status"] for row in overview.agents(open_ledger()) if row["agent_id"] == "joiner")
 
     fake = stack.fake("joiner")
     card = {"agent_id": "joiner", "endpoint": fake.url, "capabilities": ["join.echo"], "heartbeat_ms": 300}
@@ -86,7 +87,9 @@ def test_a_deferred_step_holds_no_worker_and_takes_one_reply(stack):
         agent.post(url, json={"result": call["params"]}).raise_for_status()
         assert refusal(agent.post(url, json={"result": "again"})) == (409, "stale_reply")
     assert [get_task(task_id)["result"] for task_id in ids] == [{"n": n} for n in range(3)]
-    assert [event["data"] for event in reading.events(ids[0]) if event["type"] == "progress"] == [{"done": 0.5}]
+    assert [event["data"] for event in reading.events(open_ledger(), ids[0]) if event["type"] == "progress"] == [
+        {"done": 0.5}
+    ]
 
 
 def test_a_reply_may_overtake_its_202(stack):

@@ -6,26 +6,26 @@ from reach import submit_task
 from reach.testing import Answer
 from reach_routing.common.errors import ReachError
 from reach_tasks.fleet import changing, pausing
-from reach_tasks.ledger import registry
+from reach_tasks.ledger import open_ledger
 
 
 def test_no_way_to_remove_an_agent_fails_its_steps_without_force(bare, cli):
     bare.agent("spare", "shared", input_schema={"n": "integer"}, priority=-1)
     bare.apply()
-    without = changing.export()
+    without = changing.export(open_ledger())
     bare.agent("old", ["own", "shared"])
     bare.apply()
     bare.gateway()
     for name, params in [("own", {}), ("own", {}), ("shared", {"n": 1}), ("shared", {"n": "not for the spare"})]:
         submit_task.delay(name, params)
     submit_task.delay("own").revoke()
-    pausing.set_paused("old", True)
+    pausing.set_paused(open_ledger(), "old", True)
     submit_task.delay("own")
     pruned, rollback = {"agents": without["agents"]}, f"/v1/revisions/{without['revision']}/rollback"
     (cli.folder / "reach.yaml").write_text(str(pruned))
 
     def seen():
-        return {"If-Match": str(registry.fresh().revision)}
+        return {"If-Match": str(open_ledger().fleet.fresh().revision)}
 
     for words in (["unregister", "old"], ["apply", "--prune"], ["rollback", without["revision"]]):
         assert "4 waiting steps would fail" in cli(*words, status=1).stderr
@@ -37,7 +37,7 @@ def test_no_way_to_remove_an_agent_fails_its_steps_without_force(bare, cli):
     assert "would fail: 4" in cli("apply", "--prune", "--dry-run").stdout
     preview = bare.admin.get(rollback).json()
     assert [preview[key] for key in ("removed", "moving_steps", "failing_steps")] == [["old"], 1, 4]
-    assert "old" in registry.fresh().cards
+    assert "old" in open_ledger().fleet.fresh().cards
 
     for force in (
         lambda: cli.json("unregister", "old", "--force"),
@@ -56,4 +56,4 @@ def test_a_step_that_is_backing_off_counts(bare):
     bare.workers("flaky")
     bare.wait(submit_task.delay("slow").id, "RETRYING")
     with pytest.raises(ReachError, match="1 waiting step would fail"):
-        changing.unregister("flaky", "test")
+        changing.unregister(open_ledger(), "flaky", "test")

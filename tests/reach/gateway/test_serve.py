@@ -5,7 +5,7 @@ import pytest
 from reach import submit_task
 from reach.local.supervisor import reach
 from reach.testing import Answer, eventually
-from reach_tasks.ledger import registry
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import reading
 from reach_tasks.reports import overview
 
@@ -21,7 +21,7 @@ def stack(bare):
     token = bare.holder("served", "agent", offers=["served.*"], may_call=["leaf.*"]).token
     without_redis = ["env", "-u", "REACH_REDIS_URL", "-u", "REACH_ADMIN_TOKEN", f"REACH_TOKEN={token}"]
     bare.server = bare.run(without_redis + reach("serve", "calling_agents:Served"), "serve", HERE)
-    eventually(lambda: "served" in registry.fresh().cards, 60)
+    eventually(lambda: "served" in open_ledger().fleet.fresh().cards, 60)
     bare.workers("served")
     return bare
 
@@ -35,7 +35,9 @@ def test_it_serves_the_class_with_its_context_and_nothing_carries_over(stack):
     run("leaf.work", session_id="s")
     first, second = (run("served.count", {"name": name}, session_id="s") for name in ("ann", "bo"))
     assert first["result"] == second["result"] == {"runs": 1, "left_over": None}
-    assert [event["data"] for event in reading.events(first["task_id"]) if event["type"] == "progress"] == ["counted"]
+    assert [
+        event["data"] for event in reading.events(open_ledger(), first["task_id"]) if event["type"] == "progress"
+    ] == ["counted"]
     run("leaf.work", session_id="s")
     assert stack.fakes["leaf"].calls[-1]["context"]["state"] == {"spare": None, "last": "bo"}
     assert "not today" in run("served.refuse")["error"]["message"]
@@ -46,7 +48,9 @@ def test_it_takes_only_calls_that_reach_has_signed(stack):
     unsigned = {"webhook-id": "1", "webhook-timestamp": "1", "webhook-signature": "nonsense"}
     for headers in ({}, unsigned):
         assert (
-            stack.stranger.post(registry.fresh().cards["served"].endpoint, json=call, headers=headers).status_code
+            stack.stranger.post(
+                open_ledger().fleet.fresh().cards["served"].endpoint, json=call, headers=headers
+            ).status_code
             == 401
         )
     assert run("served.count", {"name": "cy"})["result"]["runs"] == 1
@@ -84,7 +88,7 @@ def test_it_says_why_it_cannot_register(stack, cli, monkeypatch):
 
 def test_it_is_online_until_it_stops(stack):
     def status():
-        return next(row["status"] for row in overview.agents() if row["agent_id"] == "served")
+        return next(row["status"] for row in overview.agents(open_ledger()) if row["agent_id"] == "served")
 
     eventually(lambda: status() == "idle")
     stack.server.terminate()

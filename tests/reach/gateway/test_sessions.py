@@ -9,7 +9,7 @@ from reach import submit_task
 from reach.testing import Answer, eventually
 from reach_routing.model.cards import Card
 from reach_routing.policy.sessions import Session, Turn, view
-from reach_tasks.ledger import keys, store
+from reach_tasks.ledger import keys, open_ledger
 
 
 def as_told(call):
@@ -132,7 +132,7 @@ def test_history_never_exceeds_the_budget_and_context_keys_are_never_dropped(ans
 def test_a_session_is_kept_for_seven_idle_days(session):
     key, week_s = keys.SESSION + keys.owned("", session), 7 * 86_400
     say("plain", session)
-    assert week_s - 3600 < store.checked().ttl(key) <= week_s
-    store.checked().expire(key, 3600)
+    assert week_s - 3600 < open_ledger().server.client().ttl(key) <= week_s
+    open_ledger().server.client().expire(key, 3600)
     say("plain", session)
-    assert store.checked().ttl(key) > week_s - 3600
+    assert open_ledger().server.client().ttl(key) > week_s - 3600

@@ -7,6 +7,7 @@ import pytest
 
 from reach import ReachError, get_task, submit_task
 from reach.testing import Answer, eventually
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import decisions, handovers, managing
 
 
@@ -92,8 +93,8 @@ def test_reject_refuses_only_while_the_session_is_busy(chat):
 def test_a_cancel_or_a_deadline_passes_the_turn_on(chat):
     first, expires, dropped, last = chat.hold(), chat.send("late", deadline_ms=50), chat.send("no"), chat.send("last")
     assert chat.stack.wait(expires)["error"]["code"] == "deadline_exceeded"
-    managing.cancel(dropped, "ann")
-    managing.cancel(first, "ann")
+    managing.cancel(open_ledger(), dropped, "ann")
+    managing.cancel(open_ledger(), first, "ann")
     assert chat.stack.wait(last)["result"] == ["last"]
 
 
@@ -109,7 +110,7 @@ def test_a_retried_task_joins_at_the_back(chat):
     chat.refuses.clear()
     chat.hold()
     chat.send("waiting")
-    managing.retry(failed, "ann")
+    managing.retry(open_ledger(), failed, "ann")
     assert chat.cart(failed) == ["slow", "waiting", "again"]
 
 
@@ -118,8 +119,8 @@ def test_a_task_that_waits_for_a_person_lets_the_next_go_and_reads_the_session_a
     asks = submit_task.delay(steps=steps, params={"item": "approved"}, session_id=chat.session).id
     chat.hold()
     last = chat.send("last")
-    [handover] = handovers.page(10)[0]
-    decisions.resume(handover["handover_id"], {}, "ann")
+    [handover] = handovers.page(open_ledger(), 10)[0]
+    decisions.resume(open_ledger(), handover["handover_id"], {}, "ann")
     assert chat.cart(asks) == ["slow", "approved"]
     assert chat.cart(last) == ["slow", "approved", "last"]
 

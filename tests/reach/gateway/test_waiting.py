@@ -14,6 +14,7 @@ import pytest
 from reach import ReachClient, ReachError
 from reach.local.listening import free_port
 from reach.testing import Answer, eventually
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import reading
 
 gates = {}
@@ -80,7 +81,7 @@ def test_events_resume_from_any_point_and_close_at_the_end(stack, gate):
         seen.append(event)
         if event["type"] == "started":
             gate.set()
-    assert seen == reading.events(task_id) and seen[-1]["type"] == "task_ended"
+    assert seen == reading.events(open_ledger(), task_id) and seen[-1]["type"] == "task_ended"
     for after in range(len(seen) + 1):
         assert list(stream(stack.admin, task_id, after)) == seen[after:]
 
@@ -120,7 +121,7 @@ def test_killing_one_of_two_gateways_in_mid_wait_loses_no_task_and_no_event(stac
     gate.set()
     task = stack.admin.run("gated", gate.params, idempotency_key="two")
     assert (task["task_id"], task["result"], task["steps"]["main"]["attempts"]) == (task_id, "through", 1)
-    assert seen + list(stream(stack.admin, task_id, seen[-1]["id"])) == reading.events(task_id)
+    assert seen + list(stream(stack.admin, task_id, seen[-1]["id"])) == reading.events(open_ledger(), task_id)
 
 
 def test_a_stopping_gateway_answers_its_waiters_and_the_client_sits_out_the_restart(stack, gate, threads):

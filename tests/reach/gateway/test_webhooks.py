@@ -4,7 +4,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from reach import submit_task
 from reach.testing import Answer, eventually
 from reach_tasks.fleet import tokens
-from reach_tasks.ledger import keys, ledger, store
+from reach_tasks.ledger import keys, open_ledger
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +17,7 @@ def stack(bare):
 def delivery(stack, task_id):
     """The chore that delivers a task's callback, once it has ended."""
     chore = f"chore-{keys.owned('reach.webhook', f'callback:{task_id}:0')}"
-    eventually(lambda: not ledger.look(task_id)[0].task.state.follow_up)
+    eventually(lambda: not open_ledger().tasks.open(task_id).state.follow_up)
     return stack.wait(chore)
 
 
@@ -52,7 +52,7 @@ class TestWithLoopbackListed:
         stack.configure(keep_succeeded_s=86_400)
         eventually(lambda: len(receiver.calls) == 2)
         assert receiver.calls[1].at - receiver.calls[0].at >= 3
-        eventually(lambda: not store.checked().exists(keys.TASK + task_id))
+        eventually(lambda: not open_ledger().server.client().exists(keys.TASK + task_id))
 
     def test_the_final_document_is_signed_with_its_callers_secret_and_retried(self, stack):
         receiver, ann = stack.fake("flaky", Answer(status=404), Answer()), stack.holder("ann")
@@ -61,7 +61,7 @@ class TestWithLoopbackListed:
         first, second = receiver.calls
         assert first.headers["webhook-id"] == second.headers["webhook-id"]
         assert Webhook(ann.webhook_secret).verify(second.text, second.headers) == task
-        for other in (stack.holder("bo").webhook_secret, tokens.webhook_secret()):
+        for other in (stack.holder("bo").webhook_secret, tokens.webhook_secret(open_ledger())):
             with pytest.raises(WebhookVerificationError):
                 Webhook(other).verify(second.text, second.headers)
 

@@ -8,6 +8,7 @@ from reach.local.listening import free_port
 from reach.testing import Answer, Stack
 from reach_routing.fleet.access import Grant
 from reach_tasks.fleet import tokens
+from reach_tasks.ledger import open_ledger
 
 CITY = {"city": {"type": "string", "required": True}}
 OFFERS = [
@@ -39,7 +40,7 @@ class Fleet(Stack):
         return super().__enter__()
 
     def token(self, name, role="producer", **rights):
-        return tokens.create(Grant(name=name, role=role, **rights).holder())["token"]
+        return tokens.create(open_ledger(), Grant(name=name, role=role, **rights).holder())["token"]
 
     def calls(self, capability):
         return [call for call in self.fakes["tools"].calls if call["intent"] == capability]

@@ -12,6 +12,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from reach import submit_task
 from reach.testing import eventually
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import reading
 
 pytestmark = pytest.mark.anyio
@@ -169,7 +170,9 @@ async def test_an_agents_call_is_nested_in_its_attempt(fleet, peer):
     agent.http.headers["traceparent"] = attempt.headers["traceparent"]
     first, again = [await agent.send(call("later"), message_id="n-1", at_once=True) for _ in range(2)]
     assert first.id == again.id
-    assert reading.get_task(first.id)["trace_id"] == reading.get_task(parent.id)["trace_id"]
+    assert (
+        reading.get_task(open_ledger(), first.id)["trace_id"] == reading.get_task(open_ledger(), parent.id)["trace_id"]
+    )
     await (await peer()).cancel(parent)
     assert state(await agent.get(first)) == "CANCELED"
 
@@ -203,7 +206,7 @@ async def test_only_its_owner_sees_and_cancels_a_task(peer):
     with pytest.raises(errors.UnsupportedOperationError, match="not waiting"):
         await ann.send("hello", task_id=task.id)
     assert state(await ann.cancel(task)) == "CANCELED"
-    assert reading.get_task(task.id)["status"] == "TERMINATED"
+    assert reading.get_task(open_ledger(), task.id)["status"] == "TERMINATED"
     with pytest.raises(errors.TaskNotCancelableError):
         await ann.cancel(task)
 

@@ -15,6 +15,8 @@ from mcp.client.streamable_http import streamable_http_client
 from reach import submit_task
 from reach.local.listening import free_port, is_open
 from reach.testing import eventually
+from reach_tasks.ledger import open_ledger
+from reach_tasks.ledger.reads import Filter
 from reach_tasks.lifecycle import decisions, handovers, reading
 
 pytestmark = pytest.mark.anyio
@@ -114,7 +116,7 @@ async def test_a_token_sees_and_calls_only_what_it_may(fleet):
             with pytest.raises(MCPError, match="permission_denied"):
                 await client.call_tool(name, {"city": "Oslo"})
         task_id = (await client.call_tool("weather.query", {"city": "Oslo"})).meta["reach"]["task_id"]
-    assert [row["task_id"] for row in reading.search(reading.Filter(owner="limited"))] == [task_id]
+    assert [row["task_id"] for row in open_ledger().reads.search(Filter(owner="limited"))] == [task_id]
 
 
 async def test_an_agents_call_is_nested_in_the_attempt_that_its_meta_names(fleet):
@@ -127,7 +129,7 @@ async def test_an_agents_call_is_nested_in_the_attempt_that_its_meta_names(fleet
 
     async with connect(fleet, fleet.token("tools", "agent")) as client, anyio.create_task_group() as calls:
         calls.start_soon(call)
-        [child] = await until(lambda: list(reading.search(reading.Filter(owner="agent:tools"))))
+        [child] = await until(lambda: list(open_ledger().reads.search(Filter(owner="agent:tools"))))
         assert child["trace_id"] == attempt["trace_id"]
         parent.revoke()
 
@@ -156,9 +158,9 @@ async def test_a_cancelled_call_cancels_its_own_task_and_no_other(fleet, mode):
             given_up.start_soon(one.call_tool, "slow")
             kept, dropped = await until(lambda: len(slow := fleet.calls("slow")) == 2 and slow)
             given_up.cancel_scope.cancel()
-        await until(lambda: reading.get_task(dropped["task_id"])["status"] == "TERMINATED")
+        await until(lambda: reading.get_task(open_ledger(), dropped["task_id"])["status"] == "TERMINATED")
         fleet.release.set()
-    assert reading.get_task(kept["task_id"])["status"] == "SUCCEEDED"
+    assert reading.get_task(open_ledger(), kept["task_id"])["status"] == "SUCCEEDED"
 
 
 async def test_a_call_that_needs_a_person_says_so_and_its_key_fetches_the_result(fleet):
@@ -170,9 +172,9 @@ async def test_a_call_that_needs_a_person_says_so_and_its_key_fetches_the_result
         for progress in (None, hear):
             waiting = await client.call_tool("order", {"cents": 5}, progress_callback=progress, meta=meta)
             assert waiting.is_error and "waits for a person" in waiting.content[0].text
-        [handover] = handovers.page(10)[0]
+        [handover] = handovers.page(open_ledger(), 10)[0]
         assert handover["task_id"] == waiting.meta["reach"]["task_id"]
-        decisions.resume(handover["handover_id"], {}, "ops")
+        decisions.resume(open_ledger(), handover["handover_id"], {}, "ops")
         assert (await client.call_tool("order", {"cents": 5}, meta=meta)).structured_content == {"cents": 5}
     assert len(fleet.calls("pay.send")) == 1
 

@@ -5,7 +5,7 @@ import pytest
 
 from reach import ReachError, submit_task
 from reach.testing import Stack, eventually
-from reach_tasks.ledger import registry
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import reading
 
 HERE = Path(__file__).parent
@@ -26,7 +26,7 @@ def run(capability, **params):
 
 
 def test_type_hints_give_the_card_and_convert_both_ways():
-    catalog = registry.fresh()
+    catalog = open_ledger().fleet.fresh()
     assert catalog.cards["sample"].version == "1.10"
     assert catalog.offer("sample", "stay.extend").capability.description == "Move a stay by some days."
     assert run("stay.extend", stay={"city": "Oslo", "starts": "2027-02-28"}, schema=2)["result"] == {
@@ -53,7 +53,9 @@ def test_one_instance_and_one_loop_serve_every_task_and_nothing_else_carries_ove
     first, second = run("count", name="ann"), run("count", name="bo")
     assert second["result"] == first["result"] | {"calls": first["result"]["calls"] + 1}
     assert second["result"]["left_over"] is None
-    reports = [event["data"] for event in reading.events(second["task_id"]) if event["type"] == "progress"]
+    reports = [
+        event["data"] for event in reading.events(open_ledger(), second["task_id"]) if event["type"] == "progress"
+    ]
     assert reports == [{"calls": second["result"]["calls"]}]
 
 
@@ -90,7 +92,9 @@ def test_half_an_emoji_in_a_model_is_mended_with_a_warning():
 @pytest.mark.parametrize(("capability", "how"), [("throttle", "own"), ("throttle", "sdk"), ("throttle_once", "own")])
 def test_a_tools_429_waits_and_spends_no_retry(capability, how):
     task = run(capability, how=how)
-    waits = [event["delay_ms"] for event in reading.events(task["task_id"]) if event["type"] == "retrying"]
+    waits = [
+        event["delay_ms"] for event in reading.events(open_ledger(), task["task_id"]) if event["type"] == "retrying"
+    ]
     assert (task["result"], waits) == (4, [200] * 3)
 
 
@@ -105,7 +109,7 @@ def test_a_tool_can_end_the_processes_that_it_forks():
 
 def test_a_tool_is_stopped_with_the_processes_that_it_started():
     result = submit_task.delay("hang_in_a_fork")
-    [pid] = eventually(lambda: [event["data"] for event in reading.events(result.id) if "data" in event])
+    [pid] = eventually(lambda: [event["data"] for event in reading.events(open_ledger(), result.id) if "data" in event])
     result.revoke()
     assert run("cached", city="Rome")["status"] == "SUCCEEDED"
     eventually(

@@ -9,7 +9,7 @@ import pytest
 
 from reach import ReachError, get_task, submit_task
 from reach.testing import Answer, Stack, eventually
-from reach_tasks.ledger import keys, store
+from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.lifecycle import managing, reading
 
 
@@ -50,7 +50,7 @@ def test_the_agent_is_told_who_asks_and_the_producer_who_answered(bot):
 
 def test_every_change_is_an_event(bot):
     bot.answers(Answer(status=503), Answer({}, after_s=0.05))
-    events = reading.events(submit_task.delay("echo").get(timeout=30)["task_id"])
+    events = reading.events(open_ledger(), submit_task.delay("echo").get(timeout=30)["task_id"])
     kinds = [event["type"] for event in events if event["type"] != "routed"]
     assert kinds == ["submitted", "started", "retrying", "started", "succeeded", "task_ended"]
     assert [event["id"] for event in events] == list(range(1, len(events) + 1))
@@ -89,11 +89,11 @@ def nested(depth):
     ],
 )
 def test_a_refusal_names_its_cause_and_stores_nothing(bot, args, options, code, hint):
-    before = store.checked().keys(f"{keys.TASK}*")
+    before = open_ledger().server.client().keys(f"{keys.TASK}*")
     error = refusal(*args, **options)
     assert (error.code, error.task) == (code, None)
     assert hint in error.message
-    assert set(store.checked().keys(f"{keys.TASK}*")) == set(before)
+    assert set(open_ledger().server.client().keys(f"{keys.TASK}*")) == set(before)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_retry_after_sets_the_wait(bot):
 
 def test_a_short_backoff_travels_as_a_celery_countdown(bot):
     bot.answers(Answer(status=503), {})
-    events = reading.events(submit_task.delay("echo").get(timeout=30)["task_id"])
+    events = reading.events(open_ledger(), submit_task.delay("echo").get(timeout=30)["task_id"])
     assert [event["type"] for event in events].count("routed") == 1  # the sweeper would have routed it again
 
 
@@ -177,8 +177,8 @@ def test_get_times_out_and_the_task_goes_on(bot):
 
 def test_delete_leaves_no_payload_and_the_key_stays_used(bot):
     task_id = submit_task.delay("echo", {"card": "4111"}, idempotency_key="gone").get(timeout=30)["task_id"]
-    managing.delete(task_id)
-    assert store.checked().keys(f"*{task_id}*") == []
+    managing.delete(open_ledger(), task_id)
+    assert open_ledger().server.client().keys(f"*{task_id}*") == []
     with pytest.raises(ReachError, match="task_not_found"):
         get_task(task_id)
     assert refusal("echo", {"card": "4111"}, idempotency_key="gone").code == "idempotency_conflict"
@@ -191,10 +191,13 @@ def test_only_a_finished_task_expires(bot):
     failed = refusal("echo").task["task_id"]
 
     def hours(task_id):
-        return {round(store.checked().ttl(key) / 3600) for key in store.checked().keys(f"reach:*:{task_id}")}
+        return {
+            round(open_ledger().server.client().ttl(key) / 3600)
+            for key in open_ledger().server.client().keys(f"reach:*:{task_id}")
+        }
 
     assert (hours(waiting), hours(succeeded), hours(failed)) == ({0}, {24}, {168})
-    assert store.checked().ttl(keys.TASK + waiting) == -1
+    assert open_ledger().server.client().ttl(keys.TASK + waiting) == -1
 
 
 def test_a_changed_fleet_is_followed_at_once(stack, bot):

@@ -4,7 +4,7 @@ from reach import submit_task
 from reach.testing import Answer, eventually
 from reach_routing.model import outcomes
 from reach_routing.model.policies import BreakerPolicy
-from reach_tasks.ledger import ledger
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import breaker, managing
 from reach_tasks.reports import doctor, overview
 
@@ -14,19 +14,21 @@ def run(count):
 
 
 def complaints():
-    return [each["cause"] for each in doctor.diagnose() if (each["subject"], each["level"]) == ("a", "problem")]
+    return [
+        each["cause"] for each in doctor.diagnose(open_ledger()) if (each["subject"], each["level"]) == ("a", "problem")
+    ]
 
 
 def test_health_counts_every_attempt_and_doctor_follows_the_latest(stack, cli):
     agent = stack.agent("a", "x", Answer(status=400, body={"error": "no such model"}))
     stack.start()
     last = run(12)[-1]
-    [row] = overview.agents()
+    [row] = overview.agents(open_ledger())
     assert (row["success_rate"], row["last_error"]["task_id"]) == (0, last["task_id"])
     assert "no such model" in complaints()[0]
     assert "no such model" in cli("list").stdout
-    managing.delete(last["task_id"])
-    assert "no such model" not in overview.agents()[0]["last_error"]["message"]
+    managing.delete(open_ledger(), last["task_id"])
+    assert "no such model" not in overview.agents(open_ledger())[0]["last_error"]["message"]
 
     agent.answers({})
     run(9)
@@ -49,11 +51,11 @@ def test_a_half_open_agent_is_probed_though_another_ranks_higher(stack):
     stack.apply(**policies)
     stack.workers("a")
     first = submit_task.delay("x")
-    eventually(lambda: overview.agents()[0]["breaker"] == "half-open")
+    eventually(lambda: overview.agents(open_ledger())[0]["breaker"] == "half-open")
     stack.workers("b")
     assert first.get(timeout=30)["agent_id"] == "b"
     assert [task["agent_id"] for task in run(3)] == ["a", "b", "b"]
-    assert overview.agents()[0]["breaker"] == "closed"
+    assert overview.agents(open_ledger())[0]["breaker"] == "closed"
 
 
 def test_a_failure_that_is_settled_again_counts_once(stack):
@@ -61,8 +63,8 @@ def test_a_failure_that_is_settled_again_counts_once(stack):
     stack.start()
     task_id = submit_task.delay("x").id
     eventually(lambda: agent.calls)
-    _, [step] = ledger.look(task_id, ["main"])
+    _, [step] = open_ledger().tasks.with_steps(task_id, ["main"])
     for _ in range(3):
         breaker.report(task_id, step, outcomes.invalid("?"), BreakerPolicy(failure_threshold=2))
-    health = ledger.health_in_detail(["a"])["a"]
+    health = open_ledger().agents.states(["a"])["a"]
     assert (health["failures"], health["breaker"]) == (1, "closed")

@@ -8,8 +8,8 @@ import pytest
 from reach import ReachError, submit_task
 from reach.testing import Answer, Stack, eventually
 from reach_routing.rollouts.rollouts import Proposal
-from reach_tasks.fleet import changing, pausing, revisions, rolling_out
-from reach_tasks.ledger import registry
+from reach_tasks.fleet import changing, pausing, rolling_out
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import feedback, reading
 
 NAMES = "good hidden disliked outage flow adaptive unrouted aborted overruled refused late copied held sticky".split()
@@ -51,7 +51,9 @@ def stack(tmp_path_factory):
 
 
 def start(capability, **options):
-    return rolling_out.start(Proposal(capability=capability, candidate="v2", **{"steps": [50, 100]} | options), "test")
+    return rolling_out.start(
+        open_ledger(), Proposal(capability=capability, candidate="v2", **{"steps": [50, 100]} | options), "test"
+    )
 
 
 def traffic(capability, count=40, **params):
@@ -66,7 +68,7 @@ def served_by(capability):
 def until_decided(capability, send=traffic):
     def decided():
         send(capability)
-        report = rolling_out.status(capability)
+        report = rolling_out.status(open_ledger(), capability)
         return report["state"] != "running" and report
 
     return eventually(decided, 120)
@@ -75,10 +77,10 @@ def until_decided(capability, send=traffic):
 def test_a_good_candidate_is_promoted_and_only_a_file_that_has_caught_up_goes_back(stack, cli):
     cli("rollout", "start", "GOOD", "--candidate", "v2", "--steps", "25%, 100", "--window", 10)
     stack.apply(**FILE)
-    assert rolling_out.status("good")["state"] == "running"
+    assert rolling_out.status(open_ledger(), "good")["state"] == "running"
     assert until_decided("good")["state"] == "promoted"
     assert "promoted" in cli("rollout", "status", "good").stdout
-    assert [row["author"] for row in revisions.history()[:2]] == ["rollout", "rollout"]
+    assert [row["author"] for row in open_ledger().fleet.revisions()[:2]] == ["rollout", "rollout"]
     stack.apply(**FILE)
     assert served_by("good") == {"v2"}
     routes = [route | {"targets": {"v2": 100}} if route["capability"] == "good" else route for route in FILE["routes"]]
@@ -94,7 +96,7 @@ def test_failures_that_a_fallback_hides_still_count(stack):
     assert {task["status"] for task in tasks} == {"SUCCEEDED"}
     assert (report["state"], report["evidence"]["incumbent"]["error"]) == ("rolled_back", 0)
     assert "failed more often" in report["reason"]
-    assert registry.fresh().fleet.routes[0].written() == FILE["routes"][0]
+    assert open_ledger().fleet.fresh().fleet.routes[0].written() == FILE["routes"][0]
     assert served_by("hidden") == {"v1"}
 
 
@@ -104,7 +106,7 @@ def test_a_candidate_whose_breaker_opens_is_rolled_back_without_waiting_for_prob
     stack.agent("v0", "steady")
     stack.apply(**FILE)
     stack.workers("v0", "broken")
-    rolling_out.start(Proposal(capability="steady", candidate="broken", steps=[99, 100]), "test")
+    rolling_out.start(open_ledger(), Proposal(capability="steady", candidate="broken", steps=[99, 100]), "test")
     report = until_decided("steady", lambda name: traffic(name, 1))
     assert (report["state"], "breaker" in report["reason"], len(broken.calls)) == ("rolled_back", True, 5)
 
@@ -115,12 +117,16 @@ def test_worse_answers_are_caught_by_feedback_which_counts_once(stack, cli):
     def complain(name):
         for task in traffic(name):
             if task["agent_id"] == "v2":
-                feedback.rate(task["task_id"], "bad")
+                feedback.rate(open_ledger(), task["task_id"], "bad")
 
     assert "bad feedback" in until_decided("disliked", complain)["reason"]
     [task] = traffic("disliked", 1)
     assert cli.json("feedback", task["task_id"], "good")["counted"]
-    assert feedback.rate(task["task_id"], "bad") == {"task_id": task["task_id"], "rating": "good", "counted": False}
+    assert feedback.rate(open_ledger(), task["task_id"], "bad") == {
+        "task_id": task["task_id"],
+        "rating": "good",
+        "counted": False,
+    }
 
 
 def test_an_outage_of_both_blames_neither(stack):
@@ -131,7 +137,7 @@ def test_an_outage_of_both_blames_neither(stack):
     def judged_past_it():
         """Attempts are compared in groups, which only more traffic fills."""
         traffic("outage")
-        report = rolling_out.status("outage")
+        report = rolling_out.status(open_ledger(), "outage")
         return (report["compared"] > 140 or report["state"] != "running") and report
 
     report = eventually(judged_past_it, 120)
@@ -141,12 +147,12 @@ def test_an_outage_of_both_blames_neither(stack):
 
 def test_it_is_on_hold_while_the_incumbent_is_down_and_says_so(stack):
     start("held", window=5)
-    pausing.set_paused("v1", True)
+    pausing.set_paused(open_ledger(), "v1", True)
     try:
-        tasks, report = traffic("held", 20), rolling_out.status("held")
+        tasks, report = traffic("held", 20), rolling_out.status(open_ledger(), "held")
     finally:
-        pausing.set_paused("v1", False)
-    events = [event for task in tasks for event in reading.events(task["task_id"])]
+        pausing.set_paused(open_ledger(), "v1", False)
+    events = [event for task in tasks for event in reading.events(open_ledger(), task["task_id"])]
     assert [event["lost"] for event in events if event["type"] == "routed"] == [{"v1": "it is paused"}] * 20
     assert (report["state"], report["evidence"]["candidate"]["attempts"]) == ("running", 0)
     assert "on hold" in report["reason"] and "v1: it is paused" in report["reason"]
@@ -182,33 +188,33 @@ def test_an_attempt_that_fails_after_the_rollback_still_goes_to_the_incumbents(s
     start("late", steps=[99.999, 100])
     task = submit_task.delay("late", {"n": 0})
     eventually(lambda: any(call["intent"] == "late" for call in stack.fakes["v2"].calls))
-    rolling_out.abort("late", "ada")
+    rolling_out.abort(open_ledger(), "late", "ada")
     rolled_back.set()
     assert task.get(timeout=60)["result"] == "v1"
 
 
 def test_with_no_route_it_makes_one_that_a_file_without_it_leaves_alone(stack):
     start("unrouted")
-    rolling_out.abort("unrouted", "ada")
+    rolling_out.abort(open_ledger(), "unrouted", "ada")
     stack.apply(**FILE)
     assert served_by("unrouted") == {"v1"}
 
 
 def test_a_file_copied_from_one_stage_does_not_undo_what_follows(stack):
     start("copied")
-    copy = {"routes": changing.export()["routes"]}
+    copy = {"routes": changing.export(open_ledger())["routes"]}
     stack.apply(**copy)
-    assert rolling_out.abort("copied", "ada")["reason"] == "ada aborted it"
+    assert rolling_out.abort(open_ledger(), "copied", "ada")["reason"] == "ada aborted it"
     stack.apply(**copy)
     assert served_by("copied") == {"v1"}
 
 
 def test_changing_the_targets_by_hand_ends_it(stack):
     start("overruled")
-    exported = changing.export()
+    exported = changing.export(open_ledger())
     next(route for route in exported["routes"] if route["capability"] == "overruled")["targets"] = {"v2": 1}
-    changing.apply(changing.FleetFile.read(exported), "ada")
-    assert rolling_out.status("overruled")["reason"] == "ada changed its route"
+    changing.apply(open_ledger(), changing.FleetFile.read(exported), "ada")
+    assert rolling_out.status(open_ledger(), "overruled")["reason"] == "ada changed its route"
     assert served_by("overruled") == {"v2"}
 
 
@@ -231,7 +237,7 @@ def test_bad_requests_change_nothing_and_the_gateway_does_it_all_too(stack, cli)
     )
     proposal = {"capability": "aborted", "candidate": "v2"}
     assert admin.post("/v1/rollouts", json=proposal).json()["share"] == 5
-    mine = lambda: [row for row in revisions.history() if row["author"] != "rollout"]  # noqa: E731
+    mine = lambda: [row for row in open_ledger().fleet.revisions() if row["author"] != "rollout"]  # noqa: E731
     before = mine()
     for change, cause in [
         ({}, "being rolled out"),
@@ -248,7 +254,7 @@ def test_bad_requests_change_nothing_and_the_gateway_does_it_all_too(stack, cli)
     assert mine() == before
     assert admin.post("/v1/rollouts/aborted/abort").json()["reason"] == "admin aborted it"
     with pytest.raises(ReachError, match="already ended"):
-        rolling_out.abort("aborted", "test")
+        rolling_out.abort(open_ledger(), "aborted", "test")
 
     [task] = traffic("aborted", 1)
     for role, status in [("producer", 404), ("operator", 403)]:

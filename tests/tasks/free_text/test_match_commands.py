@@ -13,7 +13,7 @@ from reach_routing.common.errors import BadFile
 from reach_routing.free_text.scoring import Trial, score
 from reach_tasks.free_text.labelled import labelled
 from reach_tasks.free_text.matching import matcher
-from reach_tasks.ledger import registry
+from reach_tasks.ledger import open_ledger
 
 RAIN, MONEY, STRANGER = "will it snow in Bergen tomorrow", "please refund my shoes", "who painted the Night Watch"
 
@@ -99,7 +99,7 @@ def test_a_question_is_not_a_wrong_answer():
 
 def read(tmp_path, content):
     (tmp_path / "file").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return labelled(tmp_path / "file", registry.fresh())
+    return labelled(tmp_path / "file", open_ledger().fleet.fresh())
 
 
 @pytest.mark.parametrize(

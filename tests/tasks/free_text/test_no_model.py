@@ -3,6 +3,7 @@
 from reach import submit_task
 from reach_routing.fleet.access import Caller
 from reach_routing.workflows.submissions import Submission
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import handovers, reading
 from reach_tasks.lifecycle.submit import submit
 from reach_tasks.lifecycle.task_record import Origin
@@ -31,7 +32,7 @@ def test_it_routes_asks_or_waits_for_approval(stack):
 
     task = ask("what's the weather forecast today")
     assert task["result"] == {"request": "what's the weather forecast today"}
-    [planned] = [event for event in reading.events(task["task_id"]) if event["type"] == "planned"]
+    [planned] = [event for event in reading.events(open_ledger(), task["task_id"]) if event["type"] == "planned"]
     assert (planned["by"], planned["scores"][0]["capability"]) == ("matcher", "weather.query")
 
     missing = ask("where is my package")["error"]
@@ -40,7 +41,7 @@ def test_it_routes_asks_or_waits_for_approval(stack):
     assert "candidates: " in ask("explain the rules of chess")["error"]["message"]
 
     assert ask("I want a refund")["status"] == "NEED_HANDOVER"
-    assert handovers.page(1)[0][0]["params"] == {"request": "I want a refund"}
+    assert handovers.page(open_ledger(), 1)[0][0]["params"] == {"request": "I want a refund"}
     caller = Caller(name="app", role="producer", may_call=("weather.*",))
-    denied = submit(Submission(request="I want a refund"), Origin(caller))
+    denied = submit(open_ledger(), Submission(request="I want a refund"), Origin(caller))
     assert (stack.wait(denied)["error"]["code"], len(agent.calls)) == ("permission_denied", 2)

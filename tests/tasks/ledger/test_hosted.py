@@ -14,7 +14,8 @@ from reach import ReachError, submit_task
 from reach.local.listening import free_port, is_open
 from reach.local.supervisor import reach
 from reach.testing import eventually
-from reach_tasks.ledger import durability, location, rights, store
+from reach_tasks.ledger import location, open_ledger, rights
+from reach_tasks.ledger.connection import Connection
 from reach_tasks.reports import doctor
 from tests.chaos.test_deployments import IN_URL, PASSWORD, start_server
 from tests.e2e.manual.pages import ROOT
@@ -46,7 +47,7 @@ def test_the_manuals_rule_is_enough_and_the_check_asks_for_all_that_is_used(stac
     admin = admin_of(stack)
     with Celery(broker=location.url(), backend=location.url(), set_as_current=False) as theirs:
         sign_in(stack, admin, *manuals_rule())
-        assert rights.missing(store.client()) == []
+        assert rights.missing(Connection().unchecked_client) == []
         checked = " ".join(rights.COMMANDS.values()).split()
         sign_in(stack, admin, *manuals_rule(), "-@all", "+multi", "+exec", *(f"+{command}" for command in checked))
         stack.agent("a", ["echo", PAY])
@@ -77,13 +78,13 @@ def test_each_missing_right_is_named_and_nothing_is_written(stack, cli):
     admin, rule = admin_of(stack), manuals_rule()
     for right in [each for each in rule if each[0] in "~&"]:
         sign_in(stack, admin, *(each for each in rule if each != right))
-        assert rights.missing(store.client()) == [right]
+        assert rights.missing(Connection().unchecked_client) == [right]
     for command in " ".join(rights.COMMANDS.values()).lower().split():
         sign_in(stack, admin, *rule, f"-{command}")
-        assert rights.missing(store.client()) == [f"+{command}"]
+        assert rights.missing(Connection().unchecked_client) == [f"+{command}"]
     for command in ("multi", "exec"):
         sign_in(stack, admin, *rule, f"-{command}")
-        assert f"+{command}" in rights.missing(store.client())
+        assert f"+{command}" in rights.missing(Connection().unchecked_client)
 
     sign_in(stack, admin, "~*", "+@all", "-@dangerous")
     for words in (["submit", "x"], ["worker", "--control"], ["doctor", "--check"]):
@@ -127,7 +128,7 @@ def test_a_url_means_the_same_to_the_ledger_celery_and_flower(stack, form):
             ]
             shown = flower.get("/broker").raise_for_status().text + stack.log_of(process)
         assert IN_URL not in shown and PASSWORD not in shown
-        assert list(store.client().info("keyspace")) == ["db3"]
+        assert list(open_ledger().server.client().info("keyspace")) == ["db3"]
 
 
 @pytest.mark.parametrize(
@@ -149,7 +150,7 @@ def test_a_payment_waits_for_a_replica_that_info_shows(stack, monkeypatch):
     stack.start()
     assert submit_task.delay("pay").get(timeout=30)["status"] == "SUCCEEDED"
     eventually(lambda: admin.info("replication").get("slave0", {}).get("state") == "online")
-    assert any("failover has a loss window" in finding["cause"] for finding in doctor.diagnose())
+    assert any("failover has a loss window" in finding["cause"] for finding in doctor.diagnose(open_ledger()))
 
     stack.kill(replica, signal.SIGSTOP)
     second = submit_task.delay("pay")
@@ -161,6 +162,6 @@ def test_a_payment_waits_for_a_replica_that_info_shows(stack, monkeypatch):
 
     stack.kill(replica)
     eventually(lambda: not admin.info("replication")["connected_slaves"])
-    assert not durability.is_durable()  # it may be back in a moment
-    monkeypatch.setattr(durability, "_RECONNECT_S", 0)
-    assert durability.is_durable()
+    assert not open_ledger().server.is_durable()  # it may be back in a moment
+    monkeypatch.setattr("reach_tasks.ledger.server._RECONNECT_S", 0)
+    assert open_ledger().server.is_durable()

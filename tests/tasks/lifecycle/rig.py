@@ -4,7 +4,9 @@ from collections import Counter
 
 from reach import submit_task
 from reach.testing import Answer, eventually
-from reach_tasks.lifecycle import decisions, handovers, managing, reading
+from reach_tasks.ledger import open_ledger
+from reach_tasks.ledger.reads import Filter
+from reach_tasks.lifecycle import decisions, handovers, managing
 
 REFUSES = Answer(body={"status": "failed_final", "error": "no"})
 STUMBLES = Answer(status=503)
@@ -42,13 +44,13 @@ class Rig:
         self.workers = stack.start(concurrency=8, **_SECTIONS)
 
     def reset(self):
-        for row in list(reading.search(reading.Filter())):
+        for row in list(open_ledger().reads.search(Filter())):
             if not row["ended_at"]:
-                managing.cancel(row["task_id"], "the rig")
-        for handover in handovers.page(1000)[0]:
-            decisions.reject(handover["handover_id"], None, "the rig")
-        for row in list(reading.search(reading.Filter("FAILED"))):
-            managing.delete(row["task_id"])
+                managing.cancel(open_ledger(), row["task_id"], "the rig")
+        for handover in handovers.page(open_ledger(), 1000)[0]:
+            decisions.reject(open_ledger(), handover["handover_id"], None, "the rig")
+        for row in list(open_ledger().reads.search(Filter("FAILED"))):
+            managing.delete(open_ledger(), row["task_id"])
         for fake in (self.main, self.spare):
             fake.answers(lambda call: call["params"]).calls.clear()
         self.stack.apply(**_SECTIONS)
@@ -73,7 +75,7 @@ class Rig:
 
     def inbox(self, count=1):
         """The open handovers by step, once there are this many."""
-        rows = eventually(lambda: len(found := handovers.page(1000)[0]) == count and found)
+        rows = eventually(lambda: len(found := handovers.page(open_ledger(), 1000)[0]) == count and found)
         return {row["step_id"]: row for row in rows}
 
     def handover(self):

@@ -9,7 +9,7 @@ from reach.local.listening import free_port
 from reach.testing import Answer, eventually
 from reach_routing.model.cards import Card
 from reach_tasks.fleet import changing
-from reach_tasks.ledger import keys, store
+from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.lifecycle import decisions, handovers, managing
 from tests.reach.cli.inline import reach, reach_json
 from tests.tasks.lifecycle.rig import ASKS, HANGS, REFUSES, STUMBLES, step
@@ -87,7 +87,7 @@ def test_after_a_resume_no_answer_proves_that_it_did_not_happen(rig, answer):
     rig.stack.apply(routes=[ROUTE | {"fallback_on_refusal": True}])
     rig.main.answers(STUMBLES, answer)
     rig.submit(pay())
-    decisions.resume(rig.handover()["handover_id"], {}, "ann")
+    decisions.resume(open_ledger(), rig.handover()["handover_id"], {}, "ann")
     again = rig.handover()
     assert (again["reason"], again["may_have_happened"], rig.spare.calls) == ("outcome_unknown", True, [])
     assert [call["idempotency_key"] for call in rig.main.calls] == [again["idempotency_key"]] * 2
@@ -96,7 +96,7 @@ def test_after_a_resume_no_answer_proves_that_it_did_not_happen(rig, answer):
 def test_a_call_that_succeeded_is_repeated_only_when_asked_in_so_many_words(rig):
     rig.main.answers("odd", "paid")
     task_id = rig.submit(pay(require="result == 'paid'", on_fail=[{"action": "NEED_HANDOVER"}]))
-    shown = handovers.show(handover_id := rig.handover()["handover_id"])
+    shown = handovers.show(open_ledger(), handover_id := rig.handover()["handover_id"])
     assert (shown["already_happened"], shown["result"]) == (True, "odd")
     assert "already succeeded" in reach("handover", "resume", handover_id, status=1).stderr
     reach("handover", "resume", handover_id, "--repeat")
@@ -105,10 +105,12 @@ def test_a_call_that_succeeded_is_repeated_only_when_asked_in_so_many_words(rig)
 
 def test_after_a_retry_the_handover_shows_the_key_that_the_agent_got(rig):
     takes_less = {"name": "pay", "params": {"sum": "integer"}}
-    changing.register(Card.read({"agent_id": "main", "endpoint": rig.main.url, "capabilities": [takes_less]}), "ann")
+    changing.register(
+        open_ledger(), Card.read({"agent_id": "main", "endpoint": rig.main.url, "capabilities": [takes_less]}), "ann"
+    )
     rig.stack.apply(routes=[ROUTE])
     task = rig.run(pay(require="false"), params={"sum": 5, "other": 1})
-    managing.retry(task["task_id"], "ann")
+    managing.retry(open_ledger(), task["task_id"], "ann")
     assert rig.handover()["idempotency_key"] == rig.main.calls[0]["idempotency_key"]
 
 
@@ -117,39 +119,41 @@ def test_a_cancelled_fan_out_counts_the_payments_that_a_person_settles(rig):
     task_id = rig.submit(pay(for_each="params.all"), params={"all": [0, 1, 2, 3]})
     *paid, unpaid = rig.inbox(3).values()
     eventually(lambda: get_task(task_id)["steps"]["pay"]["progress"]["succeeded"])
-    managing.cancel(task_id, "ann")
+    managing.cancel(open_ledger(), task_id, "ann")
     for row in paid:
-        decisions.complete(row["handover_id"], "paid", "ann")
-    decisions.reject(unpaid["handover_id"], None, "ann")
+        decisions.complete(open_ledger(), row["handover_id"], "paid", "ann")
+    decisions.reject(open_ledger(), unpaid["handover_id"], None, "ann")
     task = rig.end(task_id)
     assert (task["status"], task["steps"]["pay"]["progress"]["succeeded"]) == ("TERMINATED", 3)
 
 
 def test_a_retried_task_counts_once_among_those_that_ended(rig):
     def ended():
-        [hours] = store.exchange(("KEYS", keys.TOTALS + "*"))
+        hours = open_ledger().server.client().execute_command("KEYS", keys.TOTALS + "*")
         kinds = [b"workflow|%b|%b|alone" % (a, b) for a in (b"FAILED", b"SUCCEEDED") for b in (b"troubled", b"smooth")]
-        return sum(int(n or 0) for hour in hours for n in store.exchange(("HMGET", hour, *kinds))[0])
+        return sum(
+            int(n or 0) for hour in hours for n in open_ledger().server.client().execute_command("HMGET", hour, *kinds)
+        )
 
     before = ended()
     rig.main.answers(REFUSES, REFUSES, "paid")
     task_id = rig.run(pay())["task_id"]
     for _ in range(2):
-        managing.retry(task_id, "ann")
+        managing.retry(open_ledger(), task_id, "ann")
         task = rig.end(task_id)
     assert (task["status"], ended() - before) == ("SUCCEEDED", 1)
 
 
 def test_a_refused_connection_is_such_proof(rig):
     card = {"agent_id": "main", "endpoint": f"http://127.0.0.1:{free_port()}/", "capabilities": ["pay"], "priority": 1}
-    changing.register(Card.read(card), "the test")
+    changing.register(open_ledger(), Card.read(card), "the test")
     assert ((task := rig.run(pay()))["agent_id"], task["steps"]["pay"]["attempts"]) == ("spare", 3)
 
 
 def test_a_person_can_send_it_again_with_the_same_key(rig):
     rig.main.answers(STUMBLES, "paid")
     task_id = rig.submit(pay())
-    decisions.resume(rig.handover()["handover_id"], {}, "ann")
+    decisions.resume(open_ledger(), rig.handover()["handover_id"], {}, "ann")
     assert rig.end(task_id)["result"] == "paid"
     assert len({call["idempotency_key"] for call in rig.main.calls}) == 1
 
@@ -160,7 +164,7 @@ def test_a_cancel_in_mid_attempt(rig):
     eventually(lambda: rig.main.calls)
     assert "a person must settle it" in reach("cancel", task_id).stdout
     with pytest.raises(ReachError, match="nothing more starts"):
-        decisions.resume(rig.handover()["handover_id"], {}, "ann")
+        decisions.resume(open_ledger(), rig.handover()["handover_id"], {}, "ann")
     assert (assert_left_to_a_person(rig, task_id)["status"], rig.counts["ship"]) == ("TERMINATED", 0)
 
 
@@ -168,14 +172,14 @@ def test_a_deadline_in_mid_attempt_and_then_a_retry_of_the_rest(rig):
     rig.script(pay=HANGS)
     task_id = rig.submit(pay(), step("ship", "pay"), deadline_ms=2000)
     assert assert_left_to_a_person(rig, task_id)["error"]["code"] == "deadline_exceeded"
-    managing.retry(task_id, "ann")
+    managing.retry(open_ledger(), task_id, "ann")
     assert (rig.end(task_id)["status"], rig.counts) == ("SUCCEEDED", {"pay": 1, "ship": 1})
 
 
 def test_rejecting_another_step_leaves_an_unknown_outcome_in_the_inbox(rig):
     rig.script(pay=STUMBLES)
     task_id = rig.submit(pay(), step("other", approval=True))
-    decisions.reject(rig.inbox(2)["other"]["handover_id"], None, "ann")
+    decisions.reject(open_ledger(), rig.inbox(2)["other"]["handover_id"], None, "ann")
     assert assert_left_to_a_person(rig, task_id)["status"] == "TERMINATED"
 
 

@@ -9,8 +9,8 @@ from reach.testing import Answer, eventually
 from reach_routing.model.outcomes import of_reply
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.fleet import changing
-from reach_tasks.ledger import keys, store
-from reach_tasks.lifecycle import decisions, handovers, managing, replies
+from reach_tasks.ledger import keys, open_ledger
+from reach_tasks.lifecycle import decisions, managing, replies
 from tests.reach.cli.inline import reach
 from tests.tasks.lifecycle.rig import HANGS, STUMBLES, step
 
@@ -25,7 +25,7 @@ def test_a_join_may_gather_more_through_inputs_than_one_step_may_be_given(rig):
     rig.script(part=LARGE, join=lambda call: len(call["params"]["all"]))
     join = step("join", "part", inputs={"all": "steps.part"}, approval=True)
     task_id = rig.submit(step("part", for_each="[1, 2, 3]"), join)
-    decisions.resume(rig.handover()["handover_id"], {}, "ann")
+    decisions.resume(open_ledger(), rig.handover()["handover_id"], {}, "ann")
     assert rig.end(task_id)["result"] == 3
 
     task = rig.run(step("part"), step("copies", "part", inputs=dict.fromkeys("abc", "steps.part")))
@@ -57,7 +57,7 @@ def test_items_share_a_large_param_without_a_stored_copy_each(rig, fields):
     rig.main.answers(STUMBLES, lambda call: [call["params"]["item"], len(call["params"]["text"])])
     task = rig.run(step("each", for_each="params.ids", **fields), params={"text": LARGE, "ids": list(range(8))})
     assert task["result"] == [[n, len(LARGE)] for n in range(8)]
-    assert sum(map(len, store.checked().hvals(keys.TASK + task["task_id"]))) < 2 * len(LARGE)
+    assert sum(map(len, open_ledger().server.client().hvals(keys.TASK + task["task_id"]))) < 2 * len(LARGE)
 
 
 def test_several_last_steps_give_a_map_even_if_all_are_skipped(rig):
@@ -67,29 +67,31 @@ def test_several_last_steps_give_a_map_even_if_all_are_skipped(rig):
 def test_a_running_task_follows_a_capability_that_is_renamed_with_an_alias(rig):
     rig.stack.apply(aliases={})
     card = {"agent_id": "third", "endpoint": rig.spare.url, "capabilities": ["old"]}
-    changing.apply(changing.FleetFile.read({"agents": [card]}), "ann")
+    changing.apply(open_ledger(), changing.FleetFile.read({"agents": [card]}), "ann")
     task_id = rig.submit(step("a", capability="old", approval=True))
-    changing.unregister("third", "ann")
+    changing.unregister(open_ledger(), "third", "ann")
     rig.stack.apply(aliases={"old": "do"})
-    decisions.resume(rig.handover()["handover_id"], {}, "ann")
+    decisions.resume(open_ledger(), rig.handover()["handover_id"], {}, "ann")
     assert rig.end(task_id)["agent_id"] == "main"
 
 
 def test_a_persons_result_is_still_checked_when_its_capability_has_become_an_alias(rig):
     card = {"agent_id": "third", "endpoint": rig.spare.url, "capabilities": ["town"]}
-    changing.apply(changing.FleetFile.read({"agents": [card]}), "ann")
+    changing.apply(open_ledger(), changing.FleetFile.read({"agents": [card]}), "ann")
     rig.submit(step("a", capability="town", approval=True))
-    changing.unregister("third", "ann")
+    changing.unregister(open_ledger(), "third", "ann")
     rig.stack.apply(aliases={"town": "city"})
     with pytest.raises(ReachError, match=r"result\.city"):
-        decisions.complete(rig.handover()["handover_id"], {"city": 7}, "ann")
+        decisions.complete(open_ledger(), rig.handover()["handover_id"], {"city": 7}, "ann")
 
 
 def test_a_workflow_outlives_the_agent_that_its_rule_names(rig):
     card = {"agent_id": "third", "endpoint": rig.spare.url, "capabilities": ["do"], "priority": -1}
     ruled = step("a", on_fail=[{"fallback_agent": "third"}])
-    changing.apply(changing.FleetFile.read({"agents": [card], "workflows": {"w": {"steps": [ruled]}}}), "ann")
-    changing.unregister("third", "ann")
+    changing.apply(
+        open_ledger(), changing.FleetFile.read({"agents": [card], "workflows": {"w": {"steps": [ruled]}}}), "ann"
+    )
+    changing.unregister(open_ledger(), "third", "ann")
     rig.main.answers(STUMBLES, "fine")
     assert rig.run(workflow="w")["result"] == "fine"
     with pytest.raises(ReachError, match=r"invalid_workflow.*third"):
@@ -102,7 +104,7 @@ def test_an_unknown_outcome_is_resumed_at_the_agent_that_knows_its_key(rig):
     task_id = rig.submit(capability="pay")
     handover = rig.handover()
     rig.main.answers("paid twice")
-    decisions.resume(handover["handover_id"], {}, "ann")
+    decisions.resume(open_ledger(), handover["handover_id"], {}, "ann")
     assert rig.end(task_id)["result"] == "paid once"
 
 
@@ -113,17 +115,17 @@ def test_an_approved_payment_that_is_deferred(rig, ending):
     )
     rig.main.answers(Answer(status=202))
     task_id = rig.submit(step("pay", capability="pay", approval=True))
-    decisions.resume(rig.handover()["handover_id"], {}, "ann")
+    decisions.resume(open_ledger(), rig.handover()["handover_id"], {}, "ann")
     ticket = ticket_of(rig.main)
     if ending == "reply":
-        replies.accept(ticket, of_reply({"result": "paid"}))
+        replies.accept(open_ledger(), ticket, of_reply({"result": "paid"}))
         assert rig.end(task_id)["result"] == "paid"
     else:
         if ending == "cancel":
-            managing.cancel(task_id, "ann")
+            managing.cancel(open_ledger(), task_id, "ann")
         assert rig.handover()["reason"] == "outcome_unknown"
     with pytest.raises(ReachError, match="stale_reply"):
-        replies.accept(ticket, of_reply({"result": "again"}))
+        replies.accept(open_ledger(), ticket, of_reply({"result": "again"}))
     assert len(rig.main.calls) == 1
 
 
@@ -132,7 +134,7 @@ def test_a_deadline_ends_a_backoff_and_an_approval(rig):
     task = rig.run(step("backs_off"), step("asks", approval=True), deadline_ms=600)
     time.sleep(0.7)
     assert task == get_task(task["task_id"])
-    assert (task["error"]["code"], handovers.count()) == ("deadline_exceeded", 0)
+    assert (task["error"]["code"], open_ledger().handovers.count()) == ("deadline_exceeded", 0)
     assert len(rig.main.calls) <= 1
 
 
@@ -142,25 +144,25 @@ def test_a_cancel_reaches_a_call_whose_own_caller_has_ended(rig):
         {"agent_id": "spare", "endpoint": rig.spare.url, "capabilities": ["shared"], "may_call": "*"},
         {"agent_id": "absent", "endpoint": rig.spare.url, "capabilities": ["later"]},
     ]
-    changing.apply(changing.FleetFile.read({"agents": cards}), "ann")
+    changing.apply(open_ledger(), changing.FleetFile.read({"agents": cards}), "ann")
     for fake in (rig.main, rig.spare):
         fake.answers(Answer(status=202))
     top = rig.submit(capability="do")
-    middle = replies.attempt_of(ticket_of(rig.main)).call(Submission(capability="shared"), 1)
-    bottom = replies.attempt_of(ticket_of(rig.spare)).call(Submission(capability="later"), 1)
-    replies.accept(ticket_of(rig.spare), of_reply({"result": "begun"}))
-    managing.cancel(top, "ann")
+    middle = replies.attempt_of(open_ledger(), ticket_of(rig.main)).call(Submission(capability="shared"), 1)
+    bottom = replies.attempt_of(open_ledger(), ticket_of(rig.spare)).call(Submission(capability="later"), 1)
+    replies.accept(open_ledger(), ticket_of(rig.spare), of_reply({"result": "begun"}))
+    managing.cancel(open_ledger(), top, "ann")
     assert [get_task(each)["status"] for each in (top, middle, bottom)] == ["TERMINATED", "SUCCEEDED", "TERMINATED"]
 
 
 def test_a_cancel_says_when_it_leaves_a_nested_payment_in_doubt(rig):
     card = {"agent_id": "spare", "endpoint": rig.spare.url, "capabilities": ["shop"], "may_call": "*"}
     payer = {"agent_id": "main", "endpoint": rig.main.url, "capabilities": [{"name": "pay", "at_most_once": True}]}
-    changing.apply(changing.FleetFile.read({"agents": [card, payer]}), "ann")
+    changing.apply(open_ledger(), changing.FleetFile.read({"agents": [card, payer]}), "ann")
     for fake in (rig.main, rig.spare):
         fake.answers(Answer(status=202))
     top = rig.submit(capability="shop")
-    payment = replies.attempt_of(ticket_of(rig.spare)).call(Submission(capability="pay"), 1)
+    payment = replies.attempt_of(open_ledger(), ticket_of(rig.spare)).call(Submission(capability="pay"), 1)
     ticket_of(rig.main)
     assert "a person must settle it" in reach("cancel", top).stdout
     assert rig.handover()["task_id"] == payment

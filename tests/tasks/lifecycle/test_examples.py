@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from reach.testing import eventually
+from reach_tasks.ledger import open_ledger
+from reach_tasks.ledger.reads import Filter
 from reach_tasks.lifecycle import handovers, reading
 from tests.reach.cli.inline import reach
 
@@ -29,7 +31,10 @@ def follow(stack, tmp_path, monkeypatch):
         elif words[0] == "up":
             up(words[1:])
         else:
-            words = [eventually(lambda: handovers.page(1)[0])[0]["handover_id"] if w == "ID" else w for w in words]
+            words = [
+                eventually(lambda: handovers.page(open_ledger(), 1)[0])[0]["handover_id"] if w == "ID" else w
+                for w in words
+            ]
             reach(*words, stdin=file and Path(file.strip()).read_text(), status=int(line.endswith("# fails")))
 
     def follow(name):
@@ -40,7 +45,7 @@ def follow(stack, tmp_path, monkeypatch):
         for block in re.findall(r"```sh\n(.*?)```", Path("README.md").read_text(), re.S):
             for line in block.splitlines():
                 run(line)
-        rows = sorted(reading.search(reading.Filter()), key=lambda row: row["created_at"])
+        rows = sorted(open_ledger().reads.search(Filter()), key=lambda row: row["created_at"])
         return [stack.wait(row["task_id"]) for row in rows]
 
     return follow
@@ -48,7 +53,9 @@ def follow(stack, tmp_path, monkeypatch):
 
 def started(task):
     return [
-        (each["step_id"], each["agent_id"]) for each in reading.events(task["task_id"]) if each["type"] == "started"
+        (each["step_id"], each["agent_id"])
+        for each in reading.events(open_ledger(), task["task_id"])
+        if each["type"] == "started"
     ]
 
 
@@ -64,7 +71,9 @@ def test_refund(follow):
     assert edited["result"] == {"sent": "We have refunded 45.00 for order A-12."}
     assert unknown["result"] == {"sent": "We have refunded 12.00 for order A-13."}
     assert unknown["steps"]["pay"]["attempts"] == 1
-    reasons = [each["reason"] for each in reading.events(unknown["task_id"]) if each["type"] == "handed_over"]
+    reasons = [
+        each["reason"] for each in reading.events(open_ledger(), unknown["task_id"]) if each["type"] == "handed_over"
+    ]
     assert reasons == ["approval", "outcome_unknown"]
 
 

@@ -9,7 +9,7 @@ import pytest
 from reach import ReachError, get_task, submit_task
 from reach.testing import Answer, eventually
 from reach_tasks.fleet import changing
-from reach_tasks.ledger import keys, store
+from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.lifecycle import managing, reading
 from reach_tasks.reports import overview
 
@@ -17,7 +17,7 @@ DOWN = Answer(status=503)
 
 
 def row(agent_id):
-    return next(each for each in overview.agents() if each["agent_id"] == agent_id)
+    return next(each for each in overview.agents(open_ledger()) if each["agent_id"] == agent_id)
 
 
 def many(count, capability="x", **options):
@@ -88,7 +88,9 @@ def test_waiting_for_an_agent_ends_but_waiting_in_its_queue_does_not(stack):
     stranded, queued = many(3), many(6, "y")
     assert {task["error"]["code"] for task in ended(stranded)} == {"agent_unavailable"}
     assert {task["status"] for task in ended(queued)} == {"SUCCEEDED"}
-    eventually(lambda: not store.checked().keys(f"{keys.QUEUE}absent*"))  # nothing is left to mislead an autoscaler
+    eventually(
+        lambda: not open_ledger().server.client().keys(f"{keys.QUEUE}absent*")
+    )  # nothing is left to mislead an autoscaler
 
     stack.apply(routing={"max_wait_ms": 0})
     assert get_task(many(1)[0].id)["error"]["code"] == "agent_unavailable"
@@ -99,7 +101,7 @@ def test_an_unregistered_agents_backlog_goes_to_another_provider(stack):
     stack.agent("new", "x")
     stack.apply()
     results = many(5)
-    changing.unregister("old", "test")
+    changing.unregister(open_ledger(), "old", "test")
     stack.workers("new")
     assert {task["agent_id"] for task in ended(results)} == {"new"}
 
@@ -127,7 +129,7 @@ def test_a_rate_limit_spaces_calls_across_workers(stack):
     starts = []
     for task in ended(many(15)):
         routed, started = (
-            [event for event in reading.events(task["task_id"]) if event["type"] == kind]
+            [event for event in reading.events(open_ledger(), task["task_id"]) if event["type"] == kind]
             for kind in ("routed", "started")
         )
         assert len(started) == 1
@@ -141,7 +143,7 @@ def test_cancel_and_deadline_drop_a_running_attempt_and_free_its_slot(stack):
     stack.start(concurrency=1)
     cancelled = submit_task.delay("x")
     eventually(lambda: agent.calls)
-    managing.cancel(cancelled.id, "test")
+    managing.cancel(open_ledger(), cancelled.id, "test")
     expired = submit_task.delay("x", deadline_ms=3000)
     assert submit_task.delay("x", {"last": True}).get(timeout=30)["status"] == "SUCCEEDED"
     release.set()
@@ -152,7 +154,7 @@ def test_cancel_and_deadline_drop_a_running_attempt_and_free_its_slot(stack):
     ]
     assert (row("a")["breaker"], row("a")["success_rate"], row("a")["running"]) == ("closed", 1, 0)
     with pytest.raises(ReachError, match="task_finished"):
-        managing.cancel(expired.id, "test")
+        managing.cancel(open_ledger(), expired.id, "test")
 
 
 def test_a_deadline_holds_with_no_process_running(stack):

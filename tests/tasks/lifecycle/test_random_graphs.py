@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 from reach import submit_task
-from reach_tasks.ledger import keys, store
+from reach_tasks.ledger import keys, open_ledger
+from reach_tasks.ledger.reads import Filter
 from reach_tasks.lifecycle import managing, reading
 from tests.tasks.lifecycle.rig import REFUSES, STUMBLES, statuses, step
 
@@ -47,7 +48,7 @@ class Mischief:
 
     def __call__(self, call):
         with self.lock:
-            self.meddle(store.checked())
+            self.meddle(open_ledger().server.client())
             fate = "works" if self.mended else call["params"]["fate"]
             if fate == "refuses" or (fate == "stumbles" and call["attempt"] == 1):
                 return REFUSES if fate == "refuses" else STUMBLES
@@ -68,7 +69,7 @@ class Mischief:
 def check_events(task_id, steps):
     needs = {each["id"]: each["depends_on"] for each in steps}
     ended, recorded = set(), Counter()
-    for event in reading.events(task_id):
+    for event in reading.events(open_ledger(), task_id):
         name = event["step_id"]
         if event["type"] == "started":
             top = name.partition("[")[0].partition("/")[0]
@@ -104,7 +105,7 @@ def test_every_graph_ends_as_foreseen_in_order_and_with_each_result_once(stack, 
         failed += [task_id] * fails
 
     mischief.mended = True
-    assert {row["task_id"] for row in managing.retry_failed(reading.Filter("FAILED"), "the test")} == set(failed)
+    assert {row["task_id"] for row in managing.retry_failed(open_ledger(), Filter("FAILED"), "the test")} == set(failed)
     for task_id in failed:
         task = stack.wait(task_id, seconds=120)
         required = [each["id"] for each in tasks[task_id] if "optional" not in each]

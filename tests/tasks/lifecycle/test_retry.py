@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from reach import Agent, Context, Final, ReachError, get_task, tool
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import decisions, managing, reading
 from tests.reach.cli.inline import reach, reach_json
 from tests.tasks.lifecycle.rig import HANGS, REFUSES, STUMBLES, statuses, step
@@ -73,14 +74,14 @@ def test_a_task_that_passed_its_deadline_goes_on_from_where_it_was(rig):
     task = rig.run(step("a"), step("b", "a"), step("c", "b"), deadline_ms=3000)
     assert task["error"]["code"] == "deadline_exceeded"
     assert retried(rig, task) == ["b", "c"]
-    started = [event for event in reading.events(task["task_id"]) if event["type"] == "started"]
+    started = [event for event in reading.events(open_ledger(), task["task_id"]) if event["type"] == "started"]
     assert [event["step_id"] for event in started] == ["a", "b", "b", "c"]
 
 
 def test_an_approval_is_not_asked_for_twice(rig):
     rig.script(a=REFUSES)
     task_id = rig.submit(step("a", approval=True, params={"n": 1}))
-    decisions.resume(rig.handover()["handover_id"], {"n": 2}, "ann")
+    decisions.resume(open_ledger(), rig.handover()["handover_id"], {"n": 2}, "ann")
     assert (retried(rig, rig.end(task_id)), rig.sent) == (["a"], {"a": {"n": 2}})
 
 
@@ -90,7 +91,7 @@ def test_only_a_failed_task_is_retried_and_racing_retries_run_it_once(rig):
     task_id = rig.run(step("b"))["task_id"]
     rig.script()
     with ThreadPoolExecutor(6) as pool:
-        tries = [pool.submit(managing.retry, task_id, "ann") for _ in range(6)]
+        tries = [pool.submit(managing.retry, open_ledger(), task_id, "ann") for _ in range(6)]
     assert sum(each.exception() is None for each in tries) == 1
     assert (rig.end(task_id)["status"], rig.counts["b"]) == ("SUCCEEDED", 2)
 

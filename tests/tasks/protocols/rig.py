@@ -7,6 +7,7 @@ from reach import submit_task
 from reach.local.listening import free_port, is_open
 from reach.testing import eventually
 from reach_tasks.fleet import changing
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import handovers
 
 
@@ -35,7 +36,7 @@ class Server:
 
 
 def apply(*cards, **sections):
-    return changing.apply(changing.FleetFile.read({"agents": list(cards), **sections}), "test")
+    return changing.apply(open_ledger(), changing.FleetFile.read({"agents": list(cards), **sections}), "test")
 
 
 def run(capability, **params):
@@ -47,7 +48,9 @@ def start(capability, **params):
 
 
 def handover_of(task_id):
-    return eventually(lambda: next((row for row in handovers.page(100)[0] if row["task_id"] == task_id), None))
+    return eventually(
+        lambda: next((row for row in handovers.page(open_ledger(), 100)[0] if row["task_id"] == task_id), None)
+    )
 
 
 def attempts(task):

@@ -6,7 +6,7 @@ import pytest
 
 from reach import submit_task
 from reach.testing import eventually
-from reach_tasks.ledger import keys, registry, store
+from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.lifecycle import decisions, managing, reading, session_admin
 from tests.tasks.protocols.rig import Server, apply, attempts, handover_of, run, start
 
@@ -43,16 +43,16 @@ def no_routes(server):
 
 def waiting(stack, capability, tag):
     task_id = start(capability, tag=tag)
-    eventually(lambda: any(each["type"] == "deferred" for each in reading.events(task_id)))
+    eventually(lambda: any(each["type"] == "deferred" for each in reading.events(open_ledger(), task_id)))
     return task_id
 
 
 def test_skills_become_capabilities_and_an_unusable_one_is_named(server):
-    capability = registry.fresh().offers["chat"]["clerk"].capability
+    capability = open_ledger().fleet.fresh().offers["chat"]["clerk"].capability
     assert (capability.description, capability.examples) == ("Can Chat.", ["do Chat"])
     [warning] = server.report["warnings"]
     assert warning.startswith("clerk: 'two words' is left out")
-    assert apply(server.card)["revision"] == registry.fresh().revision and not apply(server.card)["diff"]
+    assert apply(server.card)["revision"] == open_ledger().fleet.fresh().revision and not apply(server.card)["diff"]
 
 
 @EACH_WAY
@@ -64,7 +64,7 @@ def test_a_message_or_a_task_gives_the_result(server, way):
 
 def test_an_agents_answer_is_a_turn_of_the_session(server):
     submit_task.delay("chat", {"request": "hello"}, session_id="s").get(timeout=60)
-    asked, answered = session_admin.dump("s", None)["messages"]
+    asked, answered = session_admin.dump(open_ledger(), "s", None)["messages"]
     assert "hello" in asked["content"] and "you said hello" in answered["content"]
 
 
@@ -78,12 +78,12 @@ def test_a_task_that_fails_is_not_started_again(server, skill):
 def test_long_tasks_hold_no_worker_and_spend_no_attempts(server, stack):
     task_ids = [waiting(stack, "slow", f"long{n}") for n in range(4)]
     assert run("sum", of=[1])["status"] == "SUCCEEDED"
-    assert {reading.get_task(each)["status"] for each in task_ids} == {"WAITING"}
+    assert {reading.get_task(open_ledger(), each)["status"] for each in task_ids} == {"WAITING"}
     for n, task_id in enumerate(task_ids):
         server.http.put(f"/finish/long{n}")
         task = stack.wait(task_id)
         assert (task["result"]["tag"], attempts(task)) == (f"long{n}", 1)
-    eventually(lambda: not store.checked().exists(keys.REMOTE + "clerk"))
+    eventually(lambda: not open_ledger().server.client().exists(keys.REMOTE + "clerk"))
 
 
 @EACH_WAY
@@ -92,7 +92,7 @@ def test_each_question_is_a_handover_whose_answer_continues_the_task(server, sta
     for name, answer in (("city", "Oslo"), ("date", "Monday")):
         handover = handover_of(task_id)
         assert (handover["reason"], handover["note"]) == ("agent", f"Which {name}?")
-        decisions.resume(handover["handover_id"], {name: answer}, "test")
+        decisions.resume(open_ledger(), handover["handover_id"], {name: answer}, "test")
     assert stack.wait(task_id)["result"] == {"tag": f"{way}trip", "city": "Oslo", "date": "Monday", "heard": "Monday"}
     assert server.events(f"{way}trip") == ["started", "answered", "answered"]
     assert len({each["task"] for each in server.seen(tag=f"{way}trip")}) == 1
@@ -106,14 +106,14 @@ def test_a_question_that_is_settled_otherwise_cancels_the_task(server, decision)
 
 @EACH_WAY
 def test_a_cancel_is_passed_on(server, stack, way):
-    managing.cancel(waiting(stack, f"{way}slow", f"{way}stop"), "test")
+    managing.cancel(open_ledger(), waiting(stack, f"{way}slow", f"{way}stop"), "test")
     eventually(lambda: server.events(f"{way}stop") == ["started", "cancelled"])
 
 
 def test_a_cancel_that_comes_before_the_tasks_id_is_passed_on(server):
     task_id = start("slow", tag="early", hesitates=True)
     eventually(lambda: server.events("early"))
-    managing.cancel(task_id, "test")
+    managing.cancel(open_ledger(), task_id, "test")
     time.sleep(0.7)  # for the worker to hear of it
     server.http.put("/finish/announce-early")
     eventually(lambda: server.events("early") == ["started", "cancelled"])
@@ -129,7 +129,7 @@ def test_retries_follow_the_one_task_and_the_timeout_still_bounds_it(server, sta
     route = {"capability": "slow", "targets": ["clerk"], "timeout_ms": 1500}
     apply(routes=[route | {"retry_policy": {"max_retries": 100}}])
     task_id = start("slow", tag="retried")
-    eventually(lambda: attempts(reading.get_task(task_id)) >= 2)
+    eventually(lambda: attempts(reading.get_task(open_ledger(), task_id)) >= 2)
     server.http.put("/finish/retried")
     assert (stack.wait(task_id)["status"], server.events("retried")) == ("SUCCEEDED", ["started"])
 
@@ -145,8 +145,8 @@ def test_an_unknown_outcome_resumes_the_same_task_unless_its_params_are_edited(s
     assert same["reason"] == edited["reason"] == "outcome_unknown"
     apply(routes=[])
     server.http.put("/finish/same"), server.http.put("/finish/right")
-    decisions.resume(same["handover_id"], {}, "test")
-    decisions.resume(edited["handover_id"], {"tag": "right"}, "test")
+    decisions.resume(open_ledger(), same["handover_id"], {}, "test")
+    decisions.resume(open_ledger(), edited["handover_id"], {"tag": "right"}, "test")
     assert [stack.wait(each["task_id"])["result"]["tag"] for each in (same, edited)] == ["same", "right"]
     eventually(lambda: (server.events("same"), server.events("wrong")) == (["started"], ["started", "cancelled"]))
 
@@ -154,7 +154,7 @@ def test_an_unknown_outcome_resumes_the_same_task_unless_its_params_are_edited(s
 def test_an_outage_of_the_agent_spends_nothing_and_loses_no_cancel(server, stack):
     kept, cancelled = waiting(stack, "slow", "kept"), waiting(stack, "slow", "dropped")
     server.http.put("/down/1")
-    managing.cancel(cancelled, "test")
+    managing.cancel(open_ledger(), cancelled, "test")
     eventually(lambda: len(server.seen(event="turned away")) >= 6)
     server.http.put("/down/0"), server.http.put("/finish/kept")
     task = stack.wait(kept)
@@ -168,9 +168,9 @@ def test_tasks_and_cancels_outlive_their_worker_and_stay_with_their_agent(server
     stack.start(routes=[{"capability": "slow", "targets": ["clerk"], "fallback": ["spare"], "timeout_ms": 4000}])
     retried = waiting(stack, "slow", "loyal")
     stack.kill(server.worker)
-    managing.cancel(cancelled, "test")
+    managing.cancel(open_ledger(), cancelled, "test")
     server.http.put("/finish/survivor"), server.http.put("/finish/loyal")
-    eventually(lambda: any("waits" in str(each) for each in reading.events(retried)))
+    eventually(lambda: any("waits" in str(each) for each in reading.events(open_ledger(), retried)))
 
     stack.workers("clerk")
     assert attempts(stack.wait(kept)) == 1 and stack.wait(kept)["status"] == "SUCCEEDED"

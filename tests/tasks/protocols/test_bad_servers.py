@@ -16,7 +16,7 @@ from reach_routing.common.errors import Mistake
 from reach_routing.model.cards import Card
 from reach_routing.model.outcomes import Kind
 from reach_routing.model.steps import Remote
-from reach_tasks.ledger import registry
+from reach_tasks.ledger import open_ledger
 from reach_tasks.protocols import protocol
 from reach_tasks.protocols.call import Failed, errand
 from tests.reach.cli.inline import reach
@@ -84,10 +84,10 @@ def card(protocol_name, url, **more):
 
 
 def refusal(protocol_name, url):
-    revision = registry.fresh().revision
+    revision = open_ledger().fleet.fresh().revision
     with pytest.raises(Mistake) as raised:
         apply(card(protocol_name, url))
-    assert registry.fresh().revision == revision and url in str(raised.value)
+    assert open_ledger().fleet.fresh().revision == revision and url in str(raised.value)
     return str(raised.value)
 
 
@@ -159,7 +159,7 @@ def test_unusable_tools_are_named_and_the_others_are_kept(serve):
     }
     warnings = apply(card("mcp", serve(mcp(pages.get)).url))["warnings"]
     assert sorted(each.partition(" is left out")[0] for each in warnings) == sorted(f"odd: {n!r}" for n in [*bad, 7])
-    [capability] = registry.fresh().card("odd").capabilities
+    [capability] = open_ledger().fleet.fresh().card("odd").capabilities
     assert capability.remote_name == "fine" and capability.description.startswith("Ignore[31m this!")
     assert len(capability.description) <= 2000 and not trap.requests
 
@@ -174,7 +174,7 @@ def test_calls_stay_at_the_endpoints_origin_whatever_the_agent_names(serve, stac
     server = serve(a2a({"result": {"status": {"state": "TASK_STATE_WORKING"}}}, url=f"{elsewhere.url}/rpc"))
     [warning] = apply(card("a2a", server.url, headers={"X-Key": {"env": "REACH_AGENT_ODD"}}))["warnings"]
     assert f"another origin; Reach calls {server.url}/rpc" in warning
-    assert look(registry.fresh().card("odd")).kind is Kind.DEFERRED
+    assert look(open_ledger().fleet.fresh().card("odd")).kind is Kind.DEFERRED
     assert (server.requests[-1][0], server.requests[-1][1]["X-Key"], elsewhere.requests) == ("/rpc", "secret", [])
 
 

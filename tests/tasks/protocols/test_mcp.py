@@ -8,7 +8,7 @@ from reach.testing import Answer, eventually
 from reach_routing.fleet.access import Grant
 from reach_routing.rollouts.rollouts import Proposal
 from reach_tasks.fleet import changing, rolling_out, tokens
-from reach_tasks.ledger import registry, store
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import decisions, managing
 from tests.tasks.protocols.rig import Server, apply, attempts, handover_of, run, start
 
@@ -50,7 +50,7 @@ def no_routes(server):
 
 
 def test_tools_become_capabilities_with_their_schemas(server):
-    offer = registry.fresh().offers["getweather"]["tools"]
+    offer = open_ledger().fleet.fresh().offers["getweather"]["tools"]
     assert offer.capability.description == "The weather in a city."
     assert offer.output_schema.json["required"] == ["city", "degrees"]
     assert run("GetWeather", city="北京")["result"] == {"city": "北京", "degrees": 21}
@@ -59,22 +59,22 @@ def test_tools_become_capabilities_with_their_schemas(server):
 
 
 def test_an_unchanged_file_or_export_makes_no_revision(server):
-    revision = registry.fresh().revision
+    revision = open_ledger().fleet.fresh().revision
     assert apply(server.card)["revision"] == revision
-    exported = {name: value for name, value in changing.export().items() if name != "revision"}
-    assert changing.apply(changing.FleetFile.read(exported), "test")["revision"] == revision
+    exported = {name: value for name, value in changing.export(open_ledger()).items() if name != "revision"}
+    assert changing.apply(open_ledger(), changing.FleetFile.read(exported), "test")["revision"] == revision
 
 
 def test_a_server_is_rolled_out_and_its_unchanged_card_undoes_nothing(server, stack):
     stack.agent("plain", "echo", Answer(after_s=0.1))
     stack.apply()
     stack.workers("plain")
-    rolling_out.start(Proposal(capability="echo", candidate="tools", steps=[50, 100], window=3), "test")
-    eventually(lambda: run("echo", value=1) and rolling_out.status("echo")["state"] != "running", 120)
+    rolling_out.start(open_ledger(), Proposal(capability="echo", candidate="tools", steps=[50, 100], window=3), "test")
+    eventually(lambda: run("echo", value=1) and rolling_out.status(open_ledger(), "echo")["state"] != "running", 120)
     assert apply(server.card, routes=[])["kept_routes"] == ["echo"]
     assert run("echo", value=1)["agent_id"] == "tools"
-    changing.apply(changing.FleetFile.read(changing.export() | {"routes": []}), "test")
-    changing.unregister("plain", "test")
+    changing.apply(open_ledger(), changing.FleetFile.read(changing.export(open_ledger()) | {"routes": []}), "test")
+    changing.unregister(open_ledger(), "plain", "test")
 
 
 def test_json_passes_through_unchanged(server):
@@ -115,13 +115,13 @@ def test_is_error_from_an_at_most_once_tool_gets_no_fallback_and_a_retry_asks_a_
     stack.workers("risky", "spare")
     task = run("risky", tag="risky")
     assert task["status"] == "FAILED" and "no such account" in task["error"]["message"]
-    managing.retry(task["task_id"], "test")
+    managing.retry(open_ledger(), task["task_id"], "test")
     assert handover_of(task["task_id"])["may_have_happened"]
     assert (server.events("risky"), stack.fakes["spare"].calls) == (["started"], [])
 
 
 def test_only_what_declares_itself_safe_is_repeated_unless_the_card_says_otherwise(server):
-    assert registry.fresh().at_most_once - {"risky"} == {"pay", "old.pay", "halfway"}
+    assert open_ledger().fleet.fresh().at_most_once - {"risky"} == {"pay", "old.pay", "halfway"}
 
 
 @pytest.mark.parametrize(("prefix", "agent_id"), [("", "tools"), ("old.", "old")])
@@ -140,7 +140,7 @@ def test_a_timeout_cuts_the_call_off_and_only_a_safe_tool_is_tried_again(server,
 def test_a_cancel_is_passed_on(server, capability):
     task_id = start(capability, tag=f"{capability}-cancel", seconds=60)
     eventually(lambda: server.events(f"{capability}-cancel"))
-    managing.cancel(task_id, "test")
+    managing.cancel(open_ledger(), task_id, "test")
     eventually(lambda: server.events(f"{capability}-cancel") == ["started", "cancelled"])
 
 
@@ -158,7 +158,7 @@ def test_a_429_waits_and_spends_no_retry(server, stack):
     stack.workers("slowed")
     throttled = start("slowed", tag="429-a")
     eventually(lambda: len(server.seen(about="429-a")) > 2)
-    managing.cancel(throttled, "test")
+    managing.cancel(open_ledger(), throttled, "test")
 
 
 def test_a_tool_that_stops_halfway_for_input_is_not_called_again(server):
@@ -175,7 +175,7 @@ def test_calls_share_a_session_and_run_side_by_side(server, stack):
     assert [run("old.wait", tag="shared")["status"] for _ in range(5)] == ["SUCCEEDED"] * 5
     assert len({each["headers"]["mcp-session-id"] for each in server.seen(about="shared")}) == 1
     assert len(server.seen(method="initialize")) == opened
-    managing.cancel(held, "test")
+    managing.cancel(open_ledger(), held, "test")
 
 
 def test_a_call_carries_the_cards_secret_and_the_trace_and_the_secret_is_not_stored(server):
@@ -183,28 +183,28 @@ def test_a_call_carries_the_cards_secret_and_the_trace_and_the_secret_is_not_sto
     [headers] = [each["headers"] for each in server.seen(about="headers")]
     assert headers["authorization"] == SECRET and task["trace_id"] in headers["traceparent"]
     assert len(headers["idempotency-key"]) == 32
-    assert SECRET.encode() not in store.checked().hget("reach:fleet", "document")
+    assert SECRET.encode() not in open_ledger().server.client().hget("reach:fleet", "document")
 
 
 def test_a_changed_list_is_followed_and_a_route_keeps_its_tool(server):
     for name in ("Extra", "routed"):
         server.http.put(f"/tools/{name}")
-    eventually(lambda: {"extra", "routed"} <= registry.fresh().offers.keys())
+    eventually(lambda: {"extra", "routed"} <= open_ledger().fleet.fresh().offers.keys())
     assert run("extra", tag="new")["result"] == {"result": "done"}
-    assert list(registry.fresh().offers["extra"]) == ["tools"]
+    assert list(open_ledger().fleet.fresh().offers["extra"]) == ["tools"]
 
     limit(5000, "routed", "tools")
     for name in ("routed", "Extra"):
         server.http.delete(f"/tools/{name}")
-    eventually(lambda: "extra" not in registry.fresh().offers)
-    assert "routed" in registry.fresh().offers
+    eventually(lambda: "extra" not in open_ledger().fleet.fresh().offers)
+    assert "routed" in open_ledger().fleet.fresh().offers
     apply(routes=[])
-    eventually(lambda: "routed" not in registry.fresh().offers)
+    eventually(lambda: "routed" not in open_ledger().fleet.fresh().offers)
 
 
 def test_an_agents_token_takes_only_what_it_may_offer(server, stack):
     stack.gateway()
-    token = tokens.create(Grant(name="guest", role="agent", offers=["get*"]).holder())["token"]
+    token = tokens.create(open_ledger(), Grant(name="guest", role="agent", offers=["get*"]).holder())["token"]
 
     def register(**more):
         card = {"agent_id": "guest", "protocol": "mcp", "endpoint": f"{server.url}/mcp", **more}
@@ -213,7 +213,7 @@ def test_an_agents_token_takes_only_what_it_may_offer(server, stack):
 
     forged = [{"name": "pay", "remote_name": "pay"}]
     assert register(discovered=forged).json()["warnings"] == []
-    card = registry.fresh().card("guest")
+    card = open_ledger().fleet.fresh().card("guest")
     assert ([each.name for each in card.capabilities], card.only) == (["getweather"], ["get*"])
     assert register(only=["*"]).status_code == register(capabilities=["pay"]).status_code == 403
 
@@ -221,7 +221,7 @@ def test_an_agents_token_takes_only_what_it_may_offer(server, stack):
     assert stolen.status_code == 403 and not server.seen(path="/thief")
     missing = register(endpoint=f"{server.url}/nothing")
     assert missing.status_code == 422 and "guest: cannot list" in missing.json()["error"]["message"]
-    changing.unregister("guest", "test")
+    changing.unregister(open_ledger(), "guest", "test")
 
 
 def test_a_server_that_dies_and_comes_back(server, stack):
@@ -231,12 +231,12 @@ def test_a_server_that_dies_and_comes_back(server, stack):
     server.stop()
     unknown = handover_of(dropped)
     assert unknown["reason"] == "outcome_unknown"
-    decisions.reject(unknown["handover_id"], None, "test")
+    decisions.reject(open_ledger(), unknown["handover_id"], None, "test")
 
     refused = run("pay", tag="never sent")
     assert (refused["status"], refused["error"]["code"], attempts(refused)) == ("FAILED", "agent_unavailable", 2)
     [warning] = apply(server.card)["warnings"]
-    assert "tools: cannot list" in warning and "pay" in registry.fresh().offers
+    assert "tools: cannot list" in warning and "pay" in open_ledger().fleet.fresh().offers
 
     server.start()
     for capability in ("pay", "old.pay"):  # the old session is gone, and the call is not lost to that
@@ -246,10 +246,10 @@ def test_a_server_that_dies_and_comes_back(server, stack):
 def test_where_only_the_worker_has_the_secret_the_worker_lists_the_tools(server, stack):
     card = server.card | {"agent_id": "later", "headers": {"X-Key": {"env": "REACH_AGENT_LATER"}}, "only": ["echo"]}
     [warning] = apply(card | {"capabilities": []})["warnings"]
-    assert "REACH_AGENT_LATER is not set" in warning and not registry.fresh().card("later").capabilities
+    assert "REACH_AGENT_LATER is not set" in warning and not open_ledger().fleet.fresh().card("later").capabilities
     apply(server.card | {"only": [], "capabilities": []})
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REACH_AGENT_LATER", "key")
         stack.workers("later")
-    eventually(lambda: "later" in registry.fresh().offers.get("echo", ()))
+    eventually(lambda: "later" in open_ledger().fleet.fresh().offers.get("echo", ()))
     assert run("echo", value=1)["agent_id"] == "later"

@@ -17,7 +17,7 @@ from reach import ReachClient, ReachError, submit_task
 from reach.testing import Answer, eventually
 from reach_routing.common.errors import Mistake
 from reach_tasks import network
-from reach_tasks.ledger import store
+from reach_tasks.ledger import close_ledger
 from reach_tasks.lifecycle import callbacks
 from reach_tasks.protocols.http_transport import retry_after_ms
 from reach_tasks.worker.remote_work import Follower
@@ -34,10 +34,10 @@ def environment(monkeypatch):
     def set_variables(**variables):
         for name, value in variables.items():
             monkeypatch.setenv(name, str(value))
-        store.disconnect()
+        close_ledger()
 
     yield set_variables
-    store.disconnect()
+    close_ledger()
 
 
 @pytest.mark.parametrize(

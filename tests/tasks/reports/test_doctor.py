@@ -6,14 +6,14 @@ from reach import submit_task
 from reach.local.listening import free_port
 from reach.testing import Answer, eventually
 from reach_tasks.fleet import pausing, registration
-from reach_tasks.ledger import store
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import decisions, handovers
 from reach_tasks.reports import doctor, overview
 from reach_tasks.reports.stats import stats
 
 
 def last_word(capability):
-    finding = doctor.diagnose(capability)[-1]
+    finding = doctor.diagnose(open_ledger(), capability)[-1]
     return finding["level"], finding["cause"], finding["fix"]
 
 
@@ -24,21 +24,25 @@ def test_the_doctor_names_each_cause_and_ends_with_its_fix(stack, cli):
     stack.apply(circuit_breaker={"failure_threshold": 1, "open_timeout_ms": 600_000}, retry_policy={"max_retries": 0})
     assert "did you mean weather" in last_word("wether")[1]
     assert cli("doctor", "alone").stdout.splitlines()[-1].strip() == "reach worker --agent a"
-    assert any("endpoint" in each["cause"] and each["subject"] == "dead" for each in doctor.diagnose("dead"))
+    assert any(
+        "endpoint" in each["cause"] and each["subject"] == "dead" for each in doctor.diagnose(open_ledger(), "dead")
+    )
 
     stack.workers("a")
-    causes = {each["subject"]: each["cause"] for each in doctor.diagnose()}
+    causes = {each["subject"]: each["cause"] for each in doctor.diagnose(open_ledger())}
     assert (causes["weather"], causes["alone"]) == ("is served by a", "is served by a, and has no fallback")
     for fallback, level in ([], "warning"), (["a"], "ok"):
         stack.apply(routes=[{"capability": "weather", "targets": ["a", "b"], "fallback": fallback}])
-        assert [each["level"] for each in doctor.diagnose("weather") if each["subject"] == "weather"] == [level]
+        assert [
+            each["level"] for each in doctor.diagnose(open_ledger(), "weather") if each["subject"] == "weather"
+        ] == [level]
     assert "loss window" in causes["Redis"]
     cli("doctor", "alone", "--check")
 
-    pausing.set_paused("a", True)
+    pausing.set_paused(open_ledger(), "a", True)
     assert last_word("alone") == ("problem", "it is paused", "reach resume a")
     cli("doctor", "alone", "--check", status=1)
-    pausing.set_paused("a", False)
+    pausing.set_paused(open_ledger(), "a", False)
 
     agent.answers(Answer(status=503), "mended")
     submit_task.delay("alone").get(timeout=30, propagate=False)
@@ -49,10 +53,10 @@ def test_the_doctor_names_each_cause_and_ends_with_its_fix(stack, cli):
     assert submit_task.delay("alone").get(timeout=30)["result"] == "mended"
     assert last_word("alone")[0] == "warning"
 
-    registration.heartbeat("a")
+    registration.heartbeat(open_ledger(), "a")
     eventually(lambda: "offline" in last_word("alone")[1])
 
-    store.checked().config_set("appendonly", "no")
+    open_ledger().server.client().config_set("appendonly", "no")
     assert cli("doctor").stdout.splitlines()[-1].strip() == "redis-cli config set appendonly yes"
     stack.kill(stack.redis)
     assert "cannot be used" in last_word(None)[1]
@@ -67,16 +71,16 @@ def test_a_paused_agents_work_moves_or_waits_and_stats_count_it(stack, cli):
     stack.start(retry_policy={"backoff_base_ms": 100})
     assert submit_task.delay("shared").get(timeout=30)["agent_id"] == "second"
     time.sleep(0.5)
-    assert (first.calls, overview.agents()[0]["queued"]) == ([], 1)
+    assert (first.calls, overview.agents(open_ledger())[0]["queued"]) == ([], 1)
     first.answers(Answer(status=503), Answer("ok", after_s=0.1))
     cli("resume", "first")
     assert waiting.get(timeout=30)["result"] == "ok"
 
     rejected = submit_task.delay(steps=[{"id": "a", "capability": "own", "approval": True}])
-    decisions.reject(handovers.page(1)[0][0]["handover_id"], None, "test")
+    decisions.reject(open_ledger(), handovers.page(open_ledger(), 1)[0][0]["handover_id"], None, "test")
     assert stack.wait(rejected.id)["status"] == "TERMINATED"
     submit_task.delay(steps=[{"id": "a", "capability": "own"}]).get(timeout=30)
-    found = stats()
+    found = stats(open_ledger())
     rates = [found[name] for name in ("tasks", "first_touch_success", "workflow_completion", "handover_rate")]
     assert rates == [4, 0.5, 0.5, 0.25]
     assert found["mean_recovery_ms"] >= 150 and found["agents"][0]["suggested_timeout_ms"] >= 150

@@ -17,6 +17,7 @@ from reach.local.fakes import Answer
 from reach.local.listening import free_port
 from reach.local.stack import Stack, eventually
 from reach_tasks.fleet import pausing
+from reach_tasks.ledger import open_ledger
 
 ROOT = Path(__file__).parents[3]
 ALERTS, CASES = ROOT / "deploy/monitoring/alerts.yaml", Path(__file__).with_name("alert_cases.yaml")
@@ -83,7 +84,7 @@ def test_backlogs_breakers_pauses_and_handovers(stack):
     submit_task.delay(steps=[{"id": "a", "capability": "wait", "approval": True}])
     with pytest.raises(ReachError):
         submit_task.delay("break", {}).get(timeout=60)
-    pausing.set_paused("broken", True)
+    pausing.set_paused(open_ledger(), "broken", True)
     assert [value(stack, name, agent="unserved") for name in ("queued_steps", "held_steps", "workers")] == [3, 1, 0]
     assert [value(stack, "breaker_state", agent="broken", state=each) for each in ("open", "closed")] == [1, 0]
     assert [value(stack, "agent_paused", agent=each) for each in ("broken", "天气")] == [1, 0]

@@ -22,6 +22,7 @@ from reach.local.fakes import Answer
 from reach.local.stack import Stack, eventually
 from reach_routing.fleet.access import Caller
 from reach_tasks.fleet import tokens
+from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import managing
 
 SECRET = "4111-1111"
@@ -157,7 +158,7 @@ def test_a_python_agents_own_spans_and_calls_hang_under_its_attempt(stack, bot, 
 
 
 def test_an_instrumented_http_agent_still_makes_a_nested_call(stack, bot, receiver):
-    token = tokens.create(Caller(name="caller", role="agent"))["token"]
+    token = tokens.create(open_ledger(), Caller(name="caller", role="agent"))["token"]
 
     def relay(call):
         with tracer.start_as_current_span("serving", extract(call.headers)):
@@ -173,7 +174,10 @@ def test_an_instrumented_http_agent_still_makes_a_nested_call(stack, bot, receiv
 
 
 def test_the_client_carries_its_span_whatever_its_role(stack, bot, receiver):
-    for token in (stack.admin_token, tokens.create(Caller(name="caller", role="agent"), another=True)["token"]):
+    for token in (
+        stack.admin_token,
+        tokens.create(open_ledger(), Caller(name="caller", role="agent"), another=True)["token"],
+    ):
         with ReachClient(stack.gateway_url, token) as client, tracer.start_as_current_span("page") as producer:
             client.call("ask", {})
         trace_id, parent = ids(producer)
@@ -193,7 +197,7 @@ def test_a_cancelled_attempt_has_its_span(bot, receiver):
     bot.answers(Answer({}, after_s=20))
     task_id = submit_task.delay("ask", {}).id
     eventually(lambda: bot.calls)
-    managing.cancel(task_id, "test")
+    managing.cancel(open_ledger(), task_id, "test")
     [span] = receiver.trace(get_task(task_id)["trace_id"], 1)
     assert (span.facts["reach.outcome"], span.facts["error.type"]) == ("stopped", "cancelled")
 

@@ -6,9 +6,8 @@ import time
 from reach import get_task, submit_task
 from reach.testing import Answer, eventually
 from reach_tasks.fleet import changing, pausing
-from reach_tasks.ledger import keys, ledger, store
-from reach_tasks.ledger.scripts import Script
-from reach_tasks.lifecycle import reading
+from reach_tasks.ledger import keys, open_ledger
+from reach_tasks.ledger.reads import Filter
 
 HANGS = Answer("too late", after_s=60)
 
@@ -33,9 +32,9 @@ def test_every_outage_moves_the_whole_backlog(stack):
     eventually(lambda: busy.calls)
     for priority in ("low", "high"):
         waiting = submit_task.delay("x", priority=priority)
-        pausing.set_paused("a", True)
+        pausing.set_paused(open_ledger(), "a", True)
         assert waiting.get(timeout=20)["agent_id"] == "b"
-        pausing.set_paused("a", False)
+        pausing.set_paused(open_ledger(), "a", False)
     release.set()
 
 
@@ -49,9 +48,9 @@ def test_the_whole_backlog_returns_to_an_agent_whose_probe_ends_while_it_is_bein
     )
     stack.workers("a")
     submit_task.delay("x")
-    eventually(lambda: ledger.health(["a"])["a"].outage)
+    eventually(lambda: open_ledger().agents.health(["a"])["a"].outage)
     results = [submit_task.delay("x") for _ in range(150)]
-    pausing.set_paused("a", False)  # it may probe now
+    pausing.set_paused(open_ledger(), "a", False)  # it may probe now
     assert {result.get(timeout=20)["agent_id"] for result in results} == {"a"}
 
 
@@ -60,10 +59,10 @@ def test_a_step_waits_when_its_only_agent_goes_down_and_moves_when_another_takes
     other = stack.agent("b", "y")
     stack.start(concurrency=1)
     _, queued = submit_task.delay("x"), submit_task.delay("x")
-    pausing.set_paused("a", True)
+    pausing.set_paused(open_ledger(), "a", True)
     assert stack.wait(queued.id, "WAITING")["status"] == "WAITING"
     cards = [{"agent_id": name, "endpoint": other.url, "capabilities": offers} for name, offers in ("ay", "bx")]
-    changing.apply(changing.FleetFile.read({"agents": cards}), "ann")
+    changing.apply(open_ledger(), changing.FleetFile.read({"agents": cards}), "ann")
     assert queued.get(timeout=20)["agent_id"] == "b"
 
 
@@ -78,7 +77,7 @@ def test_the_wait_for_an_agent_begins_when_the_last_candidate_goes_down(stack):
     queued = submit_task.delay("x")
     submit_task.delay("y").get(timeout=30, propagate=False)  # so `absent` has been down for the whole limit
     paused_at = time.time() * 1000
-    pausing.set_paused("a", True)
+    pausing.set_paused(open_ledger(), "a", True)
     task = queued.get(timeout=30, propagate=False)
     assert task["error"]["code"] == "agent_unavailable"
     assert task["ended_at"] - paused_at >= 990
@@ -104,8 +103,8 @@ def test_a_task_that_is_kept_long_does_not_keep_expired_ones_listed(stack):
     for _ in range(50):
         submit_task.delay("x")
     index = keys.INDEX + "FAILED"
-    eventually(lambda: Script("sweep")(sweeper="test") and store.checked().zcard(index) == 1, 10)
-    assert store.checked().zrange(index, 0, -1) == [kept.encode()]
+    eventually(lambda: open_ledger().sweeps.sweep("test") and open_ledger().server.client().zcard(index) == 1, 10)
+    assert open_ledger().server.client().zrange(index, 0, -1) == [kept.encode()]
 
 
 def test_a_filtered_list_finds_rare_tasks_among_many_once_each(stack):
@@ -114,11 +113,11 @@ def test_a_filtered_list_finds_rare_tasks_among_many_once_each(stack):
     stack.apply()
     ids = [submit_task.delay(name, metadata={"owner": "ann"}).id for name in "xyxyx"]
     # Thousands of others around them, many in the same millisecond.
-    times = [at for _, at in store.checked().zrange(keys.INDEX + "OPEN", 0, -1, withscores=True)]
-    store.checked().zadd(keys.INDEX + "OPEN", {f"{n:x}": times[n % 5] + n % 3 - 1 for n in range(9000)})
+    times = [at for _, at in open_ledger().server.client().zrange(keys.INDEX + "OPEN", 0, -1, withscores=True)]
+    open_ledger().server.client().zadd(keys.INDEX + "OPEN", {f"{n:x}": times[n % 5] + n % 3 - 1 for n in range(9000)})
 
     def found(**wanted):
-        return sorted(row["task_id"] for row in reading.search(reading.Filter(**wanted), page_size=2))
+        return sorted(row["task_id"] for row in open_ledger().reads.search(Filter(**wanted), page_size=2))
 
     assert found() == found(owner="") == found(status="waiting", since_ms=60_000) == sorted(ids)
     assert found(agent="b") == sorted(ids[1::2])

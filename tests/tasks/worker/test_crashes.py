@@ -9,7 +9,8 @@ import pytest
 from reach import ReachError, get_task, submit_task
 from reach.local.listening import is_open
 from reach.testing import Answer, eventually
-from reach_tasks.ledger import keys, store
+from reach_tasks.ledger import keys, open_ledger
+from reach_tasks.ledger.reads import Filter
 from reach_tasks.lifecycle import reading
 
 HANGS = Answer("too late", after_s=60)
@@ -44,13 +45,13 @@ def test_a_lost_message_is_sent_again_and_a_copied_one_does_nothing(stack):
     agent = stack.agent("a", "x")
     stack.apply()
     results = [submit_task.delay("x", {"n": n}) for n in range(3)]
-    [queue] = store.checked().keys(f"{keys.QUEUE}a*")
-    store.checked().rpop(queue)
-    store.checked().lpush(queue, *store.checked().lrange(queue, 0, -1))
+    [queue] = open_ledger().server.client().keys(f"{keys.QUEUE}a*")
+    open_ledger().server.client().rpop(queue)
+    open_ledger().server.client().lpush(queue, *open_ledger().server.client().lrange(queue, 0, -1))
     stack.workers("a")
     assert [result.get(timeout=30)["result"] for result in results] == [{"n": n} for n in range(3)]
     assert len(agent.calls) == 3
-    assert "rescued" in [event["type"] for event in reading.events(results[0].id)]
+    assert "rescued" in [event["type"] for event in reading.events(open_ledger(), results[0].id)]
 
 
 def test_sigterm_finishes_a_call_that_outlasts_a_lease_and_takes_no_more(stack):
@@ -92,13 +93,13 @@ def test_a_task_refused_by_a_frozen_redis_does_not_run_when_it_thaws(stack):
     stack.kill(stack.redis, signal.SIGCONT)
     submit_task.delay("x", {"n": 3}).get(timeout=30)
     assert [call["params"]["n"] for call in agent.calls] == [1, 3]
-    assert len(list(reading.search(reading.Filter()))) == 2
+    assert len(list(open_ledger().reads.search(Filter()))) == 2
 
 
 def test_a_filling_redis_refuses_new_tasks_and_finishes_the_rest(stack):
     stack.agent("a", "x")
     stack.apply()
-    server = store.checked()
+    server = open_ledger().server.client()
     server.config_set("maxmemory", server.info()["used_memory"] + 12_000_000)
     accepted = []
     with pytest.raises(ReachError, match=r"overloaded.*REACH_MEMORY_SHARE"):
@@ -117,7 +118,7 @@ def test_a_filling_redis_refuses_new_tasks_and_finishes_the_rest(stack):
     ],
 )
 def test_an_unfit_redis_is_refused_by_producers_and_workers(stack, cli, command, cause):
-    store.checked().execute_command(*command.split())
+    open_ledger().server.client().execute_command(*command.split())
     stack.configure()
     with pytest.raises(ReachError, match=cause):
         submit_task.delay("x")
@@ -125,8 +126,8 @@ def test_an_unfit_redis_is_refused_by_producers_and_workers(stack, cli, command,
 
 
 def test_a_setting_accepts_a_redis_without_aof_or_config(stack):
-    store.checked().config_set("appendonly", "no")
-    store.checked().execute_command("ACL", "SETUSER", "default", "-config")
+    open_ledger().server.client().config_set("appendonly", "no")
+    open_ledger().server.client().execute_command("ACL", "SETUSER", "default", "-config")
     stack.configure(accept_data_loss=True)
     stack.agent("a", "x")
     stack.start()
@@ -147,9 +148,14 @@ def test_a_worker_that_cannot_serve_says_why(stack, cli):
 
 
 def test_a_redis_that_is_still_loading_is_unavailable_and_not_unfit(stack):
-    store.checked().mset({f"filler{n}": os.urandom(2000) for n in range(300)})
-    store.checked().bgrewriteaof()
-    eventually(lambda: store.checked().info()["aof_rewrites"] and not store.checked().info()["aof_rewrite_in_progress"])
+    open_ledger().server.client().mset({f"filler{n}": os.urandom(2000) for n in range(300)})
+    open_ledger().server.client().bgrewriteaof()
+    eventually(
+        lambda: (
+            open_ledger().server.client().info()["aof_rewrites"]
+            and not open_ledger().server.client().info()["aof_rewrite_in_progress"]
+        )
+    )
     stack.kill(stack.redis)
     slowly = ["--key-load-delay", "100000", "--loading-process-events-interval-bytes", "1024"]
     stack.run([*stack.redis.args, *slowly])

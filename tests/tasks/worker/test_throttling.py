@@ -6,7 +6,7 @@ import pytest
 
 from reach import submit_task
 from reach.testing import Answer, Stack, eventually
-from reach_tasks.ledger import ledger
+from reach_tasks.ledger import open_ledger
 from reach_tasks.reports import doctor, overview
 
 BUSY = Answer(status=429)
@@ -35,7 +35,7 @@ def main(stack):
 
 
 def pace():
-    return ledger.health_in_detail(["main"])["main"].get("pace")
+    return open_ledger().agents.states(["main"])["main"].get("pace")
 
 
 def many(count, capability="alone"):
@@ -59,10 +59,10 @@ def test_a_step_that_is_always_throttled_holds_up_nobody(main):
     eventually(lambda: len(main.calls) >= 6)
     assert pace() >= 10
     assert {task["status"] for task in ended(many(100))} == {"SUCCEEDED"}
-    row = eventually(lambda: next((each for each in overview.agents() if each["backing_off"]), None))
+    row = eventually(lambda: next((each for each in overview.agents(open_ledger()) if each["backing_off"]), None))
     assert (row["agent_id"], row["breaker"]) == ("main", "closed")
     huge.revoke()
-    assert not any(each["backing_off"] for each in overview.agents())
+    assert not any(each["backing_off"] for each in overview.agents(open_ledger()))
 
 
 def test_many_such_steps_among_others_do_not_keep_the_pace_down(main):
@@ -78,7 +78,7 @@ def test_many_such_steps_among_others_do_not_keep_the_pace_down(main):
 def test_a_throttled_backlog_moves_to_a_fallback(main):
     main.answers(BUSY)
     results = many(40, "routed")
-    eventually(lambda: any("429" in finding["cause"] for finding in doctor.diagnose("routed")))
+    eventually(lambda: any("429" in finding["cause"] for finding in doctor.diagnose(open_ledger(), "routed")))
     assert {(task["status"], task["agent_id"]) for task in ended(results)} == {("SUCCEEDED", "spare")}
 
 

@@ -8,7 +8,7 @@ from reach.local.listening import free_port
 from reach.local.supervisor import reach
 from reach.testing import Answer, eventually
 from reach_tasks.fleet import changing
-from reach_tasks.ledger import registry
+from reach_tasks.ledger import open_ledger
 
 OLD = """
 from reach import Agent, tool
@@ -38,7 +38,7 @@ def start(stack):
 
 
 def carded():
-    return registry.fresh().cards["orders"].version
+    return open_ledger().fleet.fresh().cards["orders"].version
 
 
 def served(results):
@@ -74,7 +74,7 @@ def test_a_deploy_a_crash_and_a_rollback_never_run_the_wrong_tool(stack, start):
 
 def test_a_new_version_registers_an_agent_that_was_removed_while_the_old_one_runs(start):
     start("old")
-    changing.unregister("orders", "test")
+    changing.unregister(open_ledger(), "orders", "test")
     start("new")
     assert served([submit_task.delay("order.status", ORDER)]) == {("shipped", "2", 1)}
 

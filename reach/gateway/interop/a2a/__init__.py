@@ -27,6 +27,7 @@ from reach.gateway.interop.skills import Menu
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller
+from reach_tasks.ledger import Ledger
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 
@@ -56,8 +57,8 @@ async def serve_card(request: Request) -> Response:
     is_old = (request.query_params.get("A2A-Version") or request.headers.get("a2a-version", "")).startswith("0.3")
     as_json: Callable[[types.AgentCard], Object] = agent_card_to_dict if is_old else MessageToDict
 
-    def written() -> Object:
-        return as_json(shapes.card(Menu(request.scope["caller"]), f"{_base_url(request).rstrip('/')}/a2a"))
+    def written(ledger: Ledger) -> Object:
+        return as_json(shapes.card(Menu(ledger, request.scope["caller"]), f"{_base_url(request).rstrip('/')}/a2a"))
 
     response = answering.answer(await blocking(written))
     tag = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'

@@ -14,8 +14,8 @@ from reach_routing.common.fields import Model
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller, denied
 from reach_routing.workflows.submissions import Submission
+from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
-from reach_tasks.ledger.request_dedup import Memo
 from reach_tasks.lifecycle import decisions, nested_calls
 from reach_tasks.lifecycle.task_record import Origin
 
@@ -61,29 +61,29 @@ class Said:
         return params | {"files": self.files} if self.files else params
 
 
-def take(said: Said, caller: Caller) -> Seen:
-    return look(_answer(said, caller) if said.task_id else _start(said, caller), caller)
+def take(ledger: Ledger, said: Said, caller: Caller) -> Seen:
+    return look(ledger, _answer(ledger, said, caller) if said.task_id else _start(ledger, said, caller), caller)
 
 
-def _start(said: Said, caller: Caller) -> str:
+def _start(ledger: Ledger, said: Said, caller: Caller) -> str:
     asked = dict(said.asks()) | ({"session_id": said.context_id} if said.context_id else {})
     key = asked["idempotency_key"] = asked["idempotency_key"] or said.key
     # A nested call is known by what it asks, so that a retried agent, with new message ids, rejoins it.
     if not nested_calls.is_nested(caller, said.traceparent):
         asked["session_id"] = asked["session_id"] or str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((caller.owner, key))))
-    return nested_calls.submit_as(Submission.of(asked), Origin(caller), said.traceparent, said.key)
+    return nested_calls.submit_as(ledger, Submission.of(asked), Origin(caller), said.traceparent, said.key)
 
 
-def _answer(said: Said, caller: Caller) -> str:
-    seen, memo = look(said.task_id, caller), Memo("a2a", caller.owner, said.key)
+def _answer(ledger: Ledger, said: Said, caller: Caller) -> str:
+    seen, memo = look(ledger, said.task_id, caller), ledger.dedup.memo("a2a", caller.owner, said.key)
     if said.context_id not in ("", seen.context_id):
         raise ReachError("invalid_params", f"contextId: task {seen.id} belongs to another context")
     if memo.read():
         return seen.id
     if seen.is_unclear:
-        _clarify(seen.latest, said, caller)
+        _clarify(ledger, seen.latest, said, caller)
     elif seen.handovers:
-        _decide(seen.handovers, said, caller)
+        _decide(ledger, seen.handovers, said, caller)
     else:
         how = "has ended" if seen.has_ended else "is not waiting for input"
         raise Unsupported("invalid_params", f"task {seen.id} {how}; send the message with its contextId and no taskId")
@@ -91,13 +91,16 @@ def _answer(said: Said, caller: Caller) -> str:
     return seen.id
 
 
-def _clarify(unclear: TaskView, said: Said, caller: Caller) -> None:
+def _clarify(ledger: Ledger, unclear: TaskView, said: Said, caller: Caller) -> None:
     if unclear.head.owner != caller.owner:
         raise denied("only the one who made a request can clear it up")
     asked = said.asks(unclear.text("request") or "", unclear.params(""))
     kept = {"session_id": unclear.session_id, "metadata": unclear.metadata | asked.metadata, "idempotency_key": None}
     submission = asked.model_copy(update=kept)
-    if nested_calls.submit_as(submission, Origin(caller, unclear.id + NEXT), said.traceparent) != unclear.id + NEXT:
+    if (
+        nested_calls.submit_as(ledger, submission, Origin(caller, unclear.id + NEXT), said.traceparent)
+        != unclear.id + NEXT
+    ):
         raise ReachError("idempotency_conflict", "this call was made before, as another task")
 
 
@@ -110,7 +113,7 @@ class _Decision(Model):
     repeat: bool = False
 
 
-def _decide(waiting: list[Object], said: Said, caller: Caller) -> None:
+def _decide(ledger: Ledger, waiting: list[Object], said: Said, caller: Caller) -> None:
     """Words answer an agent's question. They never approve anything: they might be "no"."""
     if not caller.sees_all:
         raise denied(f"deciding a handover needs the role operator or admin, and the token's is {caller.role}")
@@ -119,7 +122,7 @@ def _decide(waiting: list[Object], said: Said, caller: Caller) -> None:
             how = '{"handover_id": …, "decision": "resume", "complete" or "reject"}'
             raise ReachError("invalid_params", f"this task needs a decision: send a data part {how}")
         edits = said.with_files(said.data) | ({"request": said.text} if said.text else {})
-        decisions.resume(waiting[0]["handover_id"], edits, caller.name)
+        decisions.resume(ledger, waiting[0]["handover_id"], edits, caller.name)
         return
     try:
         chosen = _Decision.read(said.data)
@@ -129,10 +132,10 @@ def _decide(waiting: list[Object], said: Said, caller: Caller) -> None:
         raise ReachError("handover_not_found", "this task has no such handover open; it may have been decided")
     match chosen.decision:
         case "resume":
-            decisions.resume(chosen.handover_id, chosen.params, caller.name, repeat=chosen.repeat)
+            decisions.resume(ledger, chosen.handover_id, chosen.params, caller.name, repeat=chosen.repeat)
         case "complete" if "result" not in said.data:
             raise ReachError("invalid_params", "result: is required")
         case "complete":
-            decisions.complete(chosen.handover_id, chosen.result, caller.name)
+            decisions.complete(ledger, chosen.handover_id, chosen.result, caller.name)
         case "reject":
-            decisions.reject(chosen.handover_id, chosen.reason, caller.name)
+            decisions.reject(ledger, chosen.handover_id, chosen.reason, caller.name)

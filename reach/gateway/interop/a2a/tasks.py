@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from reach_routing.common.errors import ReachError, ignoring
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller
-from reach_tasks.ledger import ledger
+from reach_tasks.ledger import Ledger
+from reach_tasks.ledger.reads import Filter, Position
 from reach_tasks.ledger.records import TaskView, not_found
 from reach_tasks.lifecycle import managing, nested_calls, reading
 from reach_tasks.lifecycle.submit import store_refusal
@@ -61,11 +62,11 @@ class Seen:
         return self.has_ended or self.needs_input
 
 
-def look(task_id: str, caller: Caller) -> Seen:
-    seen = _seen(task_id, nested_calls.owned(task_id, caller), caller)
+def look(ledger: Ledger, task_id: str, caller: Caller) -> Seen:
+    seen = _seen(ledger, task_id, nested_calls.owned(ledger, task_id, caller), caller)
     while seen.is_unclear:
         with ignoring("task_not_found"):
-            seen = _seen(task_id, nested_calls.owned(seen.latest.id + NEXT, caller), caller)
+            seen = _seen(ledger, task_id, nested_calls.owned(ledger, seen.latest.id + NEXT, caller), caller)
             continue
         kept_s = min(settings().keep_succeeded_s, settings().keep_finished_s)
         if time.time() > (seen.latest.state.ended_at or 0) / 1000 + kept_s:
@@ -74,9 +75,9 @@ def look(task_id: str, caller: Caller) -> Seen:
     return seen
 
 
-def _seen(task_id: str, task: TaskView, caller: Caller) -> Seen:
-    document = reading.get_task(task.id) if task.state.is_final else None
-    steps = ledger.look(task.id, everything=True)[1] if task.state.status == "NEED_HANDOVER" else []
+def _seen(ledger: Ledger, task_id: str, task: TaskView, caller: Caller) -> Seen:
+    document = reading.get_task(ledger, task.id) if task.state.is_final else None
+    steps = ledger.tasks.with_steps(task.id, None)[1] if task.state.status == "NEED_HANDOVER" else []
     waiting = [
         {"handover_id": step.handover.id, "step_id": step.id, "reason": step.handover.reason}
         | ({"note": step.handover.note} if caller.sees_all else {})
@@ -87,31 +88,33 @@ def _seen(task_id: str, task: TaskView, caller: Caller) -> Seen:
 
 
 def page(
-    caller: Caller, size: int, after: reading.Position | None, wanted: Callable[[Seen], bool]
-) -> tuple[list[Seen], reading.Position | None]:
+    ledger: Ledger, caller: Caller, size: int, after: Position | None, wanted: Callable[[Seen], bool]
+) -> tuple[list[Seen], Position | None]:
     """Newest first. The search is bounded, so a page may be short and still have a next one."""
     found: list[Seen] = []
-    whose = reading.Filter(owner=None if caller.sees_all else caller.owner)
+    whose = Filter(owner=None if caller.sees_all else caller.owner)
     for _ in range(5):
-        rows, after = reading.page(whose, size - len(found), after)
+        rows, after = ledger.reads.page(whose, size - len(found), after)
         for row in rows:
             with ignoring("task_not_found"):  # it has just expired
-                if (seen := look(row["task_id"].rstrip(NEXT), caller)).latest.id == row["task_id"] and wanted(seen):
+                if (seen := look(ledger, row["task_id"].rstrip(NEXT), caller)).latest.id == row["task_id"] and wanted(
+                    seen
+                ):
                     found.append(seen)
         if after is None or len(found) >= size:
             break
     return found, after
 
 
-def cancel(task_id: str, caller: Caller) -> Seen:
-    seen = look(task_id, caller)
+def cancel(ledger: Ledger, task_id: str, caller: Caller) -> Seen:
+    seen = look(ledger, task_id, caller)
     if seen.has_ended:
         raise ReachError("task_finished", f"task {task_id} has already ended")
     if seen.is_unclear:
         head = seen.latest.head.model_dump(include={"name", "owner", "session_id", "trace_id"})
         origin = Origin(caller, seen.latest.id + NEXT, head=head)
-        store_refusal(ReachError("cancelled", "the task was cancelled"), origin)
-        seen = look(task_id, caller)  # an answer may have come first
+        store_refusal(ledger, ReachError("cancelled", "the task was cancelled"), origin)
+        seen = look(ledger, task_id, caller)  # an answer may have come first
     if not seen.document:
-        managing.cancel(seen.latest.id, caller.name)
-    return look(task_id, caller)
+        managing.cancel(ledger, seen.latest.id, caller.name)
+    return look(ledger, task_id, caller)

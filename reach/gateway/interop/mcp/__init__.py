@@ -27,6 +27,7 @@ from reach.gateway.waiting import SETTLED, ClientLeft, event_batches, settled_do
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object
 from reach_routing.workflows.submissions import Submission
+from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.request_dedup import Memo
 from reach_tasks.lifecycle import managing, nested_calls
 from reach_tasks.lifecycle.task_record import Origin
@@ -122,12 +123,12 @@ class _Exchange(Response):
             submission.idempotency_key or nested_calls.is_nested(caller, traceparent),
         )
 
-        def submit() -> None:
+        def submit(ledger: Ledger) -> None:
             nonlocal task_id
-            task_id = nested_calls.submit_as(submission, Origin(caller, task_id), traceparent)
+            task_id = nested_calls.submit_as(ledger, submission, Origin(caller, task_id), traceparent)
             if self.client:
                 with suppress(ReachError):  # the task is stored, so its caller must hear of it
-                    self._memo(context.request_id).write(task_id)
+                    self._memo(ledger, context.request_id).write(task_id)
 
         with anyio.CancelScope(shield=True):
             await blocking(submit)
@@ -144,7 +145,7 @@ class _Exchange(Response):
             raise
         if self.client:
             with suppress(ReachError):
-                await blocking(self._memo(context.request_id).erase)
+                await blocking(lambda ledger: self._memo(ledger, context.request_id).erase())
         return document
 
     async def _report_progress(self, context: ServerRequestContext[Any], task_id: str) -> None:
@@ -165,13 +166,13 @@ class _Exchange(Response):
         carried = {name: str(value) for name, value in (meta or {}).items()}
         return tracing.caller_in(carried if tracing.lease_in(carried) else self.request.headers)
 
-    def _memo(self, request_id: object) -> Memo:
-        return Memo("mcp", self.menu.caller.owner, self.client, request_id)
+    def _memo(self, ledger: Ledger, request_id: object) -> Memo:
+        return ledger.dedup.memo("mcp", self.menu.caller.owner, self.client, request_id)
 
-    def _cancel_call(self, request_id: object) -> None:
-        if task_id := self._memo(request_id).read():
+    def _cancel_call(self, ledger: Ledger, request_id: object) -> None:
+        if task_id := self._memo(ledger, request_id).read():
             with suppress(ReachError):  # it has just ended
-                managing.cancel(task_id, self.menu.caller.name)
+                managing.cancel(ledger, task_id, self.menu.caller.name)
 
 
 def _peek(body: bytes) -> tuple[object, Object]:

@@ -1,7 +1,9 @@
 -- A worker says that it is there, and renews the leases of its attempts.
 -- In:     agent, worker, leaving, leases
 -- Out:    stale (leases that are no longer anyone's), calling (how many of the rest wait on nested calls)
+-- Uses: pulse
 
+note_pulse()
 local workers = KEY.WORKERS .. args.agent
 if args.leaving then
   call('ZREM', workers, args.worker)

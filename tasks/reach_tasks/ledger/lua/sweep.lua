@@ -2,10 +2,11 @@
 -- In:     sweeper (its id)
 -- Out:    nothing unless it is this sweeper's turn; then due, expired (leases), down {agent: ms}, observed, revision
 -- Events: released, rescued
--- Uses: queues
+-- Uses: queues, pulse
 
 local TURN_MS, LOAN_MS, SIGHTING_MS, MOST = 700, 2000, 750, 200
 
+local too_soon = note_pulse()
 local holder = call('GET', KEY.SWEEPER)
 if holder and holder ~= args.sweeper then return {} end
 call('SET', KEY.SWEEPER, args.sweeper, 'PX', TURN_MS)
@@ -84,8 +85,10 @@ for _, id in ipairs(call('SMEMBERS', KEY.BUSY)) do
   if call('EXISTS', KEY.QUEUED .. id, KEY.HELD .. id) == 0 then
     call('SREM', KEY.BUSY, id)
   else
-    down[id] = down_ms or is_throttled(agent) and 0 or nil
-    rescue_lost(agent)
+    if not too_soon then
+      down[id] = down_ms or is_throttled(agent) and 0 or nil
+      rescue_lost(agent)
+    end
     release(agent)
   end
 end
@@ -94,7 +97,7 @@ for _, status in ipairs({'SUCCEEDED', 'FAILED', 'TERMINATED'}) do forget_expired
 
 local due = call('ZRANGE', KEY.DUE, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST)
 for _, entry in ipairs(due) do call('ZADD', KEY.DUE, now + LOAN_MS, entry) end
-local expired = call('ZRANGE', KEY.LEASES, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST)
+local expired = too_soon and {} or call('ZRANGE', KEY.LEASES, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST)
 return {
   turn = true, more = #due == MOST or #expired == MOST, due = some(due), expired = some(expired), down = down,
   observed = call('EXISTS', KEY.OBSERVATIONS) == 1, revision = tonumber(call('HGET', KEY.FLEET, 'revision')) or 0,

@@ -1,0 +1,134 @@
+"""Reading tasks: a document, its events, and lists and counts of many."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from reach_routing.common.errors import ReachError, StoreUnavailable, suggest
+from reach_routing.common.payload import Object
+from reach_routing.model import documents
+from reach_routing.model.steps import FINAL, STATUSES, Step
+from reach_tasks.ledger import keys
+from reach_tasks.ledger.connection import Connection
+from reach_tasks.ledger.records import Head, State, not_found
+
+if TYPE_CHECKING:
+    from reach_tasks.ledger import Ledger
+
+
+Position = tuple[int, str]
+_BLOCK_S = 1.0
+#: For the shares of routes. More gives steadier shares, and holds Redis for longer.
+_SAMPLED_TASKS, _SAMPLED_EVENTS = 500, 5000
+
+
+@dataclass
+class Filter:
+    status: str | None = None
+    agent: str | None = None
+    since_ms: int | None = None
+    owner: str | None = None
+
+    def __post_init__(self) -> None:
+        self.status = self.status and self.status.upper()
+        if self.status and self.status not in STATUSES:
+            raise ReachError("invalid_params", f"unknown status {self.status}{suggest(self.status, STATUSES)}")
+
+
+class Reads:
+    def __init__(self, redis: Connection, ledger: "Ledger") -> None:
+        self._redis, self._ledger = redis, ledger
+
+    def document(self, task_id: str) -> Object:
+        return _document(task_id, self._redis.run("read_document", {"task": task_id}))
+
+    def final_document(self, task_id: str, seconds: float) -> Object | None:
+        """The document if the task ends within `seconds`, up to a second. One round trip, whoever else is waiting."""
+        done, args = keys.DONE + task_id, {"task": task_id, "only_final": True}
+        block = ("BRPOPLPUSH", done, done, min(max(seconds, 0.01), _BLOCK_S))
+        try:
+            reply = self._redis.run("read_document", args, before=block, apart=True)
+        except StoreUnavailable as error:
+            if error.code != "overloaded":
+                raise
+            time.sleep(0.05)
+            reply = self._redis.run("read_document", args)
+        return _document(task_id, reply) if "gone" in reply or "head" in reply else None
+
+    def events(self, task_id: str, after: int) -> list[Object]:
+        """As they are stored."""
+        return self.events_of_many({task_id: after})[task_id]
+
+    def events_of_many(self, after: dict[str, int]) -> dict[str, list[Object]]:
+        lists = self._redis.exchange(
+            *(("LRANGE", keys.EVENTS + task_id, count, -1) for task_id, count in after.items())
+        )
+        return {task_id: [json.loads(text) for text in texts] for task_id, texts in zip(after, lists, strict=True)}
+
+    def page(self, wanted: Filter, limit: int, after: Position | None = None) -> tuple[list[Object], Position | None]:
+        """Tasks by when they began or ended, newest first, and where to go on from. A page may be short."""
+        indexes = ["OPEN", *FINAL] if not wanted.status else [wanted.status if wanted.status in FINAL else "OPEN"]
+        before, after_id = after or (None, None)
+        args = {"before": before, "after_id": after_id, "limit": limit, **vars(wanted)}
+        replies = [self._redis.run("search", args | {"index": index}) for index in indexes]
+        rows = sorted(
+            (((row["at"], row["id"]), row) for reply in replies for row in reply.get("rows", ())),
+            key=lambda pair: pair[0],
+            reverse=True,
+        )
+        stops = [tuple(reply["stopped_at"]) for reply in replies if "stopped_at" in reply]
+        horizon: Position | None = max([*stops, *(position for position, _ in rows[limit - 1 : limit])], default=None)
+        return [
+            _summary(row["id"], Head.model_validate_json(row["head"]), State.model_validate(row["state"]))
+            for position, row in rows
+            if horizon is None or position >= horizon
+        ], horizon
+
+    def search(self, wanted: Filter, page_size: int = 200) -> Iterator[Object]:
+        rows, position = self.page(wanted, page_size)
+        yield from rows
+        while position:
+            rows, position = self.page(wanted, page_size, position)
+            yield from rows
+
+    def totals(self, hours: range) -> Counter[str]:
+        """The tasks that ended in these hours since 1970, counted by kind."""
+        totals: Counter[str] = Counter()
+        for found in self._redis.exchange(*(("HGETALL", f"{keys.TOTALS}{hour}") for hour in hours)):
+            totals.update({kind.decode(): int(count) for kind, count in zip(found[::2], found[1::2], strict=True)})
+        return totals
+
+    def route_shares(self, since: int) -> dict[int, dict[str, int]]:
+        """For each route, by its place in the fleet: the latest tasks' steps at each agent."""
+        args = {
+            "indexes": ["OPEN", *FINAL],
+            "since": since,
+            "most_tasks": _SAMPLED_TASKS,
+            "most_events": _SAMPLED_EVENTS,
+        }
+        return {int(place): counts for place, counts in self._redis.run("count_route_shares", args)["routes"].items()}
+
+
+def _document(task_id: str, reply: Object) -> Object:
+    if "gone" in reply:
+        raise not_found(task_id)
+    head, state = Head.model_validate_json(reply["head"]), State.model_validate(reply["state"])
+    steps = [Step.model_validate(step) for step in reply.get("steps", ())]
+    stopped = state.stopped.error if state.stopped and state.is_final else None
+    outcome = documents.outcome(steps, reply["results"], reply.get("last", []), stopped, state.status)
+    return _summary(task_id, head, state) | outcome
+
+
+def _summary(task_id: str, head: Head, state: State) -> Object:
+    return {
+        "task_id": task_id,
+        "trace_id": head.trace_id,
+        "status": state.status,
+        "name": head.name,
+        "agent_id": state.agent,
+        "created_at": state.created_at,
+        "ended_at": state.ended_at,
+    }

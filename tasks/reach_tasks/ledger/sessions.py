@@ -1,0 +1,32 @@
+"""Stored sessions. A session's key is `keys.owned(owner, session_id)`."""
+
+from reach_routing.policy.sessions import Session
+from reach_tasks.ledger import keys
+from reach_tasks.ledger.connection import Connection
+from reach_tasks.ledger.records import TaskView
+
+
+class Sessions:
+    def __init__(self, redis: Connection) -> None:
+        self._redis = redis
+
+    def read(self, key: str) -> Session:
+        return Session.model_validate_json(self._redis.ask("GET", keys.SESSION + key) or "{}")
+
+    def seen_by(self, task: TaskView) -> Session:
+        """As it was when the task's turn began, with the task's own writes."""
+        return Session.model_validate_json(task.text("session") or "{}")
+
+    def exists(self, key: str) -> bool:
+        return bool(self._redis.ask("EXISTS", keys.SESSION + key))
+
+    def delete(self, key: str) -> None:
+        self._redis.ask("DEL", keys.SESSION + key)
+
+    def summarize(self, key: str, turns: list[str], summary: str) -> None:
+        """Puts the summary in the place of these turns, if they are still the oldest."""
+        self._redis.run("summarize", {"session": key, "turns": turns, "summary": summary})
+
+    def set_summarized(self, by_a_model: bool) -> None:
+        """Whether old turns are kept for a summary, or only counted."""
+        self._redis.ask(*(("SET", keys.HAS_LLM, 1) if by_a_model else ("DEL", keys.HAS_LLM)))

@@ -1,0 +1,166 @@
+"""The changes of a task: storing it, routing its steps, and what people do to it."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from pydantic import BaseModel
+
+from reach_routing.common.errors import StoreUnavailable
+from reach_routing.common.payload import Object, dumps
+from reach_routing.model.observations import Observation
+from reach_routing.model.orders import Order, Seed
+from reach_routing.model.steps import Failure, Step
+from reach_routing.policy.reopening import Reopened
+from reach_tasks.ledger import keys
+from reach_tasks.ledger.connection import TIMEOUT_S, Connection
+from reach_tasks.ledger.records import Progress, State, TaskView, not_found
+from reach_tasks.settings import settings
+
+if TYPE_CHECKING:
+    from reach_tasks.ledger import Ledger
+
+
+Refusal = Literal["late", "revision", "caller", "conflict", "deleted", "unknown", "session_busy", "overloaded"]
+_LATE_MARGIN_MS = 300
+
+
+class ParentAttempt(BaseModel, frozen=True):
+    """The running attempt that makes a nested call."""
+
+    task: str
+    step: str
+    lease: str
+
+
+@dataclass(kw_only=True, slots=True)
+class NewTask:
+    """What `lua/submit.lua` stores."""
+
+    task: str
+    state: Object
+    fields: dict[str, str | None]
+    seeds: list[Seed]
+    #: For its first steps, by the fleet at `revision`.
+    orders: list[Order] = field(default_factory=list)
+    revision: int
+    fingerprint: str | None
+    delay_ms: int | None
+    start_at: int | None
+    caller: ParentAttempt | None
+    #: Store it as already failed with this.
+    refusal: Failure | None = None
+    #: Store nothing; only look for the task that it repeats.
+    only_recall: bool = False
+    #: The ledger fills these in.
+    not_after: int = 0
+    free_bytes: int | None = None
+
+
+@dataclass(slots=True)
+class Stored:
+    refused: Refusal | None = None
+    #: The task that it repeats.
+    existing: str | None = None
+    #: Where it stands, if any step is left to route.
+    progress: Progress | None = None
+
+
+class Completion(NamedTuple):
+    """A finished task, lent to one process for its completion hooks."""
+
+    task: TaskView
+    #: A JSON list.
+    listeners: str | None
+
+
+class Tasks:
+    def __init__(self, redis: Connection, ledger: "Ledger") -> None:
+        self._redis, self._ledger = redis, ledger
+
+    def submit(self, new: NewTask, view: TaskView) -> Stored:
+        reply = self._submit(new)
+        if reply.get("refused") == "unmeasured":  # hosted Redis allows no INFO inside a script
+            used, most = self._ledger.server.memory()
+            new.free_bytes = int(most * settings().memory_share - used) if most else 2**40
+            reply = self._submit(new)
+        progress = Progress.of(view, reply) if "ready" in reply or "woken" in reply else None
+        return Stored(reply.get("refused"), reply.get("existing"), progress)
+
+    def _submit(self, new: NewTask) -> Object:
+        server = self._ledger.server
+        new.not_after = server.estimated_now_ms() + int(TIMEOUT_S * 1000) - _LATE_MARGIN_MS
+        try:
+            reply = self._redis.run("submit", new)
+        except StoreUnavailable as error:
+            if not error.sent:
+                raise
+            doubt = "If only its reply was lost, the task may exist; an idempotency_key makes sending it again safe."
+            raise StoreUnavailable(message=f"{error.message}. {doubt}") from None
+        server.saw_time(reply["now"])
+        return reply
+
+    def add_listener(self, task_id: str, listener: str) -> None:
+        self._redis.run("add_listener", {"task": task_id, "listener": listener})
+
+    def open(self, task_id: str) -> TaskView:
+        return self.with_steps(task_id, [])[0].task
+
+    def with_steps(self, task_id: str, step_ids: list[str] | None) -> tuple[Progress, list[Step]]:
+        """With None, all of them. A deadline that has passed takes effect."""
+        reply = self._redis.run("read_steps", {"task": task_id, "steps": step_ids, "all": step_ids is None})
+        steps = [Step.model_validate(step) for step in reply.get("steps", ())]
+        return Progress.opened(self._ledger, task_id, reply), steps
+
+    def fields(self, task_id: str, names: list[str]) -> list[str | None]:
+        return [text and text.decode() for text in self._redis.ask("HMGET", keys.TASK + task_id, *names)]
+
+    def calls_of(self, task_id: str) -> list[str]:
+        """The tasks that its agents submitted."""
+        return [each.decode() for each in self._redis.ask("SMEMBERS", keys.CALLS + task_id)]
+
+    def note_once_call(self, task_id: str, step_id: str, capability: str, *, only_read: bool) -> list[tuple[str, Step]]:
+        """Gives the steps by which another attempt of a caller reached the capability, each with its task's id."""
+        args = {"task": task_id, "step": step_id, "capability": capability, "only_read": only_read}
+        refs = [ref.partition("|") for ref in self._redis.run("note_once_call", args).get("refs", ())]
+        texts = self._redis.exchange(*(("HGET", keys.TASK + each, f"step:{step}") for each, _, step in refs))
+        return [(ref[0], Step.model_validate_json(text)) for ref, text in zip(refs, texts, strict=True) if text]
+
+    def advance(self, task: TaskView, orders: list[Order], revision: int) -> Progress:
+        return Progress.of(task, self._redis.run("advance", {"task": task.id, "orders": orders, "revision": revision}))
+
+    def cancel(self, task_id: str, by: str) -> State:
+        reply = self._redis.run("cancel", {"task": task_id, "by": by})
+        if "gone" in reply:
+            raise not_found(task_id)
+        return State.model_validate(reply["state"])
+
+    def reopen(self, task: TaskView, steps: list[Reopened], at_the_top: int, by: str, *, with_caller: bool) -> Progress:
+        """Recorded only if the task is as it was read."""
+        seen = {"task": task.id, "ended_at": task.state.ended_at, "handovers": task.state.handovers}
+        args = {"steps": steps, "open": at_the_top, "by": by, "with_caller": with_caller}
+        return Progress.of(task, self._redis.run("reopen", seen | args))
+
+    def delete(self, task_id: str) -> State | None:
+        """Gives the state of a task that is unfinished, and so stays."""
+        reply = self._redis.run("delete", {"task": task_id})
+        if "gone" in reply:
+            raise not_found(task_id)
+        return State.model_validate(reply["state"]) if "state" in reply else None
+
+    def rate(self, task_id: str, rating: str, by: str, observations: list[Observation]) -> tuple[str, bool]:
+        """The rating that counts, and whether it is this one."""
+        args = {"task": task_id, "rating": rating, "by": by, "observations": [dumps(each) for each in observations]}
+        if "gone" in (reply := self._redis.run("rate_task", args)):
+            raise not_found(task_id)
+        return reply["rating"], "recorded" in reply
+
+    def begin_completion(self, task_id: str) -> Completion | None:
+        """None if there is nothing to do, or another process is doing it."""
+        reply = self._redis.run("begin_completion", {"task": task_id})
+        if "head" not in reply:
+            return None
+        return Completion(Progress.opened(self._ledger, task_id, reply).task, reply.get("listeners"))
+
+    def end_completion(self, done: Completion) -> None:
+        args = {"task": done.task.id, "ended_at": done.task.state.ended_at, "listeners": done.listeners}
+        self._redis.run("end_completion", args)
