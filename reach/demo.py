@@ -8,12 +8,13 @@ from collections import Counter
 from pathlib import Path
 
 from reach import submit_task
-from reach.cli.output import brief, console, say
 from reach.cli.overview import agents_table
 from reach.cli.waterfall import show_trace
 from reach.local.fakes import Answer, Received
 from reach.local.stack import Process, Stack, eventually
+from reach.terminal import brief, console, say
 from reach_routing.common.payload import Object
+from reach_routing.model.steps import Status
 from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import decisions, handovers, reading
 from reach_tasks.reports import overview
@@ -132,7 +133,7 @@ def _killed_worker(stack: Stack, worker: Process) -> None:
 def _workflow(stack: Stack) -> None:
     _heading("4. A workflow: three forecasts at once, a join, and a booking that waits for approval")
     result = submit_task.delay(workflow="trip", params={"cities": ["Oslo", "Rome", "Lima"]})
-    stack.wait(result.id, "NEED_HANDOVER")
+    stack.wait(result.id, Status.NEED_HANDOVER)
     [handover], _ = handovers.page(open_ledger(), 1)
     say(f"Step {handover['step_id']} waits for a person, with {brief(handover['params'])}. The demo approves it.")
     decisions.resume(open_ledger(), handover["handover_id"], {}, "the demo")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from reach.cli import deploy, fleet, handovers, identity, language, operating, overview, processes, rollouts, tasks
-from reach.cli.output import complain
+from reach.terminal import complain
 from reach_routing.common.errors import ReachError
 
 app = typer.Typer(

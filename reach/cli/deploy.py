@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from reach.cli.options import Agents, AsJson, Concurrency, File, flag
-from reach.cli.output import emit, say
 from reach.cli.processes import PANEL
+from reach.terminal import emit, say
 from reach_routing.common.errors import ReachError
 
 if TYPE_CHECKING:

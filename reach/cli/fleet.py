@@ -1,13 +1,12 @@
 """Commands that change the fleet, and check or export its file."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from reach.cli.options import Agents, AsJson, File, flag
-from reach.cli.output import emit, say, show_table
+from reach.terminal import emit, say, show_caveats, show_table, warn
 from reach_routing.common.errors import Absent, Mistake, ReachError
 
 app = typer.Typer()
@@ -68,23 +67,6 @@ def show_removals(report: dict[str, Any]) -> None:
         say(f"Waiting steps that {will} fail: {report['failing_steps']}. {advice}", "yellow")
 
 
-def show_caveats(report: dict[str, Any]) -> None:
-    """Where the stored fleet is not what the applied file says."""
-    if report.get("skipped"):
-        say("The fleet file was applied before, so later changes are kept. `reach apply` applies it again.", "dim")
-    _warn(report["warnings"])
-    for capability in report["kept_routes"]:
-        say(f"The route for {capability} stays as its rollout has it; to change it, edit a `reach export`.", "yellow")
-    if report.get("not_in_file"):
-        names = ", ".join(report["not_in_file"])
-        say(f"Kept, though this file lacks them: {names}. `reach apply --prune` removes them.", "yellow")
-
-
-def _warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        say(warning, "yellow")
-
-
 def show_diff(diff: str) -> None:
     for line in diff.splitlines():
         say(line, {"+": "green", "-": "red"}.get(line[:1], "dim"))
@@ -126,7 +108,7 @@ def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: As
         as_json,
         f"{file} is valid: {', '.join(f'{n} {what[: -1 if n == 1 else None]}' for what, n in counts.items())}.",
     )
-    _warn([] if as_json else survey.warnings)
+    warn([] if as_json else survey.warnings)
 
 
 def _with_advice(mistake: Mistake) -> Mistake:
@@ -154,7 +136,7 @@ def register(
         change = changing.register(open_ledger(), card, local_author())
     report = {"agent_id": card.agent_id, "revision": change.revision, "warnings": change.warnings}
     emit(report, as_json, f"Registered {card.agent_id}.")
-    _warn([] if as_json else change.warnings)
+    warn([] if as_json else change.warnings)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from reach.cli.options import AsJson, Limit, flag, json_object, json_value
-from reach.cli.output import brief, clock, emit, say, show_table
+from reach.terminal import brief, clock, emit, say, show_table
+from reach_routing.model.steps import Status
 
 app = typer.Typer(help="Decide the steps that wait for a person.", no_args_is_help=True)
 _UNKNOWN = "The call may have gone through. Find out first: `complete` if it did, `resume` only if it did not."
@@ -65,7 +66,7 @@ def show(handover_id: str, as_json: AsJson = False) -> None:
         for hop in handover["hops"]:
             say(f"\n{hop['step_id']} at {hop['agent_id'] or 'no agent'}: {hop['status']}", "cyan")
             say(f"  input:  {json.dumps(hop['input'], ensure_ascii=False)}")
-            if hop["status"] == "SUCCEEDED" or hop["output"] is not None:
+            if hop["status"] == Status.SUCCEEDED or hop["output"] is not None:
                 say(f"  output: {json.dumps(hop['output'], ensure_ascii=False)}")
             for cause in hop["causes"]:
                 say(f"  {cause}", "red")

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from reach.cli.options import AsJson
-from reach.cli.output import emit, say, show_table
+from reach.terminal import emit, say, show_table
 
 app = typer.Typer()
 PANEL = "Identity and sessions"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from reach.cli.options import AsJson, flag
-from reach.cli.output import console, emit, percent, print_json, say, table
+from reach.terminal import console, emit, percent, print_json, say, table
 from reach_routing.common.errors import ReachError
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import typer
 
 from reach.cli.fleet import Force, show_diff, show_removals
 from reach.cli.options import AsJson, flag, span_ms
-from reach.cli.output import clock, duration, emit, percent, say, show_table
+from reach.terminal import clock, duration, emit, percent, say, show_table
 
 app = typer.Typer()
 PANEL = "Operate"

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from reach.cli.options import AsJson, ByAgent, Limit, Since, flag, json_object, json_value, span_ms
-from reach.cli.output import clock, duration, emit, say, show_table
+from reach.terminal import clock, duration, emit, say, show_table
+from reach_routing.model.steps import Status
 
 app = typer.Typer()
 PANEL = "Tasks"
@@ -63,7 +64,7 @@ def submit(
         return
     document = reading.wait_for(open_ledger(), task_id) if as_json else views.follow(task_id)
     emit(document, as_json, views.show_task)
-    raise typer.Exit(0 if document and document["status"] == "SUCCEEDED" else 1)
+    raise typer.Exit(0 if document and document["status"] == Status.SUCCEEDED else 1)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -174,7 +175,7 @@ def retry(
         say(f"{verb} {len(rows)} task{'s' * (len(rows) != 1)}.")
 
     emit(
-        managing.retry_failed(open_ledger(), Filter("FAILED", agent, span_ms(since)), author, dry_run=dry_run),
+        managing.retry_failed(open_ledger(), Filter(Status.FAILED, agent, span_ms(since)), author, dry_run=dry_run),
         as_json,
         show,
     )

@@ -9,24 +9,24 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from reach.cli.output import cell, console, duration, say, table
+from reach.terminal import cell, console, duration, say, table
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object
-from reach_routing.model.steps import FINAL
+from reach_routing.model.steps import FINAL, Status
 from reach_tasks.lifecycle import reading
 
 _BAR = 20
-_LATER = {"FAILED": 1, "PENDING": 2, "SUCCEEDED": 3, "SKIPPED": 3}
+_LATER = {Status.FAILED: 1, Status.PENDING: 2, Status.SUCCEEDED: 3, Status.SKIPPED: 3}
 _HINTS = {
-    "NEED_HANDOVER": "It waits for a person: see `reach handover list`.",
-    "WAITING": "It waits for an agent: `reach list` shows which are up.",
+    Status.NEED_HANDOVER: "It waits for a person: see `reach handover list`.",
+    Status.WAITING: "It waits for an agent: `reach list` shows which are up.",
 }
 _LEAVING = "Ctrl-C stops watching, and the task goes on."
 
 
 def show_task(document: Object) -> None:
     took = document["ended_at"] and f" in {duration(document['ended_at'] - document['created_at'])}"
-    word = "by" if document["status"] == "SUCCEEDED" else "at"
+    word = "by" if document["status"] == Status.SUCCEEDED else "at"
     by = f" {word} {document['agent_id']}" if document["agent_id"] and len(document["steps"]) == 1 else ""
     console().print(Text.assemble(cell(document["status"]), f"{by}{took or ''}  ", (document["task_id"], "dim")))
     if len(document["steps"]) > 1 or any("progress" in step for step in document["steps"].values()):
@@ -37,11 +37,11 @@ def show_task(document: Object) -> None:
         say(f"{more} more warnings are in --json.", "yellow")
     if error := document["error"]:
         say(ReachError(**error), "red")
-    if document["status"] == "SUCCEEDED":
+    if document["status"] == Status.SUCCEEDED:
         say(json.dumps(document["result"], indent=2, ensure_ascii=False))
     elif error and error["code"] == "expression_failed":
         say("A task keeps the workflow that it began with: mend that, `reach apply` it, and submit again.", "dim")
-    elif document["status"] == "FAILED":
+    elif document["status"] == Status.FAILED:
         say(f"`reach retry {document['task_id']}` runs what failed again.", "dim")
     elif hint := _HINTS.get(document["status"]):
         say(hint)

@@ -5,7 +5,7 @@ from collections import Counter
 
 from rich.text import Text
 
-from reach.cli.output import cell, console, duration, safe, say, table
+from reach.terminal import cell, console, duration, safe, say, table
 from reach_routing.common.payload import Object
 from reach_routing.model.spans import WAITS, Span, spans
 

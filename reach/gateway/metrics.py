@@ -15,11 +15,10 @@ from reach_routing.model.cards import CONTROL, Card
 from reach_routing.model.outcomes import Kind
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.agents import AgentState
+from reach_tasks.ledger.constants import DURATION_BUCKETS_MS
 
 router = APIRouter(tags=["metrics"])
 
-#: As lua/finish.lua counts them.
-BUCKETS_MS = (5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 300_000)
 _OUTCOMES = [kind.value for kind in Kind if kind is not Kind.DEFERRED]
 
 
@@ -56,8 +55,8 @@ def _attempts(cards: list[Card], counts: list[dict[str, int]]) -> Iterator[Metri
             names = [card.agent_id, capability]
             for outcome in _OUTCOMES:
                 ended.add_metric([*names, outcome], tally[outcome])
-            bounds = [*(str(ms / 1000) for ms in BUCKETS_MS), "+Inf"]
-            up_to = accumulate(tally[str(bucket)] for bucket in (*BUCKETS_MS, "inf"))
+            bounds = [*(str(ms / 1000) for ms in DURATION_BUCKETS_MS), "+Inf"]
+            up_to = accumulate(tally[str(bucket)] for bucket in (*DURATION_BUCKETS_MS, "inf"))
             took.add_metric(names, list(zip(bounds, up_to, strict=True)), tally["microseconds"] / 1e6)
     yield from (ended, took)
 

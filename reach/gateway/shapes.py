@@ -83,6 +83,7 @@ class AgentRow(BaseModel):
     oldest_wait_ms: int
     backing_off: int
     success_rate: float | None
+    has_recovered: bool
     last_error: LastError | None
     mean_ms: float | None
     p95_ms: float | None

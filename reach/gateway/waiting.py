@@ -11,12 +11,12 @@ from reach.gateway.blocking import blocking
 from reach.gateway.guard import authenticate
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object
-from reach_routing.model.steps import FINAL, STATUSES
+from reach_routing.model.steps import FINAL, STATUSES, Status
 from reach_tasks.ledger import Ledger
 from reach_tasks.lifecycle import reading
 from reach_tasks.worker.loop import run_for_ever
 
-SETTLED = (*FINAL, "NEED_HANDOVER")
+SETTLED = (*FINAL, Status.NEED_HANDOVER)
 #: A notice is only a hint, so a waiter looks for itself this often.
 _LOOK_AGAIN_S = 15
 OUTAGE_PAUSE_S = 1

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from reach.cli.fleet import show_caveats
-from reach.cli.output import say
 from reach.files import reading
+from reach.terminal import say, show_caveats
 from reach_routing.common.errors import Mistake, ReachError, StoreUnavailable
 from reach_routing.model.cards import Card
 from reach_routing.model.fleet import Fleet

@@ -51,14 +51,14 @@ def cards_of(targets: list[str]) -> dict[str, Card]:
 
 def run_python_agent(target: str, concurrency: int | None) -> None:
     from reach_tasks.agents.toolbox import load
-    from reach_tasks.protocols.python import Caller
+    from reach_tasks.protocols.python import Adapter
 
-    Caller.target, Caller.processes = target, concurrency or PYTHON_CONCURRENCY
+    Adapter.target, Adapter.processes = target, concurrency or PYTHON_CONCURRENCY
     with card_of(target) as card:
         toolbox = load(target)
         version = Version(open_ledger(), card, toolbox.digest, toolbox.version)
         version.check()
-    run_pool(card.agent_id, Caller.processes, version)
+    run_pool(card.agent_id, Adapter.processes, version)
 
 
 def worker_command(*words: str, concurrency: int | None) -> Command:

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 from dotenv import dotenv_values
 from filelock import FileLock, Timeout
 
-from reach.cli.output import say
 from reach.local import first_fleet, pools, redis_server
 from reach.local.flower import USER
 from reach.local.listening import claim_port, free_port, is_open
 from reach.local.supervisor import Command, Supervisor, reach
+from reach.terminal import say
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.model.cards import Card
 from reach_tasks.fleet import tokens

@@ -17,7 +17,7 @@ from reach_routing.policy.advance import next_order
 from reach_routing.policy.reopening import reopen
 from reach_routing.policy.verdicts import Terms, verdict
 from reach_routing.selection.ranking import Health
-from reach_routing.selection.router import Vitals
+from reach_routing.selection.router import HealthReader
 
 POLICY, LIMITS = RetryPolicy(), Limits()
 #: Each outcome, and whether the payment may have been made. That is stated here, and not asked of the code.
@@ -84,8 +84,10 @@ class Payment:
                 self.change(status=order.status, error=order.error, blocks=order.blocks)
 
     def route(self, catalog, down):
-        vitals = Vitals(lambda names: {name: Health(outage="breaker_open" if name == down else None) for name in names})
-        self.carry_out(next_order(self, self.step, catalog, vitals, LIMITS, self.now))
+        agents = HealthReader(
+            lambda names: {name: Health(outage="breaker_open" if name == down else None) for name in names}
+        )
+        self.carry_out(next_order(self, self.step, catalog, agents, LIMITS, self.now))
 
     def attempt(self, catalog, outcome):
         self.change(attempts=self.step.attempts + 1, once=True, started_at=self.now)

@@ -18,7 +18,7 @@ from reach_routing.model.workflows import StepSpec
 from reach_routing.policy.failure import LONGEST_WAIT_MS, Rules, after_failure, backoff_ms, in_context
 from reach_routing.selection.candidates import Need
 from reach_routing.selection.ranking import Health
-from reach_routing.selection.router import Vitals, decide
+from reach_routing.selection.router import HealthReader, decide
 
 POLICY = RetryPolicy()
 NODE = Node(spec=StepSpec(id="main", capability="x"))
@@ -40,7 +40,7 @@ def play(script, routes=(), max_retries=2, max_wait_ms=0, **state):
     called, need = "", Need("x", {}, history=History())
     while len(called) < 100:
         try:
-            offer = decide(catalog, need, Vitals(lambda names: {name: Health() for name in names}), "s").offer
+            offer = decide(catalog, need, HealthReader(lambda names: {name: Health() for name in names}), "s").offer
         except ReachError as error:
             return called, error
         outcome = script[min(len(called), len(script) - 1)]

@@ -13,7 +13,7 @@ from reach_routing.model.fleet import Fleet
 from reach_routing.model.steps import History
 from reach_routing.selection.candidates import Need
 from reach_routing.selection.ranking import Health
-from reach_routing.selection.router import OUTAGES, Vitals, decide
+from reach_routing.selection.router import OUTAGES, HealthReader, decide
 from reach_routing.workflows.submissions import Submission
 
 NAMES = "abcde"
@@ -29,8 +29,8 @@ def route(targets, **more):
 
 
 def decision(catalog, params=None, seed="s", **health):
-    vitals = Vitals(lambda names: {name: Health(**health.get(name, {})) for name in names})
-    return decide(catalog, Need("x.y", params or {}), vitals, seed)
+    agents = HealthReader(lambda names: {name: Health(**health.get(name, {})) for name in names})
+    return decide(catalog, Need("x.y", params or {}), agents, seed)
 
 
 def chosen(*args, **health):
@@ -150,7 +150,7 @@ def test_a_draw_is_fair_while_two_targets_are_in_it(down, is_fair):
 
 def test_a_step_that_failed_at_an_agent_which_its_route_has_since_dropped_goes_to_the_targets():
     need = Need("x.y", {}, history=History(left=(("a", "x.y"),), failed_over=True, code="agent_failed"))
-    vitals = Vitals(lambda names: {name: Health() for name in names})
-    assert decide(fleet(routes=[route("b")]), need, vitals, "s").offer.agent_id == "b"
+    agents = HealthReader(lambda names: {name: Health() for name in names})
+    assert decide(fleet(routes=[route("b")]), need, agents, "s").offer.agent_id == "b"
     with pytest.raises(ReachError, match="agent_failed"):
-        decide(fleet(routes=[route(["a", "b"])]), need, vitals, "s")
+        decide(fleet(routes=[route(["a", "b"])]), need, agents, "s")

@@ -178,7 +178,7 @@ class _ControlCard(Card):
 
 #: For webhooks and envelope messages. The waits double, so the last try comes about a day after the first.
 DELIVERY = RetryPolicy(max_retries=17, backoff_base_ms=1000)
-#: The chore, and the step, that finds out what a free-text task should run.
+#: The system task, and the step, that finds out what a free-text task should run.
 PLANNING = "reach.plan"
 
 CONTROL: Card = _ControlCard.model_construct(
@@ -191,4 +191,4 @@ CONTROL: Card = _ControlCard.model_construct(
         Capability(name="reach.webhook", timeout_ms=15_000, retry_policy=DELIVERY),
     ],
 )
-"""The control pool is an agent too. Reach's chores are its capabilities, and get leases and retries like any step."""
+"""The control pool is an agent too. Its capabilities are the system tasks, which so get leases and retries."""

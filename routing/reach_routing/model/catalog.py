@@ -97,8 +97,8 @@ class Catalog:
             return offer
         card = self.card(agent_id)
         if card is CONTROL:
-            chore = next(each for each in card.capabilities if each.name == capability)
-            return Offer(card, chore, self.fleet.retry_policy)
+            system_task = next(each for each in card.capabilities if each.name == capability)
+            return Offer(card, system_task, self.fleet.retry_policy)
         if capability == MESSAGE:
             card = card.model_copy(update={"input_schema": None, "output_schema": None})
             return Offer(card, Capability(name=MESSAGE, retry_policy=DELIVERY), self.fleet.retry_policy)

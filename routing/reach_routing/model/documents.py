@@ -4,14 +4,14 @@ import json
 from typing import Any
 
 from reach_routing.common.payload import Object
-from reach_routing.model.steps import Failure, Step
+from reach_routing.model.steps import Failure, Status, Step
 
 
 def warnings_of(step: Step, *, tolerated: bool = False) -> list[str]:
     """Every skip and tolerated failure, and whatever routing or the agent had to say."""
     said = (*step.history.warnings, *step.warnings)
     warnings = [each if each.startswith("step ") else f"step {step.id}: {each}" for each in said]
-    if step.status == "SKIPPED":
+    if step.status == Status.SKIPPED:
         own = "its `when` is false" if step.size is None else "every last step of its workflow was skipped"
         cause = f"{step.blocked_by} gave no result" if step.blocked_by else own
         warnings.append(f"step {step.id} was skipped: {cause}")
@@ -29,8 +29,8 @@ def outcome(
         result, agent_id = shown[last[0]]["result"], shown[last[0]]["agent_id"]
     else:
         by_id = {name: shown[name]["result"] for name in last}
-        result, agent_id = by_id if results or status == "SUCCEEDED" else None, None
-    error = stopped or (_first_failure(steps) if status == "FAILED" else None)
+        result, agent_id = by_id if results or status == Status.SUCCEEDED else None, None
+    error = stopped or (_first_failure(steps) if status == Status.FAILED else None)
     return {
         "result": result,
         "agent_id": agent_id,
@@ -42,7 +42,7 @@ def outcome(
 
 def _step(step: Step, result: str | None) -> Object:
     shown: dict[str, Any] = {
-        "status": step.status,
+        "status": step.status.value,
         "agent_id": step.agent,
         "agent_version": step.agent_version,
         "attempts": step.attempts,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from reach_routing.common.payload import dumps
 from reach_routing.model.plans import Node, Planned, within
-from reach_routing.model.steps import Failure, History, Step
+from reach_routing.model.steps import Failure, History, Status, Step
 
 
 @dataclass(kw_only=True, slots=True)
@@ -33,7 +33,7 @@ class Queue(Order):
     #: No candidate can take it now, so it waits for this one.
     wait: bool
     why: str
-    #: Agents that `why` takes to be up, unread. The ledger refuses the order if one is not.
+    #: Other candidates, assumed healthy without asking Redis. The ledger refuses the order if one is not.
     rivals: Sequence[str] = ()
     #: Agents that rank lower, unread. The ledger refuses the order if one waits for a half-open probe.
     outranked: Sequence[str] = ()
@@ -45,14 +45,14 @@ class Queue(Order):
 @dataclass(kw_only=True, slots=True)
 class End(Order):
     kind: str = "finish"
-    status: str
+    status: Status
     result: str | None = None
     error: Failure | None = None
     blocks: bool = False
 
 
 @dataclass(kw_only=True, slots=True)
-class Seed:
+class NewStep:
     """A step that is about to exist."""
 
     id: str
@@ -67,7 +67,7 @@ class Seed:
 @dataclass(kw_only=True, slots=True)
 class Expand(Order):
     kind: str = "expand"
-    children: list[Seed]
+    children: list[NewStep]
     #: What it adds to the task's `fanned_out`.
     fans_out: int = 0
 
@@ -118,19 +118,19 @@ class Replan(Order):
     kind: str = "replan"
     digest: str
     fields: dict[str, str]
-    children: list[Seed]
+    children: list[NewStep]
     why: str
 
     @classmethod
     def to(cls, planned: Planned) -> "Replan":
         plan = planned.plan
         fields = planned.fields | {"plan": plan.text, "outline": plan.outline, "params:": planned.params}
-        return cls(digest=plan.digest, fields=fields, children=seeds(plan.steps), why=dumps(planned.why))
+        return cls(digest=plan.digest, fields=fields, children=new_steps(plan.steps), why=dumps(planned.why))
 
 
-def seeds(steps: dict[str, Node], scope: str = "", history: str | None = None) -> list[Seed]:
+def new_steps(steps: dict[str, Node], scope: str = "", history: str | None = None) -> list[NewStep]:
     return [
-        Seed(
+        NewStep(
             id=within(scope, name),
             needs=[within(scope, each) for each in node.spec.depends_on],
             dependents=[within(scope, each) for each in node.dependents],
@@ -141,4 +141,4 @@ def seeds(steps: dict[str, Node], scope: str = "", history: str | None = None) -
 
 
 def fail(node: Node, error: Failure) -> End:
-    return End(status="FAILED", error=error, blocks=not node.spec.optional)
+    return End(status=Status.FAILED, error=error, blocks=not node.spec.optional)

@@ -15,6 +15,8 @@ from reach_routing.model.catalog import TO_BE_PLANNED, Resolved
 from reach_routing.model.workflows import StepSpec
 
 MAIN = "main"
+#: The marks in a step's id, as in `a[3]/b`.
+ITEM_OPENS, ITEM_CLOSES, NESTS = "[", "]", "/"
 
 
 class Node(BaseModel, frozen=True, defer_build=True):
@@ -71,7 +73,7 @@ class Plan(BaseModel, frozen=True, defer_build=True):
     def node(self, step_id: str) -> Node:
         if step_id in self.steps:
             return self.steps[step_id]
-        first, *rest = re.sub(r"\[\d+\]", "", step_id).split("/")
+        first, *rest = re.sub(r"\[\d+\]", "", step_id).split(NESTS)
         node = self.steps[first]
         for name in rest:
             node = node.steps[name]
@@ -105,25 +107,25 @@ def last_steps(steps: dict[str, Node]) -> list[str]:
 
 
 def is_item(step_id: str) -> bool:
-    return step_id.endswith("]")
+    return step_id.endswith(ITEM_CLOSES)
 
 
 def item_ids(step_id: str, count: int) -> list[str]:
-    return [f"{step_id}[{index}]" for index in range(count)]
+    return [f"{step_id}{ITEM_OPENS}{index}{ITEM_CLOSES}" for index in range(count)]
 
 
 def scope_of(step_id: str) -> str:
     """The step whose workflow this one belongs to; "" at the top."""
-    return step_id.rpartition("/")[0]
+    return step_id.rpartition(NESTS)[0]
 
 
 def parent_of(step_id: str) -> str:
     """The step that gathers this one's result; "" at the top."""
-    return step_id.rpartition("[")[0] if is_item(step_id) else scope_of(step_id)
+    return step_id.rpartition(ITEM_OPENS)[0] if is_item(step_id) else scope_of(step_id)
 
 
 def within(scope: str, name: str) -> str:
-    return f"{scope}/{name}" if scope else name
+    return f"{scope}{NESTS}{name}" if scope else name
 
 
 def sibling(step_id: str, name: str) -> str:

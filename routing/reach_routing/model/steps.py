@@ -1,5 +1,6 @@
 """A step as the ledger holds it, and what deciding about one needs to know of its task."""
 
+from enum import StrEnum
 from typing import Any, Protocol, Self
 
 from pydantic import BaseModel, Json
@@ -8,8 +9,36 @@ from reach_routing.common.payload import Object
 from reach_routing.model.plans import Plan
 from reach_routing.model.policies import RetryPolicy
 
-FINAL = ("SUCCEEDED", "FAILED", "TERMINATED")
-STATUSES = ("PENDING", "ROUTING", "DISPATCHED", "RUNNING", "RETRYING", "WAITING", "NEED_HANDOVER", *FINAL)
+
+class Status(StrEnum):
+    """Of a task or a step. Only a step can be skipped."""
+
+    PENDING = "PENDING"
+    ROUTING = "ROUTING"
+    DISPATCHED = "DISPATCHED"
+    RUNNING = "RUNNING"
+    RETRYING = "RETRYING"
+    WAITING = "WAITING"
+    NEED_HANDOVER = "NEED_HANDOVER"
+    SUCCEEDED = "SUCCEEDED"
+    FAILED = "FAILED"
+    TERMINATED = "TERMINATED"
+    SKIPPED = "SKIPPED"
+
+
+class Place(StrEnum):
+    """Where a step is. One that is being routed, backs off or has ended has no place."""
+
+    QUEUED = "queued"
+    HELD = "held"
+    RUNNING = "running"
+    DEFERRED = "deferred"
+    HANDOVER = "handover"
+
+
+FINAL = (Status.SUCCEEDED, Status.FAILED, Status.TERMINATED)
+#: Those that a task can have.
+STATUSES = tuple(status for status in Status if status is not Status.SKIPPED)
 
 
 class Failure(BaseModel, frozen=True):
@@ -106,12 +135,11 @@ class Remote(BaseModel, frozen=True):
 
 class Step(BaseModel, frozen=True):
     id: str
-    status: str = "ROUTING"
+    status: Status = Status.ROUTING
     #: Rises with every change, so that an order about an older state does nothing.
     version: int = 0
     history: Json[History] = History()
-    #: `queued`, `held`, `running`, `deferred` or `handover`.
-    place: str | None = None
+    place: Place | None = None
     agent: str | None = None
     capability: str | None = None
     agent_version: str | None = None

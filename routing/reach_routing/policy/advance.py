@@ -10,12 +10,12 @@ from reach_routing.model.cards import CONTROL
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.orders import End, HandOver, Order, Queue, Wait, fail
 from reach_routing.model.plans import Node, is_item, scope_of
-from reach_routing.model.steps import Failure, History, Step, Task
+from reach_routing.model.steps import Failure, History, Status, Step, Task
 from reach_routing.policy import doubt
 from reach_routing.policy.failure import PATIENCE_MS
 from reach_routing.selection.candidates import Need, candidates, sendable
 from reach_routing.selection.ranking import Health
-from reach_routing.selection.router import OUTAGES, Decision, Vitals, decide
+from reach_routing.selection.router import OUTAGES, Decision, HealthReader, decide
 from reach_routing.workflows.groups import fan_out, gather, open_workflow
 from reach_routing.workflows.inputs import carried_params, kept_params, own_params, params_text, variables
 
@@ -23,7 +23,7 @@ from reach_routing.workflows.inputs import carried_params, kept_params, own_para
 _VERSION_LOOK_MS, _LONE_AGENT_LOOK_MS = 1000, 60_000
 
 
-def next_order(task: Task, step: Step, catalog: Catalog, vitals: Vitals, limits: Limits, now: int) -> Order:
+def next_order(task: Task, step: Step, catalog: Catalog, agents: HealthReader, limits: Limits, now: int) -> Order:
     node, history, stored = task.plan.node(step.id), step.history, None
     order: Order | None = None
     try:
@@ -43,7 +43,7 @@ def next_order(task: Task, step: Step, catalog: Catalog, vitals: Vitals, limits:
                 stored = kept_params(task, step.id, own, limits)
             params = task.params(scope_of(step.id)) if own is None else own
             history = history.but(prepared=True, warnings=(node.warning,) if node.warning else ())
-        order, history = _start(task, step, node, history, params, catalog, vitals, now)
+        order, history = _start(task, step, node, history, params, catalog, agents, now)
     except ReachError as error:
         if error.code == "store_unavailable":
             raise
@@ -60,12 +60,19 @@ def _instead_of_a_call(task: Task, step: Step, node: Node, limits: Limits) -> tu
         return None, step.history
     if spec.when is not None and not expression(spec.when).holds(variables(task, step.id)):
         result = dumps(spec.otherwise) if spec.has_otherwise else None
-        return End(status="SKIPPED", result=result, blocks=result is None), step.history
+        return End(status=Status.SKIPPED, result=result, blocks=result is None), step.history
     return fan_out(task, step, node, limits) if spec.for_each else (None, step.history)
 
 
 def _start(
-    task: Task, step: Step, node: Node, history: History, params: Object, catalog: Catalog, vitals: Vitals, now: int
+    task: Task,
+    step: Step,
+    node: Node,
+    history: History,
+    params: Object,
+    catalog: Catalog,
+    agents: HealthReader,
+    now: int,
 ) -> tuple[Order, History]:
     need = Need.of(task, step, params)
     if not doubt.may_send(step):
@@ -78,14 +85,14 @@ def _start(
         return open_workflow(step, node), history
     seed = seed_of(task, step, need, catalog)
     if history.may_move and (left_ms := (step.not_before or 0) - now) > 0:
-        moved = _elsewhere(step, need, catalog, vitals, seed) if left_ms > PATIENCE_MS else None
+        moved = _elsewhere(step, need, catalog, agents, seed) if left_ms > PATIENCE_MS else None
         look_ms = PATIENCE_MS if len(catalog.offers.get(need.capability, ())) > 1 else _LONE_AGENT_LOOK_MS
         return moved or (Wait(for_ms=min(left_ms, look_ms)), history)
-    if history.unserved_by and need.current and not (health := vitals.of(need.current[0], [])).outage:
-        return _to_another_version(step, need, health, catalog, vitals, seed, now)
-    decision = decide(catalog, _where_under_way(need, step), vitals, seed)
+    if history.unserved_by and need.current and not (health := agents.of(need.current[0], [])).outage:
+        return _to_another_version(step, need, health, catalog, agents, seed, now)
+    decision = decide(catalog, _where_under_way(need, step), agents, seed)
     _check_patience(step, decision, catalog, now)
-    return _queue(step, need, history, decision, catalog, vitals)
+    return _queue(step, need, history, decision, catalog, agents)
 
 
 def _before_the_first_call(task: Task, step: Step, node: Node, need: Need, catalog: Catalog) -> HandOver | None:
@@ -101,29 +108,31 @@ def _before_the_first_call(task: Task, step: Step, node: Node, need: Need, catal
     return None
 
 
-def _elsewhere(step: Step, need: Need, catalog: Catalog, vitals: Vitals, seed: str) -> tuple[Order, History] | None:
+def _elsewhere(
+    step: Step, need: Need, catalog: Catalog, agents: HealthReader, seed: str
+) -> tuple[Order, History] | None:
     """To another candidate, if one is up."""
     if not need.current or step.remote or doubt.may_have_happened(step):
         return None
     gone = replace(need, history=need.history.leaving(need.current), current=None)
     try:
-        decision = decide(catalog, gone, vitals, seed)
+        decision = decide(catalog, gone, agents, seed)
     except StoreUnavailable:
         raise
     except ReachError:
         return None
-    return None if decision.waits else _queue(step, gone, gone.history, decision, catalog, vitals)
+    return None if decision.waits else _queue(step, gone, gone.history, decision, catalog, agents)
 
 
 def _to_another_version(
-    step: Step, need: Need, health: Health, catalog: Catalog, vitals: Vitals, seed: str, now: int
+    step: Step, need: Need, health: Health, catalog: Catalog, agents: HealthReader, seed: str, now: int
 ) -> tuple[Order, History]:
     """The card is not asked, since it describes only one of the versions that run side by side."""
     agent_id, capability, history = step.agent or "", step.capability or "", need.history
     if able := next((each for each in health.versions if each not in history.unserved_by), None):
         why = dumps({"version": able})
         return Queue(agent=agent_id, capability=capability, wait=False, why=why, for_version=able), history
-    if moved := _elsewhere(step, need, catalog, vitals, seed):
+    if moved := _elsewhere(step, need, catalog, agents, seed):
         return moved
     if not health.newest_is_away:
         candidates(catalog, need)  # in the card's own words, if it has any
@@ -133,7 +142,7 @@ def _to_another_version(
 
 
 def _queue(
-    step: Step, need: Need, history: History, decision: Decision, catalog: Catalog, vitals: Vitals
+    step: Step, need: Need, history: History, decision: Decision, catalog: Catalog, agents: HealthReader
 ) -> tuple[Order, History]:
     offer, route = decision.offer, decision.route
     if need.current and need.current != offer.key and (history.tries or history.unserved_by):
@@ -153,7 +162,7 @@ def _queue(
         capability=offer.capability.name,
         wait=bool(decision.waits),
         why=dumps(decision.explained()),
-        rivals=decision.outdrawn if route and vitals.hopeful else (),
+        rivals=decision.outdrawn if route and agents.assume_healthy else (),
         outranked=decision.outranked,
     ), history
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from reach_routing.model.outcomes import Kind, Outcome
-from reach_routing.model.steps import FINAL, History, Step
+from reach_routing.model.steps import FINAL, History, Status, Step
 
 
 def may_have_happened(step: Step) -> bool:
@@ -57,6 +57,6 @@ def after_resume(step: Step) -> History:
 def could_repeat(earlier_calls: Iterable[Step]) -> bool:
     """Whether any of these calls has had its effect, may have had it, or may yet."""
     return any(
-        step.status == "SUCCEEDED" or step.status not in (*FINAL, "SKIPPED") or may_have_happened(step)
+        step.status == Status.SUCCEEDED or step.status not in (*FINAL, Status.SKIPPED) or may_have_happened(step)
         for step in earlier_calls
     )

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
 from reach_routing.model.plans import Node, Plan, is_item, item_ids, within
-from reach_routing.model.steps import History, Step
+from reach_routing.model.steps import History, Status, Step
 from reach_routing.policy import doubt
 
-_CUT_SHORT = ("FAILED", "TERMINATED")
+_CUT_SHORT = (Status.FAILED, Status.TERMINATED)
 
 
 @dataclass(slots=True)

@@ -13,7 +13,7 @@ from reach_routing.model.catalog import Catalog, Offer
 from reach_routing.model.orders import Defer, End, HandOver, Order, Replan, fail
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.policies import RetryPolicy, layered
-from reach_routing.model.steps import Failure, History, Step, Task
+from reach_routing.model.steps import Failure, History, Status, Step, Task
 from reach_routing.policy import doubt
 from reach_routing.policy.failure import Rules, after_failure, by_rule, in_context
 from reach_routing.selection.candidates import Need, matching_route, permitted, sendable
@@ -92,7 +92,7 @@ def _succeeded(task: Task, step: Step, outcome: Outcome, result: str) -> tuple[O
     if outcome.warnings:
         history = history.but(warnings=(*history.warnings, *outcome.warnings))
     if not (unmet := unmet_requirement(task, step, node, outcome.result)):
-        return End(status="SUCCEEDED", result=result), history
+        return End(status=Status.SUCCEEDED, result=result), history
     history = doubt.after_attempt(step, outcome).history.but(warnings=history.warnings)
     order, history = by_rule(node, history, unmet.message) or (fail(node, unmet), history)
     order.unaccepted = result if step.once else None

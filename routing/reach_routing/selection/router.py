@@ -22,10 +22,10 @@ _MOST_LOSERS = 20
 _PROBED = "another agent needed a half-open probe"
 
 
-class Vitals:
+class HealthReader:
     """Agents' health, read only if the choice depends on it.
 
-    While `hopeful`, every agent is taken to be up. The ledger refuses an order whose winner, or a rival in its
+    While `assume_healthy`, every agent is taken to be up. The ledger refuses an order whose winner, or a rival in its
     draw, is not, and the decision is made again without hope. So the common case costs no read.
     """
 
@@ -34,9 +34,9 @@ class Vitals:
         read: Callable[[list[str]], dict[str, Health]],
         standings: Callable[[str], Standings] = lambda capability: Standings(),
         *,
-        hopeful: bool = False,
+        assume_healthy: bool = False,
     ) -> None:
-        self._read, self.standings, self.hopeful = read, standings, hopeful
+        self._read, self.standings, self.assume_healthy = read, standings, assume_healthy
         self._known: dict[str, Health] = {}
 
     def of(self, agent_id: str, along_with: list[Offer]) -> Health:
@@ -48,7 +48,7 @@ class Vitals:
         return None if self.is_unread(agent_id) else self.of(agent_id, along_with).outage
 
     def is_unread(self, agent_id: str) -> bool:
-        return self.hopeful and agent_id not in self._known
+        return self.assume_healthy and agent_id not in self._known
 
     def wants_probe(self, agent_id: str) -> bool:
         return agent_id in self._known and self._known[agent_id].wants_probe
@@ -93,20 +93,20 @@ class Decision:
         return explanation
 
 
-def decide(catalog: Catalog, need: Need, vitals: Vitals, seed: str) -> Decision:
+def decide(catalog: Catalog, need: Need, agents: HealthReader, seed: str) -> Decision:
     """`seed` stands in for chance: the session under a route, so that it sticks, else the step."""
     found = candidates(catalog, need)
     everyone = [offer for tier in found.tiers for offer in tier]
     contest = Contest(
-        lambda agent_id: vitals.of(agent_id, everyone), _weights(catalog, need, found.route, vitals), seed
+        lambda agent_id: agents.of(agent_id, everyone), _weights(catalog, need, found.route, agents), seed
     )
     lost, waits, outranked = found.lost, None, list[str]()
     # A route's draw brings probes by itself. An at-most-once call is no probe, since a failure would need a person.
     may_probe = found.route is None and need.capability not in catalog.at_most_once
     for tier in found.tiers:
-        if winner := _best_able(tier, contest, vitals, everyone, lost):
+        if winner := _best_able(tier, contest, agents, everyone, lost):
             if may_probe and len(tier) > 1:
-                winner, outranked = _or_a_probe(winner, tier, vitals, lost)
+                winner, outranked = _or_a_probe(winner, tier, agents, lost)
             break
     else:
         winner = _best_to_wait_for(everyone, need, contest)
@@ -114,17 +114,19 @@ def decide(catalog: Catalog, need: Need, vitals: Vitals, seed: str) -> Decision:
         waits = replace(contest.health(winner.agent_id), down_ms=since_the_last_went)
     for offer in everyone:
         lost.setdefault(offer.agent_id, "kept in reserve")
-    vitals.give_work(winner.agent_id)
+    agents.give_work(winner.agent_id)
     return Decision(winner, waits, lost, found.route, found.route_index, outranked)
 
 
-def _or_a_probe(winner: Offer, tier: list[Offer], vitals: Vitals, lost: dict[str, str]) -> tuple[Offer, list[str]]:
+def _or_a_probe(
+    winner: Offer, tier: list[Offer], agents: HealthReader, lost: dict[str, str]
+) -> tuple[Offer, list[str]]:
     """A half-open agent that always ranks lower would otherwise never get the call that closes its breaker."""
     for offer in tier:
-        if offer is not winner and vitals.wants_probe(offer.agent_id) and not vitals.wants_probe(winner.agent_id):
+        if offer is not winner and agents.wants_probe(offer.agent_id) and not agents.wants_probe(winner.agent_id):
             lost[winner.agent_id] = _PROBED
             return offer, []
-    return winner, [offer.agent_id for offer in tier if offer is not winner and vitals.is_unread(offer.agent_id)]
+    return winner, [offer.agent_id for offer in tier if offer is not winner and agents.is_unread(offer.agent_id)]
 
 
 def _best_to_wait_for(offers: list[Offer], need: Need, contest: Contest) -> Offer:
@@ -140,22 +142,22 @@ def _best_to_wait_for(offers: list[Offer], need: Need, contest: Contest) -> Offe
     return max(offers, key=promise)
 
 
-def _weights(catalog: Catalog, need: Need, route: Route | None, vitals: Vitals) -> dict[str, float]:
+def _weights(catalog: Catalog, need: Need, route: Route | None, agents: HealthReader) -> dict[str, float]:
     if route is None:
         return {}
     on_trial = route.when is None and need.capability in catalog.trials
-    return vitals.standings(need.capability).weigh(route.targets) if route.adaptive and not on_trial else route.targets
+    return agents.standings(need.capability).weigh(route.targets) if route.adaptive and not on_trial else route.targets
 
 
 def _best_able(
-    tier: list[Offer], contest: Contest, vitals: Vitals, everyone: list[Offer], lost: dict[str, str]
+    tier: list[Offer], contest: Contest, agents: HealthReader, everyone: list[Offer], lost: dict[str, str]
 ) -> Offer | None:
-    outages = {offer.agent_id: vitals.outage(offer.agent_id, everyone) for offer in tier}
+    outages = {offer.agent_id: agents.outage(offer.agent_id, everyone) for offer in tier}
     lost |= {agent_id: OUTAGES[outage] for agent_id, outage in outages.items() if outage}
     able = [offer for offer in tier if not outages[offer.agent_id]]
     if not able:
         return None
     winner = best(able, contest, lost)
-    if len(able) > 1 and any(vitals.outage(offer.agent_id, everyone) for offer in able):  # learnt while ranking
-        return _best_able(tier, contest, vitals, everyone, lost)
+    if len(able) > 1 and any(agents.outage(offer.agent_id, everyone) for offer in able):  # learnt while ranking
+        return _best_able(tier, contest, agents, everyone, lost)
     return winner

@@ -7,9 +7,9 @@ from reach_routing.common.expressions import expression
 from reach_routing.common.limits import Limits
 from reach_routing.common.payload import dumps, encode
 from reach_routing.model.documents import warnings_of
-from reach_routing.model.orders import End, Expand, Seed, fail, seeds
+from reach_routing.model.orders import End, Expand, NewStep, fail, new_steps
 from reach_routing.model.plans import Node, is_item, item_ids, last_steps, sibling, walk, within
-from reach_routing.model.steps import Failure, History, Step, Task
+from reach_routing.model.steps import Failure, History, Status, Step, Task
 from reach_routing.workflows.inputs import variables
 
 _QUOTED = 500
@@ -36,7 +36,7 @@ def fan_out(task: Task, step: Step, node: Node, limits: Limits) -> tuple[Expand,
         history, upstream_of = history.but(warnings=(warning,)), ""
     inherited = History(width=width).text() if node.steps else None
     children = [
-        Seed(id=item_id, item=encode(item, "item", limits), upstream_of=upstream_of, history=inherited)
+        NewStep(id=item_id, item=encode(item, "item", limits), upstream_of=upstream_of, history=inherited)
         for item_id, item in zip(item_ids(step.id, len(items)), items, strict=True)
     ]
     task.fanned_out += fans_out  # for the orders that are stored along with this one
@@ -44,7 +44,7 @@ def fan_out(task: Task, step: Step, node: Node, limits: Limits) -> tuple[Expand,
 
 
 def open_workflow(step: Step, node: Node) -> Expand:
-    return Expand(children=seeds(node.steps, step.id, History(width=step.history.width).text()))
+    return Expand(children=new_steps(node.steps, step.id, History(width=step.history.width).text()))
 
 
 def gather(task: Task, step: Step, node: Node) -> tuple[End, History]:
@@ -54,7 +54,7 @@ def gather(task: Task, step: Step, node: Node) -> tuple[End, History]:
     else:
         children = task.steps([within(step.id, name) for name in node.steps])
         order = _gather_workflow(task, step, node, children)
-    tolerated = order.status == "SUCCEEDED"
+    tolerated = order.status == Status.SUCCEEDED
     warnings = [warning for child in children for warning in warnings_of(child, tolerated=tolerated)]
     return order, step.history.but(warnings=(*step.history.warnings, *warnings))
 
@@ -62,13 +62,13 @@ def gather(task: Task, step: Step, node: Node) -> tuple[End, History]:
 def _gather_items(task: Task, node: Node, items: list[Step]) -> End:
     """An item that runs a workflow may be skipped, which is neither a failure nor a success."""
     errors = [(item.id, item.error) for item in items if item.error]
-    succeeded = sum(item.status == "SUCCEEDED" for item in items)
+    succeeded = sum(item.status == Status.SUCCEEDED for item in items)
     if items and not succeeded and not errors:  # so nothing ships after skipped payments
-        return End(status="SKIPPED", blocks=True)
+        return End(status=Status.SKIPPED, blocks=True)
     needed = succeeded + len(errors) if node.spec.min_success is None else node.spec.min_success
     results = f"[{','.join(task.results([item.id for item in items]))}]"
     if succeeded >= needed:
-        return End(status="SUCCEEDED", result=results)
+        return End(status=Status.SUCCEEDED, result=results)
     count = f"{succeeded} of {len(items)} items succeeded, and {needed} must"
     message = "; ".join([count, *(f"{name}: {error.message}" for name, error in errors[:5])])
     order = fail(node, Failure(code=errors[0][1].code if errors else "require_failed", message=message))
@@ -84,13 +84,13 @@ def _gather_workflow(task: Task, step: Step, node: Node, children: list[Step]) -
     names = last_steps(node.steps)
     blocked = {child.id for child in children if child.blocks}
     if blocked.issuperset(within(step.id, name) for name in names):  # so nothing ships after a skipped payment
-        return End(status="SKIPPED", blocks=True)
+        return End(status=Status.SKIPPED, blocks=True)
     results = task.results([within(step.id, name) for name in names])
     members = ",".join(f"{dumps(name)}:{result}" for name, result in zip(names, results, strict=True))
     result = results[0] if len(names) == 1 else f"{{{members}}}"
     if node.spec.require and (unmet := unmet_requirement(task, step, node, json.loads(result))):
         return fail(node, unmet)
-    return End(status="SUCCEEDED", result=result)
+    return End(status=Status.SUCCEEDED, result=result)
 
 
 def unmet_requirement(task: Task, step: Step, node: Node, result: object) -> Failure | None:

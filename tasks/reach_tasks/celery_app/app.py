@@ -97,3 +97,11 @@ app.conf.update(
         "max_connections": 100_000,
     },
 )
+
+
+def run_celery_command(*words: str) -> None:
+    """As `celery -A reach WORDS` would."""
+    from celery.bin.celery import celery
+
+    sys.argv = ["celery", "-A", "reach", *words]
+    celery()

@@ -12,7 +12,7 @@ from celery.result import AsyncResult
 
 from reach_routing.common.errors import ReachError, StoreUnavailable, ignoring
 from reach_routing.common.payload import Object
-from reach_routing.model.steps import FINAL
+from reach_routing.model.steps import FINAL, Status
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.celery_app import user_canvas
 from reach_tasks.celery_app.app import app
@@ -23,11 +23,11 @@ from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import local_author
 
 _CELERY_STATES = {
-    "SUCCEEDED": "SUCCESS",
-    "FAILED": "FAILURE",
-    "TERMINATED": "REVOKED",
-    "RUNNING": "STARTED",
-    "RETRYING": "RETRY",
+    Status.SUCCEEDED: "SUCCESS",
+    Status.FAILED: "FAILURE",
+    Status.TERMINATED: "REVOKED",
+    Status.RUNNING: "STARTED",
+    Status.RETRYING: "RETRY",
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from reach_routing.common.errors import ReachError, StoreUnavailable, ignoring
 from reach_routing.model.catalog import Catalog
-from reach_routing.model.steps import Step
+from reach_routing.model.steps import Place, Status, Step
 from reach_routing.selection.candidates import Need, candidates
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.fleet import Change, Stored
@@ -46,7 +46,7 @@ def change(
 def _still_waiting(ledger: Ledger, agent_id: str, task_id: str, step_ids: list[str]) -> Iterator[tuple[TaskView, Step]]:
     progress, steps = ledger.tasks.with_steps(task_id, step_ids)
     for step in steps:
-        if step.agent == agent_id and (step.place in ("queued", "held") or step.status == "RETRYING"):
+        if step.agent == agent_id and (step.place in (Place.QUEUED, Place.HELD) or step.status == Status.RETRYING):
             yield progress.task, step
 
 

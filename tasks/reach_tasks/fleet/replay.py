@@ -11,7 +11,7 @@ from reach_routing.model.steps import Step
 from reach_routing.policy.advance import seed_of
 from reach_routing.selection.candidates import Need
 from reach_routing.selection.ranking import Health
-from reach_routing.selection.router import Vitals, decide
+from reach_routing.selection.router import HealthReader, decide
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.reads import Filter
@@ -58,7 +58,7 @@ def _routed(task: TaskView, step: Step, catalog: Catalog) -> tuple[str | None, s
             need = replace(need, capability=name.capability, only_agent=name.agent_id)
         else:
             need = replace(need, capability=catalog.exactly(need.capability))
-        vitals = Vitals(lambda agent_ids: {agent_id: Health() for agent_id in agent_ids})
-        return decide(catalog, need, vitals, seed_of(task, step, need, catalog)).offer.agent_id, None
+        agents = HealthReader(lambda agent_ids: {agent_id: Health() for agent_id in agent_ids})
+        return decide(catalog, need, agents, seed_of(task, step, need, catalog)).offer.agent_id, None
     except ReachError as error:
         return None, str(error)

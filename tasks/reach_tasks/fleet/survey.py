@@ -11,7 +11,7 @@ from reach_routing.model.cards import Card
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.fleet import Fleet
 from reach_tasks.protocols import protocol
-from reach_tasks.protocols.call import Failed, errand
+from reach_tasks.protocols.call import Failed, agent_request
 
 AnyFleet = TypeVar("AnyFleet", bound=Fleet)
 _AT_ONCE = 16
@@ -28,7 +28,7 @@ class Silence:
 
 def ask(card: Card) -> Listing | Silence:
     try:
-        with errand(card) as asking:
+        with agent_request(card) as asking:
             return protocol(card.protocol).discover(asking)
     except Failed as failed:
         cause = " ".join(printable(failed.outcome.cause, 600).split())

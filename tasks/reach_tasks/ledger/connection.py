@@ -4,13 +4,14 @@ import os
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import redis
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 from redis.backoff import NoBackoff
 from redis.exceptions import NoScriptError
 from redis.retry import Retry
@@ -20,7 +21,7 @@ from reach_routing.common.errors import StoreUnavailable
 from reach_routing.common.payload import Object
 from reach_tasks.ledger import fitness, location
 from reach_tasks.ledger.redis_errors import for_caller
-from reach_tasks.ledger.scripts import script
+from reach_tasks.ledger.scripts import ScriptCall, script
 from reach_tasks.settings import settings
 
 Command = tuple[Any, ...]
@@ -94,15 +95,23 @@ class Connection:
             self.unchecked_client.connection_pool.disconnect()
         self._reset()
 
-    def run(self, name: str, args: object, *, before: Command = (), apart: bool = False) -> Object:
+    def run(
+        self, name: str, args: object, blobs: Sequence[str | bytes] = (), *, before: Command = (), apart: bool = False
+    ) -> Object:
         """Run the script `lua/NAME.lua`. `before` is a command to send ahead of it, in the same round trip."""
-        commands = [each for each in (before, ("EVALSHA", script(name).sha, 0, to_json(args))) if each]
+        return self.run_many(name, [ScriptCall(args, blobs)], before=before, apart=apart)[0]
+
+    def run_many(
+        self, name: str, calls: Sequence[ScriptCall], *, before: Command = (), apart: bool = False
+    ) -> list[Object]:
+        """One run of the script serves them all, in order. A call on which the script broke has `failed` in its reply."""
+        run = ("EVALSHA", script(name).sha, 0, *(word for call in calls for word in call.words()))
+        commands = (before, run) if before else (run,)
         try:
             replies = self.exchange(*commands, apart=apart)
         except NoScriptError:
             replies = self.exchange(("SCRIPT", "LOAD", script(name).source), *commands, apart=apart)
-        reply: Object = from_json(replies[-1], cache_strings="keys")
-        return reply
+        return [from_json(text, cache_strings="keys") for text in replies[-1]]
 
     def ask(self, *command: Any) -> Any:
         return self.exchange(command)[0]

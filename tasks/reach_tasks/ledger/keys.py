@@ -1,4 +1,4 @@
-"""Every name that Reach uses in Redis. The Lua scripts get them as the table `KEY`.
+"""Every name that Reach uses in Redis. The Lua scripts write them as `KEY.NAME`.
 
 A name that ends with a colon or a dot takes an id after it.
 """
@@ -12,7 +12,7 @@ from reach_routing.model.cards import CONTROL
 FORMAT_VERSION = 1
 
 FORMAT = "reach:format"  # string: the format version
-FLEET = "reach:fleet"  # hash: revision, document, handover policy
+FLEET = "reach:fleet"  # hash: revision, document, handover policy, the digests of known fleet files
 REVISIONS = "reach:revisions"  # hash: revision → author, time and diff
 DOCUMENTS = "reach:documents"  # hash: revision → the fleet as it stood
 AT_MOST_ONCE = "reach:at-most-once"  # set of capabilities
@@ -92,8 +92,3 @@ def steps_by_task(refs: Iterable[str]) -> dict[str, list[str]]:
 def owned(owner: str, name: str) -> str:
     """An id for a name that a caller chose, which no other caller can produce."""
     return hashlib.sha256(f"{len(owner)}:{owner}{name}".encode(errors="surrogatepass")).hexdigest()[:40]
-
-
-def as_lua() -> str:
-    names = {name: value for name, value in globals().items() if name.isupper() and isinstance(value, str)}
-    return f"local KEY = {{{', '.join(f'{name} = {value!r}' for name, value in names.items())}}}\n"

@@ -4,6 +4,7 @@ import json
 
 from reach_routing.common.payload import Object
 from reach_routing.model.observations import Observation
+from reach_routing.model.steps import Status
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
 from reach_tasks.ledger.records import TaskView
@@ -50,5 +51,5 @@ class Learning:
         return [
             json.loads(text)
             for state, text in states
-            if state["status"] == "SUCCEEDED" and state.get("rating") != "bad"
+            if state["status"] == Status.SUCCEEDED and state.get("rating") != "bad"
         ]

@@ -126,7 +126,7 @@ def _summary(task_id: str, head: Head, state: State) -> Object:
     return {
         "task_id": task_id,
         "trace_id": head.trace_id,
-        "status": state.status,
+        "status": state.status.value,
         "name": head.name,
         "agent_id": state.agent,
         "created_at": state.created_at,

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
 from reach_routing.model.plans import Plan, digest_of, scope_of
-from reach_routing.model.steps import FINAL, Failure, Step
+from reach_routing.model.steps import FINAL, Failure, Status, Step
 from reach_routing.workflows.inputs import NOT_KEPT, own_params
 from reach_tasks.settings import settings
 
@@ -52,7 +52,7 @@ class Head(BaseModel, frozen=True, cache_strings="keys"):
 
 
 class Stopped(BaseModel, frozen=True):
-    status: str
+    status: Status
     error: Failure
     #: It is a call that its caller's failure cancelled.
     with_caller: bool = False
@@ -61,7 +61,7 @@ class Stopped(BaseModel, frozen=True):
 class State(BaseModel, frozen=True):
     """What changes about a task; the scripts keep more than is read here."""
 
-    status: str = "PENDING"
+    status: Status = Status.PENDING
     #: The digest of its plan.
     plan: str
     band: int = 2
@@ -205,7 +205,7 @@ class Progress:
     #: The script did what it was asked; false for a stale attempt or a second decision.
     recorded: bool = False
     #: An order was refused because its agent is down, or because the fleet has changed.
-    doubted: bool = False
+    agent_was_down: bool = False
     outdated: bool = False
     #: Steps of other tasks that it has made ready, by passing a session's turn on.
     woken: Sequence[str] = ()
@@ -219,7 +219,7 @@ class Progress:
             task.forget_everything()
         task.state, task.fanned_out = state, state.fanned_out
         ready = [Step.model_validate(step) for step in reply.get("ready", ())]
-        marks = ("recorded" in reply, "doubted" in reply, "outdated" in reply)
+        marks = ("recorded" in reply, "agent_was_down" in reply, "outdated" in reply)
         return cls(task, ready, reply["revision"], reply["now"], *marks, reply.get("woken", ()))
 
     @classmethod

@@ -46,5 +46,6 @@ def for_caller(error: BaseException, *, sent: bool) -> BaseException:
     if not isinstance(error, redis.RedisError) or not is_outage(error):
         return error
     failure = unavailable(error)
-    failure.sent = sent and not isinstance(error, redis.ResponseError | redis.BusyLoadingError)
+    was_refused = isinstance(error, redis.ResponseError | redis.BusyLoadingError) and not _is_denied_halfway(error)
+    failure.sent = sent and not was_refused
     return failure

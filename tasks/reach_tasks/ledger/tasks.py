@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from reach_routing.common.errors import StoreUnavailable
 from reach_routing.common.payload import Object, dumps
 from reach_routing.model.observations import Observation
-from reach_routing.model.orders import Order, Seed
+from reach_routing.model.orders import NewStep, Order
 from reach_routing.model.steps import Failure, Step
 from reach_routing.policy.reopening import Reopened
 from reach_tasks.ledger import keys
@@ -39,7 +39,7 @@ class NewTask:
     task: str
     state: Object
     fields: dict[str, str | None]
-    seeds: list[Seed]
+    new_steps: list[NewStep]
     #: For its first steps, by the fleet at `revision`.
     orders: list[Order] = field(default_factory=list)
     revision: int

@@ -1,6 +1,6 @@
 """What follows a task's end or a handover: a webhook, an envelope response, the next link of a producer's own chain.
 
-The ledger keeps each as due until it is done or stored as a chore, so none is lost to a crash.
+The ledger keeps each as due until it is done or stored as a system task, so none is lost to a crash.
 """
 
 import json
@@ -49,15 +49,15 @@ def announce_handover(ledger: Ledger, handover_id: str) -> None:
 def summarize(ledger: Ledger, session: str) -> None:
     """A summary that failed is tried again with the next turn."""
     if older := ledger.sessions.read(session).older:
-        chore(ledger, "reach.summary", f"{session} {len(older)} {older[-1]}", {"session": session})
+        submit_system_task(ledger, "reach.summary", f"{session} {len(older)} {older[-1]}", {"session": session})
     ledger.sweeps.done(f"summary|{session}")
 
 
 def _webhook(ledger: Ledger, occasion: str, params: Object, trace: Object, delivers: str | None = None) -> None:
-    chore(ledger, "reach.webhook", occasion, params, trace, delivers)
+    submit_system_task(ledger, "reach.webhook", occasion, params, trace, delivers)
 
 
-def chore(
+def submit_system_task(
     ledger: Ledger,
     capability: str,
     occasion: str,
@@ -68,6 +68,10 @@ def chore(
     """A task for the control pool. The same occasion gives the same task."""
     plan = Plan.single(Resolved(capability, CONTROL.agent_id))
     origin = Origin(
-        task_id=f"chore-{keys.owned(capability, occasion)}", plan=plan, chore=True, head=head or {}, delivers=delivers
+        task_id=f"chore-{keys.owned(capability, occasion)}",
+        plan=plan,
+        is_system=True,
+        head=head or {},
+        delivers=delivers,
     )
     submit(ledger, Submission(capability=capability, params=params), origin)

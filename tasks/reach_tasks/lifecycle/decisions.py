@@ -8,7 +8,7 @@ from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object, encode
 from reach_routing.model.catalog import Offer
 from reach_routing.model.orders import End, Reroute
-from reach_routing.model.steps import Failure, Step
+from reach_routing.model.steps import Failure, Status, Step
 from reach_routing.policy import doubt
 from reach_routing.policy.verdicts import checked_result
 from reach_routing.selection.candidates import Need, candidates, sendable
@@ -57,7 +57,7 @@ def complete(ledger: Ledger, handover_id: str, result: Any, by: str) -> str:
     catalog, capability = ledger.fleet.fresh(), step.capability or task.plan.node(step.id).spec.capability or ""
     offers = catalog.offers.get(catalog.canonical(capability), {})
     judges = [offers[step.agent]] if step.agent in offers else list(offers.values())
-    order = End(status="SUCCEEDED", result=_taken_by_any(result, judges))
+    order = End(status=Status.SUCCEEDED, result=_taken_by_any(result, judges))
     return _follow(ledger.handovers.decide(task, step, "complete", by, order=order.about(step, step.history)), step)
 
 

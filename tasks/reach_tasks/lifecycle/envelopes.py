@@ -80,7 +80,9 @@ def _publish(ledger: Ledger, event: Envelope, sender: str, caller: Caller) -> li
     fields = {"message_type": "event", "sender_id": sender, "correlation_id": correlation_id}
     head = {"envelope": fields, "owner": caller.owner}
     subscribers = [card.agent_id for card in ledger.fleet.fresh().cards.values() if matches(topic, card.subscribes)]
-    return [_deliver(ledger, agent_id, topic, occasion, event.payload, head, chore=False) for agent_id in subscribers]
+    return [
+        _deliver(ledger, agent_id, topic, occasion, event.payload, head, is_system=False) for agent_id in subscribers
+    ]
 
 
 def respond(task: TaskView, asker: Object) -> None:
@@ -88,17 +90,17 @@ def respond(task: TaskView, asker: Object) -> None:
         fields = {"message_type": "response", "correlation_id": asker["correlation_id"], "answer_of": task.id}
         head = {"envelope": fields, **task.head.trace}
         _deliver(
-            task.ledger, asker["agent_id"], task.head.name, f"response {asker['message_id']}", {}, head, chore=True
+            task.ledger, asker["agent_id"], task.head.name, f"response {asker['message_id']}", {}, head, is_system=True
         )
 
 
 def _deliver(
-    ledger: Ledger, agent_id: str, topic: str, occasion: str, payload: Object, head: Object, *, chore: bool
+    ledger: Ledger, agent_id: str, topic: str, occasion: str, payload: Object, head: Object, *, is_system: bool
 ) -> str:
     # The step asks for no capability of the agent's, so that none of its schemas or at-most-once marks apply.
     plan = Plan.single(Resolved(MESSAGE, agent_id))
     origin = Origin(
-        task_id=f"message-{keys.owned(agent_id, occasion)}", plan=plan, chore=chore, head=head | {"name": topic}
+        task_id=f"message-{keys.owned(agent_id, occasion)}", plan=plan, is_system=is_system, head=head | {"name": topic}
     )
     origin.delivers = head["envelope"].get("answer_of")
     return submit(ledger, Submission(capability=topic, params=payload), origin)

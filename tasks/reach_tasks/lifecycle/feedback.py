@@ -6,6 +6,7 @@ from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import DIRECT, Caller, denied
 from reach_routing.model.observations import Observation
+from reach_routing.model.steps import Status
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import not_found
 from reach_tasks.lifecycle import reading
@@ -26,7 +27,7 @@ def rate(ledger: Ledger, task_id: str, rating: Rating, caller: Caller = DIRECT) 
     served = {
         (step.capability, step.agent): step.history.trial
         for step in steps
-        if step.status == "SUCCEEDED" and step.capability and step.agent
+        if step.status == Status.SUCCEEDED and step.capability and step.agent
     }
     observations = [Observation(*offer, rating, trial) for offer, trial in served.items()]
     counts, is_this_one = ledger.tasks.rate(task_id, rating, caller.name or local_author(), observations)

@@ -71,7 +71,7 @@ def show(ledger: Ledger, handover_id: str) -> Object:
         {
             "step_id": hop.id,
             "agent_id": hop.agent,
-            "status": hop.status,
+            "status": hop.status.value,
             "input": _sent(task, hop),
             "output": task.result(hop.id),
             "causes": list(hop.history.causes),
@@ -107,7 +107,7 @@ def _earlier_call(ledger: Ledger, task_id: str, step: Step) -> Object:
         "task_id": task_id,
         "capability": task.plan.node(step.id).spec.capability,
         "params": _sent(task, step),
-        "status": step.status,
+        "status": step.status.value,
         "result": task.result(step.id),
     }
 

@@ -7,9 +7,9 @@ from reach_routing.common.payload import Object
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.orders import End, Expand, Order, Queue
 from reach_routing.model.plans import is_item
-from reach_routing.model.steps import Step
+from reach_routing.model.steps import Status, Step
 from reach_routing.policy.advance import next_order
-from reach_routing.selection.router import Vitals
+from reach_routing.selection.router import HealthReader
 from reach_tasks.fleet import learning
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import Progress, TaskView
@@ -18,24 +18,24 @@ from reach_tasks.settings import settings
 
 BATCH = 200
 #: After this many refusals the sweeper takes over; an agent that flaps must not hold the caller.
-_MOST_DOUBTS = 3
+_MOST_REFUSALS = 3
 
 
-def vitals(ledger: Ledger, *, hopeful: bool = False) -> Vitals:
-    return Vitals(ledger.agents.health, partial(learning.standings, ledger), hopeful=hopeful)
+def health_reader(ledger: Ledger, *, assume_healthy: bool = False) -> HealthReader:
+    return HealthReader(ledger.agents.health, partial(learning.standings, ledger), assume_healthy=assume_healthy)
 
 
 def orders_for(
     task: TaskView,
     steps: list[Step],
     catalog: Catalog,
-    vitals: Vitals,
+    agents: HealthReader,
     now: int,
     chain: list[Object] | None = None,
     parent_id: str | None = None,
 ) -> list[Order]:
     task.preload([f"item:{step.id}" for step in steps if is_item(step.id) and not step.history.prepared])
-    orders = [next_order(task, step, catalog, vitals, settings(), now) for step in steps]
+    orders = [next_order(task, step, catalog, agents, settings(), now) for step in steps]
     for order in orders:
         if isinstance(order, Queue):
             order.message = canvas.message(task.id, task.plan, order, chain, parent_id)
@@ -45,29 +45,29 @@ def orders_for(
 
 
 def launch(
-    progress: Progress, *, hopeful: bool = True, chain: list[Object] | None = None, parent_id: str | None = None
+    progress: Progress, *, assume_healthy: bool = True, chain: list[Object] | None = None, parent_id: str | None = None
 ) -> None:
     """Route the ready steps, and those that become ready by it. `chain` is the canvas behind a single step."""
-    woken = deque(_route(progress, hopeful, chain, parent_id))
+    woken = deque(_route(progress, assume_healthy, chain, parent_id))
     while woken:
         task_id, _, step_id = woken.popleft().partition("|")
         progress, steps = progress.task.ledger.tasks.with_steps(task_id, [step_id])
-        progress.ready = [step for step in steps if step.status == "ROUTING"]
-        woken += _route(progress, hopeful, None, None)
+        progress.ready = [step for step in steps if step.status == Status.ROUTING]
+        woken += _route(progress, assume_healthy, None, None)
 
 
-def _route(progress: Progress, hopeful: bool, chain: list[Object] | None, parent_id: str | None) -> list[str]:
+def _route(progress: Progress, assume_healthy: bool, chain: list[Object] | None, parent_id: str | None) -> list[str]:
     """Gives the steps of other tasks that are ready by now."""
-    task, ready, doubts, woken = progress.task, deque(progress.ready), int(progress.doubted), [*progress.woken]
+    task, ready, refusals, woken = progress.task, deque(progress.ready), int(progress.agent_was_down), [*progress.woken]
     progress.ready, progress.woken = [], ()
-    while ready and doubts <= _MOST_DOUBTS:
+    while ready and refusals <= _MOST_REFUSALS:
         steps = [ready.popleft() for _ in range(min(BATCH, len(ready)))]
         catalog = progress.task.ledger.fleet.catalog(progress.revision)
         orders = orders_for(
             task,
             steps,
             catalog,
-            vitals(progress.task.ledger, hopeful=hopeful and not doubts),
+            health_reader(progress.task.ledger, assume_healthy=assume_healthy and not refusals),
             progress.now,
             chain,
             parent_id,
@@ -78,7 +78,7 @@ def _route(progress: Progress, hopeful: bool, chain: list[Object] | None, parent
             continue
         forget_changes(task, orders)
         ready.extend(progress.ready)
-        doubts, chain, woken = doubts + progress.doubted, None, [*woken, *progress.woken]
+        refusals, chain, woken = refusals + progress.agent_was_down, None, [*woken, *progress.woken]
     return woken
 
 

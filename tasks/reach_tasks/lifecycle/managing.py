@@ -5,7 +5,7 @@ from contextlib import suppress
 from reach_routing.common.errors import ReachError, StoreUnavailable, ignoring
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller
-from reach_routing.model.steps import Step
+from reach_routing.model.steps import Status, Step
 from reach_routing.policy import doubt
 from reach_routing.policy.reopening import reopen
 from reach_tasks.ledger import Ledger
@@ -19,7 +19,7 @@ _PAST_RETRYING = ("task_not_failed", "task_not_found")
 
 def cancel(ledger: Ledger, task_id: str, by: str) -> None:
     """Cancelling twice is fine; cancelling what has succeeded or failed is refused."""
-    if (status := ledger.tasks.cancel(checked_id(task_id), by).status) in ("SUCCEEDED", "FAILED"):
+    if (status := ledger.tasks.cancel(checked_id(task_id), by).status) in (Status.SUCCEEDED, Status.FAILED):
         raise ReachError("task_finished", f"task {task_id} has already ended as {status}")
 
 
@@ -28,7 +28,7 @@ def left_in_doubt(ledger: Ledger, task_id: str) -> bool:
     with ignoring("task_not_found"):
         calls = ledger.tasks.calls_of(task_id)
         status = ledger.tasks.open(task_id).state.status
-        return status == "NEED_HANDOVER" or any(left_in_doubt(ledger, each) for each in calls)
+        return status == Status.NEED_HANDOVER or any(left_in_doubt(ledger, each) for each in calls)
     return False
 
 
@@ -37,7 +37,7 @@ def retry(ledger: Ledger, task_id: str, by: str, *, dry_run: bool = False, with_
     progress, steps = ledger.tasks.with_steps(checked_id(task_id), None)
     task, state = progress.task, progress.task.state
     is_abandoned = with_caller and state.stopped and state.stopped.with_caller
-    if state.status != "FAILED" and not is_abandoned:
+    if state.status != Status.FAILED and not is_abandoned:
         raise ReachError("task_not_failed", f"task {task_id} is {state.status}; only a FAILED task can be retried")
     resets, at_the_top = reopen(task.plan, {step.id: _checked_for_repeats(task, step) for step in steps})
     if not at_the_top and not with_caller:
@@ -69,7 +69,7 @@ def _reopen_abandoned_calls(ledger: Ledger, task_id: str, staying_failed: set[st
             state = ledger.tasks.open(call_id).state
             if state.caller_step in staying_failed:
                 continue
-            if state.status == "SUCCEEDED":  # it may have left calls of its own unfinished
+            if state.status == Status.SUCCEEDED:  # it may have left calls of its own unfinished
                 _reopen_abandoned_calls(ledger, call_id, set())
             elif state.stopped and state.stopped.with_caller:
                 retry_call(ledger, call_id)
@@ -105,7 +105,9 @@ def _failed_by(ledger: Ledger, task_id: str, step_id: str | None = None) -> str 
     """A call between agents is retried through the task at the top, unless a caller has coped in another way."""
     with ignoring("task_not_found"):
         progress, steps = ledger.tasks.with_steps(task_id, [step_id] if step_id else [])
-        if (state := progress.task.state).status == "FAILED" and all(step.status == "FAILED" for step in steps):
+        if (state := progress.task.state).status == Status.FAILED and all(
+            step.status == Status.FAILED for step in steps
+        ):
             return _failed_by(ledger, state.caller, state.caller_step) if state.caller else task_id
     return None
 

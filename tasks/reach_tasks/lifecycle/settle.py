@@ -7,7 +7,7 @@ from reach_routing.model.catalog import Catalog
 from reach_routing.model.observations import Observation, signal_of
 from reach_routing.model.orders import End, Order, Retry
 from reach_routing.model.outcomes import Kind, Outcome
-from reach_routing.model.steps import Step
+from reach_routing.model.steps import Status, Step
 from reach_routing.policy import sessions
 from reach_routing.policy.verdicts import Terms, sent_params, verdict
 from reach_tasks.ledger.attempts import Ending
@@ -49,7 +49,7 @@ def settle(
     order, outcome = verdict(task, step, terms, outcome, catalog, settings())
     if in_worker and isinstance(order, Retry) and order.delay_ms <= LONGEST_COUNTDOWN_MS:
         order.grace_ms = _COUNTDOWN_GRACE_MS
-    succeeded = isinstance(order, End) and order.status == "SUCCEEDED"
+    succeeded = isinstance(order, End) and order.status == Status.SUCCEEDED
     ending = Ending(
         label=terms.offer.capability.name if step.capability in catalog.offers or card is CONTROL else "other",
         agent_ms=agent_ms,

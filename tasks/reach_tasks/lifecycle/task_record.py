@@ -6,14 +6,14 @@ from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import DIRECT, Caller
 from reach_routing.model.catalog import Catalog
-from reach_routing.model.orders import End, seeds
+from reach_routing.model.orders import End, new_steps
 from reach_routing.model.plans import Plan
 from reach_routing.model.steps import Failure, Step
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger, keys
 from reach_tasks.ledger.records import Head, State, TaskView
 from reach_tasks.ledger.tasks import NewTask, ParentAttempt
-from reach_tasks.lifecycle.launch import BATCH, orders_for, vitals
+from reach_tasks.lifecycle.launch import BATCH, health_reader, orders_for
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 
@@ -37,7 +37,7 @@ class Origin:
     listener: str | None = None
     #: For a task of Reach's own making: the plan to run, and whether it is hidden from listings.
     plan: Plan | None = None
-    chore: bool = False
+    is_system: bool = False
     #: The task whose end it reports, which is kept until it has.
     delivers: str | None = None
 
@@ -49,8 +49,8 @@ def routed(
     plan = origin.plan or submission.plan(catalog, settings())
     origin.caller.check_calls(plan.capabilities)
     task, new = unrouted(ledger, task_id, submission, params, origin, plan, catalog)
-    first = [Step(id=seed.id, version=1) for seed in new.seeds if not seed.needs][:BATCH]
-    orders = orders_for(task, first, catalog, vitals(ledger, hopeful=True), 0)
+    first = [Step(id=each.id, version=1) for each in new.new_steps if not each.needs][:BATCH]
+    orders = orders_for(task, first, catalog, health_reader(ledger, assume_healthy=True), 0)
     for order in orders:
         if isinstance(order, End) and order.error and order.blocks and _is_refusal(order.error, submission):
             where = "" if submission.capability else f"step {order.step}: "
@@ -100,7 +100,7 @@ def unrouted(
         "follow_up": follows_up,
         "workflow": bool(submission.workflow or submission.steps) or None,
         "planning": planning or None,
-        "chore": origin.chore or None,
+        "chore": origin.is_system or None,
         "delivers": origin.delivers,
     }
     if submission.session_id:
@@ -122,7 +122,7 @@ def unrouted(
             "params:": params,
             "listeners": origin.listener,
         },
-        seeds=seeds(plan.steps),
+        new_steps=new_steps(plan.steps),
         revision=catalog.revision,
         fingerprint=submission.fingerprint() if submission.idempotency_key or origin.task_id else None,
         delay_ms=origin.delay_ms,

@@ -22,11 +22,11 @@ from reach_tasks.ledger.records import TaskView
 from reach_tasks.settings import agent_secret, settings
 from reach_tasks.telemetry import tracing
 
-_ERRAND_MS = 10_000
+_REQUEST_MS = 10_000
 
 
 @dataclass(eq=False, kw_only=True)
-class Errand:
+class AgentRequest:
     """Any exchange with an agent: it has a time limit, and can be cut off from another thread."""
 
     terms: Terms
@@ -85,11 +85,11 @@ class Errand:
 
 
 @contextmanager
-def errand(card: Card) -> Iterator[Errand]:
+def agent_request(card: Card) -> Iterator[AgentRequest]:
     """An exchange outside any attempt, with a watchdog of its own."""
     policy = RetryPolicy()
-    running = Errand(terms=Terms(Offer(card, Capability.model_construct(name=""), policy), _ERRAND_MS, policy))
-    watchdog = threading.Timer(_ERRAND_MS / 1000, running.abort)
+    running = AgentRequest(terms=Terms(Offer(card, Capability.model_construct(name=""), policy), _REQUEST_MS, policy))
+    watchdog = threading.Timer(_REQUEST_MS / 1000, running.abort)
     watchdog.daemon = True
     watchdog.start()
     try:
@@ -99,7 +99,7 @@ def errand(card: Card) -> Iterator[Errand]:
 
 
 @dataclass(eq=False)
-class Call(Errand):
+class Call(AgentRequest):
     """One attempt, as its protocol sees it."""
 
     task: TaskView
@@ -163,7 +163,7 @@ class Failed(Exception):
 
 
 class Protocol:
-    """Only `__call__` is needed. It, and each method that is given an errand, may raise `Failed`."""
+    """Only `__call__` is needed. It, and each method that is given a request, may raise `Failed`."""
 
     #: Its calls can leave work going on at the agent, which workers then `look` at and `cancel`.
     has_remote_work = False
@@ -175,15 +175,15 @@ class Protocol:
     def __call__(self, call: Call) -> Outcome:
         raise NotImplementedError
 
-    def discover(self, errand: Errand) -> Listing:
+    def discover(self, outgoing: AgentRequest) -> Listing:
         """What the agent says that it offers. For a protocol whose cards are `is_discovered`."""
         raise NotImplementedError
 
-    def look(self, errand: Errand, remote: Remote) -> Outcome:
+    def look(self, outgoing: AgentRequest, remote: Remote) -> Outcome:
         """How the work stands, after a call was deferred with this `remote`. While it goes on, deferred again."""
         raise NotImplementedError
 
-    def cancel(self, errand: Errand, remote: Remote) -> None:
+    def cancel(self, outgoing: AgentRequest, remote: Remote) -> None:
         """No step waits for this work any more. Called until it returns, so perhaps more than once."""
         raise NotImplementedError
 

@@ -4,13 +4,14 @@ from datetime import UTC, datetime
 
 from reach_routing.common.payload import Object
 from reach_routing.model.outcomes import Kind, Outcome
+from reach_routing.model.steps import Status
 from reach_tasks.ledger import Ledger
 from reach_tasks.protocols.call import Call, Protocol
 from reach_tasks.protocols.http_transport import Answer, post_to_agent
 from reach_tasks.settings import settings
 
 
-class Caller(Protocol):
+class Adapter(Protocol):
     def __call__(self, call: Call) -> Outcome:
         one_way = dict(call.task.head.envelope or {})
         answer_of = one_way.pop("answer_of", None)
@@ -34,5 +35,5 @@ class Caller(Protocol):
 
 def _response(ledger: Ledger, task_id: str) -> Object:
     document = ledger.reads.document(task_id)
-    status = "success" if document["status"] == "SUCCEEDED" else "failed_final"
+    status = "success" if document["status"] == Status.SUCCEEDED else "failed_final"
     return {"status": status, "result": document["result"], "error": document["error"], "task_id": task_id}

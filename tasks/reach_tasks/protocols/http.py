@@ -6,7 +6,7 @@ from reach_tasks.protocols.call import Call, Protocol
 from reach_tasks.protocols.http_transport import Answer, post_to_agent
 
 
-class Caller(Protocol):
+class Adapter(Protocol):
     def __call__(self, call: Call) -> Outcome:
         match post_to_agent(call, call.request()):
             case Answer(status=202):

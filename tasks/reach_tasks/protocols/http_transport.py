@@ -23,7 +23,7 @@ from reach_routing.common.payload import Object, dumps
 from reach_routing.model import outcomes
 from reach_routing.model.outcomes import Outcome
 from reach_tasks.network import USER_AGENT, proxy_for, tls
-from reach_tasks.protocols.call import Call, Errand
+from reach_tasks.protocols.call import AgentRequest, Call
 from reach_tasks.settings import settings
 
 #: A reply may spell its result with escapes and spaces, so its text may be this many times the limit.
@@ -51,16 +51,16 @@ def too_large() -> Outcome:
     return outcomes.invalid(settings().refusal("max_payload_bytes", "result").message, "too_large")
 
 
-class Line:
+class Connection:
     def __init__(self, transport: httpx.BaseTransport) -> None:
         self.transport = transport
         self._socket: socket.socket | None = None
 
     @classmethod
-    def to(cls, url: httpx.URL) -> "Line":
+    def to(cls, url: httpx.URL) -> "Connection":
         return cls(httpx.HTTPTransport(verify=tls(), proxy=proxy_for(url)))
 
-    def post(self, call: Errand, url: str, headers: dict[str, str], content: bytes | None) -> Answer | Outcome:
+    def post(self, call: AgentRequest, url: str, headers: dict[str, str], content: bytes | None) -> Answer | Outcome:
         """With no content, a GET."""
 
         def watch(event: str, info: dict[str, Any]) -> None:
@@ -87,7 +87,7 @@ class Line:
                 return outcomes.unreachable(f"no connection to {request.url.netloc.decode()}: {error}", connected=False)
             return outcomes.unreachable(f"the connection was dropped: {error}", connected=True)
 
-    def _read(self, call: Errand, response: httpx.Response) -> Answer | Outcome:
+    def _read(self, call: AgentRequest, response: httpx.Response) -> Answer | Outcome:
         body = bytearray()
         try:
             for chunk in response.iter_bytes():
@@ -111,7 +111,7 @@ class Line:
                 socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
 
-_idle: dict[str, list[Line]] = defaultdict(list)
+_idle: dict[str, list[Connection]] = defaultdict(list)
 
 
 def post_to_agent(call: Call, body: Object) -> Answer | Outcome:
@@ -121,21 +121,21 @@ def post_to_agent(call: Call, body: Object) -> Answer | Outcome:
     return send_to_agent(call, call.card.endpoint or "", headers, text.encode())
 
 
-def send_to_agent(errand: Errand, url: str, headers: dict[str, str], content: bytes | None) -> Answer | Outcome:
+def send_to_agent(outgoing: AgentRequest, url: str, headers: dict[str, str], content: bytes | None) -> Answer | Outcome:
     """`url` has the origin of the card's endpoint."""
-    idle = _idle[errand.card.endpoint or ""]
+    idle = _idle[outgoing.card.endpoint or ""]
     try:
         # An idle connection can die just as it is used, which would leave an at-most-once outcome unknown.
-        line = Line.to(_parsed(url)) if errand.is_once else idle.pop()
+        connection = Connection.to(_parsed(url)) if outgoing.is_once else idle.pop()
     except IndexError:
-        line = Line.to(_parsed(url))
+        connection = Connection.to(_parsed(url))
     try:
-        return line.post(errand, url, headers, content)
+        return connection.post(outgoing, url, headers, content)
     finally:
-        if errand.aborted or errand.is_once:
-            line.transport.close()
+        if outgoing.aborted or outgoing.is_once:
+            connection.transport.close()
         else:
-            idle.append(line)
+            idle.append(connection)
 
 
 def signature(secret: str, message_id: str, text: str) -> dict[str, str]:

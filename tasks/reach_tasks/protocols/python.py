@@ -59,7 +59,7 @@ class _Host:
         self._guard.communicate()
 
 
-class Caller(Protocol):
+class Adapter(Protocol):
     #: From the worker's command line, the only place that code is ever loaded from.
     target = ""
     processes = 1

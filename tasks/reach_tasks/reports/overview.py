@@ -12,7 +12,7 @@ from reach_routing.selection.candidates import Need
 from reach_routing.selection.router import decide
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.agents import AgentState
-from reach_tasks.lifecycle.launch import vitals
+from reach_tasks.lifecycle.launch import health_reader
 from reach_tasks.settings import settings
 
 _MOST_PLOTTED = 60
@@ -41,6 +41,7 @@ def _row(card: Card, health: AgentState) -> Object:
         **health.model_dump(include={"workers", "queued", "running", "breaker", "oldest_wait_ms"}),
         "backing_off": health.backing_off,
         "success_rate": round(health.succeeded / ended, 3) if ended else None,
+        "has_recovered": health.long_streak > 0,
         "last_error": health.last_error and health.last_error.model_dump(),
         "mean_ms": round(sum(times) / len(times), 1) if times else None,
         "p95_ms": times[math.ceil(0.95 * len(times)) - 1] if times else None,
@@ -94,7 +95,7 @@ def explain(ledger: Ledger, capability: str, params: Object, metadata: Object, s
     if name == TO_BE_PLANNED:
         raise ReachError("capability_not_found", f"no agent offers {capability}; the model would look for a synonym")
     need = Need(name.capability, params, metadata, only_agent=name.agent_id)
-    decision = decide(catalog, need, vitals(ledger), session_id or os.urandom(8).hex())
+    decision = decide(catalog, need, health_reader(ledger), session_id or os.urandom(8).hex())
     chosen, why = decision.offer.agent_id, decision.explained()
     return {
         "capability": name.capability,

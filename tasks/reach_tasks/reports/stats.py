@@ -3,6 +3,7 @@
 import math
 
 from reach_routing.common.payload import Object
+from reach_routing.model.steps import Status
 from reach_tasks.ledger import Ledger
 from reach_tasks.reports import overview
 
@@ -23,10 +24,10 @@ def stats(ledger: Ledger, since_ms: int = 24 * HOUR_MS) -> Object:
     return {
         "since": hours[0] * HOUR_MS,
         "tasks": count(),
-        "first_touch_success": _ratio(count("SUCCEEDED", "smooth", "alone"), count()),
-        "workflow_completion": _ratio(count("workflow", "SUCCEEDED"), count("workflow")),
+        "first_touch_success": _ratio(count(Status.SUCCEEDED, "smooth", "alone"), count()),
+        "workflow_completion": _ratio(count("workflow", Status.SUCCEEDED), count("workflow")),
         "handover_rate": _ratio(count("person"), count()),
-        "mean_recovery_ms": _ratio(recovery_ms, count("SUCCEEDED", "troubled")),
+        "mean_recovery_ms": _ratio(recovery_ms, count(Status.SUCCEEDED, "troubled")),
         "agents": [_agent(row) for row in overview.agents(ledger)],
     }
 

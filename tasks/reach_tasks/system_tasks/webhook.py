@@ -9,7 +9,7 @@ from reach_routing.model.outcomes import Kind, Outcome
 from reach_tasks.fleet import tokens
 from reach_tasks.lifecycle import callbacks, reading
 from reach_tasks.protocols.call import Call
-from reach_tasks.protocols.http_transport import Answer, Line, signature
+from reach_tasks.protocols.http_transport import Answer, Connection, signature
 
 
 def run(call: Call) -> Outcome:
@@ -34,13 +34,13 @@ def run(call: Call) -> Outcome:
     }
     try:
         if is_notice:  # an admin chose this URL, so it may be a private one
-            line = Line.to(httpx.URL(url))
+            connection = Connection.to(httpx.URL(url))
         else:
             headers["Host"] = httpx.URL(url).netloc.decode()
             transport, url = callbacks.route(url)
-            line = Line(transport)
-        with line.transport:
-            answer = line.post(call, url, headers, text.encode())
+            connection = Connection(transport)
+        with connection.transport:
+            answer = connection.post(call, url, headers, text.encode())
     except ssrfguard.SSRFGuardError:
         return Outcome(Kind.REFUSED, "permission_denied", callbacks.PRIVATE)
     except OSError as error:  # the guard looks the name up itself

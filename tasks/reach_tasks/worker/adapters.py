@@ -3,9 +3,9 @@
 from reach_routing.model.cards import CONTROL, Card
 from reach_tasks.protocols import protocol
 from reach_tasks.protocols.call import Protocol
-from reach_tasks.system_tasks.adapter import Caller
+from reach_tasks.system_tasks.adapter import Adapter
 
-_SYSTEM_TASKS = Caller()
+_SYSTEM_TASKS = Adapter()
 
 
 def adapter_for(card: Card) -> Protocol:

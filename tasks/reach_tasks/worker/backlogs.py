@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from reach_routing.common.errors import ReachError
 from reach_routing.model.cards import CONTROL
 from reach_routing.model.catalog import Catalog
+from reach_routing.model.steps import Place
 from reach_tasks.ledger import Ledger, keys
 from reach_tasks.lifecycle.launch import launch
 
@@ -81,5 +82,7 @@ def _reroute(ledger: Ledger, refs: list[str], agent_id: str) -> None:
     for task_id, step_ids in keys.steps_by_task(refs).items():
         with suppress(ReachError):  # the task is gone, or Redis is; the next round finds out which
             progress, steps = ledger.tasks.with_steps(task_id, step_ids)
-            progress.ready = [step for step in steps if step.agent == agent_id and step.place in ("queued", "held")]
-            launch(progress, hopeful=False)
+            progress.ready = [
+                step for step in steps if step.agent == agent_id and step.place in (Place.QUEUED, Place.HELD)
+            ]
+            launch(progress, assume_healthy=False)

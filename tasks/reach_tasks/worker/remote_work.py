@@ -14,7 +14,7 @@ from reach_tasks.lifecycle.launch import launch
 from reach_tasks.lifecycle.nested_calls import Attempt
 from reach_tasks.lifecycle.settle import settle
 from reach_tasks.protocols import protocol
-from reach_tasks.protocols.call import Failed, errand
+from reach_tasks.protocols.call import Failed, agent_request
 from reach_tasks.telemetry.logs import frames, log
 
 _AT_ONCE, _LOAN_MS, _TICK_S, _IDLE_S = 32, 3000, 0.5, 5.0
@@ -81,7 +81,7 @@ class Follower:
             return None
         card = self.ledger.fleet.fresh().card(self._agent_id)
         try:
-            with errand(card) as looking:
+            with agent_request(card) as looking:
                 outcome = protocol(card.protocol).look(looking, attempt.step.remote)
         except Failed as failed:
             outcome = failed.outcome
@@ -94,7 +94,7 @@ class Follower:
         since, _, remote_id = subject.partition("|")
         card = self.ledger.fleet.fresh().card(self._agent_id)
         try:
-            with errand(card) as cancelling:
+            with agent_request(card) as cancelling:
                 protocol(card.protocol).cancel(cancelling, Remote(id=remote_id))
         except Failed as failed:
             if now - int(since) < _GIVE_UP_CANCEL_MS:

@@ -12,7 +12,7 @@ from functools import partial
 
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.model import outcomes
-from reach_routing.model.steps import Step
+from reach_routing.model.steps import Place, Status, Step
 from reach_routing.policy.verdicts import Terms
 from reach_tasks.fleet import learning, rolling_out
 from reach_tasks.ledger import Ledger, keys
@@ -98,19 +98,19 @@ class Sweeper:
 
 
 def _lease_ran_out(progress: Progress, step: Step) -> None:
-    if step.place == "running":
+    if step.place == Place.RUNNING:
         catalog = progress.task.ledger.fleet.catalog(progress.revision)
-        launch(settle(progress.task, step, outcomes.lost(), catalog, if_expired=True).progress, hopeful=False)
+        launch(settle(progress.task, step, outcomes.lost(), catalog, if_expired=True).progress, assume_healthy=False)
 
 
 def _step_came_due(progress: Progress, step: Step) -> None:
-    if step.status == "ROUTING" or (step.status == "PENDING" and not step.waits_for):
+    if step.status == Status.ROUTING or (step.status == Status.PENDING and not step.waits_for):
         progress.ready.append(step)
     elif step.due_at is None or step.due_at > progress.now:
         return  # it moved on after the sweep saw it
-    elif step.status == "RETRYING":
+    elif step.status == Status.RETRYING:
         progress.ready.append(step)
-    elif step.place == "deferred":
+    elif step.place == Place.DEFERRED:
         catalog = progress.task.ledger.fleet.catalog(progress.revision)
         terms = Terms.of(step, catalog)
         launch(settle(progress.task, step, outcomes.timed_out(terms.timeout_ms, terms.policy), catalog).progress)

@@ -14,7 +14,7 @@ from tests.reach.console.pages import expect_status, press, region, waiting
 
 @pytest.fixture(scope="module")
 def site(browser, bare, pytestconfig):
-    bare.python_agent("rewording:Clerk", cwd=pytestconfig.rootpath / "tests" / "console")
+    bare.python_agent("rewording:Clerk", cwd=pytestconfig.rootpath / "tests/reach/console")
     bare.agent("bank", [{"name": "pay", "at_most_once": True}], version="2.1")
     bare.agent("chat", "chat")
     bare.start(retry_policy={"max_retries": 1})

@@ -100,7 +100,9 @@ def test_each_question_is_a_handover_whose_answer_continues_the_task(server, sta
 
 @pytest.mark.parametrize("decision", ["reject", "complete"])
 def test_a_question_that_is_settled_otherwise_cancels_the_task(server, decision):
-    getattr(decisions, decision)(handover_of(start("book", tag=f"{decision}ed"))["handover_id"], "so", "test")
+    getattr(decisions, decision)(
+        open_ledger(), handover_of(start("book", tag=f"{decision}ed"))["handover_id"], "so", "test"
+    )
     eventually(lambda: server.events(f"{decision}ed") == ["started", "cancelled"])
 
 

@@ -18,7 +18,7 @@ from reach_routing.model.outcomes import Kind
 from reach_routing.model.steps import Remote
 from reach_tasks.ledger import open_ledger
 from reach_tasks.protocols import protocol
-from reach_tasks.protocols.call import Failed, errand
+from reach_tasks.protocols.call import Failed, agent_request
 from tests.reach.cli.inline import reach
 from tests.tasks.protocols.rig import apply, attempts, handover_of, start
 
@@ -180,7 +180,7 @@ def test_calls_stay_at_the_endpoints_origin_whatever_the_agent_names(serve, stac
 
 def look(card):
     try:
-        with errand(card) as looking:
+        with agent_request(card) as looking:
             return protocol("a2a").look(looking, Remote(id="t"))
     except Failed as failed:
         return failed.outcome

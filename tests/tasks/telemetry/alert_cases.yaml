@@ -1,5 +1,5 @@
 # For `promtool test rules`. Each case has series that must alert, and series that must not.
-rule_files: [../../deploy/monitoring/alerts.yaml]
+rule_files: [../../../deploy/monitoring/alerts.yaml]
 tests:
   - name: one gateway is enough
     interval: 1m

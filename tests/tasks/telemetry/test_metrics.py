@@ -12,12 +12,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from ruamel.yaml import YAML
 
 from reach import ReachError, submit_task
-from reach.gateway.metrics import BUCKETS_MS
 from reach.local.fakes import Answer
 from reach.local.listening import free_port
 from reach.local.stack import Stack, eventually
 from reach_tasks.fleet import pausing
 from reach_tasks.ledger import open_ledger
+from reach_tasks.ledger.constants import DURATION_BUCKETS_MS
 
 ROOT = Path(__file__).parents[3]
 ALERTS, CASES = ROOT / "deploy/monitoring/alerts.yaml", Path(__file__).with_name("alert_cases.yaml")
@@ -105,7 +105,7 @@ def test_the_buckets_are_the_ledgers():
     [counted] = re.findall(
         r"DURATION_BUCKETS_MS = {(.*)}", (ROOT / "tasks/reach_tasks/ledger/lua/finish.lua").read_text()
     )
-    assert tuple(map(int, counted.split(","))) == BUCKETS_MS
+    assert tuple(map(int, counted.split(","))) == DURATION_BUCKETS_MS
 
 
 def test_every_metric_and_label_that_is_named_is_served_and_documented(stack):

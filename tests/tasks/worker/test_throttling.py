@@ -35,7 +35,7 @@ def main(stack):
 
 
 def pace():
-    return open_ledger().agents.states(["main"])["main"].get("pace")
+    return open_ledger().agents.states(["main"])["main"].pace
 
 
 def many(count, capability="alone"):
@@ -58,6 +58,7 @@ def test_a_step_that_is_always_throttled_holds_up_nobody(main):
     huge = submit_task.delay("alone", {"huge": True})
     eventually(lambda: len(main.calls) >= 6)
     assert pace() >= 10
+    eventually(lambda: any("429" in finding["cause"] for finding in doctor.diagnose(open_ledger(), "alone")))
     assert {task["status"] for task in ended(many(100))} == {"SUCCEEDED"}
     row = eventually(lambda: next((each for each in overview.agents(open_ledger()) if each["backing_off"]), None))
     assert (row["agent_id"], row["breaker"]) == ("main", "closed")
@@ -78,7 +79,6 @@ def test_many_such_steps_among_others_do_not_keep_the_pace_down(main):
 def test_a_throttled_backlog_moves_to_a_fallback(main):
     main.answers(BUSY)
     results = many(40, "routed")
-    eventually(lambda: any("429" in finding["cause"] for finding in doctor.diagnose(open_ledger(), "routed")))
     assert {(task["status"], task["agent_id"]) for task in ended(results)} == {("SUCCEEDED", "spare")}
 
 

@@ -14,6 +14,7 @@ from reach.gateway.interop.a2a.tasks import Seen
 from reach.gateway.interop.skills import Menu
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object, dumps
+from reach_routing.model.steps import Status
 
 State = types.TaskState
 _JSON = "application/json"
@@ -97,7 +98,7 @@ def state(seen: Seen) -> types.TaskState:
         return _STOPPED.get(seen.error["code"], State.TASK_STATE_FAILED)
     if seen.document:
         return State.TASK_STATE_COMPLETED
-    return State.TASK_STATE_SUBMITTED if seen.latest.state.status == "PENDING" else State.TASK_STATE_WORKING
+    return State.TASK_STATE_SUBMITTED if seen.latest.state.status == Status.PENDING else State.TASK_STATE_WORKING
 
 
 def changed_at(seen: Seen) -> int:

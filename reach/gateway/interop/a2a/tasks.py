@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from reach_routing.common.errors import ReachError, ignoring
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller
+from reach_routing.model.steps import Status
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.reads import Filter, Position
 from reach_tasks.ledger.records import TaskView, not_found
@@ -77,12 +78,12 @@ def look(ledger: Ledger, task_id: str, caller: Caller) -> Seen:
 
 def _seen(ledger: Ledger, task_id: str, task: TaskView, caller: Caller) -> Seen:
     document = reading.get_task(ledger, task.id) if task.state.is_final else None
-    steps = ledger.tasks.with_steps(task.id, None)[1] if task.state.status == "NEED_HANDOVER" else []
+    steps = ledger.tasks.with_steps(task.id, None)[1] if task.state.status == Status.NEED_HANDOVER else []
     waiting = [
         {"handover_id": step.handover.id, "step_id": step.id, "reason": step.handover.reason}
         | ({"note": step.handover.note} if caller.sees_all else {})
         for step in steps
-        if step.handover and step.status == "NEED_HANDOVER"
+        if step.handover and step.status == Status.NEED_HANDOVER
     ]
     return Seen(task_id, task, document if document and document["ended_at"] else None, waiting)
 

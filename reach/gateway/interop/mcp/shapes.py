@@ -10,6 +10,7 @@ from reach.gateway.interop.skills import Skill
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object, dumps
 from reach_routing.model.catalog import Catalog
+from reach_routing.model.steps import Status
 
 _blocks = TypeAdapter(list[types.ContentBlock])
 
@@ -40,12 +41,12 @@ def result(document: Object, *, any_json: bool) -> types.CallToolResult:
     """Without `any_json`, only an object can be structured content."""
     task_id, value = document["task_id"], document["result"]
     facts = {"reach": {name: document[name] for name in ("task_id", "trace_id", "status", "error", "warnings")}}
-    if document["status"] == "SUCCEEDED":
+    if document["status"] == Status.SUCCEEDED:
         structured = value if any_json or isinstance(value, dict) else None
         return types.CallToolResult(content=_content(value), structured_content=structured, _meta=facts)
     if error := document["error"]:
         return _failure(f"{error['code']}: {error['message']} (task {task_id})", facts)
-    why = "waits for a person's decision" if document["status"] == "NEED_HANDOVER" else "outlasts this gateway"
+    why = "waits for a person's decision" if document["status"] == Status.NEED_HANDOVER else "outlasts this gateway"
     again = "Calling the tool again would start another, unless both calls have the same idempotency_key"
     advice = f"{again}; GET /v1/tasks/{task_id} will have the result."
     return _failure(f"There is no result yet: task {task_id} {why}, and will go on. {advice}", facts)

@@ -45,7 +45,7 @@ if ours and step.lease == args.lease then -- also when the reply to this same cl
   reply.step, reply.upstream, reply.wait_ms = step, upstream(), math.max(step.started_at - now, 0)
   -- The first of these that exists is what the step is sent.
   reply.fields = {}
-  for _, field in ipairs({'shown:' .. step.id, 'params:' .. step.id, 'params:' .. (step.id:match('^(.*)/') or '')}) do
+  for _, field in ipairs({'shown:' .. step.id, 'params:' .. step.id, 'params:' .. (step.id:match(NESTED_ID) or '')}) do
     reply.fields[field] = get(task, field) or cjson.null
     if reply.fields[field] ~= cjson.null then break end
   end

@@ -5,8 +5,6 @@
 -- Events: that of the order, with the attempt's times and error
 -- Uses: orders, pace, tally
 
-local DURATION_BUCKETS_MS = {5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 30000, 60000, 300000}
-
 local function count(agent, attempt)
   local bucket = 'inf'
   for _, bound in ipairs(DURATION_BUCKETS_MS) do

@@ -1,5 +1,5 @@
 -- Stores a task and queues its first steps, or changes nothing.
--- In:     task, state, fields (head, plan, params…), seeds, orders, revision, not_after, free_bytes,
+-- In:     task, state, fields (head, plan, params…), new_steps, orders, revision, not_after, free_bytes,
 --         fingerprint, delay_ms or start_at, deadline_ms, caller {task, step, lease}, refusal
 -- Out:    progress; or `existing`, the task that this repeats; or `refused` with the reason
 -- Events: submitted, and those of the orders
@@ -28,11 +28,11 @@ end
 -- The producer measures Redis's memory once a second, or sooner when a share of what was free has been used.
 local function lack_of_room()
   if args.free_bytes then
-    local free = args.free_bytes - #ARGV[1]
+    local free = args.free_bytes - size_of_call()
     call('SET', KEY.HEADROOM, math.floor(math.max(free, 0) / 8), 'PX', 1000)
     return free <= 0 and 'overloaded'
   end
-  return call('DECRBY', KEY.HEADROOM, #ARGV[1] + 2000) < 0 and 'unmeasured'
+  return call('DECRBY', KEY.HEADROOM, size_of_call() + 2000) < 0 and 'unmeasured'
 end
 
 -- A model words a call differently each time. Under one key it is still the call that an earlier attempt made.
@@ -50,7 +50,7 @@ end
 
 -- A frozen Redis runs what it was sent when it thaws, after the producer was told that it failed.
 if now > args.not_after then return {refused = 'late'} end
-if args.revision ~= (tonumber(call('HGET', KEY.FLEET, 'revision')) or 0) then return {refused = 'revision'} end
+if args.revision ~= fleet_revision() then return {refused = 'revision'} end
 local parent = args.caller and open_live_task(args.caller.task)
 local step = parent and open_step(parent, args.caller.step)
 if args.caller then
@@ -77,7 +77,7 @@ local lack = not (state.caller or state.chore or args.refusal) and lack_of_room(
 if lack then return {refused = lack} end
 
 state.status, state.created_at = 'PENDING', now
-state.open, state.running, state.handovers = #args.seeds, 0, 0
+state.open, state.running, state.handovers = #args.new_steps, 0, 0
 state.start_at = args.start_at or args.delay_ms and now + args.delay_ms
 if state.deadline_ms then
   state.deadline_at = math.min(state.deadline_at or math.huge, math.max(state.start_at or now, now) + state.deadline_ms)
@@ -98,7 +98,7 @@ end
 if not state.chore then call('ZADD', KEY.INDEX .. 'OPEN', now, task.id) end
 if args.refusal then stop(task, 'FAILED', args.refusal) end
 
-create_steps(task, args.seeds)
+create_steps(task, args.new_steps)
 local first = task.ready
 task.ready = {}
 if #first > 0 and not has_turn(task) then
@@ -108,5 +108,5 @@ else
   for index = #args.orders + 1, #first do task.ready[#task.ready + 1] = first[index] end
 end
 local reply = progress(task)
-reply.doubted = task.doubted
+reply.agent_was_down = task.agent_was_down
 return reply

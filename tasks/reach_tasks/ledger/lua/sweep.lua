@@ -93,12 +93,12 @@ for _, id in ipairs(call('SMEMBERS', KEY.BUSY)) do
   end
 end
 
-for _, status in ipairs({'SUCCEEDED', 'FAILED', 'TERMINATED'}) do forget_expired(KEY.INDEX .. status) end
+for _, status in ipairs(FINAL_OF_TASKS) do forget_expired(KEY.INDEX .. status) end
 
 local due = call('ZRANGE', KEY.DUE, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST)
 for _, entry in ipairs(due) do call('ZADD', KEY.DUE, now + LOAN_MS, entry) end
 local expired = too_soon and {} or call('ZRANGE', KEY.LEASES, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST)
 return {
   turn = true, more = #due == MOST or #expired == MOST, due = some(due), expired = some(expired), down = down,
-  observed = call('EXISTS', KEY.OBSERVATIONS) == 1, revision = tonumber(call('HGET', KEY.FLEET, 'revision')) or 0,
+  observed = call('EXISTS', KEY.OBSERVATIONS) == 1, revision = fleet_revision(),
 }

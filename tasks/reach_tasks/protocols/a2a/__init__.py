@@ -13,22 +13,22 @@ from reach_routing.model.steps import Remote
 from reach_tasks.protocols.a2a.agent_cards import best_interface, fetch_card
 from reach_tasks.protocols.a2a.replies import outcome_of, question_of
 from reach_tasks.protocols.a2a.wire import Interface, Refused
-from reach_tasks.protocols.call import Call, Errand, Failed, Protocol
+from reach_tasks.protocols.call import AgentRequest, Call, Failed, Protocol
 
 _CARD_KEPT_S = 30
 #: A cancel waits this long for the id of the task that a message starts, so that there is something to cancel.
 _AWAIT_ID_S = 5
 
 
-class Caller(Protocol):
+class Adapter(Protocol):
     has_remote_work = True
 
     def __init__(self) -> None:
         self._interfaces: dict[str | None, Interface] = {}
 
-    def discover(self, errand: Errand) -> Listing:
-        card = fetch_card(errand)
-        self._interfaces[errand.card.endpoint], warnings = best_interface(card, errand.card.endpoint or "")
+    def discover(self, outgoing: AgentRequest) -> Listing:
+        card = fetch_card(outgoing)
+        self._interfaces[outgoing.card.endpoint], warnings = best_interface(card, outgoing.card.endpoint or "")
         skills = [
             Listed(name=skill.id, description=skill.description or skill.name, examples=list(skill.examples))
             for skill in card.skills
@@ -44,12 +44,12 @@ class Caller(Protocol):
             task = self._answer(interface, call, remote, task)
         return outcome_of(task, remote)
 
-    def look(self, errand: Errand, remote: Remote) -> Outcome:
-        return outcome_of(self._task(errand, remote), remote)
+    def look(self, outgoing: AgentRequest, remote: Remote) -> Outcome:
+        return outcome_of(self._task(outgoing, remote), remote)
 
-    def cancel(self, errand: Errand, remote: Remote) -> None:
+    def cancel(self, outgoing: AgentRequest, remote: Remote) -> None:
         try:
-            self._interface(errand).ask(errand, "CancelTask", {"id": remote.id})
+            self._interface(outgoing).ask(outgoing, "CancelTask", {"id": remote.id})
         except Refused as refused:
             if refused.outcome.kind is not Kind.REFUSED:  # else it has ended, is gone, or cannot be cancelled
                 raise
@@ -69,21 +69,21 @@ class Caller(Protocol):
                 raise
             return task
 
-    def _task(self, errand: Errand, remote: Remote) -> Object:
+    def _task(self, outgoing: AgentRequest, remote: Remote) -> Object:
         try:
-            return self._interface(errand).ask(errand, "GetTask", {"id": remote.id, "historyLength": 1})
+            return self._interface(outgoing).ask(outgoing, "GetTask", {"id": remote.id, "historyLength": 1})
         except Refused as refused:
             if refused.error is not errors.TaskNotFoundError:
                 raise
         cause = "the agent no longer knows the task that it had started"
         raise Failed(Outcome(Kind.RETRYABLE, cause=cause, remote=Remote(id=remote.id, ended=True)))
 
-    def _interface(self, errand: Errand) -> Interface:
+    def _interface(self, outgoing: AgentRequest) -> Interface:
         """It is kept only so long, since another worker may be the one that sees the agent's card change."""
-        endpoint = errand.card.endpoint
+        endpoint = outgoing.card.endpoint
         if endpoint not in self._interfaces or time.monotonic() > self._interfaces[endpoint].read_at + _CARD_KEPT_S:
             try:
-                self.discover(errand)
+                self.discover(outgoing)
             except Failed as failed:
                 raise Failed(replace(failed.outcome, did_not_happen=True)) from None
         return self._interfaces[endpoint]

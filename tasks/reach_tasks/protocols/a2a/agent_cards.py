@@ -11,26 +11,26 @@ from google.protobuf.json_format import ParseError
 from reach_routing.fleet.discovery import printable
 from reach_routing.model import outcomes
 from reach_tasks.protocols.a2a.wire import Interface, exchange
-from reach_tasks.protocols.call import Errand, Failed
+from reach_tasks.protocols.call import AgentRequest, Failed
 
 #: Versions and bindings, best first.
 SPOKEN = (("1.0", "JSONRPC"), ("1.0", "HTTP+JSON"), ("0.3", "JSONRPC"))
 
 
-def fetch_card(errand: Errand) -> AgentCard:
+def fetch_card(outgoing: AgentRequest) -> AgentCard:
     """The endpoint may be the card's own URL, the URL that the card is under, or any URL of the same site."""
-    endpoint = urlsplit(errand.card.endpoint or "")
+    endpoint = urlsplit(outgoing.card.endpoint or "")
     under = endpoint._replace(path=endpoint.path.rstrip("/") + AGENT_CARD_WELL_KNOWN_PATH).geturl()
     at_root = endpoint._replace(path=AGENT_CARD_WELL_KNOWN_PATH).geturl()
     first, second = (endpoint.geturl(),) * 2 if endpoint.path.endswith(".json") else (under, at_root)
     headers = {VERSION_HEADER: SPOKEN[0][0], "Accept": "application/json"}
     try:
         try:
-            found = exchange(errand, first, headers)
+            found = exchange(outgoing, first, headers)
         except Failed as failed:
             if second == first or failed.outcome.code != "agent_failed":
                 raise
-            found = exchange(errand, second, headers)
+            found = exchange(outgoing, second, headers)
         return parse_agent_card(found)
     except Failed as failed:
         raise Failed(replace(failed.outcome, cause=f"its agent card: {failed.outcome.cause}")) from None

@@ -15,7 +15,7 @@ from reach_routing.common.payload import Object, dumps
 from reach_routing.fleet.discovery import printable
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_tasks.protocols.a2a.replies import as_object
-from reach_tasks.protocols.call import Call, Errand, Failed
+from reach_tasks.protocols.call import AgentRequest, Call, Failed
 from reach_tasks.protocols.http_transport import Answer, send_to_agent
 
 #: Each operation's name in 0.3, and its path in HTTP+JSON.
@@ -52,7 +52,7 @@ class Interface:
     def is_old(self) -> bool:
         return self.version == "0.3"
 
-    def ask(self, errand: Errand, operation: str, params: Object) -> Object:
+    def ask(self, outgoing: AgentRequest, operation: str, params: Object) -> Object:
         old_name, path = _OPERATIONS[operation]
         params = params | {"tenant": self.tenant} if self.tenant else params
         body: Object | None
@@ -64,7 +64,7 @@ class Interface:
             url = base + path.format(quote(params.get("id", ""), safe=""))
             body = None if operation == "GetTask" else params
         headers = {VERSION_HEADER: self.version} | ({"Content-Type": "application/json"} if body else {})
-        reply = exchange(errand, url, headers, body)
+        reply = exchange(outgoing, url, headers, body)
         return as_object(reply.get("result")) if self.binding == "JSONRPC" else reply
 
     def send(self, call: Call, message: Object, text: str, data: Object | None) -> Object:
@@ -87,8 +87,8 @@ class Interface:
         return reply if self.is_old else as_object(reply.get("task") or reply.get("message"))
 
 
-def exchange(errand: Errand, url: str, headers: dict[str, str], body: Object | None = None) -> Object:
-    answer = send_to_agent(errand, url, errand.headers() | headers, dumps(body).encode() if body else None)
+def exchange(outgoing: AgentRequest, url: str, headers: dict[str, str], body: Object | None = None) -> Object:
+    answer = send_to_agent(outgoing, url, outgoing.headers() | headers, dumps(body).encode() if body else None)
     if not isinstance(answer, Answer):
         raise _error_in(_json(answer.body)) or Failed(answer)
     reply = as_object(_json(answer.body))

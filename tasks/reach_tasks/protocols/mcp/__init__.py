@@ -16,7 +16,7 @@ from mcp import Client
 from reach_routing.fleet.discovery import Listing, printable
 from reach_routing.model.cards import Card
 from reach_routing.model.outcomes import HALF_A_CHARACTER, Kind, Outcome
-from reach_tasks.protocols.call import Call, Errand, Failed, Protocol, card_headers
+from reach_tasks.protocols.call import AgentRequest, Call, Failed, Protocol, card_headers
 from reach_tasks.protocols.mcp.failures import is_from_the_tool, outcome_of
 from reach_tasks.protocols.mcp.listing import list_tools
 from reach_tasks.protocols.mcp.session import Session
@@ -29,7 +29,7 @@ for _name in ("mcp", "client"):  # with no handler, the SDK's logs would print t
     logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
-class Caller(Protocol):
+class Adapter(Protocol):
     def __init__(self) -> None:
         self._loop, self._is_worker = uvloop.new_event_loop(), False
         self._session: Session | None = None
@@ -39,8 +39,8 @@ class Caller(Protocol):
         super().prepare(card)
         self._is_worker = True
 
-    def discover(self, errand: Errand) -> Listing:
-        return self._run(Notes(errand), list_tools, keep=self._is_worker)
+    def discover(self, outgoing: AgentRequest) -> Listing:
+        return self._run(Notes(outgoing), list_tools, keep=self._is_worker)
 
     def __call__(self, call: Call) -> Outcome:
         meta: Any = tracing.headers(call.traceparent)
@@ -61,22 +61,22 @@ class Caller(Protocol):
         )
 
     def _run(self, notes: Notes, action: Callable[[Client], Awaitable[T]], *, keep: bool) -> T:
-        errand, headers = notes.errand, card_headers(notes.errand.card)
-        errand.start_clock()
-        if errand.aborted:
-            raise Failed(errand.timed_out())
+        outgoing, headers = notes.outgoing, card_headers(notes.outgoing.card)
+        outgoing.start_clock()
+        if outgoing.aborted:
+            raise Failed(outgoing.timed_out())
         running = asyncio.run_coroutine_threadsafe(self._in_session(notes, headers, action, keep), self._loop)
 
         def cut() -> None:
             running.cancel()  # the SDK tells the server
 
         try:
-            with errand.interruptible(cut):
-                if errand.aborted:
+            with outgoing.interruptible(cut):
+                if outgoing.aborted:
                     cut()
                 return running.result()
         except CancelledError:
-            raise Failed(errand.timed_out()) from None
+            raise Failed(outgoing.timed_out()) from None
 
     async def _in_session(
         self, notes: Notes, headers: dict[str, str], action: Callable[[Client], Awaitable[T]], keep: bool
@@ -84,7 +84,7 @@ class Caller(Protocol):
         current_notes.set(notes)
         may_renew = keep
         while True:
-            session = self._shared(notes.errand, headers) if keep else Session(notes.errand, headers)
+            session = self._shared(notes.outgoing, headers) if keep else Session(notes.outgoing, headers)
             try:
                 return await session.use(action)
             except Failed:
@@ -102,9 +102,9 @@ class Caller(Protocol):
                     session.retire()
                     await asyncio.wait([session.holder], timeout=1)
 
-    def _shared(self, errand: Errand, headers: dict[str, str]) -> Session:
-        if self._session and self._session.key != (errand.card.endpoint, headers):
+    def _shared(self, outgoing: AgentRequest, headers: dict[str, str]) -> Session:
+        if self._session and self._session.key != (outgoing.card.endpoint, headers):
             self._session.retire()
         if not self._session or self._session.is_retired:
-            self._session = Session(errand, headers)
+            self._session = Session(outgoing, headers)
         return self._session

@@ -11,7 +11,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from reach_routing.model.outcomes import Outcome
-from reach_tasks.protocols.call import Errand, Failed
+from reach_tasks.protocols.call import AgentRequest, Failed
 from reach_tasks.protocols.mcp.failures import not_connected
 from reach_tasks.protocols.mcp.listing import usable_tools
 from reach_tasks.protocols.mcp.wire import CONNECT_S, Notes, Wire, current_notes
@@ -22,11 +22,11 @@ T = TypeVar("T")
 class Session:
     """The SDK's client must be opened and closed by one task, which holds it until it is retired and unused."""
 
-    def __init__(self, errand: Errand, headers: dict[str, str]) -> None:
-        self.key = (errand.card.endpoint or "", headers)
+    def __init__(self, outgoing: AgentRequest, headers: dict[str, str]) -> None:
+        self.key = (outgoing.card.endpoint or "", headers)
         self.is_retired, self._users, self._unused = False, 0, asyncio.Event()
         self._client: asyncio.Future[Client | Outcome] = asyncio.get_running_loop().create_future()
-        self.holder = asyncio.create_task(self._hold(Notes(errand)), context=Context())
+        self.holder = asyncio.create_task(self._hold(Notes(outgoing)), context=Context())
 
     async def _hold(self, notes: Notes) -> None:
         current_notes.set(notes)

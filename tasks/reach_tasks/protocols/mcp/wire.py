@@ -10,7 +10,7 @@ import httpx2
 from reach_routing.model import outcomes
 from reach_routing.model.outcomes import Outcome
 from reach_tasks.network import USER_AGENT, proxy_for, tls
-from reach_tasks.protocols.call import Errand
+from reach_tasks.protocols.call import AgentRequest
 from reach_tasks.protocols.http_transport import longest_reply, retry_after_ms, too_large
 
 CONNECT_S = 10
@@ -20,9 +20,9 @@ _ESCAPES = re.compile(rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89
 
 @dataclass
 class Notes:
-    """What the HTTP beneath the SDK saw of one errand. The SDK's own errors keep too little of it."""
+    """What the HTTP beneath the SDK saw of one request. The SDK's own errors keep too little of it."""
 
-    errand: Errand
+    outgoing: AgentRequest
     headers: dict[str, str] = field(default_factory=dict)
     #: The requests that the server may have acted on.
     taken: int = 0
@@ -55,7 +55,7 @@ class Wire(httpx2.AsyncBaseTransport):
         request.headers.update(notes.headers)
         notes.taken, notes.status, notes.failure = notes.taken + 1, 0, None
         try:
-            response = await (self._fresh if notes.errand.is_once else self._pooled).handle_async_request(request)
+            response = await (self._fresh if notes.outgoing.is_once else self._pooled).handle_async_request(request)
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             notes.taken -= 1
             cause = f"no connection to {request.url.netloc.decode()}: {error}"
@@ -67,7 +67,9 @@ class Wire(httpx2.AsyncBaseTransport):
         if not response.is_success:
             notes.taken -= response.is_client_error
             wait_ms = retry_after_ms(response.headers)
-            notes.failure = outcomes.of_status(notes.status, await bounded.aread(), notes.errand.terms.policy, wait_ms)
+            notes.failure = outcomes.of_status(
+                notes.status, await bounded.aread(), notes.outgoing.terms.policy, wait_ms
+            )
         return bounded
 
     async def aclose(self) -> None:

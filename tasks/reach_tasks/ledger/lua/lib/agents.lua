@@ -6,7 +6,6 @@ local AGENT_FIELDS = {
   'failures', 'opened_at', 'probes', 'next_call_at', 'seq', 'down_since', 'streak',
   'pace', 'paced_at', 'pace_streak', 'last_call_at', 'recovered_at', 'excused_at',
 }
-local PATIENCE_MS = 5000 -- a backlog that a throttled agent takes longer than this to start goes elsewhere
 local FULL_PACE = 2000 -- calls a second at which a throttled agent has recovered
 local agents = {}
 

@@ -10,12 +10,9 @@ local function without_nulls(given)
   return given
 end
 
-local args = without_nulls(decode(ARGV[1]))
+local args, first_blob -- of the call that is being served
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-
-local FINAL = {SUCCEEDED = true, FAILED = true, TERMINATED = true, SKIPPED = true}
-local LEASE_MS = 3500 -- renewed twice a second; also how long a silent worker counts as present
 
 -- Nil for an empty list, which cjson would send as an object.
 local function some(list)
@@ -36,9 +33,36 @@ end
 -- Libraries add what must happen once the script's own work is done. The last one added runs first.
 local before_reply = {}
 
-local function commit(reply)
-  reply = reply or {}
-  for index = #before_reply, 1, -1 do before_reply[index](reply) end
-  reply.now = now
-  return encode(reply)
+-- The nth of the raw strings that came with this call. They never pass through cjson.
+local function blob(number)
+  return ARGV[first_blob + number]
+end
+
+-- One run of a script may serve several calls, which then share their reads and their write-back.
+-- ARGV has, for each call: its arguments as JSON, how many blobs it has, and those blobs.
+local function serve(body)
+  local replies, at = {}, 1
+  while ARGV[at] do
+    args, first_blob = without_nulls(decode(ARGV[at])), at + 1
+    at = first_blob + tonumber(ARGV[first_blob]) + 1
+    if #replies == 0 and not ARGV[at] then
+      replies[1] = body() or {}
+    else
+      local worked, reply = pcall(body)
+      replies[#replies + 1] = worked and (reply or {}) or {failed = type(reply) == 'table' and reply.err or tostring(reply)}
+    end
+  end
+  for index = #before_reply, 1, -1 do before_reply[index](replies[#replies]) end
+  for index, reply in ipairs(replies) do
+    reply.now = now
+    replies[index] = encode(reply)
+  end
+  return replies
+end
+
+-- The bytes that this call brought.
+local function size_of_call()
+  local size = #ARGV[first_blob - 1]
+  for number = 1, tonumber(ARGV[first_blob]) do size = size + #blob(number) end
+  return size
 end

@@ -12,7 +12,7 @@ end
 function ORDERS.queue(task, step, order, event)
   local agent = open_agent(order.agent)
   if not order.wait and (outage(agent) or any_agent(order.rivals, outage) or any_agent(order.outranked, wants_probe)) then
-    task.doubted = true
+    task.agent_was_down = true
     if not step.place then make_ready(task, step) end
     return
   end

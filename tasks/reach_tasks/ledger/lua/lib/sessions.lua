@@ -1,7 +1,6 @@
 -- Uses: tasks
 -- A session is one JSON document, as reach_routing/policy/sessions.py reads it. A task keeps its own copy.
 
-local KEPT_TURNS = 8
 local MOST_OLDER = 32 -- turns that wait for their summary; they count as dropped until it comes
 
 local function session_text(session)

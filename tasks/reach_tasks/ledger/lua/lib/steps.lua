@@ -65,19 +65,19 @@ local function warn(task, step, warning)
 end
 
 local function parent_id(id)
-  return id:match('^(.*)%[%d+%]$') or id:match('^(.*)/')
+  return id:match(ITEM_ID) or id:match(NESTED_ID)
 end
 
-local function create_steps(task, seeds)
-  for _, seed in ipairs(seeds) do
-    local step = {id = seed.id, status = 'PENDING', version = 0, attempts = 0, history = seed.history}
+local function create_steps(task, new_steps)
+  for _, new in ipairs(new_steps) do
+    local step = {id = new.id, status = 'PENDING', version = 0, attempts = 0, history = new.history}
     task.steps[step.id], task.changed[step.id] = step, step
-    if seed.item then put(task, 'item:' .. step.id, seed.item) end
-    if #seed.dependents > 0 then put(task, 'dependents:' .. step.id, encode(seed.dependents)) end
-    if seed.upstream_of ~= '' then step.upstream_of = seed.upstream_of end
-    if #seed.needs > 0 then
-      put(task, 'needs:' .. step.id, encode(seed.needs))
-      step.waits_for, step.upstream_of = #seed.needs, step.id
+    if new.item then put(task, 'item:' .. step.id, new.item) end
+    if #new.dependents > 0 then put(task, 'dependents:' .. step.id, encode(new.dependents)) end
+    if new.upstream_of ~= '' then step.upstream_of = new.upstream_of end
+    if #new.needs > 0 then
+      put(task, 'needs:' .. step.id, encode(new.needs))
+      step.waits_for, step.upstream_of = #new.needs, step.id
     elseif task.state.start_at and task.state.start_at > now then
       task.due[step.id] = task.state.start_at
     else

@@ -115,11 +115,19 @@ table.insert(before_reply, function()
   for _, task in ipairs(ended) do start_retention(task) end
 end)
 
+local revision
+
+local function fleet_revision()
+  revision = revision or tonumber(call('HGET', KEY.FLEET, 'revision')) or 0
+  return revision
+end
+
 -- The reply of a script that moves a task on: its state, and the steps that now need a decision.
 local function progress(task)
   local ready = {}
   for _, step in ipairs(task.ready) do
     if step.status == 'ROUTING' then ready[#ready + 1] = step end
   end
-  return {state = task.state, ready = some(ready), revision = tonumber(call('HGET', KEY.FLEET, 'revision')) or 0}
+  task.ready = {}
+  return {state = task.state, ready = some(ready), revision = fleet_revision()}
 end

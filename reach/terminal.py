@@ -132,3 +132,20 @@ def clock(at_ms: int) -> str:
 def brief(value: Any, most: int = 80) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def show_caveats(report: dict[str, Any]) -> None:
+    """Where the stored fleet is not what the applied file says."""
+    if report.get("skipped"):
+        say("The fleet file was applied before, so later changes are kept. `reach apply` applies it again.", "dim")
+    warn(report["warnings"])
+    for capability in report["kept_routes"]:
+        say(f"The route for {capability} stays as its rollout has it; to change it, edit a `reach export`.", "yellow")
+    if report.get("not_in_file"):
+        names = ", ".join(report["not_in_file"])
+        say(f"Kept, though this file lacks them: {names}. `reach apply --prune` removes them.", "yellow")
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(warning, "yellow")

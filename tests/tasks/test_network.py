@@ -161,5 +161,5 @@ def test_the_follower_outlives_any_error():
             survived.set()
             return 86_400
 
-    Faulty().start("a")
+    Faulty().start(None, "a")
     assert survived.wait(30)
