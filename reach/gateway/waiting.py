@@ -120,11 +120,11 @@ async def _check_still_wanted(request: Request) -> None:
 
 
 async def event_batches(task_id: str, after: int = 0) -> AsyncIterator[list[Object]]:
-    """A task's events as they happen, until it ends or the gateway stops. A batch may be empty."""
+    """A task's events as they happen, a page at a time, until it ends or the gateway stops. A batch may be empty."""
     with watcher.watching(task_id) as changed:
         while True:
             try:
-                events, ended = await blocking(reading.events_so_far, task_id, after)
+                events, more, ended = await blocking(reading.event_page, task_id, after)
             except StoreUnavailable:
                 if watcher.closed:
                     return
@@ -134,4 +134,5 @@ async def event_batches(task_id: str, after: int = 0) -> AsyncIterator[list[Obje
             yield events
             if ended or watcher.closed:
                 return
-            await next_change(changed)
+            if not more:
+                await next_change(changed)

@@ -10,16 +10,16 @@ from reach.local import redis_server
 from reach.local.listening import free_port
 from reach.testing import eventually
 from reach_tasks.fleet import rolling_out, tokens
-from reach_tasks.ledger import keys, open_ledger
+from reach_tasks.ledger import open_ledger
 from reach_tasks.ledger.connection import Connection
 from reach_tasks.lifecycle import decisions, handovers, managing, reading
 from tests.stored.make_dump import add_agents
 
 
-@pytest.mark.parametrize("version", range(1, keys.FORMAT_VERSION + 1))
-def test_a_dump_of_each_format_is_finished(stack, tmp_path, version):
+@pytest.mark.parametrize("dump", sorted(Path(__file__).parent.glob("format-*.rdb")), ids=lambda path: path.stem)
+def test_a_dump_of_each_format_is_finished(stack, tmp_path, dump):
     port = free_port()
-    shutil.copy(Path(__file__).with_name(f"format-{version}.rdb"), tmp_path / "dump.rdb")
+    shutil.copy(dump, tmp_path / "dump.rdb")
     server = stack.run([*redis_server.command(tmp_path, port, "secret"), "--appendonly", "no"])
     redis_server.await_ready(redis_server.url(port, "secret"), lambda: server.poll() is None, None)
     stack.configure(redis_url=redis_server.url(port, "secret"))

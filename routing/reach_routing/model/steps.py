@@ -158,6 +158,8 @@ class Step(BaseModel, frozen=True):
     secret: str | None = None
     probe: int | None = None
     once: bool = False
+    #: It has reported more progress than is kept.
+    reports_capped: bool = False
     handover: Handover | None = None
     remote: Remote | None = None
     error: Failure | None = None

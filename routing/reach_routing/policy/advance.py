@@ -17,7 +17,7 @@ from reach_routing.selection.candidates import Need, candidates, sendable
 from reach_routing.selection.ranking import Health
 from reach_routing.selection.router import OUTAGES, Decision, HealthReader, decide
 from reach_routing.workflows.groups import fan_out, gather, open_workflow
-from reach_routing.workflows.inputs import carried_params, kept_params, own_params, params_text, variables
+from reach_routing.workflows.inputs import carried_params, own_params, params_text, variables
 
 #: How often a step that waits is routed again: for a version to come back, or for a second provider to join.
 _VERSION_LOOK_MS, _LONE_AGENT_LOOK_MS = 1000, 60_000
@@ -40,7 +40,7 @@ def next_order(task: Task, step: Step, catalog: Catalog, agents: HealthReader, l
                 return order.about(step, history, stored)
             own = own_params(task, step.id, node)
             if own is not None:
-                stored = kept_params(task, step.id, own, limits)
+                stored = params_text(task, step.id, own, limits)
             params = task.params(scope_of(step.id)) if own is None else own
             history = history.but(prepared=True, warnings=(node.warning,) if node.warning else ())
         order, history = _start(task, step, node, history, params, catalog, agents, now)

@@ -9,10 +9,6 @@ from reach_routing.common.payload import Object, encode
 from reach_routing.model.plans import Node, is_item, scope_of, sibling
 from reach_routing.model.steps import Task
 
-#: Stored in place of large params under a for_each, where every item would keep a copy. `own_params` gives them again.
-NOT_KEPT = "false"
-_MOST_KEPT_PER_ITEM = 8192
-
 
 def variables(task: Task, step_id: str, result: Any = None) -> Lookup:
     """What this step's expressions see."""
@@ -50,11 +46,6 @@ def params_text(task: Task, step_id: str, params: Object, limits: Limits) -> str
     needs = task.plan.node(step_id).spec.depends_on
     is_join = len(needs) > 1 or any(task.plan.node(sibling(step_id, name)).spec.for_each for name in needs)
     return encode(params, "params", limits, limit="max_gather_bytes" if is_join else "max_payload_bytes")
-
-
-def kept_params(task: Task, step_id: str, own: Object, limits: Limits) -> str:
-    text = params_text(task, step_id, own, limits)
-    return NOT_KEPT if "[" in step_id and len(text) > _MOST_KEPT_PER_ITEM else text
 
 
 def _inherited(task: Task, step_id: str, node: Node) -> Object:

@@ -35,6 +35,7 @@ class _LedgerLink:
         self._agent_id, self._lease = agent_id, lease
         self._repeats: Counter[str] = Counter()
         self._counting = threading.Lock()
+        self._keeps_progress = True
 
     def call(self, capability: str, params: Object, options: Object) -> Any:
         from reach_routing.workflows.submissions import Submission
@@ -56,7 +57,7 @@ class _LedgerLink:
     def progress(self, data: Any) -> None:
         text = encode(data, "progress", settings())
         with suppress(ReachError):  # a lost report should not fail the work
-            self._attempt().note(text)
+            self._keeps_progress = self._keeps_progress and self._attempt().note(text)
 
     @property
     def ledger(self) -> "Ledger":

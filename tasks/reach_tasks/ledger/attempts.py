@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from reach_routing.common.payload import Object
 from reach_routing.model.observations import Observation
 from reach_routing.model.orders import Order
 from reach_routing.model.outcomes import Kind, Outcome
@@ -10,6 +11,7 @@ from reach_routing.model.steps import Step
 from reach_routing.policy.sessions import Writes
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
+from reach_tasks.ledger.payloads import Parcel
 from reach_tasks.ledger.records import Progress, TaskView
 from reach_tasks.settings import settings
 
@@ -73,11 +75,18 @@ class Attempts:
         args = {"task": task_id, "step": step_id, "agent": agent_id, "lease": lease, "secret": secret, "worker": worker}
         reply = self._redis.run("claim", args | {"max_gather_bytes": settings().max_gather_bytes, "once": once})
         progress = Progress.opened(self._ledger, task_id, reply)
-        if "step" not in reply:
-            return progress, None
-        progress.task.known |= reply["fields"]
-        step = Step.model_validate(reply["step"])
-        return progress, Claim(step, reply.get("upstream"), reply["wait_ms"], reply.get("signing_secret"))
+        return progress, self._claimed(progress.task, reply) if "step" in reply else None
+
+    def _claimed(self, task: TaskView, reply: Object) -> Claim | None:
+        """Reads what was too large for the script to send along."""
+        task.known |= reply["fields"]
+        task.snapshot = reply.get("snapshot")
+        task.payloads.take(reply)
+        if task.state.snapshot and self._ledger.sessions.snapshot_of(task) is None:
+            return None  # the task has been stopped since
+        if upstream := reply.get("upstream"):
+            upstream = dict(zip(upstream, task.payloads.unpack_all(list(upstream.values())), strict=True))
+        return Claim(Step.model_validate(reply["step"]), upstream, reply["wait_ms"], reply.get("signing_secret"))
 
     def finish(self, task: TaskView, step: Step, order: Order, outcome: Outcome, ending: Ending) -> Progress:
         has_failed = outcome.kind not in (Kind.SUCCESS, Kind.DEFERRED)
@@ -93,18 +102,19 @@ class Attempts:
             "blamed": outcome.blames_agent,
             "observation": ending.observation and ending.observation[:4],
         }
+        parcel = Parcel()
         args = {
             "task": task.id,
             "step": step.id,
             "lease": step.lease,
-            "order": order,
+            "order": parcel.order(order),
             "attempt": attempt,
             "closes_breaker": ending.closes_breaker,
             "session": ending.session,
             "if_expired": ending.if_expired,
             "remote": remote,
         }
-        return Progress.of(task, self._redis.run("finish", args))
+        return Progress.of(task, task.payloads.run("finish", args, parcel))
 
     def heartbeat(self, agent_id: str, worker: str, leases: list[str], *, leaving: bool) -> Heartbeat:
         args = {"agent": agent_id, "worker": worker, "leaving": leaving, "leases": leases}
@@ -122,8 +132,13 @@ class Attempts:
     def is_leased(self, task_id: str, step_id: str) -> bool:
         return self._redis.ask("ZSCORE", keys.LEASES, f"{task_id}|{step_id}") is not None
 
-    def add_progress(self, task_id: str, step: Step, data: str) -> None:
-        self._redis.run("add_progress", {"task": task_id, "step": step.id, "lease": step.lease, "data": data})
+    def add_progress(self, task_id: str, step: Step, data: str) -> bool:
+        """False once this attempt's reports are no longer kept."""
+        if step.reports_capped:
+            return False
+        parcel = Parcel()
+        args = {"task": task_id, "step": step.id, "lease": step.lease, "data": parcel.text(data)}
+        return "recorded" in self._ledger.tasks.payloads(task_id).run("add_progress", args, parcel)
 
     def tell_breaker(self, task_id: str, step: Step, action: Literal["count", "open"]) -> int:
         """Gives the agent's failures in a row; 0 for an attempt that is stale."""

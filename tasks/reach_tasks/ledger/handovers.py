@@ -6,6 +6,7 @@ from reach_routing.model.orders import Order
 from reach_routing.model.steps import Failure, History, Step
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
+from reach_tasks.ledger.payloads import Parcel
 from reach_tasks.ledger.records import Progress, TaskView
 
 if TYPE_CHECKING:
@@ -54,5 +55,7 @@ class Handovers:
         """Recorded only if it is the first decision, and in time."""
         assert step.handover
         args = {"task": task.id, "step": step.id, "handover": step.handover.id, "decision": decision, "by": by}
+        parcel = Parcel()
+        order = order and parcel.order(order)
         effect = {"order": order, "error": error, "history": history and history.text(), "edited": edited}
-        return Progress.of(task, self._redis.run("decide", args | effect))
+        return Progress.of(task, task.payloads.run("decide", args | effect, parcel))

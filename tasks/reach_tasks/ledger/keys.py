@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from reach_routing.model.cards import CONTROL
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 FORMAT = "reach:format"  # string: the format version
 FLEET = "reach:fleet"  # hash: revision, document, handover policy, the digests of known fleet files
@@ -21,6 +21,7 @@ TOKEN_NAMES = "reach:token-names"  # hash: name → the SHA-256s of its tokens
 WEBHOOK_SECRETS = "reach:webhook-secrets"  # hash: caller → secret
 
 TASK = "reach:task:"  # hash: state, head, plan, and each step's state, params and result
+BLOBS = "reach:blobs:"  # hash: the large parts of a task's payloads, each under its hash
 EVENTS = "reach:events:"  # list; also the channel that announces a change
 DONE = "reach:done:"  # list with one entry once the task is final, for `.get()` to block on
 CALLS = "reach:calls:"  # set: the tasks that this task's agents submitted
@@ -28,6 +29,7 @@ REPEATS = "reach:repeats:"  # kept a day: which messages made a nested call, and
 IDEMPOTENCY = "reach:idempotency:"  # string: a task id and its fingerprint
 INDEX = "reach:index:"  # sorted set of tasks for OPEN and each final status, by time
 SESSION = "reach:session:"  # string
+SNAPSHOTS = "reach:snapshots:"  # hash: a session as its running tasks see it, and how many hold each such text
 TURNS = "reach:turns:"  # sorted set: a session's unfinished tasks, by whose turn it is
 HANDOVERS = "reach:handovers"  # sorted set: open handovers by time
 HANDOVER_STEPS = "reach:handover-steps"  # hash: handover → step

@@ -13,7 +13,8 @@ from reach_routing.model import documents
 from reach_routing.model.steps import FINAL, STATUSES, Step
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
-from reach_tasks.ledger.records import Head, State, not_found
+from reach_tasks.ledger.packing import unpacked_size
+from reach_tasks.ledger.records import Head, State, TaskView, not_found
 
 if TYPE_CHECKING:
     from reach_tasks.ledger import Ledger
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 Position = tuple[int, str]
 _BLOCK_S = 1.0
+_PAGE_EVENTS, _PAGE_EVENT_BYTES = 500, 256 * 1024
 #: For the shares of routes. More gives steadier shares, and holds Redis for longer.
 _SAMPLED_TASKS, _SAMPLED_EVENTS = 500, 5000
 
@@ -43,7 +45,7 @@ class Reads:
         self._redis, self._ledger = redis, ledger
 
     def document(self, task_id: str) -> Object:
-        return _document(task_id, self._redis.run("read_document", {"task": task_id}))
+        return self._document(task_id, self._redis.run("read_document", {"task": task_id}))
 
     def final_document(self, task_id: str, seconds: float) -> Object | None:
         """The document if the task ends within `seconds`, up to a second. One round trip, whoever else is waiting."""
@@ -56,17 +58,58 @@ class Reads:
                 raise
             time.sleep(0.05)
             reply = self._redis.run("read_document", args)
-        return _document(task_id, reply) if "gone" in reply or "head" in reply else None
+        return self._document(task_id, reply) if "gone" in reply or "head" in reply else None
 
-    def events(self, task_id: str, after: int) -> list[Object]:
-        """As they are stored."""
-        return self.events_of_many({task_id: after})[task_id]
+    def _document(self, task_id: str, reply: Object) -> Object:
+        if "gone" in reply:
+            raise not_found(task_id)
+        head, state = Head.model_validate_json(reply["head"]), State.model_validate(reply["state"])
+        steps, results = [Step.model_validate(step) for step in reply.get("steps", ())], reply["results"]
+        if (unread := reply.get("unread", [])) or "blobs" in reply["state"]:
+            task = TaskView(self._ledger, task_id, head, state)
+            if len(rest := task.steps(unread)) < len(unread):
+                raise not_found(task_id)
+            steps += rest
+            texts = task.stored_fields([f"result:{each}" for each in unread])
+            results |= {step_id: text for step_id, text in zip(unread, texts, strict=True) if text}
+            task.payloads.take(reply)
+            results = dict(zip(results, task.payloads.unpack_all(list(results.values())), strict=True))
+        stopped = state.stopped.error if state.stopped and state.is_final else None
+        outcome = documents.outcome(steps, results, reply.get("last", []), stopped, state.status)
+        return _summary(task_id, head, state) | outcome
+
+    def events(self, task_id: str, after: int) -> tuple[list[Object], bool]:
+        """A page of them, bounded in count and bytes, and whether there may be more."""
+        texts = self._redis.ask("LRANGE", keys.EVENTS + task_id, after, after + _PAGE_EVENTS - 1)
+        events: list[Object] = []
+        size = 0
+        for text in texts:
+            event = json.loads(text)
+            size += len(text) + unpacked_size(event.get("data", ""))
+            if events and size > _PAGE_EVENT_BYTES:
+                break
+            events.append(event)
+        reports = [event for event in events if "data" in event]
+        unpacked = self._ledger.tasks.payloads(task_id).unpack_all([event["data"] for event in reports])
+        for event, data in zip(reports, unpacked, strict=True):
+            event["data"] = data
+        return events, len(events) < len(texts) or len(texts) == _PAGE_EVENTS
+
+    def count_events(self, task_id: str) -> int:
+        return int(self._redis.ask("LLEN", keys.EVENTS + task_id))
 
     def events_of_many(self, after: dict[str, int]) -> dict[str, list[Object]]:
-        lists = self._redis.exchange(
-            *(("LRANGE", keys.EVENTS + task_id, count, -1) for task_id, count in after.items())
-        )
-        return {task_id: [json.loads(text) for text in texts] for task_id, texts in zip(after, lists, strict=True)}
+        """As they are stored, with any `data` still packed."""
+        found: dict[str, list[Object]] = {task_id: [] for task_id in after}
+        while after:
+            pages = self._redis.exchange(
+                *(("LRANGE", keys.EVENTS + task_id, at, at + _PAGE_EVENTS - 1) for task_id, at in after.items())
+            )
+            read = dict(zip(after, pages, strict=True))
+            for task_id, texts in read.items():
+                found[task_id] += map(json.loads, texts)
+            after = {task_id: at + _PAGE_EVENTS for task_id, at in after.items() if len(read[task_id]) == _PAGE_EVENTS}
+        return found
 
     def page(self, wanted: Filter, limit: int, after: Position | None = None) -> tuple[list[Object], Position | None]:
         """Tasks by when they began or ended, newest first, and where to go on from. A page may be short."""
@@ -110,16 +153,6 @@ class Reads:
             "most_events": _SAMPLED_EVENTS,
         }
         return {int(place): counts for place, counts in self._redis.run("count_route_shares", args)["routes"].items()}
-
-
-def _document(task_id: str, reply: Object) -> Object:
-    if "gone" in reply:
-        raise not_found(task_id)
-    head, state = Head.model_validate_json(reply["head"]), State.model_validate(reply["state"])
-    steps = [Step.model_validate(step) for step in reply.get("steps", ())]
-    stopped = state.stopped.error if state.stopped and state.is_final else None
-    outcome = documents.outcome(steps, reply["results"], reply.get("last", []), stopped, state.status)
-    return _summary(task_id, head, state) | outcome
 
 
 def _summary(task_id: str, head: Head, state: State) -> Object:

@@ -2,24 +2,28 @@
 
 import json
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
 from reach_routing.model.plans import Plan, digest_of, scope_of
 from reach_routing.model.steps import FINAL, Failure, Status, Step
-from reach_routing.workflows.inputs import NOT_KEPT, own_params
+from reach_routing.workflows.inputs import own_params
+from reach_tasks.ledger.packing import unpacked_size
+from reach_tasks.ledger.payloads import is_packed
+from reach_tasks.ledger.payloads import not_found as not_found
 from reach_tasks.settings import settings
 
 if TYPE_CHECKING:
     from reach_tasks.ledger import Ledger
 
-_PAGE = 500
+_PAGE, _PAGE_OF_LARGE = 500, 16
+#: Format 1 stored this in place of an item's large params, which are then worked out again.
+_NOT_KEPT = "false"
 
 
 class Head(BaseModel, frozen=True, cache_strings="keys"):
@@ -36,7 +40,9 @@ class Head(BaseModel, frozen=True, cache_strings="keys"):
     #: For free text: what its plan may call.
     may_call: tuple[str, ...] = ("*",)
     session_id: str | None = None
+    #: Read `TaskView.metadata`. What is large is stored packed instead, so that a head stays cheap to list.
     metadata: Object = {}
+    packed_metadata: str | None = None
     callback_url: str | None = None
     callers: tuple[str, ...] = ()
     hops_left: int | None = None
@@ -79,17 +85,13 @@ class State(BaseModel, frozen=True):
     #: How often `reach retry` has reopened it.
     round: int = 0
     fanned_out: int = 0
+    #: The key of its session, and the snapshot of it that the task holds.
+    session: str | None = None
+    snapshot: str | None = None
 
     @property
     def is_final(self) -> bool:
         return self.status in FINAL
-
-
-def not_found(task_id: str) -> ReachError:
-    return ReachError(
-        "task_not_found",
-        f"there is no task {task_id[:200]!r}: give its whole id, unless it has expired or been deleted",
-    )
 
 
 _plans: OrderedDict[str, Plan] = OrderedDict()
@@ -103,10 +105,17 @@ class TaskView:
     ) -> None:
         self.ledger = ledger
         self.id, self.head, self.state = task_id, head, state
-        self.metadata, self.session_id, self.callers = head.metadata, head.session_id, head.callers
+        self.session_id, self.callers = head.session_id, head.callers
         self.known, self.fanned_out = known or {}, state.fanned_out
         self.is_agents_own = head.agents_own
+        self.payloads = ledger.tasks.payloads(task_id)
+        self.snapshot: str | None = None
         self._parsed: dict[str, Any] = {}
+
+    @cached_property
+    def metadata(self) -> Object:
+        packed = self.head.packed_metadata
+        return json.loads(self.payloads.unpack(packed)) if packed else self.head.metadata
 
     @cached_property
     def plan(self) -> Plan:
@@ -142,13 +151,12 @@ class TaskView:
         self.known, self._parsed = {}, {}
 
     def text(self, name: str) -> str | None:
-        if name not in self.known:
-            [self.known[name]] = self._read([name])
-        return self.known[name]
+        text = self._stored(name)
+        return self.payloads.unpack(text) if text and is_packed(name) else text
 
     def params(self, step_id: str) -> Object:
         name = f"params:{step_id}"
-        if self.text(name) == NOT_KEPT and name not in self._parsed:
+        if self._stored(name) == _NOT_KEPT and name not in self._parsed:
             self._parsed[name] = own_params(self, step_id, self.plan.node(step_id))
         own: Object | None = self._value(name)
         return self.params(scope_of(step_id)) if own is None and step_id else own or {}
@@ -164,24 +172,35 @@ class TaskView:
         return self._value(f"result:{step_id}")
 
     def results(self, step_ids: list[str]) -> list[str]:
-        results: list[str] = []
-        size, page = 0, 16
-        while len(results) < len(step_ids):
-            texts = self._read([f"result:{each}" for each in step_ids[len(results) : len(results) + page]])
-            results += [text or "null" for text in texts]
-            size += sum(len(text.encode()) for text in texts if text)
+        packed, size = [], 0
+        for text in self.stored_fields([f"result:{each}" for each in step_ids]):
+            packed.append(text or "null")
+            size += unpacked_size(text or "")
             settings().check("max_gather_bytes", size, "the results gathered for one join")
-            page = _PAGE if size < len(results) * 10_000 else 16
-        return results
+        return self.payloads.unpack_all(packed)
 
     def steps(self, step_ids: list[str]) -> list[Step]:
-        pages = (step_ids[first : first + _PAGE] for first in range(0, len(step_ids), _PAGE))
-        texts = (text for page in pages for text in self._read([f"step:{each}" for each in page]))
+        texts = self.stored_fields([f"step:{each}" for each in step_ids])
         return [Step.model_validate_json(text) for text in texts if text]
+
+    def stored_fields(self, names: list[str]) -> Iterator[str | None]:
+        """Still packed. They are read in pages, which grow once the fields have proved to be small."""
+        first, page = 0, _PAGE_OF_LARGE
+        while first < len(names):
+            texts = self._read(names[first : first + page])
+            yield from texts
+            first += page
+            page = _PAGE if sum(len(text or "") for text in texts) < page * 4000 else _PAGE_OF_LARGE
 
     def preload(self, names: list[str]) -> None:
         if missing := [name for name in names if name not in self.known]:
             self.known |= zip(missing, self._read(missing), strict=True)
+            self.payloads.load([self.known[name] or "" for name in missing if is_packed(name)])
+
+    def _stored(self, name: str) -> str | None:
+        if name not in self.known:
+            [self.known[name]] = self._read([name])
+        return self.known[name]
 
     def _value(self, name: str) -> Any:
         if name not in self._parsed:

@@ -15,7 +15,19 @@ class Sessions:
 
     def seen_by(self, task: TaskView) -> Session:
         """As it was when the task's turn began, with the task's own writes."""
-        return Session.model_validate_json(task.text("session") or "{}")
+        own = Session.model_validate_json(task.text("session") or "{}")
+        if (snapshot := self.snapshot_of(task)) is None:
+            return own
+        seen = Session.model_validate_json(snapshot)
+        seen.state, seen.tainted = seen.state | own.state, own.tainted
+        return seen
+
+    def snapshot_of(self, task: TaskView) -> str | None:
+        """None if the session was empty, or the task's turn is over."""
+        if task.snapshot is None and task.state.snapshot:
+            text = self._redis.ask("HGET", f"{keys.SNAPSHOTS}{task.state.session}", task.state.snapshot)
+            task.snapshot = text and text.decode()
+        return task.snapshot
 
     def exists(self, key: str) -> bool:
         return bool(self._redis.ask("EXISTS", keys.SESSION + key))

@@ -13,7 +13,9 @@ from reach_routing.model.steps import Failure, Step
 from reach_routing.policy.reopening import Reopened
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import TIMEOUT_S, Connection
-from reach_tasks.ledger.records import Progress, State, TaskView, not_found
+from reach_tasks.ledger.packing import SMALLEST_BLOB
+from reach_tasks.ledger.payloads import Parcel, Payloads
+from reach_tasks.ledger.records import Head, Progress, State, TaskView, not_found
 from reach_tasks.settings import settings
 
 if TYPE_CHECKING:
@@ -32,9 +34,9 @@ class ParentAttempt(BaseModel, frozen=True):
     lease: str
 
 
-@dataclass(kw_only=True, slots=True)
+@dataclass(kw_only=True)
 class NewTask:
-    """What `lua/submit.lua` stores."""
+    """What `lua/submit.lua` stores, with the head of the task's view."""
 
     task: str
     state: Object
@@ -51,9 +53,6 @@ class NewTask:
     refusal: Failure | None = None
     #: Store nothing; only look for the task that it repeats.
     only_recall: bool = False
-    #: The ledger fills these in.
-    not_after: int = 0
-    free_bytes: int | None = None
 
 
 @dataclass(slots=True)
@@ -77,20 +76,27 @@ class Tasks:
     def __init__(self, redis: Connection, ledger: "Ledger") -> None:
         self._redis, self._ledger = redis, ledger
 
+    def payloads(self, task_id: str) -> Payloads:
+        return Payloads(self._redis, task_id)
+
     def submit(self, new: NewTask, view: TaskView) -> Stored:
-        reply = self._submit(new)
+        parcel = Parcel()
+        fields = {name: parcel.field(name, text) for name, text in new.fields.items() if text is not None}
+        fields["head"] = _packed_head(view.head, parcel)
+        args = vars(new) | {"fields": fields, "orders": [parcel.order(order) for order in new.orders]}
+        reply = self._submit(args, parcel, view)
         if reply.get("refused") == "unmeasured":  # hosted Redis allows no INFO inside a script
             used, most = self._ledger.server.memory()
-            new.free_bytes = int(most * settings().memory_share - used) if most else 2**40
-            reply = self._submit(new)
+            args["free_bytes"] = int(most * settings().memory_share - used) if most else 2**40
+            reply = self._submit(args, parcel, view)
         progress = Progress.of(view, reply) if "ready" in reply or "woken" in reply else None
         return Stored(reply.get("refused"), reply.get("existing"), progress)
 
-    def _submit(self, new: NewTask) -> Object:
+    def _submit(self, args: Object, parcel: Parcel, view: TaskView) -> Object:
         server = self._ledger.server
-        new.not_after = server.estimated_now_ms() + int(TIMEOUT_S * 1000) - _LATE_MARGIN_MS
+        args["not_after"] = server.estimated_now_ms() + int(TIMEOUT_S * 1000) - _LATE_MARGIN_MS
         try:
-            reply = self._redis.run("submit", new)
+            reply = view.payloads.run("submit", args, parcel, is_new=True)
         except StoreUnavailable as error:
             if not error.sent:
                 raise
@@ -126,7 +132,9 @@ class Tasks:
         return [(ref[0], Step.model_validate_json(text)) for ref, text in zip(refs, texts, strict=True) if text]
 
     def advance(self, task: TaskView, orders: list[Order], revision: int) -> Progress:
-        return Progress.of(task, self._redis.run("advance", {"task": task.id, "orders": orders, "revision": revision}))
+        parcel = Parcel()
+        args = {"task": task.id, "orders": [parcel.order(order) for order in orders], "revision": revision}
+        return Progress.of(task, task.payloads.run("advance", args, parcel))
 
     def cancel(self, task_id: str, by: str) -> State:
         reply = self._redis.run("cancel", {"task": task_id, "by": by})
@@ -164,3 +172,9 @@ class Tasks:
     def end_completion(self, done: Completion) -> None:
         args = {"task": done.task.id, "ended_at": done.task.state.ended_at, "listeners": done.listeners}
         self._redis.run("end_completion", args)
+
+
+def _packed_head(head: Head, parcel: Parcel) -> str:
+    if head.metadata and len(text := dumps(head.metadata)) >= SMALLEST_BLOB:
+        head = head.model_copy(update={"metadata": {}, "packed_metadata": parcel.text(text)})
+    return head.model_dump_json(exclude_defaults=True)

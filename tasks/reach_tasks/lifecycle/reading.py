@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object
@@ -10,6 +11,14 @@ from reach_routing.fleet.access import Caller
 from reach_routing.model.plans import Plan, sibling
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView, not_found
+
+
+class EventPage(NamedTuple):
+    events: list[Object]
+    #: The next page can be read at once.
+    more: bool
+    #: The task has ended, and these are its last events.
+    ended: bool
 
 
 def get_task(ledger: Ledger, task_id: str) -> Object:
@@ -53,16 +62,24 @@ def owned(ledger: Ledger, task_id: str, caller: Caller) -> TaskView:
 
 
 def events(ledger: Ledger, task_id: str) -> list[Object]:
-    return events_so_far(ledger, task_id, 0)[0]
+    task, more = ledger.tasks.open(checked_id(task_id)), True
+    found: list[Object] = []
+    while more:
+        page, more, _ = _page(task, len(found))
+        found += page
+    return found
 
 
-def events_so_far(ledger: Ledger, task_id: str, after: int) -> tuple[list[Object], bool]:
-    """Events are numbered from 1, with no gaps. Also gives whether the task had ended by then."""
-    task = ledger.tasks.open(checked_id(task_id))
-    stored = ledger.reads.events(task_id, after)
-    common = {"task_id": task_id, "trace_id": task.head.trace_id}
+def event_page(ledger: Ledger, task_id: str, after: int) -> EventPage:
+    """Events are numbered from 1, with no gaps."""
+    return _page(ledger.tasks.open(checked_id(task_id)), after)
+
+
+def _page(task: TaskView, after: int) -> EventPage:
+    stored, more = task.ledger.reads.events(task.id, after)
+    common = {"task_id": task.id, "trace_id": task.head.trace_id}
     found = [common | _event(number, each, task.plan) for number, each in enumerate(stored, after + 1)]
-    return found, task.state.is_final
+    return EventPage(found, more, task.state.is_final and not more)
 
 
 def _event(number: int, stored: Object, plan: Plan) -> Object:

@@ -115,7 +115,6 @@ def unrouted(
         task=task_id,
         state=state,
         fields={
-            "head": head.model_dump_json(exclude_defaults=True),
             "plan": plan.text,
             "outline": plan.outline,
             "request": submission.request,

@@ -16,9 +16,8 @@ from reach_tasks.settings import settings
 def run(call: Call) -> Outcome:
     head, text = call.task.head, call.task.text("request")
     caller = Caller(name=head.owner, role="producer", may_call=head.may_call)
-    request = Request(
-        text or head.name, call.params, caller, call.task.ledger.fleet.fresh(), settings(), head.metadata, text is None
-    )
+    catalog = call.task.ledger.fleet.fresh()
+    request = Request(text or head.name, call.params, caller, catalog, settings(), call.task.metadata, text is None)
     try:
         return Outcome(Kind.SUCCESS, planned=by_model(call, request) if llm.is_configured() else _by_matcher(request))
     except Unsure as unsure:

@@ -57,7 +57,8 @@ def test_items_share_a_large_param_without_a_stored_copy_each(rig, fields):
     rig.main.answers(STUMBLES, lambda call: [call["params"]["item"], len(call["params"]["text"])])
     task = rig.run(step("each", for_each="params.ids", **fields), params={"text": LARGE, "ids": list(range(8))})
     assert task["result"] == [[n, len(LARGE)] for n in range(8)]
-    assert sum(map(len, open_ledger().server.client().hvals(keys.TASK + task["task_id"]))) < 2 * len(LARGE)
+    stored = [open_ledger().server.client().hvals(key + task["task_id"]) for key in (keys.TASK, keys.BLOBS)]
+    assert sum(len(text) for texts in stored for text in texts) < 2 * len(LARGE)
 
 
 def test_several_last_steps_give_a_map_even_if_all_are_skipped(rig):

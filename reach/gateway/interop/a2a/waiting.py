@@ -29,21 +29,23 @@ async def settled(seen: Seen, request: Request) -> Seen:
 async def stream(seen: Seen, request: Request, *, from_the_start: bool, until_asked: bool) -> AsyncGenerator[Event]:
     """The task, then each change, until it ends or, with `until_asked`, needs input."""
     ids: Object = {"task_id": seen.id, "context_id": seen.context_id}
-    told = 0 if from_the_start else len(await blocking(reading.events, seen.latest.id))
+    told = 0 if from_the_start else await blocking(lambda ledger: ledger.reads.count_events(seen.latest.id))
     shown = shapes.status(seen)
     yield shapes.task(seen)
 
     def is_over() -> bool:
         return watcher.closed or (seen.is_settled if until_asked else seen.has_ended)
 
-    while not is_over():
+    more = False
+    while more or not is_over():
         before = seen.latest.id
         with watcher.watching(watched := seen.changes_next) as changed:
             try:
                 seen = await blocking(tasks.look, seen.id, await authenticate(request.headers))
                 told = told if seen.latest.id == before else 0
-                events, _ = await blocking(reading.events_so_far, seen.latest.id, told)
+                events, more, _ = await blocking(reading.event_page, seen.latest.id, told)
             except StoreUnavailable:
+                more = more and not watcher.closed
                 await next_change(changed, OUTAGE_PAUSE_S)
                 continue
             told += len(events)
@@ -51,6 +53,8 @@ async def stream(seen: Seen, request: Request, *, from_the_start: bool, until_as
                 if (words := progress_of(event)) and not (seen.needs_input and shown.state == shapes.state(seen)):
                     shown = shapes.progress(seen, event, words)
                     yield types.TaskStatusUpdateEvent(status=shown, **ids)
+            if more:
+                continue
             for artifact in shapes.artifacts(seen):
                 yield types.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **ids)
             status = shapes.status(seen, not_before=events[-1]["at"] if events else shown.timestamp.ToMilliseconds())

@@ -1,8 +1,8 @@
 -- Starts an attempt: takes a lease on a step and a slot of its agent. Succeeds once, however many messages ask.
 -- In:     task, step, agent, lease, secret, worker, max_gather_bytes, once (what the worker's own class marks so)
--- Out:    progress and head; if claimed, also step, fields (params and session), upstream, wait_ms, signing_secret
+-- Out:    progress and head; if claimed, also step, fields (params and session), upstream, blobs, wait_ms, signing_secret
 -- Events: started
--- Uses: queues, turns
+-- Uses: queues, turns, payloads
 
 local task = open_live_task(args.task)
 if not task then return {gone = true} end
@@ -27,7 +27,7 @@ local function upstream()
   local results, size = {}, 0
   for _, id in ipairs(decode(step.upstream_of and get(task, 'needs:' .. step.upstream_of) or '[]')) do
     results[id] = get(task, 'result:' .. id) or 'null'
-    size = size + #results[id]
+    size = size + unpacked_size(results[id])
     if size > args.max_gather_bytes then return nil end
   end
   return results
@@ -49,7 +49,9 @@ if ours and step.lease == args.lease then -- also when the reply to this same cl
     reply.fields[field] = get(task, field) or cjson.null
     if reply.fields[field] ~= cjson.null then break end
   end
+  attach_blobs(reply, task, reply.fields, reply.upstream or {})
   reply.fields.session = task.state.session and get(task, 'session') or cjson.null
+  reply.snapshot = small_snapshot(task)
   reply.fields.request = (task.state.session or task.state.planning) and get(task, 'request') or cjson.null
   reply.signing_secret = agent.alive_until and call('HGET', KEY.WEBHOOK_SECRETS, 'agent:' .. agent.id) or nil
 end

@@ -23,7 +23,7 @@ local function erase(task)
   if state.idempotency then call('PEXPIRE', KEY.IDEMPOTENCY .. state.idempotency, state.keep_finished_ms, 'NX') end
   call('ZREM', KEY.INDEX .. state.status, task.id)
   call('ZREM', KEY.DUE, 'ended|' .. task.id)
-  call('UNLINK', task.key, KEY.EVENTS .. task.id, KEY.DONE .. task.id, KEY.CALLS .. task.id, 'celery-task-meta-' .. task.id)
+  call('UNLINK', task.key, KEY.BLOBS .. task.id, KEY.EVENTS .. task.id, KEY.DONE .. task.id, KEY.CALLS .. task.id, 'celery-task-meta-' .. task.id)
   tasks[task.id] = nil
 end
 

@@ -1,5 +1,5 @@
 -- Stores a task and queues its first steps, or changes nothing.
--- In:     task, state, fields (head, plan, params…), new_steps, orders, revision, not_after, free_bytes,
+-- In:     task, state, fields (head, plan, params…), blobs, new_steps, orders, revision, not_after, free_bytes,
 --         fingerprint, delay_ms or start_at, deadline_ms, caller {task, step, lease}, refusal
 -- Out:    progress; or `existing`, the task that this repeats; or `refused` with the reason
 -- Events: submitted, and those of the orders
@@ -84,6 +84,7 @@ if state.deadline_ms then
 end
 local task = track_task(args.task, state)
 task.writes = args.fields
+store_blobs(task)
 put(task, 'fingerprint', args.fingerprint)
 emit(task, nil, {type = 'submitted', status = 'PENDING'})
 if state.idempotency then call('SET', KEY.IDEMPOTENCY .. state.idempotency, task.id .. '|' .. args.fingerprint) end
@@ -108,5 +109,5 @@ else
   for index = #args.orders + 1, #first do task.ready[#task.ready + 1] = first[index] end
 end
 local reply = progress(task)
-reply.agent_was_down = task.agent_was_down
+reply.agent_was_down, reply.recorded = task.agent_was_down, true
 return reply

@@ -1,4 +1,4 @@
--- Uses: queues, endings, turns
+-- Uses: queues, endings, turns, payloads
 -- Carrying out the orders of reach_routing/model/orders.py. `event` has what the caller wants recorded with it.
 
 local ORDERS = {}
@@ -102,7 +102,9 @@ local function carry_out(task, step, order, event)
   local version = step.version
   ORDERS[order.kind](task, step, order, event)
   if step.version == version or (order.kind == 'queue' and step.status == 'ROUTING') then return end -- refused
+  store_blobs(task)
   step.history = order.history or step.history
   if order.params then put(task, 'params:' .. step.id, order.params) end
   if order.unaccepted then put(task, 'unaccepted:' .. step.id, order.unaccepted) end
+  return true
 end

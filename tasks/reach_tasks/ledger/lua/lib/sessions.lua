@@ -1,7 +1,10 @@
 -- Uses: tasks
--- A session is one JSON document, as reach_routing/policy/sessions.py reads it. A task keeps its own copy.
+-- A session is one JSON document, as reach_routing/policy/sessions.py reads it.
+-- While a task has its turn, it holds a snapshot, which it shares with the tasks that took the same one.
+-- Its own field `session` has only what its steps have written since.
 
 local MOST_OLDER = 32 -- turns that wait for their summary; they count as dropped until it comes
+local MOST_ATTACHED_SNAPSHOT_BYTES = 131072
 
 local function session_text(session)
   session.turns, session.older = some(session.turns), some(session.older or {})
@@ -14,15 +17,30 @@ local function read_session(text)
   return session
 end
 
-local function snapshot_session(task)
-  local text = call('GETEX', KEY.SESSION .. task.state.session, 'PX', task.state.keep_session_ms)
-  local before = get(task, 'session')
-  if before and decode(before).tainted then
-    local session = read_session(text)
-    session.tainted = true
-    text = session_text(session)
+-- Only the mark of a private reply outlasts a turn.
+local function release_snapshot(task)
+  local state, own = task.state, get(task, 'session')
+  local key = KEY.SNAPSHOTS .. state.session
+  if state.snapshot and call('HINCRBY', key, 'holders:' .. state.snapshot, -1) <= 0 then
+    call('HDEL', key, state.snapshot, 'holders:' .. state.snapshot)
   end
-  if text or before then put(task, 'session', text or '{}') end
+  state.snapshot, state.snapshot_bytes, task.touched = nil, nil, true
+  if own and decode(own).tainted then put(task, 'session', '{"tainted":true}') elseif own then drop(task, 'session') end
+end
+
+local function snapshot_session(task)
+  local state = task.state
+  local key, text = KEY.SNAPSHOTS .. state.session, call('GETEX', KEY.SESSION .. state.session, 'PX', state.keep_session_ms)
+  if not text then return end
+  state.snapshot, state.snapshot_bytes = redis.sha1hex(text), #text
+  if call('HINCRBY', key, 'holders:' .. state.snapshot, 1) == 1 then call('HSET', key, state.snapshot, text) end
+end
+
+-- The caller reads a larger one with a plain command.
+local function small_snapshot(task)
+  local state = task.state
+  return state.snapshot and state.snapshot_bytes <= MOST_ATTACHED_SNAPSHOT_BYTES
+    and call('HGET', KEY.SNAPSHOTS .. state.session, state.snapshot) or nil
 end
 
 local function write_session(task, writes)

@@ -11,8 +11,7 @@ local function vacate(task, step)
     call('ZREM', KEY.QUEUED .. step.agent, ref)
   elseif place == 'held' then
     call('ZREM', KEY.HELD .. step.agent, ref)
-    call('HDEL', task.key, 'message:' .. step.id)
-    task.writes['message:' .. step.id] = nil
+    drop(task, 'message:' .. step.id)
   elseif place == 'running' or place == 'deferred' then
     local agent = open_agent(step.agent)
     call('HDEL', KEY.RUNNING .. agent.id, step.lease)
@@ -21,6 +20,7 @@ local function vacate(task, step)
     if step.probe and step.probe == agent.opened_at then set_agent(agent, 'probes', (agent.probes or 1) - 1) end
     if place == 'running' then state.running = state.running - 1 end
     step.lease, step.secret, step.probe, step.started_at, step.once, step.paced_at = nil, nil, nil, nil, nil, nil
+    step.reports, step.report_bytes, step.reports_capped = nil, nil, nil
     agent.freed = true
   elseif place == 'handover' then
     call('ZREM', KEY.HANDOVERS, step.handover.id)

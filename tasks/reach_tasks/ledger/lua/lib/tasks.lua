@@ -40,6 +40,11 @@ local function get(task, field)
   return task.writes[field] or call('HGET', task.key, field) or nil
 end
 
+local function drop(task, field)
+  task.writes[field] = nil
+  call('HDEL', task.key, field)
+end
+
 local function emit(task, step, event)
   event.at = now
   if step then
@@ -54,6 +59,7 @@ end
 local function retain(id, state, ms)
   local names = {KEY.TASK .. id, KEY.EVENTS .. id, KEY.DONE .. id}
   names[#names + 1] = state.idempotency and KEY.IDEMPOTENCY .. state.idempotency
+  names[#names + 1] = state.blobs and KEY.BLOBS .. id
   names[#names + 1] = state.calls and KEY.CALLS .. id
   for _, name in ipairs(names) do
     if ms then call('PEXPIRE', name, ms) else call('PERSIST', name) end

@@ -15,6 +15,7 @@ local function is_busy(session)
 end
 
 local function take_turn(task)
+  if task.state.created_at < now then release_snapshot(task) end -- format 1 kept a whole copy between turns
   set_turn(task, 'taken', TAKEN)
   snapshot_session(task)
   for _, id in ipairs(task.state.awaiting_turn or {}) do
@@ -26,6 +27,7 @@ local function take_turn(task)
 end
 
 local function leave_line(task)
+  release_snapshot(task)
   call('ZREM', KEY.TURNS .. task.state.session, task.id)
   task.state.turn, task.state.awaiting_turn, task.touched = nil, nil, true
 end
@@ -89,6 +91,7 @@ table.insert(before_reply, function(reply)
     if turn and not is_going(task) then
       leave_line(task)
     elseif turn == 'taken' and waits_only_for_people(task.state) then
+      release_snapshot(task)
       set_turn(task, 'lent', AWAY)
     end
     if turn ~= task.state.turn then freed[task.state.session] = true end
