@@ -6,7 +6,8 @@ import typer
 
 from reach.cli.fleet import Force, show_diff, show_removals
 from reach.cli.options import AsJson, flag, span_ms
-from reach.terminal import clock, duration, emit, percent, say, show_table
+from reach.terminal import clock, emit, percent, say, show_table
+from reach_routing.common.durations import duration
 
 app = typer.Typer()
 PANEL = "Operate"

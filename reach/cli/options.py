@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from reach.terminal import UNIT_MS
+from reach_routing.common.durations import UNIT_MS
 
 
 def flag(name: str, meaning: str) -> Any:

@@ -7,7 +7,8 @@ import typer
 
 from reach.cli.fleet import PANEL
 from reach.cli.options import AsJson, flag, json_object
-from reach.terminal import clock, console, duration, emit, percent, safe, say, show_table, table
+from reach.terminal import clock, console, emit, percent, safe, say, show_table, table
+from reach_routing.common.durations import duration
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 import typer
 
 from reach.cli.options import AsJson
-from reach.terminal import COLOURS, duration, emit, percent, say, show_table
+from reach.terminal import COLOURS, emit, percent, say, show_table
+from reach_routing.common.durations import duration
 
 app = typer.Typer(help="Ship a new version of an agent in stages, and let Reach judge it.", no_args_is_help=True)
 _SIGNS = {"error": "Errors", "invalid_result": "Invalid results", "handover": "Handovers", "bad": "Bad feedback"}

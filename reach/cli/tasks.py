@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from reach.cli.options import AsJson, ByAgent, Limit, Since, flag, json_object, json_value, span_ms
-from reach.terminal import clock, duration, emit, say, show_table
+from reach.terminal import clock, emit, say, show_table
+from reach_routing.common.durations import duration
 from reach_routing.model.steps import Status
 
 app = typer.Typer()
@@ -68,13 +69,22 @@ def submit(
 
 
 @app.command(rich_help_panel=PANEL)
-def status(task_id: str, as_json: AsJson = False) -> None:
+def status(
+    task_id: str,
+    step: Annotated[
+        str | None, typer.Option("--step", metavar="STEP", help="Show this step or item, such as 'each[3]', in full.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Show a task's status, steps and result."""
     from reach.cli import views
     from reach_tasks.ledger import open_ledger
-    from reach_tasks.lifecycle import reading
+    from reach_tasks.lifecycle import reading, step_details
 
-    emit(reading.get_task(open_ledger(), task_id), as_json, views.show_task)
+    if step is None:
+        emit(reading.get_task(open_ledger(), task_id), as_json, views.show_task)
+    else:
+        emit(step_details.get_step(open_ledger(), task_id, step), as_json, views.show_step)
 
 
 @app.command(rich_help_panel=PANEL)

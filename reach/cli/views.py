@@ -1,6 +1,7 @@
 """A task on the terminal: its document, and its progress while it runs."""
 
 import json
+import shlex
 import sys
 import time
 from collections import Counter
@@ -9,11 +10,13 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from reach.terminal import cell, console, duration, say, table
-from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach.terminal import cell, console, safe, say, table
+from reach_routing.common.durations import duration
+from reach_routing.common.errors import ReachError, StoreUnavailable, ignoring
 from reach_routing.common.payload import Object
 from reach_routing.model.steps import FINAL, Status
-from reach_tasks.lifecycle import reading
+from reach_tasks.ledger import open_ledger
+from reach_tasks.lifecycle import reading, step_details
 
 _BAR = 20
 _LATER = {Status.FAILED: 1, Status.PENDING: 2, Status.SUCCEEDED: 3, Status.SKIPPED: 3}
@@ -39,12 +42,36 @@ def show_task(document: Object) -> None:
         say(ReachError(**error), "red")
     if document["status"] == Status.SUCCEEDED:
         say(json.dumps(document["result"], indent=2, ensure_ascii=False))
+    elif group := _too_large_to_gather(document):
+        command = f"reach status {document['task_id']} --step {shlex.quote(group + '[0]')}"
+        say(f"The items' results are kept. Read each by its number: `{command}`", "dim")
     elif error and error["code"] == "expression_failed":
         say("A task keeps the workflow that it began with: mend that, `reach apply` it, and submit again.", "dim")
     elif document["status"] == Status.FAILED:
         say(f"`reach retry {document['task_id']}` runs what failed again.", "dim")
     elif hint := _HINTS.get(document["status"]):
         say(hint)
+
+
+def _too_large_to_gather(document: Object) -> str | None:
+    """The first for_each that failed so, if any. A nested workflow has `progress` too, but no items."""
+    for name, step in document["steps"].items():
+        if "progress" in step and step["error"] and step["error"]["code"] == "too_large":
+            with ignoring("step_not_found"):
+                step_details.get_step(open_ledger(), document["task_id"], f"{name}[0]")
+                return str(name)
+    return None
+
+
+def show_step(step: Object) -> None:
+    at = f" at {step['agent_id']}" if step["agent_id"] else ""
+    console().print(Text.assemble(cell(step["status"]), f"{at}  {safe(step['step_id'])}  ", (step["task_id"], "dim")))
+    if "progress" in step:
+        console().print(_progress(step))
+    if error := step["error"]:
+        say(ReachError(**error), "red")
+    for name in ("params", "result"):
+        say(f"{name.capitalize()}: {json.dumps(step[name], indent=2, ensure_ascii=False)}")
 
 
 def _steps(document: Object, most: int | None = None) -> RenderableType:
@@ -77,8 +104,6 @@ def follow(task_id: str) -> Object:
 
 
 def _follow(task_id: str) -> Object:
-    from reach_tasks.ledger import open_ledger
-
     seen: dict[str, str] = {}
     if not console().is_terminal:
         print(f"task {task_id}", file=sys.stderr, flush=True)

@@ -5,8 +5,10 @@ from collections import Counter
 
 from rich.text import Text
 
-from reach.terminal import cell, console, duration, safe, say, table
+from reach.terminal import cell, console, safe, say, table
+from reach_routing.common.durations import duration
 from reach_routing.common.payload import Object
+from reach_routing.model.event_text import sentence
 from reach_routing.model.spans import WAITS, Span, spans
 
 _MOST_ITEMS = 12
@@ -80,30 +82,14 @@ def _show_story(events: list[Object], shown: list[Span], began: int) -> None:
 
 
 def _note(event: Object) -> str | None:
+    """None for an event that the bars, or their own notes, already show."""
     match event["type"]:
         case "routed" if event["lost"] or event.get("waits"):
-            others = "".join(f"; {agent_id}: {why}" for agent_id, why in event["lost"].items())
-            if waits := event.get("waits"):
-                return f"waits for {event['agent_id']}: {waits}{others}"
-            return f"routed to {event['agent_id']}{others}"
-        case "rescued":
-            return "its message was lost, and was sent again"
-        case "waiting_for_turn":
-            return "waits for an earlier task of its session"
-        case "skipped":
-            return "skipped"
-        case "progress":
-            return f"progress: {event['data']}"[:200]
-        case "planned":
-            scores = ", ".join(f"{each['capability']} {each['score']:.2f}" for each in event["scores"])
-            return f"the {event['by']} decided{f'; scores: {scores}' if scores else ''}"
-        case "feedback":
-            return f"rated {event['rating']} by {event['by']}"
-        case "reopened":
-            return f"retried by {event['by']}"
-        case "stopped" | "failed" if not event.get("outcome") or event.get("outcome") == "success":
-            by = f" by {event['by']}" if event.get("by") else ""
+            return str(sentence(event))
+        case "rescued" | "waiting_for_turn" | "skipped" | "progress" | "planned" | "feedback" | "reopened":
+            return str(sentence(event))
+        case "stopped" | "failed" if event.get("outcome") in (None, "success"):
             cause = event["error"]["message"]
             told = cause.startswith("attempt ")  # each attempt has its own line
-            return f"{event['error']['code']}{by}: {'no agent is left to try' if told else cause}"[:300]
+            return f"{sentence(event)}: {event['error']['code']}: {'no agent is left to try' if told else cause}"[:300]
     return None

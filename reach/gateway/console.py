@@ -63,7 +63,7 @@ class Trace(BaseModel):
     graph: list[dict[str, Any]]
     spans: list[Span]
     spans_left_out: int
-    events: list[dict[str, Any]]
+    events: list[dict[str, Any]] = Field(description="Each has its `sentence`: a `text`, and a list of `details`.")
     events_left_out: int
     handovers: list[dict[str, str]]
     now: int

@@ -25,6 +25,12 @@ class StepDocument(BaseModel):
     progress: dict[str, int] | None = None
 
 
+class StepDetail(StepDocument):
+    task_id: str
+    step_id: str
+    params: dict[str, Any] | None = Field(description="Null until they are worked out, and for a whole for_each.")
+
+
 class TaskSummary(BaseModel):
     task_id: str
     trace_id: str

@@ -15,13 +15,13 @@ from reach.gateway import answering
 from reach.gateway.answering import Cursor, Limit, answer
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import Anyone, authenticate
-from reach.gateway.shapes import TaskDocument, TaskSummary
+from reach.gateway.shapes import StepDetail, TaskDocument, TaskSummary
 from reach.gateway.waiting import SETTLED, event_batches, settled_document
 from reach_routing.common.errors import ReachError
 from reach_routing.fleet.access import Caller
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger.reads import Filter
-from reach_tasks.lifecycle import managing, nested_calls, reading
+from reach_tasks.lifecycle import managing, nested_calls, reading, step_details
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.telemetry import tracing
 
@@ -63,6 +63,12 @@ async def get_task(task_id: str, caller: Anyone, request: Request, wait: Wait = 
     """The task's document."""
     await _check_owner(task_id, caller)
     return answer(await settled_document(task_id, wait, request))
+
+
+@router.get("/{task_id}/steps/{step_id:path}", response_model=StepDetail)
+async def get_step(task_id: str, step_id: str, caller: Anyone) -> Response:
+    """One step, with its params and result. An item is `each[3]`, and a step of its workflow `each[3]/inner`."""
+    return answer(await blocking(step_details.get_step, task_id, step_id, caller))
 
 
 @router.get("/{task_id}/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})

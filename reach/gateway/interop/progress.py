@@ -1,19 +1,13 @@
-"""How a task is going, in words for a client of either protocol."""
+"""How a task is going, for a client of either protocol."""
 
-from reach_routing.common.payload import Object, dumps
+from reach_routing.common.payload import Object
+from reach_routing.model.event_text import progress_text, sentence
 
-_WORDS = {
-    "started": "{step_id}: started on {agent_id}",
-    "succeeded": "{step_id}: succeeded",
-    "failed": "{step_id}: failed",
-    "skipped": "{step_id}: skipped",
-    "retrying": "{step_id}: will be tried again",
-    "handed_over": "{step_id}: waits for a person",
-}
+_TOLD = ("started", "succeeded", "failed", "skipped", "retrying", "handed_over")
 
 
 def progress_of(event: Object) -> str | None:
     """None for an event that only an operator would care about."""
     if event["type"] == "progress":
-        return event["data"] if isinstance(event["data"], str) else dumps(event["data"])
-    return _WORDS[event["type"]].format_map(event) if event["type"] in _WORDS else None
+        return progress_text(event)
+    return f"{event['step_id']}: {sentence(event)}" if event["type"] in _TOLD else None

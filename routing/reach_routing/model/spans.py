@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from reach_routing.common.payload import Object
+from reach_routing.model.event_text import sentence
 
 #: Outcomes that only say to come back later.
 WAITS = ("throttled", "busy")
@@ -55,9 +56,8 @@ def _close(span: Span, event: Object) -> None:
     if event.get("reason") == "outcome_unknown":
         span.outcome = "unknown"
     if event["type"] == "decided":
-        span.note = f"{span.note}: {event['decision']} by {event['by']}"
+        span.note = f"{span.note}: {sentence(event)}"
     elif error := event.get("error"):
         span.note = f"{error['code']}: {error['message']}"
     if event["type"] == "retrying":
-        again = "no retry spent, again" if span.outcome in WAITS else "retry"
-        span.note += f"; {again} in {event['delay_ms']} ms"
+        span.note += f"; {sentence(event)}"

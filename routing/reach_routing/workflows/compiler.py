@@ -18,6 +18,12 @@ class UnknownCapability(Absent):
     code = "capability_not_found"
 
 
+class CostlyExpression(Mistake):
+    """Merely compiling it passes the budget."""
+
+    code = "too_large"
+
+
 def compile_workflow(workflow: Workflow, catalog: Catalog, limits: Limits, name: str | None = None) -> Plan:
     """Raises a `Mistake` whose path starts inside the workflow."""
     return Plan(steps=_Compiler(catalog, limits).nodes(workflow, (name,) if name else ()))
@@ -189,6 +195,10 @@ def check_expression(place: Path, text: str, variables: set[str]) -> list[Path]:
         parsed = expression(text)
     except ValueError as error:
         raise Mistake(place, str(error)) from None
+    except ReachError as error:
+        if error.code != CostlyExpression.code:
+            raise
+        raise CostlyExpression(place, error.message) from None
     if "steps" in parsed.loop_variables:
         raise Mistake(place, f"`{text}` should call its loop variable something other than steps")
     for path in parsed.paths:

@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller
+from reach_routing.model.event_text import sentence
 from reach_routing.model.plans import Node
 from reach_routing.model.spans import WAITS, Span, spans
 from reach_tasks.ledger import Ledger
@@ -35,7 +36,7 @@ def trace(ledger: Ledger, task_id: str, caller: Caller) -> Object:
         "graph": [_node(node) for node in task.plan.steps.values()],
         "spans": [asdict(span) for span in shown],
         "spans_left_out": len(every_span) - len(shown),
-        "events": told[-MOST_EVENTS:],
+        "events": [event | {"sentence": asdict(sentence(event))} for event in told[-MOST_EVENTS:]],
         "events_left_out": max(len(told) - MOST_EVENTS, 0),
         "handovers": _open_handovers(events),
         "now": ledger.server.now_ms(),

@@ -27,6 +27,7 @@ ROUTES = {
     "GET /v1/tasks": ANYONE,
     "POST /v1/tasks": ANYONE,
     "GET /v1/tasks/{task_id}": ANYONE,
+    "GET /v1/tasks/{task_id}/steps/{step_id:path}": ANYONE,
     "GET /v1/tasks/{task_id}/events": ANYONE,
     "POST /v1/tasks/{task_id}/cancel": ANYONE,
     "POST /v1/tasks/{task_id}/retry": ANYONE,

@@ -82,7 +82,7 @@ def test_only_an_identical_question_is_answered_from_the_cache(stack, model, cli
     assert (first["temperature"], first.headers["authorization"]) == (0, "Bearer k3y")
     assert time.strftime("%A %Y-%m-%d", time.localtime(tasks[0]["created_at"] / 1000)) in first.text
     assert "<city>明天的天气怎么样" in second.text and "北京" not in second.text
-    assert "the cache decided" in cli("trace", tasks[2]["task_id"]).stdout
+    assert "planned by a cached answer" in cli("trace", tasks[2]["task_id"]).stdout
     managing.delete(open_ledger(), tasks[0]["task_id"])
     assert decided_by(ask("北京明天的天气怎么样")) == "model"
     stack.apply(aliases={"forecast": "weather.query"})
