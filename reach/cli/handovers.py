@@ -7,7 +7,6 @@ import typer
 
 from reach.cli.options import AsJson, Limit, flag, json_object, json_value
 from reach.terminal import brief, clock, emit, say, show_table
-from reach_routing.model.steps import Status
 
 app = typer.Typer(help="Decide the steps that wait for a person.", no_args_is_help=True)
 _UNKNOWN = "The call may have gone through. Find out first: `complete` if it did, `resume` only if it did not."
@@ -53,6 +52,7 @@ def list_handovers(
 @app.command()
 def show(handover_id: str, as_json: AsJson = False) -> None:
     """Show a handover, with the input and output of the last three hops."""
+    from reach_routing.model.steps import Status
     from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import handovers
 

@@ -8,7 +8,6 @@ import typer
 from reach.cli.options import AsJson, ByAgent, Limit, Since, flag, json_object, json_value, span_ms
 from reach.terminal import clock, emit, say, show_table
 from reach_routing.common.durations import duration
-from reach_routing.model.steps import Status
 
 app = typer.Typer()
 PANEL = "Tasks"
@@ -34,6 +33,7 @@ def submit(
 ) -> None:
     """Ask for a capability or a workflow, or say what you need."""
     from reach.cli import views
+    from reach_routing.model.steps import Status
     from reach_routing.workflows.submissions import Submission
     from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import reading
@@ -162,6 +162,7 @@ def retry(
     as_json: AsJson = False,
 ) -> None:
     """Run again only what failed, or was skipped by a failure."""
+    from reach_routing.model.steps import Status
     from reach_tasks.ledger import open_ledger
     from reach_tasks.ledger.reads import Filter
     from reach_tasks.lifecycle import managing, reading

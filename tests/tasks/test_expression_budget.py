@@ -10,7 +10,7 @@ import pytest
 
 from reach_routing.common.errors import ReachError
 from reach_routing.common.expression_cost import OverBudget, isolation
-from reach_routing.common.expressions import MissingField, expression
+from reach_routing.common.expressions import MissingField, expression, values
 from reach_tasks.expression_process import pool
 
 PARAMS = {"doc": "a" * 500_000, "many": [0] * 10_000, "some": [0] * 150, "n": 7, "name": "Ann"}
@@ -46,6 +46,13 @@ def test_reading_too_many_large_results_stops_early():
     with pytest.raises(ReachError, match="too_large"):
         expression(f"[{', '.join(f'steps.s{n}' for n in range(900))}]").value(lambda at: read.append(at) or PARAMS)
     assert len(read) < 100
+
+
+def test_values_that_are_held_at_once_share_a_bound():
+    assert values({"a": "params.n + 1", "b": "params.n"}, lambda path: PARAMS) == {"a": 8, "b": 7}
+    assert len(values({str(n): "params.doc" for n in range(500)}, lambda path: PARAMS)) == 500
+    with pytest.raises(ReachError, match="too_large"):
+        values({str(n): "params.doc + 'a'" for n in range(500)}, lambda path: PARAMS)
 
 
 @pytest.fixture

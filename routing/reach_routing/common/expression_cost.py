@@ -75,7 +75,7 @@ class Cost:
             return False
         once, each_turn, longest = 0, self.source, self.longest_literal
         for value, repeats in zip(values, self.read_each_turn, strict=True):
-            size, length = _measure(value, self.most - once - each_turn)
+            size, length = measure(value, self.most - once - each_turn)
             once, each_turn = (once, each_turn + size) if repeats else (once + size, each_turn)
             longest = max(longest, length)
         turns = longest * self.lengthens if self.loops else 1
@@ -96,7 +96,7 @@ def _may_nest(between: str) -> bool:
     return True
 
 
-def _measure(value: object, room: int) -> tuple[int, int]:
+def measure(value: object, room: int) -> tuple[int, int]:
     """Its size, and the length of its longest list or map. It stops counting once the size is past `room`."""
     size, longest, pending = _VALUE, 0, [value]
     while pending and size <= room:

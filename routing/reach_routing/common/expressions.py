@@ -22,6 +22,7 @@ from reach_routing.common.expression_cost import (
     OverBudget,
     is_cheap_to_compile,
     isolation,
+    measure,
 )
 from reach_routing.common.payload import dumps
 
@@ -61,6 +62,17 @@ def warm_up() -> None:
 def expression(text: str) -> "Expression":
     """The compiled form of `text`. Raises ValueError if it does not parse, and `too_large` past the budget."""
     return _short_expression(text) if len(text) <= 2000 else _long_expression(text)
+
+
+def values(texts: dict[str, str], lookup: Lookup) -> dict[str, Any]:
+    """Several expressions whose values are held at once, and so share a bound. A plain path copies nothing."""
+    found, room, built = {}, BUDGET_BYTES // 4, None
+    for name, text in texts.items():
+        if not (each := expression(text)).is_path and (room := room - measure(built, room)[0]) < 0:
+            raise _too_large(text, f"follows others that gave over {BUDGET_BYTES // 4 >> 20} MB")
+        found[name] = each.value(lookup)
+        built = built if each.is_path else found[name]
+    return found
 
 
 def _checked(text: str) -> "Expression":
