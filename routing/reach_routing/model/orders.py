@@ -7,6 +7,9 @@ from reach_routing.common.payload import dumps
 from reach_routing.model.plans import Node, Planned, within
 from reach_routing.model.steps import Failure, History, Status, Step
 
+#: The fields of orders that hold a user's JSON text.
+PAYLOADS = ("params", "unaccepted", "result", "shown", "items")
+
 
 @dataclass(kw_only=True, slots=True)
 class Order:
@@ -23,6 +26,11 @@ class Order:
         self.step, self.version, self.params = step.id, step.version, params
         self.history = None if history is step.history else history.text()
         return self
+
+    def size_of_texts(self) -> int:
+        """Roughly how much it carries."""
+        size = sum(len(getattr(self, name, None) or "") for name in ("history", *PAYLOADS))
+        return size + sum(len(child.item or "") for child in getattr(self, "children", ()))
 
 
 @dataclass(kw_only=True, slots=True)
@@ -68,6 +76,11 @@ class NewStep:
 class Expand(Order):
     kind: str = "expand"
     children: list[NewStep]
+    #: How many the step has in all. If these are only the first, `items` is the whole list, for the later orders.
+    size: int
+    items: str | None = None
+    #: For a for_each: it starts no more items once their results are larger than this.
+    most_bytes: int | None = None
     #: What it adds to the task's `fanned_out`.
     fans_out: int = 0
 

@@ -110,8 +110,8 @@ def is_item(step_id: str) -> bool:
     return step_id.endswith(ITEM_CLOSES)
 
 
-def item_ids(step_id: str, count: int) -> list[str]:
-    return [f"{step_id}{ITEM_OPENS}{index}{ITEM_CLOSES}" for index in range(count)]
+def item_ids(step_id: str, count: int, first: int = 0) -> list[str]:
+    return [f"{step_id}{ITEM_OPENS}{index}{ITEM_CLOSES}" for index in range(first, first + count)]
 
 
 def scope_of(step_id: str) -> str:

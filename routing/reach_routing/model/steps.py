@@ -173,6 +173,9 @@ class Step(BaseModel, frozen=True):
     open: int = 0
     failed: int = 0
     succeeded: int | None = None
+    #: For a for_each: how many of its items exist, unless all do; and why it starts no more of them.
+    made: int | None = None
+    halted: Failure | None = None
 
 
 class Task(Protocol):
@@ -202,6 +205,9 @@ class Task(Protocol):
 
     def shown(self, step: Step) -> Object:
         """The params that a person saw and let through, else `params`."""
+
+    def items(self, step_id: str) -> list[Any]:
+        """The whole list of a for_each whose items are not all made yet."""
 
     def item(self, step_id: str) -> Any: ...
     def result(self, step_id: str) -> Any: ...

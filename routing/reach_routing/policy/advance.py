@@ -16,7 +16,7 @@ from reach_routing.policy.failure import PATIENCE_MS
 from reach_routing.selection.candidates import Need, candidates, sendable
 from reach_routing.selection.ranking import Health
 from reach_routing.selection.router import OUTAGES, Decision, HealthReader, decide
-from reach_routing.workflows.groups import fan_out, gather, open_workflow
+from reach_routing.workflows.groups import fan_out, gather, next_piece, open_workflow
 from reach_routing.workflows.inputs import carried_params, own_params, params_text, variables
 
 #: How often a step that waits is routed again: for a version to come back, or for a second provider to join.
@@ -27,6 +27,8 @@ def next_order(task: Task, step: Step, catalog: Catalog, agents: HealthReader, l
     node, history, stored = task.plan.node(step.id), step.history, None
     order: Order | None = None
     try:
+        if step.made is not None and not step.halted:
+            return next_piece(task, step, node).about(step, history)
         if step.size is not None:
             order, history = gather(task, step, node)
             return order.about(step, history)
@@ -47,11 +49,15 @@ def next_order(task: Task, step: Step, catalog: Catalog, agents: HealthReader, l
     except ReachError as error:
         if error.code == "store_unavailable":
             raise
-        if doubt.may_have_happened(step):
-            order = HandOver(reason="outcome_unknown", shown=dumps(task.shown(step)), note=error.message)
-        else:
-            order = fail(node, Failure(code=error.code, message=error.message))
+        order = give_up(task, step, Failure(code=error.code, message=error.message))
     return order.about(step, history, stored)
+
+
+def give_up(task: Task, step: Step, error: Failure) -> Order:
+    """For a step that cannot be routed. One whose at-most-once call may have happened goes to a person."""
+    if doubt.may_have_happened(step):
+        return HandOver(reason="outcome_unknown", shown=dumps(task.shown(step)), note=error.message)
+    return fail(task.plan.node(step.id), error)
 
 
 def _instead_of_a_call(task: Task, step: Step, node: Node, limits: Limits) -> tuple[Order | None, History]:

@@ -26,6 +26,17 @@ def reopen(plan: Plan, steps: dict[str, Step]) -> tuple[list[Reopened], int]:
     return found, _graph(plan.steps, "", steps, found)
 
 
+def in_safe_order(resets: list[Reopened], steps: dict[str, Step]) -> list[Reopened]:
+    """A step may run as soon as it is reset. So those that wait come first, then half-made for_each steps."""
+
+    def rank(reset: Reopened) -> tuple[int, int]:
+        if steps[reset.id].made is not None:
+            return 1, len(reset.id)
+        return 0 if reset.open or reset.waits_for else 2, 0
+
+    return sorted(resets, key=rank)
+
+
 def _graph(nodes: dict[str, Node], scope: str, steps: dict[str, Step], found: list[Reopened]) -> int:
     in_order = list(TopologicalSorter({name: node.spec.depends_on for name, node in nodes.items()}).static_order())
     used: set[str] = set()
@@ -66,12 +77,14 @@ def _reset(step: Step, node: Node, steps: dict[str, Step], found: list[Reopened]
     history = doubt.carried_over(
         step, History(prepared=prepared, approved=old.approved, width=old.width), resumed=False
     )
+    if step.made is not None:  # its later items are made as the first were
+        history = history.but(warnings=old.warnings)
     reopened = Reopened(step.id, history.text(), waits_for)
     if step.size is not None and node.spec.for_each and not is_item(step.id):
-        items = [steps[each] for each in item_ids(step.id, step.size)]
+        items = [steps[each] for each in item_ids(step.id, step.made or step.size)]
         failed = [item for item in items if item.status in _CUT_SHORT]
         found += [_reset(item, node, steps, found) for item in failed]
-        reopened.open = len(failed) + sum(item.handover is not None for item in items)
+        reopened.open = len(failed) + sum(item.handover is not None for item in items) + step.size - len(items)
     elif step.size is not None:
         reopened.open = _graph(node.steps, step.id, steps, found)
     return reopened

@@ -1,6 +1,7 @@
 """Steps made of other steps: a for_each and a nested workflow. They open into children, and gather them at the end."""
 
 import json
+from itertools import accumulate
 
 from reach_routing.common.errors import ReachError
 from reach_routing.common.expressions import expression
@@ -13,6 +14,10 @@ from reach_routing.model.steps import Failure, History, Status, Step, Task
 from reach_routing.workflows.inputs import variables
 
 _QUOTED = 500
+#: A for_each makes this many items at a time.
+_PIECE = 200
+_MOST_WARNING_CHARS = 1_000_000
+_NO_UPSTREAM = "its items got no context.upstream, since all the copies would pass REACH_MAX_GATHER_BYTES; use inputs"
 
 
 def fan_out(task: Task, step: Step, node: Node, limits: Limits) -> tuple[Expand, History]:
@@ -27,27 +32,44 @@ def fan_out(task: Task, step: Step, node: Node, limits: Limits) -> tuple[Expand,
     limits.check("max_items", width, f"for_each in step {step.id}")
     fans_out = len(items) * max(sum(1 for _ in walk(node.steps)), 1)
     limits.check("max_fan_out_steps", task.fanned_out + fans_out, f"the task's fan-outs, with step {step.id}")
-    history, upstream_of = step.history, step.id
+    history = step.history
     upstream = task.results([sibling(step.id, name) for name in node.spec.depends_on])
     if len(items) * sum(map(len, upstream)) > limits.max_gather_bytes:
-        warning = (
-            "its items got no context.upstream, since all the copies would pass REACH_MAX_GATHER_BYTES; use inputs"
-        )
-        history, upstream_of = history.but(warnings=(warning,)), ""
-    inherited = History(width=width).text() if node.steps else None
-    children = [
-        NewStep(id=item_id, item=encode(item, "item", limits), upstream_of=upstream_of, history=inherited)
-        for item_id, item in zip(item_ids(step.id, len(items)), items, strict=True)
-    ]
+        history = history.but(warnings=(_NO_UPSTREAM,))
+    texts = [encode(item, "item", limits) for item in items]
     task.fanned_out += fans_out  # for the orders that are stored along with this one
-    return Expand(children=children, fans_out=fans_out), history
+    return Expand(
+        children=_new_items(step.id, node, history, len(items), 0, texts[:_PIECE]),
+        size=len(items),
+        items=f"[{','.join(texts)}]" if len(items) > _PIECE else None,
+        most_bytes=limits.max_gather_bytes,
+        fans_out=fans_out,
+    ), history
+
+
+def next_piece(task: Task, step: Step, node: Node) -> Expand:
+    size, made = step.size or 0, step.made or 0
+    texts = [dumps(item) for item in task.items(step.id)[made : made + _PIECE]]
+    return Expand(children=_new_items(step.id, node, step.history, size, made, texts), size=size)
+
+
+def _new_items(step_id: str, node: Node, history: History, size: int, first: int, texts: list[str]) -> list[NewStep]:
+    upstream_of = "" if _NO_UPSTREAM in history.warnings else step_id
+    inherited = History(width=history.width * size).text() if node.steps else None
+    return [
+        NewStep(id=item_id, item=text, upstream_of=upstream_of, history=inherited)
+        for item_id, text in zip(item_ids(step_id, len(texts), first), texts, strict=True)
+    ]
 
 
 def open_workflow(step: Step, node: Node) -> Expand:
-    return Expand(children=new_steps(node.steps, step.id, History(width=step.history.width).text()))
+    children = new_steps(node.steps, step.id, History(width=step.history.width).text())
+    return Expand(children=children, size=len(children))
 
 
 def gather(task: Task, step: Step, node: Node) -> tuple[End, History]:
+    if step.halted:
+        return fail(node, step.halted), step.history
     if node.spec.for_each and not is_item(step.id):
         children = task.steps(item_ids(step.id, step.size or 0))
         order = _gather_items(task, node, children)
@@ -56,7 +78,16 @@ def gather(task: Task, step: Step, node: Node) -> tuple[End, History]:
         order = _gather_workflow(task, step, node, children)
     tolerated = order.status == Status.SUCCEEDED
     warnings = [warning for child in children for warning in warnings_of(child, tolerated=tolerated)]
-    return order, step.history.but(warnings=(*step.history.warnings, *warnings))
+    return order, step.history.but(warnings=(*step.history.warnings, *_abridged(warnings)))
+
+
+def _abridged(warnings: list[str]) -> list[str]:
+    kept = sum(size <= _MOST_WARNING_CHARS for size in accumulate(map(len, warnings)))
+    return (
+        warnings
+        if kept == len(warnings)
+        else [*warnings[:kept], f"{len(warnings) - kept:,} more warnings are left out"]
+    )
 
 
 def _gather_items(task: Task, node: Node, items: list[Step]) -> End:

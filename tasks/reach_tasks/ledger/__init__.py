@@ -33,7 +33,7 @@ class Ledger:
         self.handovers = Handovers(redis, self)
         self.reads = Reads(redis, self)
         self.sessions = Sessions(redis)
-        self.sweeps = Sweeps(redis)
+        self.sweeps = Sweeps(redis, self)
         self.tokens = Tokens(redis)
         self.learning = Learning(redis)
         self.dedup = RequestDedup(redis)

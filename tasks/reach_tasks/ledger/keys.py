@@ -31,6 +31,8 @@ INDEX = "reach:index:"  # sorted set of tasks for OPEN and each final status, by
 SESSION = "reach:session:"  # string
 SNAPSHOTS = "reach:snapshots:"  # hash: a session as its running tasks see it, and how many hold each such text
 TURNS = "reach:turns:"  # sorted set: a session's unfinished tasks, by whose turn it is
+INTERRUPTED = "reach:interrupted:"  # sorted set: the tasks that this task has interrupted, until each is stopped
+RESETS = "reach:resets:"  # list: pages of the steps that one retry has yet to reset
 HANDOVERS = "reach:handovers"  # sorted set: open handovers by time
 HANDOVER_STEPS = "reach:handover-steps"  # hash: handover → step
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
-from reach_routing.model.orders import Expand, Order, Replan
+from reach_routing.model.orders import PAYLOADS, Expand, Order, Replan
 from reach_tasks.ledger import keys, packing
 from reach_tasks.ledger.connection import Connection
 from reach_tasks.ledger.packing import SMALLEST_BLOB
@@ -21,7 +21,6 @@ T = TypeVar("T")
 _PAGE_BYTES, _PAGE_BLOBS = 3 * 1024 * 1024, 2000
 #: The fields of a task's hash that hold packed text, by what comes before any colon.
 _PACKED_FIELDS = frozenset(("params", "shown", "item", "items", "result", "unaccepted", "plan"))
-_PAYLOADS_OF_ORDERS = ("params", "unaccepted", "result", "shown", "items")
 #: A shorter plan is stored as it is, which saves each submit the parsing.
 _SMALLEST_PACKED_PLAN = 8192
 
@@ -101,7 +100,7 @@ class Parcel:
     def order(self, order: Order) -> Order:
         changes: Object = {
             name: self.text(text)
-            for name in _PAYLOADS_OF_ORDERS
+            for name in PAYLOADS
             if (text := getattr(order, name, None)) and len(text) >= SMALLEST_BLOB
         }
         if isinstance(order, Expand):

@@ -88,6 +88,8 @@ class State(BaseModel, frozen=True):
     #: The key of its session, and the snapshot of it that the task holds.
     session: str | None = None
     snapshot: str | None = None
+    #: Work on it that one run of a script could not finish (`lua/lib/jobs.lua`).
+    jobs: tuple[Object, ...] = ()
 
     @property
     def is_final(self) -> bool:
@@ -168,6 +170,9 @@ class TaskView:
     def item(self, step_id: str) -> Any:
         return self._value(f"item:{step_id}")
 
+    def items(self, step_id: str) -> list[Any]:
+        return self._value(f"items:{step_id}") or []
+
     def result(self, step_id: str) -> Any:
         return self._value(f"result:{step_id}")
 
@@ -228,6 +233,8 @@ class Progress:
     outdated: bool = False
     #: Steps of other tasks that it has made ready, by passing a session's turn on.
     woken: Sequence[str] = ()
+    #: Tasks that it has left with jobs to finish.
+    behind: Sequence[str] = ()
 
     @classmethod
     def of(cls, task: TaskView, reply: Object) -> "Progress":
@@ -239,7 +246,9 @@ class Progress:
         task.state, task.fanned_out = state, state.fanned_out
         ready = [Step.model_validate(step) for step in reply.get("ready", ())]
         marks = ("recorded" in reply, "agent_was_down" in reply, "outdated" in reply)
-        return cls(task, ready, reply["revision"], reply["now"], *marks, reply.get("woken", ()))
+        return cls(
+            task, ready, reply["revision"], reply["now"], *marks, reply.get("woken", ()), reply.get("behind", ())
+        )
 
     @classmethod
     def opened(cls, ledger: "Ledger", task_id: str, reply: Object) -> "Progress":
@@ -247,6 +256,5 @@ class Progress:
         if "gone" in reply:
             raise not_found(task_id)
         task = TaskView(ledger, task_id, Head.model_validate_json(reply["head"]), State.model_validate(reply["state"]))
-        return cls(
-            task, [Step.model_validate(step) for step in reply.get("ready", ())], reply["revision"], reply["now"]
-        )
+        ready = [Step.model_validate(step) for step in reply.get("ready", ())]
+        return cls(task, ready, reply["revision"], reply["now"], behind=reply.get("behind", ()))

@@ -1,9 +1,16 @@
 """What has come due, lent to one sweeper at a time."""
 
+from typing import TYPE_CHECKING, NamedTuple
+
 from pydantic import BaseModel
 
+from reach_routing.model.steps import Step
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
+from reach_tasks.ledger.records import Progress
+
+if TYPE_CHECKING:
+    from reach_tasks.ledger import Ledger
 
 
 class Sweep(BaseModel):
@@ -19,14 +26,33 @@ class Sweep(BaseModel):
     revision: int
 
 
+class DueSteps(NamedTuple):
+    #: Its `ready` steps are to be routed.
+    progress: Progress
+    #: An earlier try at routing these did not come back, so each is to be taken alone.
+    suspects: list[str]
+    #: Too many tries at these did not come back.
+    given_up: list[Step]
+    #: Those that are due for something else than routing.
+    others: list[Step]
+
+
 class Sweeps:
-    def __init__(self, redis: Connection) -> None:
-        self._redis = redis
+    def __init__(self, redis: Connection, ledger: "Ledger") -> None:
+        self._redis, self._ledger = redis, ledger
 
     def sweep(self, sweeper: str) -> Sweep | None:
         """None if it is another sweeper's turn."""
         reply = self._redis.run("sweep", {"sweeper": sweeper})
         return Sweep(**reply) if "turn" in reply else None
+
+    def take_steps(self, task_id: str, step_ids: list[str], *, alone: bool) -> DueSteps:
+        reply = self._redis.run("take_due", {"task": task_id, "steps": step_ids, "alone": alone})
+        given_up, others = ([Step.model_validate(each) for each in reply.get(key, ())] for key in ("given_up", "steps"))
+        return DueSteps(Progress.opened(self._ledger, task_id, reply), reply.get("suspects", []), given_up, others)
+
+    def unlink_expired(self, task_id: str) -> None:
+        self._redis.run("unlink_expired", {"task": task_id})
 
     def done(self, *entries: str) -> None:
         """These do not come due again."""

@@ -1,9 +1,12 @@
 """The changes of a task: storing it, routing its steps, and what people do to it."""
 
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from reach_routing.common.errors import StoreUnavailable
 from reach_routing.common.payload import Object, dumps
@@ -24,6 +27,9 @@ if TYPE_CHECKING:
 
 Refusal = Literal["late", "revision", "caller", "conflict", "deleted", "unknown", "session_busy", "overloaded"]
 _LATE_MARGIN_MS = 300
+_RESETS_A_PAGE, _SCANNED_A_PAGE = 200, 2000
+#: How long staged resets outlast a process that dies before it uses them.
+_STAGED_MS = 600_000
 
 
 class ParentAttempt(BaseModel, frozen=True):
@@ -113,16 +119,26 @@ class Tasks:
 
     def with_steps(self, task_id: str, step_ids: list[str] | None) -> tuple[Progress, list[Step]]:
         """With None, all of them. A deadline that has passed takes effect."""
-        reply = self._redis.run("read_steps", {"task": task_id, "steps": step_ids, "all": step_ids is None})
-        steps = [Step.model_validate(step) for step in reply.get("steps", ())]
-        return Progress.opened(self._ledger, task_id, reply), steps
+        reply = self._redis.run("read_steps", {"task": task_id, "steps": step_ids or []})
+        progress = Progress.opened(self._ledger, task_id, reply)
+        if step_ids is not None:
+            return progress, [Step.model_validate(step) for step in reply.get("steps", ())]
+        pages = self._scan("HSCAN", keys.TASK + task_id, "step:*")
+        steps = {step.id: step for page in pages for step in map(Step.model_validate_json, page[1::2])}
+        return progress, list(steps.values())
+
+    def _scan(self, command: str, key: str, pattern: str) -> Iterator[list[bytes]]:
+        cursor = None
+        while cursor != b"0":
+            cursor, page = self._redis.ask(command, key, cursor or 0, "MATCH", pattern, "COUNT", _SCANNED_A_PAGE)
+            yield page
 
     def fields(self, task_id: str, names: list[str]) -> list[str | None]:
         return [text and text.decode() for text in self._redis.ask("HMGET", keys.TASK + task_id, *names)]
 
     def calls_of(self, task_id: str) -> list[str]:
         """The tasks that its agents submitted."""
-        return [each.decode() for each in self._redis.ask("SMEMBERS", keys.CALLS + task_id)]
+        return list({each.decode() for page in self._scan("SSCAN", keys.CALLS + task_id, "*") for each in page})
 
     def note_once_call(self, task_id: str, step_id: str, capability: str, *, only_read: bool) -> list[tuple[str, Step]]:
         """Gives the steps by which another attempt of a caller reached the capability, each with its task's id."""
@@ -131,29 +147,44 @@ class Tasks:
         texts = self._redis.exchange(*(("HGET", keys.TASK + each, f"step:{step}") for each, _, step in refs))
         return [(ref[0], Step.model_validate_json(text)) for ref, text in zip(refs, texts, strict=True) if text]
 
-    def advance(self, task: TaskView, orders: list[Order], revision: int) -> Progress:
+    def advance(self, task: TaskView, orders: list[Order], revision: int) -> tuple[Progress, int]:
+        """Also gives how many of the orders it got to. The rest are to be decided again."""
         parcel = Parcel()
         args = {"task": task.id, "orders": [parcel.order(order) for order in orders], "revision": revision}
-        return Progress.of(task, task.payloads.run("advance", args, parcel))
+        reply = task.payloads.run("advance", args, parcel)
+        return Progress.of(task, reply), reply["done"]
 
-    def cancel(self, task_id: str, by: str) -> State:
+    def catch_up(self, task_id: str) -> tuple[Progress | None, Sequence[str]]:
+        """One more run of a task's jobs. Gives its progress unless it is gone, and the tasks that are still behind."""
+        reply = self._redis.run("catch_up", {"task": task_id})
+        return None if "gone" in reply else Progress.opened(self._ledger, task_id, reply), reply.get("behind", ())
+
+    def cancel(self, task_id: str, by: str) -> tuple[State, Sequence[str]]:
+        """Also gives the tasks that it has left behind."""
         reply = self._redis.run("cancel", {"task": task_id, "by": by})
         if "gone" in reply:
             raise not_found(task_id)
-        return State.model_validate(reply["state"])
+        return State.model_validate(reply["state"]), reply.get("behind", ())
 
     def reopen(self, task: TaskView, steps: list[Reopened], at_the_top: int, by: str, *, with_caller: bool) -> Progress:
         """Recorded only if the task is as it was read."""
+        name, firsts = os.urandom(16).hex(), range(0, len(steps), _RESETS_A_PAGE)
+        for first in firsts:
+            page = to_json(steps[first : first + _RESETS_A_PAGE])
+            self._redis.exchange(("LPUSH", keys.RESETS + name, page), ("PEXPIRE", keys.RESETS + name, _STAGED_MS))
         seen = {"task": task.id, "ended_at": task.state.ended_at, "handovers": task.state.handovers}
-        args = {"steps": steps, "open": at_the_top, "by": by, "with_caller": with_caller}
-        return Progress.of(task, self._redis.run("reopen", seen | args))
+        args = {"list": name, "pages": len(firsts), "open": at_the_top, "by": by, "with_caller": with_caller}
+        reply = self._redis.run("reopen", seen | args | {"most_bytes": settings().max_gather_bytes})
+        if "recorded" not in reply:
+            self._redis.ask("UNLINK", keys.RESETS + name)
+        return Progress.of(task, reply)
 
-    def delete(self, task_id: str) -> State | None:
-        """Gives the state of a task that is unfinished, and so stays."""
+    def delete(self, task_id: str) -> tuple[State | None, Sequence[str]]:
+        """Gives the state of a task that is unfinished, and so stays; and the tasks that it has left behind."""
         reply = self._redis.run("delete", {"task": task_id})
         if "gone" in reply:
             raise not_found(task_id)
-        return State.model_validate(reply["state"]) if "state" in reply else None
+        return State.model_validate(reply["state"]) if "state" in reply else None, reply.get("behind", ())
 
     def rate(self, task_id: str, rating: str, by: str, observations: list[Observation]) -> tuple[str, bool]:
         """The rating that counts, and whether it is this one."""

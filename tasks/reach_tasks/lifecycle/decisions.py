@@ -16,12 +16,22 @@ from reach_routing.workflows.inputs import params_text
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import Progress, TaskView
 from reach_tasks.lifecycle import handovers
+from reach_tasks.lifecycle.catching_up import catch_up
 from reach_tasks.lifecycle.launch import launch
 from reach_tasks.settings import settings
 
 
-def resume(ledger: Ledger, handover_id: str, edits: Object, by: str, *, repeat: bool = False) -> str:
+def _find(ledger: Ledger, handover_id: str) -> tuple[TaskView, Step]:
+    """The ledger takes no decision on a task that is half reopened."""
     task, step = handovers.find(ledger, handover_id)
+    if not task.state.jobs:
+        return task, step
+    catch_up(ledger, [task.id])
+    return handovers.find(ledger, handover_id)
+
+
+def resume(ledger: Ledger, handover_id: str, edits: Object, by: str, *, repeat: bool = False) -> str:
+    task, step = _find(ledger, handover_id)
     if task.state.stopped:
         raise ReachError(
             "task_finished", f"{task.state.stopped.error.message}, so nothing more starts; complete or reject"
@@ -53,7 +63,7 @@ def _check_edits(ledger: Ledger, need: Need, edits: Object) -> None:
 
 
 def complete(ledger: Ledger, handover_id: str, result: Any, by: str) -> str:
-    task, step = handovers.find(ledger, handover_id)
+    task, step = _find(ledger, handover_id)
     catalog, capability = ledger.fleet.fresh(), step.capability or task.plan.node(step.id).spec.capability or ""
     offers = catalog.offers.get(catalog.canonical(capability), {})
     judges = [offers[step.agent]] if step.agent in offers else list(offers.values())
@@ -70,7 +80,7 @@ def _taken_by_any(result: Any, offers: list[Offer]) -> str:
 
 
 def reject(ledger: Ledger, handover_id: str, reason: str | None, by: str) -> str:
-    task, step = handovers.find(ledger, handover_id)
+    task, step = _find(ledger, handover_id)
     because = f": {reason[:1000].encode(errors='replace').decode()}" if reason else ""
     error = Failure(code="rejected", message=f"{by} rejected step {step.id}{because}")
     history = doubt.carried_over(step, step.history, resumed=False)  # a rejection does not say that nothing happened
@@ -90,4 +100,5 @@ def _follow(progress: Progress, step: Step) -> str:
         task.forget(f"{name}:{step.id}")
     with suppress(StoreUnavailable):  # the decision is stored, and the sweeper will launch the rest
         launch(progress)
+    catch_up(task.ledger, progress.behind)
     return task.id

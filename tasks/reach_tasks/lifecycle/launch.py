@@ -1,6 +1,7 @@
 """Launch what is ready: the one way a step gets routed, after a submit, a result, a resume, a retry or a rescue."""
 
 from collections import deque
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from reach_routing.common.payload import Object
@@ -16,7 +17,8 @@ from reach_tasks.ledger.records import Progress, TaskView
 from reach_tasks.lifecycle import canvas
 from reach_tasks.settings import settings
 
-BATCH = 200
+#: One script takes at most so many orders, and no more once they make so many steps or carry so much text.
+BATCH, _BATCH_CHILDREN, _BATCH_CHARS = 200, 200, 8 * 1024 * 1024
 #: After this many refusals the sweeper takes over; an agent that flaps must not hold the caller.
 _MOST_REFUSALS = 3
 
@@ -33,15 +35,32 @@ def orders_for(
     now: int,
     chain: list[Object] | None = None,
     parent_id: str | None = None,
-) -> list[Order]:
+) -> Iterator[Order]:
+    """Each is worked out only when it is asked for."""
     task.preload([f"item:{step.id}" for step in steps if is_item(step.id) and not step.history.prepared])
-    orders = [next_order(task, step, catalog, agents, settings(), now) for step in steps]
-    for order in orders:
+    for step in steps:
+        order = next_order(task, step, catalog, agents, settings(), now)
         if isinstance(order, Queue):
             order.message = canvas.message(task.id, task.plan, order, chain, parent_id)
         elif isinstance(order, Expand):
             task.known |= {f"item:{child.id}": child.item for child in order.children if child.item}
-    return orders
+        yield order
+
+
+def first_batch(orders: Iterable[Order]) -> list[Order]:
+    batch: list[Order] = []
+    children = chars = 0
+    for order in orders:
+        batch.append(order)
+        children += len(order.children) if isinstance(order, Expand) else 0
+        chars += order.size_of_texts()
+        if children >= _BATCH_CHILDREN or chars >= _BATCH_CHARS:
+            break
+    return batch
+
+
+def fits_one_call(orders: list[Order]) -> bool:
+    return sum(order.size_of_texts() for order in orders) < _BATCH_CHARS
 
 
 def launch(
@@ -63,18 +82,11 @@ def _route(progress: Progress, assume_healthy: bool, chain: list[Object] | None,
     while ready and refusals <= _MOST_REFUSALS:
         steps = [ready.popleft() for _ in range(min(BATCH, len(ready)))]
         catalog = progress.task.ledger.fleet.catalog(progress.revision)
-        orders = orders_for(
-            task,
-            steps,
-            catalog,
-            health_reader(progress.task.ledger, assume_healthy=assume_healthy and not refusals),
-            progress.now,
-            chain,
-            parent_id,
-        )
-        progress = progress.task.ledger.tasks.advance(task, orders, catalog.revision)
+        agents = health_reader(task.ledger, assume_healthy=assume_healthy and not refusals)
+        orders = first_batch(orders_for(task, steps, catalog, agents, progress.now, chain, parent_id))
+        progress, done = task.ledger.tasks.advance(task, orders, catalog.revision)
+        ready.extendleft(reversed(steps[done:]))
         if progress.outdated:
-            ready.extendleft(reversed(steps))
             continue
         forget_changes(task, orders)
         ready.extend(progress.ready)

@@ -7,20 +7,31 @@ from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller
 from reach_routing.model.steps import Status, Step
 from reach_routing.policy import doubt
-from reach_routing.policy.reopening import reopen
+from reach_routing.policy.reopening import in_safe_order, reopen
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.reads import Filter
-from reach_tasks.ledger.records import TaskView
+from reach_tasks.ledger.records import State, TaskView
+from reach_tasks.lifecycle.catching_up import catch_up
 from reach_tasks.lifecycle.launch import launch
 from reach_tasks.lifecycle.reading import checked_id
 
 _PAST_RETRYING = ("task_not_failed", "task_not_found")
+_ENDED_BY_ITSELF = (Status.SUCCEEDED, Status.FAILED)
 
 
 def cancel(ledger: Ledger, task_id: str, by: str) -> None:
     """Cancelling twice is fine; cancelling what has succeeded or failed is refused."""
-    if (status := ledger.tasks.cancel(checked_id(task_id), by).status) in (Status.SUCCEEDED, Status.FAILED):
+    state, behind = ledger.tasks.cancel(checked_id(task_id), by)
+    catch_up(ledger, behind)
+    if (status := ledger.tasks.open(task_id).state.status if behind else state.status) in _ENDED_BY_ITSELF:
         raise ReachError("task_finished", f"task {task_id} has already ended as {status}")
+
+
+def _caught_up(ledger: Ledger, task_id: str) -> State:
+    if (state := ledger.tasks.open(task_id).state).jobs:
+        catch_up(ledger, [task_id])
+        return ledger.tasks.open(task_id).state
+    return state
 
 
 def left_in_doubt(ledger: Ledger, task_id: str) -> bool:
@@ -34,22 +45,26 @@ def left_in_doubt(ledger: Ledger, task_id: str) -> bool:
 
 def retry(ledger: Ledger, task_id: str, by: str, *, dry_run: bool = False, with_caller: bool = False) -> list[str]:
     """Run again what failed, or was skipped by a failure. Gives those steps."""
-    progress, steps = ledger.tasks.with_steps(checked_id(task_id), None)
+    _caught_up(ledger, checked_id(task_id))
+    progress, steps = ledger.tasks.with_steps(task_id, None)
     task, state = progress.task, progress.task.state
     is_abandoned = with_caller and state.stopped and state.stopped.with_caller
     if state.status != Status.FAILED and not is_abandoned:
         raise ReachError("task_not_failed", f"task {task_id} is {state.status}; only a FAILED task can be retried")
-    resets, at_the_top = reopen(task.plan, {step.id: _checked_for_repeats(task, step) for step in steps})
+    by_id = {step.id: _checked_for_repeats(task, step) for step in steps}
+    resets, at_the_top = reopen(task.plan, by_id)
     if not at_the_top and not with_caller:
         raise ReachError("task_not_failed", f"task {task_id} has no step that could run again; submit it anew")
     if not dry_run:
-        if not (progress := ledger.tasks.reopen(task, resets, at_the_top, by, with_caller=with_caller)).recorded:
+        progress = ledger.tasks.reopen(task, in_safe_order(resets, by_id), at_the_top, by, with_caller=with_caller)
+        if not progress.recorded:
             raise ReachError("task_not_failed", f"someone else has just retried task {task_id}")
         with suppress(StoreUnavailable):  # the task is reopened, and the sweeper will launch the rest
             _reopen_abandoned_calls(
                 ledger, task_id, {step.id for step in steps if step.error} - {each.id for each in resets}
             )
             launch(progress)
+            catch_up(ledger, progress.behind)
     return [reset.id for reset in resets]
 
 
@@ -66,7 +81,7 @@ def _checked_for_repeats(task: TaskView, step: Step) -> Step:
 def _reopen_abandoned_calls(ledger: Ledger, task_id: str, staying_failed: set[str]) -> None:
     for call_id in ledger.tasks.calls_of(task_id):
         with ignoring("task_not_found"):
-            state = ledger.tasks.open(call_id).state
+            state = _caught_up(ledger, call_id)
             if state.caller_step in staying_failed:
                 continue
             if state.status == Status.SUCCEEDED:  # it may have left calls of its own unfinished
@@ -113,5 +128,7 @@ def _failed_by(ledger: Ledger, task_id: str, step_id: str | None = None) -> str 
 
 
 def delete(ledger: Ledger, task_id: str) -> None:
-    if state := ledger.tasks.delete(checked_id(task_id)):
+    state, behind = ledger.tasks.delete(checked_id(task_id))
+    catch_up(ledger, behind)
+    if state:
         raise ReachError("task_unfinished", f"task {task_id} is {state.status}; cancel it first")

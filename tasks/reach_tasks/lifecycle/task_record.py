@@ -6,14 +6,14 @@ from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import DIRECT, Caller
 from reach_routing.model.catalog import Catalog
-from reach_routing.model.orders import End, new_steps
+from reach_routing.model.orders import End, Order, new_steps
 from reach_routing.model.plans import Plan
 from reach_routing.model.steps import Failure, Step
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger, keys
 from reach_tasks.ledger.records import Head, State, TaskView
 from reach_tasks.ledger.tasks import NewTask, ParentAttempt
-from reach_tasks.lifecycle.launch import BATCH, health_reader, orders_for
+from reach_tasks.lifecycle.launch import BATCH, first_batch, fits_one_call, health_reader, orders_for
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 
@@ -50,16 +50,23 @@ def routed(
     origin.caller.check_calls(plan.capabilities)
     task, new = unrouted(ledger, task_id, submission, params, origin, plan, catalog)
     first = [Step(id=each.id, version=1) for each in new.new_steps if not each.needs][:BATCH]
-    orders = orders_for(task, first, catalog, health_reader(ledger, assume_healthy=True), 0)
-    for order in orders:
-        if isinstance(order, End) and order.error and order.blocks and _is_refusal(order.error, submission):
-            where = "" if submission.capability else f"step {order.step}: "
-            raise ReachError(order.error.code, where + order.error.message)
+    unchecked = orders_for(task, first, catalog, health_reader(ledger, assume_healthy=True), 0)
+    checked = (_unless_refused(order, submission) for order in unchecked)
+    orders = first_batch(checked)
+    for _ in checked:  # the rest are routed once the task is stored, but may refuse it now
+        pass
     # Whether a nested call repeats an earlier one can be told only once it is stored.
     may_repeat = origin.parent and not plan.capabilities.isdisjoint(catalog.never_guessed)
-    if origin.delay_ms is None and origin.start_at is None and not may_repeat:
+    if origin.delay_ms is None and origin.start_at is None and not may_repeat and fits_one_call(orders):
         new.orders = orders
     return task, new
+
+
+def _unless_refused(order: Order, submission: Submission) -> Order:
+    if isinstance(order, End) and order.error and order.blocks and _is_refusal(order.error, submission):
+        where = "" if submission.capability else f"step {order.step}: "
+        raise ReachError(order.error.code, where + order.error.message)
+    return order
 
 
 def _is_refusal(error: Failure, submission: Submission) -> bool:

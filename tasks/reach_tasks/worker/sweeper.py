@@ -3,21 +3,24 @@
 Every worker and gateway runs one. There is no leader; whichever asks first has the turn until it stops asking.
 """
 
+import operator
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.model import outcomes
-from reach_routing.model.steps import Place, Status, Step
+from reach_routing.model.steps import Failure, Place, Step
+from reach_routing.policy.advance import give_up
 from reach_routing.policy.verdicts import Terms
 from reach_tasks.fleet import learning, rolling_out
 from reach_tasks.ledger import Ledger, keys
 from reach_tasks.ledger.records import Progress
 from reach_tasks.lifecycle import completion_hooks, decisions
+from reach_tasks.lifecycle.catching_up import catch_up_once
 from reach_tasks.lifecycle.launch import launch
 from reach_tasks.lifecycle.settle import settle
 from reach_tasks.telemetry.logs import frames, log
@@ -27,6 +30,7 @@ from reach_tasks.worker.loop import run_for_ever
 _TICK_S, _STANDBY_S = 0.2, 1.0
 #: Tasks that are seen to at once. Their round trips to Redis are then shared, which counts when it is far away.
 _THREADS = 64
+_KILLS_ITS_ROUTER = Failure(code="worker_lost", message="three processes were lost while they routed this step")
 
 
 class Sweeper:
@@ -36,6 +40,8 @@ class Sweeper:
         #: What to do with each kind of entry in `keys.DUE`, apart from steps.
         self._handlers: dict[str, Callable[[str], object]] = {
             "deadline": ledger.tasks.open,
+            "jobs": partial(catch_up_once, ledger),
+            "expiry": ledger.sweeps.unlink_expired,
             "ended": partial(completion_hooks.after_task, ledger, carry_on=carry_on),
             "summary": partial(completion_hooks.summarize, ledger),
             "handover": partial(completion_hooks.announce_handover, ledger),
@@ -62,8 +68,9 @@ class Sweeper:
         for entry in found.due:
             kind, _, subject = entry.partition("|")
             due[kind].append(subject)
-        self._each_task(found.expired, _lease_ran_out, "")
-        self._each_task(due.pop("step", ()), _step_came_due, "step|")
+        # Lost attempts of one task are apart too, since each takes several round trips.
+        _side_by_side([partial(self._lease_ran_out, ref) for ref in found.expired])
+        self._steps_came_due(due.pop("step", []))
         for kind, subjects in due.items():
             for subject in subjects:
                 with _alone(self.ledger, f"{kind}|{subject}"):
@@ -73,44 +80,53 @@ class Sweeper:
         if self.ledger.fleet.catalog(found.revision).trials:
             rolling_out.tend(self.ledger)
         more = self._backlogs.tend(found.down, self.ledger.fleet.catalog(found.revision))
-        return 0 if more or found.more else _TICK_S
+        return 0 if more or found.more or "jobs" in due else _TICK_S
 
-    def _each_task(self, refs: Iterable[str], handle: Callable[[Progress, Step], None], prefix: str) -> None:
-        def see_to(task_id: str, step_ids: list[str]) -> None:
-            with _alone(self.ledger, *(f"{prefix}{task_id}|{step_id}" for step_id in step_ids)):
-                progress, steps = self.ledger.tasks.with_steps(task_id, step_ids)
-                for step in steps:
-                    handle(progress, step)
-                launch(progress)
+    def _lease_ran_out(self, ref: str) -> None:
+        task_id, _, step_id = ref.partition("|")
+        with _alone(self.ledger, ref):
+            progress, steps = self.ledger.tasks.with_steps(task_id, [step_id])
+            for step in steps:
+                if step.place == Place.RUNNING:
+                    catalog = self.ledger.fleet.catalog(progress.revision)
+                    settled = settle(progress.task, step, outcomes.lost(), catalog, if_expired=True)
+                    launch(settled.progress, assume_healthy=False)
 
-        # Lost attempts of one task are apart too, since each takes several round trips.
-        by_task = keys.steps_by_task(refs).items()
-        jobs = [
-            (task_id, steps)
-            for task_id, all_steps in by_task
-            for steps in ([all_steps] if prefix else [[each] for each in all_steps])
-        ]
-        if len(jobs) == 1:
-            see_to(*jobs[0])
-        elif jobs:
-            with ThreadPoolExecutor(_THREADS, "sweeper") as threads:
-                list(threads.map(see_to, *zip(*jobs, strict=True)))
+    def _steps_came_due(self, refs: list[str]) -> None:
+        """A step whose routing may have killed a process is routed with no other, so that only it is blamed."""
+        suspects: list[tuple[str, str]] = []
+
+        def see_to(task_id: str, step_ids: list[str], *, alone: bool = False) -> None:
+            with _alone(self.ledger, *(f"step|{task_id}|{step_id}" for step_id in step_ids)):
+                due = self.ledger.sweeps.take_steps(task_id, step_ids, alone=alone)
+                suspects.extend((task_id, step_id) for step_id in due.suspects)
+                launch(due.progress)
+                for step in due.given_up:
+                    _give_up(due.progress, step)
+                for step in due.others:
+                    _wait_ran_out(due.progress, step)
+
+        _side_by_side([partial(see_to, *each) for each in keys.steps_by_task(refs).items()])
+        for task_id, step_id in suspects:
+            see_to(task_id, [step_id], alone=True)
 
 
-def _lease_ran_out(progress: Progress, step: Step) -> None:
-    if step.place == Place.RUNNING:
-        catalog = progress.task.ledger.fleet.catalog(progress.revision)
-        launch(settle(progress.task, step, outcomes.lost(), catalog, if_expired=True).progress, assume_healthy=False)
+def _side_by_side(jobs: list[Callable[[], None]]) -> None:
+    if len(jobs) == 1:
+        jobs[0]()
+    elif jobs:
+        with ThreadPoolExecutor(_THREADS, "sweeper") as threads:
+            list(threads.map(operator.call, jobs))
 
 
-def _step_came_due(progress: Progress, step: Step) -> None:
-    if step.status == Status.ROUTING or (step.status == Status.PENDING and not step.waits_for):
-        progress.ready.append(step)
-    elif step.due_at is None or step.due_at > progress.now:
-        return  # it moved on after the sweep saw it
-    elif step.status == Status.RETRYING:
-        progress.ready.append(step)
-    elif step.place == Place.DEFERRED:
+def _give_up(progress: Progress, step: Step) -> None:
+    task = progress.task
+    order = give_up(task, step, _KILLS_ITS_ROUTER).about(step, step.history)
+    launch(task.ledger.tasks.advance(task, [order], progress.revision)[0])
+
+
+def _wait_ran_out(progress: Progress, step: Step) -> None:
+    if step.place == Place.DEFERRED:
         catalog = progress.task.ledger.fleet.catalog(progress.revision)
         terms = Terms.of(step, catalog)
         launch(settle(progress.task, step, outcomes.timed_out(terms.timeout_ms, terms.policy), catalog).progress)

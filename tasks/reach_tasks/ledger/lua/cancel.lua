@@ -1,10 +1,11 @@
 -- Stops a task and the calls that it made. Running attempts learn of it at their next heartbeat.
 -- In:     task, by
--- Out:    progress
+-- Out:    progress, behind
 -- Events: stopped, and one for each unfinished step
 -- Uses: queues, turns
 
 local task = open_live_task(args.task)
 if not task then return {gone = true} end
 stop(task, 'TERMINATED', {code = 'cancelled', message = 'the task was cancelled'}, args.by)
+if task.state.jobs then fall_behind(task) end
 return progress(task)

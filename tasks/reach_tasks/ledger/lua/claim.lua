@@ -6,7 +6,8 @@
 
 local task = open_live_task(args.task)
 if not task then return {gone = true} end
-local step, agent = open_step(task, args.step), open_agent(args.agent)
+stop_if_interrupted(task)
+local step, agent = open_live_step(task, args.step), open_agent(args.agent)
 
 local function start()
   local wait_ms = math.max(step.not_before or now, (next_call(agent))) - now

@@ -7,7 +7,8 @@
 
 local task = open_live_task(args.task)
 if not task then return {gone = true} end
-local step = open_step(task, args.step)
+local step = open_live_step(task, args.step)
+if has_job(task, 'reopen') then return progress(task) end
 if not step or not step.handover or step.handover.id ~= args.handover then return progress(task) end
 if task.state.stopped and args.decision == 'resume' then return progress(task) end
 

@@ -1,6 +1,6 @@
 -- Notes that what should follow a task's end is done or stored, and starts the task's retention.
 -- In:     task, ended_at, listeners (those that were told)
--- Uses: tasks
+-- Uses: retention
 
 local task = open_task(args.task)
 if not task then return end

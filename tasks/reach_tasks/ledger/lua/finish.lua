@@ -46,7 +46,7 @@ local function note_remote(step, remote)
 end
 
 local task = open_live_task(args.task)
-local step, attempt = task and open_step(task, args.step), args.attempt
+local step, attempt = task and open_live_step(task, args.step), args.attempt
 if args.remote then note_remote(step, args.remote) end
 if not task then return {gone = true} end
 if not step or step.lease ~= args.lease then return progress(task) end

@@ -1,7 +1,7 @@
 -- Notes, in each call that leads to it, that a step reaches an at-most-once capability.
 -- In:     task, step, capability, only_read
 -- Out:    refs: the steps that reach it through another attempt of some caller, and that this attempt has not rejoined
--- Uses: endings
+-- Uses: stopping
 
 local MOST_REFS = 20 -- kept for one call; those that have failed are dropped first
 
@@ -29,7 +29,8 @@ while link and link.state.caller do
   if not args.only_read then note(link) end
   local caller = open_task(link.state.caller)
   local step = caller and open_step(caller, link.state.caller_step)
-  for _, id in ipairs(step and step.attempts > 1 and calls_of(caller, step) or {}) do
+  for number = 1, step and step.attempts > 1 and step.calls or 0 do
+    local id = call_id(caller, step, number)
     local reached = id ~= link.id and call('HGET', KEY.TASK .. id, field)
     if reached and open_task(id).state.caller_attempt ~= link.state.caller_attempt then
       for _, ref in ipairs(decode(reached)) do refs[#refs + 1] = ref end

@@ -7,6 +7,7 @@ local MOST_BYTES = 1048576
 
 local task = open_live_task(args.task)
 if not task then return {gone = true} end
+if task.state.stopping and not has_job(task, 'reopen') then run_jobs(task) end -- so that it ends with no sweeper too
 if args.only_final and not FINAL[task.state.status] then return {state = task.state} end
 local outline, steps, results, unread, size = decode(get(task, 'outline')), {}, {}, {}, 0
 for index, id in ipairs(outline.steps) do

@@ -3,12 +3,18 @@
 -- Out:    rows; and `stopped_at` when the page ended before the index did
 -- Uses: tasks
 
-local MOST_SCANNED = 2000
-local key = KEY.INDEX .. args.index
+local MOST_SCANNED, MOST_BYTES = 2000, 2097152
+local key, bytes = KEY.INDEX .. args.index, 0
+
+local function read(id, field)
+  local text = call('HGET', KEY.TASK .. id, field)
+  bytes = bytes + (text and #text or 0)
+  return text
+end
 
 -- Reads one field, and decodes it only if the text is in it at all; most tasks go no further.
 local function has(id, field, name, value)
-  local text = call('HGET', KEY.TASK .. id, field)
+  local text = read(id, field)
   return text and text:find(value, 1, true) and (decode(text)[name] or '') == value
 end
 
@@ -43,7 +49,7 @@ local left = call('ZCOUNT', key, args.since_ms and now - args.since_ms or '-inf'
 local rows = {}
 for scanned, id in ipairs(left > 0 and call('ZRANGE', key, first, first + math.min(left, MOST_SCANNED) - 1, 'REV') or {}) do
   local task = wanted(id) and open_task(id)
-  if task then rows[#rows + 1] = {id = id, at = position(id)[1], state = task.state, head = get(task, 'head')} end
-  if scanned < left and (#rows == args.limit or scanned == MOST_SCANNED) then return {rows = some(rows), stopped_at = position(id)} end
+  if task then rows[#rows + 1] = {id = id, at = position(id)[1], state = task.state, head = read(id, 'head')} end
+  if scanned < left and (#rows == args.limit or scanned == MOST_SCANNED or bytes > MOST_BYTES) then return {rows = some(rows), stopped_at = position(id)} end
 end
 return {rows = some(rows)}

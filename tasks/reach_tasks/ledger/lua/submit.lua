@@ -52,7 +52,7 @@ end
 if now > args.not_after then return {refused = 'late'} end
 if args.revision ~= fleet_revision() then return {refused = 'revision'} end
 local parent = args.caller and open_live_task(args.caller.task)
-local step = parent and open_step(parent, args.caller.step)
+local step = parent and open_live_step(parent, args.caller.step)
 if args.caller then
   if not step or step.lease ~= args.caller.lease then return {refused = 'caller'} end
   state.caller, state.caller_step, state.deadline_at = parent.id, step.id, parent.state.deadline_at
@@ -83,7 +83,7 @@ if state.deadline_ms then
   state.deadline_at = math.min(state.deadline_at or math.huge, math.max(state.start_at or now, now) + state.deadline_ms)
 end
 local task = track_task(args.task, state)
-task.writes = args.fields
+task.writes, task.is_new = args.fields, true
 store_blobs(task)
 put(task, 'fingerprint', args.fingerprint)
 emit(task, nil, {type = 'submitted', status = 'PENDING'})
@@ -94,7 +94,7 @@ if step then join_caller(task, parent, step) end
 local delivered = state.delivers and open_task(state.delivers)
 if delivered then -- it is kept until the news of its end has been delivered
   delivered.state.deliveries, delivered.touched = (delivered.state.deliveries or 0) + 1, true
-  retain(delivered.id, delivered.state, nil)
+  retain(delivered, nil)
 end
 if not state.chore then call('ZADD', KEY.INDEX .. 'OPEN', now, task.id) end
 if args.refusal then stop(task, 'FAILED', args.refusal) end

@@ -34,8 +34,9 @@ local function rescue_lost(agent)
   local sighting = {at = now}
   for band = 0, VERSION_BAND do
     local name, first = 'band' .. band, band * BAND_SPAN
-    local popped = last[name] and call('ZRANGE', KEY.QUEUED .. agent.id, first, first + last[name] - 1, 'BYSCORE', 'LIMIT', 0, 1000)
+    local popped = last[name] and call('ZRANGE', KEY.QUEUED .. agent.id, first, first + last[name] - 1, 'BYSCORE', 'LIMIT', 0, 500)
     for _, ref in ipairs(popped or {}) do
+      if not has_budget() then return end
       local task, step = open_ref(ref)
       if step then
         move(task, step, 'ROUTING', now)
@@ -57,17 +58,18 @@ end
 local function drop_stale_messages(agent)
   for band = 0, 3 do
     local list = queue_list(agent, band)
-    for _ = 1, 1000 do
+    while has_budget() do
       local seq = oldest_seq(list)
       if not seq or call('ZCOUNT', KEY.QUEUED .. agent.id, band * BAND_SPAN + seq, band * BAND_SPAN + seq) > 0 then break end
       call('RPOP', list)
+      spend(0.3)
     end
   end
 end
 
 -- Tasks mostly expire oldest first. A few others are drawn too, since the oldest may be a call that is kept for its caller.
 local function forget_expired(index)
-  for _ = 1, 200 do
+  for _ = 1, 60 do
     local ids, forgotten = call('ZRANDMEMBER', index, 8), 0
     for _, id in ipairs(call('ZRANGE', index, 0, 7)) do ids[#ids + 1] = id end
     for _, id in ipairs(ids) do
@@ -99,6 +101,7 @@ local due = call('ZRANGE', KEY.DUE, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST)
 for _, entry in ipairs(due) do call('ZADD', KEY.DUE, now + LOAN_MS, entry) end
 local expired = too_soon and {} or call('ZRANGE', KEY.LEASES, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST)
 return {
-  turn = true, more = #due == MOST or #expired == MOST, due = some(due), expired = some(expired), down = down,
+  turn = true, more = #due == MOST or #expired == MOST or not has_budget() or releases_left == 0,
+  due = some(due), expired = some(expired), down = down,
   observed = call('EXISTS', KEY.OBSERVATIONS) == 1, revision = fleet_revision(),
 }

@@ -1,7 +1,7 @@
--- Uses: steps
+-- Uses: steps, payloads
 -- How steps and tasks end, and what each ending sets in motion.
 
-local stop
+local halt -- stopping.lua defines it, and the job `stop_calls`
 
 -- `by` is 1, or -1 for a task that is reopened, which will be counted when it ends again.
 local function count_task(state, by)
@@ -12,18 +12,15 @@ local function count_task(state, by)
   if state.troubled_at and state.status == 'SUCCEEDED' then call('HINCRBY', key, 'recovery_ms', now - state.troubled_at) end
 end
 
-local function calls_of(task, step)
-  local ids = {}
-  for number = 1, step.calls or 0 do ids[number] = get(task, 'call:' .. step.id .. ':' .. number) end
-  return ids
+local function call_id(task, step, number)
+  return get(task, 'call:' .. step.id .. ':' .. number)
 end
 
 -- Nobody waits for these calls any more, so none of them may still pay. A retry of their caller reopens them.
-local function abandon_calls(ids)
-  for _, id in ipairs(ids) do
-    local nested = open_task(id)
-    if nested then stop(nested, 'TERMINATED', {code = 'cancelled', message = 'its caller failed'}, nil, true) end
-  end
+-- With a step, only its own.
+local function abandon_calls(task, step)
+  local error = {code = 'cancelled', message = 'its caller failed'}
+  start_job(task, {kind = 'stop_calls', step = step and step.id, status = 'TERMINATED', error = error, with_caller = true})
 end
 
 local function end_task(task, status)
@@ -38,7 +35,7 @@ local function end_task(task, status)
     call('ZADD', KEY.INDEX .. status, now, task.id)
     count_task(state, 1)
   end
-  if state.calls and status == 'FAILED' and not state.stopped then abandon_calls(call('SMEMBERS', KEY.CALLS .. task.id)) end
+  if state.calls and status == 'FAILED' and not state.stopped then abandon_calls(task) end
   local delivered = state.delivers and open_task(state.delivers)
   if delivered and delivered.state.deliveries then
     delivered.state.deliveries = delivered.state.deliveries > 1 and delivered.state.deliveries - 1 or nil
@@ -48,25 +45,36 @@ end
 
 -- A stopped task still waits for people to settle its unknown outcomes.
 local function end_if_stopped(task)
-  if task.state.handovers == 0 then end_task(task, task.state.stopped.status) end
+  if task.state.handovers == 0 and not task.state.stopping then end_task(task, task.state.stopped.status) end
+end
+
+local function successes_of(group)
+  return group.succeeded or group.size - group.open - (group.failed or 0)
+end
+
+-- A for_each whose results can no longer be gathered starts nothing more.
+local function halt_if_too_large(task, group)
+  if group.most_bytes and (group.gathered or 0) > group.most_bytes and not group.halted then
+    local limit = string.format('%.0f bytes (REACH_MAX_GATHER_BYTES)', group.most_bytes)
+    halt(task, group, {code = 'too_large', message = 'the results of ' .. group.id .. ' passed the limit of ' .. limit .. ', so it started no more'})
+  end
 end
 
 -- Gives the step that this one is part of, else the task's state.
-local function count_finished(task, step)
+local function count_finished(task, step, result)
   local id = parent_id(step.id)
   local parent = id and open_step(task, id) or task.state
-  if id then
-    parent.succeeded = (parent.succeeded or parent.size - parent.open - (parent.failed or 0)) + (step.status == 'SUCCEEDED' and 1 or 0)
-  end
+  if id then parent.succeeded = successes_of(parent) + (step.status == 'SUCCEEDED' and 1 or 0) end
+  if result and parent.most_bytes then parent.gathered = (parent.gathered or 0) + unpacked_size(result) end
   parent.open = parent.open - 1
   if step.error and (step.blocks or id) then parent.failed = (parent.failed or 0) + 1 end
   if id then touch(task, parent) end
   return parent
 end
 
-local function count_down(task, step)
-  local parent = count_finished(task, step)
-  if parent.open > 0 then return end
+local function count_down(task, step, result)
+  local parent = count_finished(task, step, result)
+  if parent.open > 0 then return halt_if_too_large(task, parent) end
   if parent.id then make_ready(task, parent) else end_task(task, parent.failed and 'FAILED' or 'SUCCEEDED') end
 end
 
@@ -79,14 +87,15 @@ local function end_step(task, step, ending, event)
   event.type, event.error = event.type or ending.status:lower(), event.error or ending.error
   emit(task, step, event)
   if task.state.stopped then
-    count_finished(task, step)
+    count_finished(task, step, ending.result)
     return end_if_stopped(task)
   end
-  if step.error then abandon_calls(calls_of(task, step)) end
+  if step.error and step.calls then abandon_calls(task, step) end
   local ended = {step}
   for _, each in ipairs(ended) do
     for _, id in ipairs(decode(get(task, 'dependents:' .. each.id) or '[]')) do
       local dependent = open_step(task, id)
+      spend(0.5)
       if dependent.status == 'PENDING' and each.blocks then
         move(task, dependent, 'SKIPPED')
         dependent.blocks, dependent.blocked_by = true, each.id
@@ -97,7 +106,7 @@ local function end_step(task, step, ending, event)
         if dependent.waits_for == 0 then make_ready(task, dependent) end
       end
     end
-    count_down(task, each)
+    count_down(task, each, each == step and ending.result)
   end
 end
 
@@ -114,48 +123,4 @@ local function hand_over(task, step, reason, note, event)
   if tonumber(notify) then call('ZADD', KEY.DUE, now, 'handover|' .. id) end
   event.type, event.handover_id, event.reason = 'handed_over', id, reason
   emit(task, step, event)
-end
-
-local function is_going(task)
-  return not FINAL[task.state.status] and not task.state.stopped
-end
-
-local function stop_steps(task, status, error, by, with_caller)
-  local state = task.state
-  state.stopped = {status = status, error = error, with_caller = with_caller}
-  emit(task, nil, {type = 'stopped', error = error, by = by})
-  for _, step in ipairs(all_steps(task)) do
-    if step.once then
-      hand_over(task, step, 'outcome_unknown', error.message .. ', in mid-attempt', {attempt = step.attempts})
-    elseif not FINAL[step.status] and not (step.handover and step.handover.reason == 'outcome_unknown') then
-      move(task, step, status)
-      step.error, step.blocks = error, true
-      emit(task, step, {type = status:lower()})
-    end
-  end
-  end_if_stopped(task)
-end
-
--- Cancel, reject or deadline: nothing more starts, here or in the calls below, even those of a call that has ended.
--- `with_caller` marks a task that stops because its caller has failed, and that a retry of the caller reopens.
-function stop(task, status, error, by, with_caller)
-  local family = (is_going(task) or with_caller) and {task} or {}
-  for _, each in ipairs(family) do
-    for _, id in ipairs(each.state.calls and call('SMEMBERS', KEY.CALLS .. each.id) or {}) do family[#family + 1] = open_task(id) end
-    if is_going(each) then stop_steps(each, status, error, by, with_caller or (each ~= task and status == 'FAILED') or nil) end
-  end
-end
-
-local function is_overdue(task)
-  return task and task.state.deadline_at and task.state.deadline_at <= now
-end
-
--- Every script opens a task this way, so a deadline holds even when no sweeper is running.
-local function open_live_task(id)
-  local task = open_task(id)
-  if is_overdue(task) and is_going(task) then
-    local with_caller = task.state.caller and is_overdue(open_task(task.state.caller))
-    stop(task, 'FAILED', {code = 'deadline_exceeded', message = 'the task passed its deadline'}, nil, with_caller)
-  end
-  return task
 end

@@ -1,4 +1,4 @@
--- Uses: queues, endings, turns, payloads
+-- Uses: queues, turns, payloads
 -- Carrying out the orders of reach_routing/model/orders.py. `event` has what the caller wants recorded with it.
 
 local ORDERS = {}
@@ -36,17 +36,25 @@ function ORDERS.queue(task, step, order, event)
 end
 
 function ORDERS.finish(task, step, order, event)
+  if step.made and not step.halted then return halt(task, step, order.error) end -- some of its items may be running
   end_step(task, step, order, event)
 end
 
+-- A large for_each is made in pieces: until all its items are `made`, it comes back for the next order.
 function ORDERS.expand(task, step, order, event)
   move(task, step, 'RUNNING')
-  step.size, step.open = #order.children, #order.children
-  task.state.fanned_out = (task.state.fanned_out or 0) + order.fans_out
-  event.type, event.size = 'expanded', step.size
-  emit(task, step, event)
+  if not step.size then
+    step.size, step.open, step.most_bytes = order.size, order.size, order.most_bytes
+    task.state.fanned_out = (task.state.fanned_out or 0) + order.fans_out
+    event.type, event.size = 'expanded', step.size
+    emit(task, step, event)
+  end
   create_steps(task, order.children)
-  if step.size == 0 then make_ready(task, step) end
+  local made = (step.made or 0) + #order.children
+  if order.items then put(task, 'items:' .. step.id, order.items) end
+  if step.made and made == step.size then drop(task, 'items:' .. step.id) end
+  step.made = made < step.size and made or nil
+  if step.size == 0 or step.made then make_ready(task, step) end
 end
 
 function ORDERS.replan(task, step, order, event)
@@ -106,5 +114,6 @@ local function carry_out(task, step, order, event)
   step.history = order.history or step.history
   if order.params then put(task, 'params:' .. step.id, order.params) end
   if order.unaccepted then put(task, 'unaccepted:' .. step.id, order.unaccepted) end
+  if task.state.has_halted then halt_step(task, step) end
   return true
 end

@@ -5,6 +5,7 @@
 
 local BAND_SPAN = 2e15
 local VERSION_BAND = 4
+local releases_left = 400 -- in this run; the sweeper sees to the rest
 local EPOCH_MS = 1577836800000 -- microseconds since 2020 fit in a band until 2083
 
 local function place_in_line(band, ms)
@@ -66,7 +67,7 @@ end
 
 -- Moves held steps to the Celery queue while there is room.
 local function release(agent)
-  for _ = 1, 1000 do
+  while releases_left > 0 do
     local ref = call('ZRANGE', KEY.HELD .. agent.id, 0, 0)[1]
     if not ref then return end
     local task, step = open_ref(ref)
@@ -80,6 +81,7 @@ local function release(agent)
     else
       return
     end
+    releases_left = releases_left - 1
   end
 end
 

@@ -1,4 +1,4 @@
--- Uses: tasks, agents
+-- Uses: retention, agents
 -- A step has one place at a time: an agent's queue or hold, an attempt, a person's inbox, or none.
 
 local LAUNCH_GRACE_MS = 1500 -- how long whoever readied a step has to route it, before the sweeper does
@@ -36,7 +36,8 @@ local function mark(task, step, status, due)
   counts[step.status] = (counts[step.status] or 0) > 1 and counts[step.status] - 1 or nil
   if not FINAL[status] then counts[status] = (counts[status] or 0) + 1 end
   step.status, step.version, task.state.steps_by_status = status, step.version + 1, counts
-  task.changed[step.id], task.due[step.id] = step, due
+  task.changed[step.id], task.due[step.id], step.routings = step, due, nil
+  spend(1)
 end
 
 -- A change that is no change of status, and leaves the step due when it was.
@@ -72,6 +73,7 @@ local function create_steps(task, new_steps)
   for _, new in ipairs(new_steps) do
     local step = {id = new.id, status = 'PENDING', version = 0, attempts = 0, history = new.history}
     task.steps[step.id], task.changed[step.id] = step, step
+    spend(0.5)
     if new.item then put(task, 'item:' .. step.id, new.item) end
     if #new.dependents > 0 then put(task, 'dependents:' .. step.id, encode(new.dependents)) end
     if new.upstream_of ~= '' then step.upstream_of = new.upstream_of end
@@ -84,12 +86,4 @@ local function create_steps(task, new_steps)
       make_ready(task, step)
     end
   end
-end
-
-local function all_steps(task)
-  local steps = {}
-  for _, field in ipairs(call('HKEYS', task.key)) do
-    if field:sub(1, 5) == 'step:' then steps[#steps + 1] = open_step(task, field:sub(6)) end
-  end
-  return steps
 end

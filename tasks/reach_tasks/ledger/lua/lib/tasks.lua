@@ -3,6 +3,17 @@
 
 local tasks = {}
 
+-- How much one run may do, in changes of a step, each of which takes Redis about 30 microseconds.
+local budget = 600
+
+local function spend(units)
+  budget = budget - units
+end
+
+local function has_budget()
+  return budget > 0
+end
+
 local function track_task(id, state)
   tasks[id] = {id = id, key = KEY.TASK .. id, state = state, steps = {}, changed = {}, due = {}, writes = {}, events = {}, ready = {}}
   return tasks[id]
@@ -54,28 +65,6 @@ local function emit(task, step, event)
   task.events[#task.events + 1] = encode(event)
 end
 
--- Sets how long a task and the calls that it made are kept; nil is for ever.
--- A call lives as long as its caller, so that a retry of the caller always finds it.
-local function retain(id, state, ms)
-  local names = {KEY.TASK .. id, KEY.EVENTS .. id, KEY.DONE .. id}
-  names[#names + 1] = state.idempotency and KEY.IDEMPOTENCY .. state.idempotency
-  names[#names + 1] = state.blobs and KEY.BLOBS .. id
-  names[#names + 1] = state.calls and KEY.CALLS .. id
-  for _, name in ipairs(names) do
-    if ms then call('PEXPIRE', name, ms) else call('PERSIST', name) end
-  end
-  for _, call_id in ipairs(state.calls and call('SMEMBERS', KEY.CALLS .. id) or {}) do
-    local child = open_task(call_id)
-    if child and FINAL[child.state.status] then retain(call_id, child.state, ms) end
-  end
-end
-
-local function start_retention(task)
-  local state = task.state
-  if state.deliveries or state.caller and call('PTTL', KEY.TASK .. state.caller) == -1 then return end
-  retain(task.id, state, state.status == 'SUCCEEDED' and state.keep_succeeded_ms or state.keep_finished_ms)
-end
-
 -- An unfinished task has the status of its step that is furthest on.
 local function status_of(state)
   if state.handovers > 0 then return 'NEED_HANDOVER' end
@@ -112,14 +101,16 @@ local function write_back(task)
   end
 end
 
-table.insert(before_reply, function()
-  local ended = {}
+local function write_all_back()
   for _, task in pairs(tasks) do
-    if next(task.changed) or next(task.writes) or #task.events > 0 or task.touched then write_back(task) end
-    if task.ended and not task.state.follow_up then ended[#ended + 1] = task end
+    if next(task.changed) or next(task.writes) or #task.events > 0 or task.touched then
+      write_back(task)
+      task.changed, task.due, task.writes, task.events, task.touched = {}, {}, {}, {}, nil
+    end
   end
-  for _, task in ipairs(ended) do start_retention(task) end
-end)
+end
+
+table.insert(before_reply, write_all_back)
 
 local revision
 

@@ -1,4 +1,4 @@
--- Uses: endings, sessions
+-- Uses: stopping, sessions
 -- A session's tasks take turns. A task's `turn` is `later` until it is due, then `waiting` or `taken`, and `lent`
 -- while it waits for a person. Its score in the session's set says the same, and orders those that wait.
 
@@ -15,13 +15,15 @@ local function is_busy(session)
 end
 
 local function take_turn(task)
-  if task.state.created_at < now then release_snapshot(task) end -- format 1 kept a whole copy between turns
+  if not task.is_new then release_snapshot(task) end -- format 1 kept a whole copy between turns
   set_turn(task, 'taken', TAKEN)
   snapshot_session(task)
   for _, id in ipairs(task.state.awaiting_turn or {}) do
     local step = open_step(task, id)
-    make_ready(task, step)
-    task.due[id], woken[#woken + 1] = now, ref_of(task, step)
+    if step.status == 'PENDING' then
+      make_ready(task, step)
+      task.due[id], woken[#woken + 1] = now, ref_of(task, step)
+    end
   end
   task.state.awaiting_turn = nil
 end
@@ -32,15 +34,31 @@ local function leave_line(task)
   task.state.turn, task.state.awaiting_turn, task.touched = nil, nil, true
 end
 
-local function interrupt_others(task)
-  local error = {code = 'cancelled', message = 'a later task of its session interrupted it'}
-  for _, id in ipairs(call('ZRANGE', KEY.TURNS .. task.state.session, 0, -1)) do
+local function interrupt(task)
+  stop(task, 'TERMINATED', {code = 'cancelled', message = 'a later task of its session interrupted it'})
+  leave_line(task)
+end
+
+function JOBS.interrupt(task)
+  local key = KEY.INTERRUPTED .. task.id
+  while has_budget() do
+    local id = call('ZRANGE', key, 0, 0)[1]
+    if not id then return true end
     local other = id ~= task.id and open_task(id)
-    if other then
-      stop(other, 'TERMINATED', error)
-      leave_line(other)
-    end
+    call('ZREM', key, id)
+    spend(3)
+    if other and other.state.turn then interrupt(other) end
   end
+end
+
+-- The whole line is set aside at once, so that none of it gets a turn while the job goes through it.
+local function interrupt_others(task)
+  call('RENAME', KEY.TURNS .. task.state.session, KEY.INTERRUPTED .. task.id)
+  start_job(task, {kind = 'interrupt'})
+end
+
+local function stop_if_interrupted(task)
+  if task.state.turn and not call('ZSCORE', KEY.TURNS .. task.state.session, task.id) then interrupt(task) end
 end
 
 local function join_line(task, at_the_front)
@@ -57,7 +75,9 @@ end
 
 local function has_turn(task)
   local turn = task.state.turn
-  if turn == 'later' or turn == 'lent' then join_line(task, turn == 'lent') end
+  local is_away = turn == 'later' or turn == 'lent'
+  if is_away and not task.is_new then stop_if_interrupted(task) end
+  if is_away and is_going(task) then join_line(task, turn == 'lent') end
   return is_going(task) and task.state.turn ~= 'waiting'
 end
 

@@ -1,0 +1,25 @@
+"""Finishing what was too much for one script: stopping, reopening or erasing a very large task, or many calls."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from reach_routing.common.errors import StoreUnavailable, ignoring
+from reach_tasks.ledger import Ledger
+from reach_tasks.lifecycle.launch import launch
+
+
+def catch_up(ledger: Ledger, behind: Iterable[str]) -> None:
+    """Runs these tasks' jobs to their end, and those that they lead to."""
+    left = dict.fromkeys(behind)
+    with suppress(StoreUnavailable):  # the jobs are stored, and the sweeper will finish them
+        while left:
+            left |= dict.fromkeys(catch_up_once(ledger, left.popitem()[0]))
+
+
+def catch_up_once(ledger: Ledger, task_id: str) -> Sequence[str]:
+    """Gives the tasks that are still behind."""
+    progress, behind = ledger.tasks.catch_up(task_id)
+    if progress:
+        with ignoring("task_not_found"):
+            launch(progress)
+    return behind
