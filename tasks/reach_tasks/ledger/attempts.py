@@ -132,13 +132,13 @@ class Attempts:
     def is_leased(self, task_id: str, step_id: str) -> bool:
         return self._redis.ask("ZSCORE", keys.LEASES, f"{task_id}|{step_id}") is not None
 
-    def add_progress(self, task_id: str, step: Step, data: str) -> bool:
+    def add_progress(self, task: TaskView, step: Step, data: str) -> bool:
         """False once this attempt's reports are no longer kept."""
         if step.reports_capped:
             return False
         parcel = Parcel()
-        args = {"task": task_id, "step": step.id, "lease": step.lease, "data": parcel.text(data)}
-        return "recorded" in self._ledger.tasks.payloads(task_id).run("add_progress", args, parcel)
+        args = {"task": task.id, "step": step.id, "lease": step.lease, "data": parcel.text(data)}
+        return "recorded" in task.payloads.run("add_progress", args, parcel)
 
     def tell_breaker(self, task_id: str, step: Step, action: Literal["count", "open"]) -> int:
         """Gives the agent's failures in a row; 0 for an attempt that is stale."""

@@ -39,8 +39,10 @@ def is_packed(field: str) -> bool:
 class Payloads:
     """Remembers the blobs that it has read or written, and neither reads nor sends one twice."""
 
-    def __init__(self, redis: Connection, task_id: str) -> None:
+    def __init__(self, redis: Connection, task_id: str, session: str | None) -> None:
         self._redis, self._task_id = redis, task_id
+        self._key = keys.SESSION_BLOBS + session if session else keys.BLOBS + task_id
+        self._is_shared = bool(session)
         self._read: dict[str, str] = {}
         self._written: set[str] = set()
 
@@ -61,7 +63,7 @@ class Payloads:
         while sizes := {name: size for text in packed for name, size in packing.references(text) if name not in seen}:
             seen.update(sizes)
             for names in _pages((name, size) for name, size in sizes.items() if name not in self._read):
-                texts = self._redis.ask("HMGET", keys.BLOBS + self._task_id, *names)
+                texts = self._redis.ask("HMGET", self._key, *names)
                 if None in texts:
                     raise not_found(self._task_id)
                 self._read |= zip(names, map(bytes.decode, texts), strict=True)
@@ -74,8 +76,12 @@ class Payloads:
         unsent = [each for each in parcel.blobs.items() if each[0] not in self._read and each[0] not in self._written]
         *ahead, last = [unsent] if is_new or not unsent else _pages((each, len(each[1])) for each in unsent)
         for page in ahead:
-            self._redis.run("store_blobs", *_with_blobs({"task": self._task_id}, page))
-        return _with_blobs(args, last)
+            self._redis.run("store_blobs", *self._with_blobs({"task": self._task_id}, page, (name for name, _ in page)))
+        return self._with_blobs(args, last, parcel.roots)
+
+    def _with_blobs(self, args: Object, blobs: list[tuple[str, str]], roots: Iterable[str]) -> ScriptCall:
+        counted = {"blobs": len(blobs), "roots": list(roots) if self._is_shared else None}
+        return ScriptCall(args | counted, [word for blob in blobs for word in blob])
 
     def run(self, script: str, args: Object, parcel: "Parcel", *, is_new: bool = False) -> Object:
         reply = self._redis.run(script, *self.call(args, parcel, is_new=is_new))
@@ -89,9 +95,13 @@ class Parcel:
 
     def __init__(self) -> None:
         self.blobs: dict[str, str] = {}
+        #: Those that the packed texts themselves refer to.
+        self.roots: set[str] = set()
 
     def text(self, text: str) -> str:
-        return packing.pack(text, self.blobs)
+        packed = packing.pack(text, self.blobs)
+        self.roots.update(name for name, _ in packing.references(packed))
+        return packed
 
     def field(self, name: str, text: str) -> str:
         is_left = not is_packed(name) or (name == "plan" and len(text) < _SMALLEST_PACKED_PLAN)
@@ -108,10 +118,6 @@ class Parcel:
         elif isinstance(order, Replan):
             changes["fields"] = {name: self.field(name, text) for name, text in order.fields.items()}
         return replace(order, **changes) if changes else order
-
-
-def _with_blobs(args: Object, blobs: list[tuple[str, str]]) -> ScriptCall:
-    return ScriptCall(args | {"blobs": len(blobs)}, [word for blob in blobs for word in blob])
 
 
 def _pages(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:

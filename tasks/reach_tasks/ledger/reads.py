@@ -78,9 +78,9 @@ class Reads:
         outcome = documents.outcome(steps, results, reply.get("last", []), stopped, state.status)
         return _summary(task_id, head, state) | outcome
 
-    def events(self, task_id: str, after: int) -> tuple[list[Object], bool]:
+    def events(self, task: TaskView, after: int) -> tuple[list[Object], bool]:
         """A page of them, bounded in count and bytes, and whether there may be more."""
-        texts = self._redis.ask("LRANGE", keys.EVENTS + task_id, after, after + _PAGE_EVENTS - 1)
+        texts = self._redis.ask("LRANGE", keys.EVENTS + task.id, after, after + _PAGE_EVENTS - 1)
         events: list[Object] = []
         size = 0
         for text in texts:
@@ -90,7 +90,7 @@ class Reads:
                 break
             events.append(event)
         reports = [event for event in events if "data" in event]
-        unpacked = self._ledger.tasks.payloads(task_id).unpack_all([event["data"] for event in reports])
+        unpacked = task.payloads.unpack_all([event["data"] for event in reports])
         for event, data in zip(reports, unpacked, strict=True):
             event["data"] = data
         return events, len(events) < len(texts) or len(texts) == _PAGE_EVENTS

@@ -110,7 +110,7 @@ class TaskView:
         self.session_id, self.callers = head.session_id, head.callers
         self.known, self.fanned_out = known or {}, state.fanned_out
         self.is_agents_own = head.agents_own
-        self.payloads = ledger.tasks.payloads(task_id)
+        self.payloads = ledger.tasks.payloads(task_id, head)
         self.snapshot: str | None = None
         self._parsed: dict[str, Any] = {}
 

@@ -54,6 +54,9 @@ class Sweeps:
     def unlink_expired(self, task_id: str) -> None:
         self._redis.run("unlink_expired", {"task": task_id})
 
+    def release_holds(self, holds: str) -> None:
+        self._redis.run("release_holds", {"holds": holds})
+
     def done(self, *entries: str) -> None:
         """These do not come due again."""
         self._redis.exchange(("ZREM", keys.DUE, *entries), ("ZREM", keys.LEASES, *entries))

@@ -82,8 +82,8 @@ class Tasks:
     def __init__(self, redis: Connection, ledger: "Ledger") -> None:
         self._redis, self._ledger = redis, ledger
 
-    def payloads(self, task_id: str) -> Payloads:
-        return Payloads(self._redis, task_id)
+    def payloads(self, task_id: str, head: Head) -> Payloads:
+        return Payloads(self._redis, task_id, head.session_id and keys.owned(head.owner, head.session_id))
 
     def submit(self, new: NewTask, view: TaskView) -> Stored:
         parcel = Parcel()

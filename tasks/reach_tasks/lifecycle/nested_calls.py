@@ -39,7 +39,7 @@ class Attempt:
 
     def note(self, data: str) -> bool:
         """False once its reports are no longer kept."""
-        return self.ledger.attempts.add_progress(self.task.id, self.step, data)
+        return self.ledger.attempts.add_progress(self.task, self.step, data)
 
     def call(self, submission: Submission, repeat: int, origin: Origin | None = None) -> str:
         """The same call, made for the `repeat`th time in any attempt at the step, is the same task."""

@@ -76,7 +76,7 @@ def event_page(ledger: Ledger, task_id: str, after: int) -> EventPage:
 
 
 def _page(task: TaskView, after: int) -> EventPage:
-    stored, more = task.ledger.reads.events(task.id, after)
+    stored, more = task.ledger.reads.events(task, after)
     common = {"task_id": task.id, "trace_id": task.head.trace_id}
     found = [common | _event(number, each, task.plan) for number, each in enumerate(stored, after + 1)]
     return EventPage(found, more, task.state.is_final and not more)

@@ -42,6 +42,7 @@ class Sweeper:
             "deadline": ledger.tasks.open,
             "jobs": partial(catch_up_once, ledger),
             "expiry": ledger.sweeps.unlink_expired,
+            "holds": ledger.sweeps.release_holds,
             "ended": partial(completion_hooks.after_task, ledger, carry_on=carry_on),
             "summary": partial(completion_hooks.summarize, ledger),
             "handover": partial(completion_hooks.announce_handover, ledger),
@@ -80,7 +81,7 @@ class Sweeper:
         if self.ledger.fleet.catalog(found.revision).trials:
             rolling_out.tend(self.ledger)
         more = self._backlogs.tend(found.down, self.ledger.fleet.catalog(found.revision))
-        return 0 if more or found.more or "jobs" in due else _TICK_S
+        return 0 if more or found.more or due.keys() & {"jobs", "holds"} else _TICK_S
 
     def _lease_ran_out(self, ref: str) -> None:
         task_id, _, step_id = ref.partition("|")

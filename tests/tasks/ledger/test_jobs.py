@@ -1,5 +1,6 @@
 """One script does a bounded amount of work. The rest is in force at once, and whoever comes next finishes it."""
 
+import json
 import time
 from collections import Counter
 
@@ -13,7 +14,6 @@ from reach_tasks.lifecycle import launch, managing, submit
 from reach_tasks.lifecycle.catching_up import catch_up
 from reach_tasks.lifecycle.nested_calls import Attempt
 from reach_tasks.settings import settings
-from reach_tasks.worker.sweeper import Sweeper
 
 EACH = {"id": "each", "capability": "do", "for_each": "params.items", "inputs": {"n": "item"}}
 AFTER = {"id": "after", "capability": "do", "depends_on": ["each"]}
@@ -25,13 +25,6 @@ def items(count):
 
 def counted(by_hand, task_id):
     return Counter(step.status for step in by_hand.steps(task_id).values())
-
-
-def sweep_up(by_hand):
-    sweeper = Sweeper(by_hand.ledger, lambda *_: None)
-    by_hand.redis.delete(keys.SWEEPER)
-    while sweeper.sweep() == 0:
-        pass
 
 
 def change_state(by_hand, task_id, old, new):
@@ -49,7 +42,7 @@ def test_a_cancel_holds_before_it_has_reached_every_step_and_the_sweeper_finishe
     left = [step.id for step in by_hand.steps(task_id).values() if step.status == "WAITING"]
     assert 800 < len(left) < 1500
     assert by_hand.claim(task_id, left[0]) is None
-    sweep_up(by_hand)
+    by_hand.sweep()
     assert counted(by_hand, task_id) == {"TERMINATED": 1501}
     assert get_task(task_id)["status"] == "TERMINATED"
 
@@ -75,7 +68,7 @@ def test_the_sweeper_finishes_a_retry_whose_caller_died(by_hand, monkeypatch):
     monkeypatch.setattr(managing, "catch_up", lambda *_: None)
     managing.retry(by_hand.ledger, task_id, "test")
     assert 0 < counted(by_hand, task_id)["FAILED"] < 1000
-    sweep_up(by_hand)
+    by_hand.sweep()
     assert counted(by_hand, task_id) == {"WAITING": 1000, "RUNNING": 1, "PENDING": 1}
     managing.cancel(by_hand.ledger, task_id, "test")
 
@@ -84,14 +77,14 @@ def test_the_sweeper_finishes_a_retry_whose_caller_died(by_hand, monkeypatch):
 def test_many_nested_calls_stop_expire_and_are_erased_with_their_caller(by_hand, ending):
     task_id = by_hand.submit()
     attempt = by_hand.claim(task_id)
-    calls = [Attempt(*attempt).call(Submission(capability="do", params={"n": n}), 1) for n in range(400)]
+    calls = [Attempt(*attempt).call(Submission(capability="help", params={"n": n}), 1) for n in range(400)]
     if ending == "cancel":
-        behind = by_hand.ledger.tasks.cancel(task_id, "test")[1]
+        by_hand.ledger.tasks.cancel(task_id, "test")
     else:
-        behind = by_hand.finish(attempt, kind=Kind.FINAL, cause="no").behind
+        by_hand.finish(attempt, kind=Kind.FINAL, cause="no")
     going = [each for each in calls if not by_hand.redis.exists(keys.DONE + each)]
-    assert going and not any(by_hand.claim(each) for each in going[:20])
-    catch_up(by_hand.ledger, behind)
+    assert going and not any(by_hand.claim(each, agent_id="helper") for each in going[:20])
+    by_hand.sweep()
     assert all(by_hand.redis.ttl(keys.DONE + each) > 0 for each in [task_id, *calls])
     managing.delete(by_hand.ledger, task_id)
     assert not by_hand.redis.exists(*(keys.TASK + each for each in [task_id, *calls]))
@@ -103,7 +96,7 @@ def test_an_interrupt_holds_for_a_long_line_at_once(by_hand):
     going = [each for each in line if not by_hand.redis.exists(keys.DONE + each)]
     assert going and by_hand.claim(going[0]) is None
     by_hand.finish(by_hand.claim(last))
-    sweep_up(by_hand)
+    by_hand.sweep()
     assert {get_task(each)["status"] for each in line} == {"TERMINATED"}
     assert by_hand.redis.ttl(keys.TASK + last) > 0
 
@@ -146,10 +139,14 @@ def test_a_step_whose_routing_keeps_killing_fails_and_its_neighbour_does_not(by_
     monkeypatch.setattr(launch, "next_order", next_order)
     with pytest.raises(SystemExit):
         by_hand.finish(by_hand.claim(task_id, "first"))
-    gives_up = time.monotonic() + 30
-    while not (steps := by_hand.steps(task_id))["poison"].error and time.monotonic() < gives_up:
-        sweep_up(by_hand)
-        time.sleep(0.1)
+    for _ in range(3):
+        for step_id, step in by_hand.steps(task_id).items():
+            if step.due_at:  # as if its time had come
+                stored = json.loads(by_hand.redis.hget(keys.TASK + task_id, f"step:{step_id}"))
+                by_hand.redis.hset(keys.TASK + task_id, f"step:{step_id}", json.dumps(stored | {"due_at": 1}))
+                by_hand.redis.zadd(keys.DUE, {f"step|{task_id}|{step_id}": 1})
+        by_hand.sweep()
+    steps = by_hand.steps(task_id)
     assert (steps["poison"].error.code, len(deaths), steps["neighbour"].status) == ("worker_lost", 3, "WAITING")
 
 
@@ -159,5 +156,5 @@ def test_a_large_task_is_unlinked_when_its_time_is_up(by_hand):
     by_hand.finish(by_hand.claim(task_id))
     time.sleep(0.01)
     assert by_hand.redis.exists(keys.TASK + task_id)
-    sweep_up(by_hand)
+    by_hand.sweep()
     assert not by_hand.redis.keys(f"reach:*{task_id}")

@@ -3,8 +3,10 @@
 import json
 
 from reach import get_task
+from reach.testing import eventually
 from reach_tasks.ledger import keys
 from reach_tasks.lifecycle import handovers, managing, reading
+from reach_tasks.settings import settings
 
 DOC = 'a "quoted" 字\n' * 5000
 SIZE = len(json.dumps(DOC, ensure_ascii=False).encode())
@@ -47,12 +49,34 @@ def test_tasks_share_a_sessions_snapshot_and_drop_it_as_they_end(by_hand):
     assert not by_hand.redis.exists(snapshots)
 
 
+def test_a_sessions_turns_share_blobs_until_the_last_that_holds_them_is_gone(by_hand, monkeypatch):
+    rows, shared = [f"{n} {DOC[:500]}" for n in range(1500)], keys.SESSION_BLOBS + keys.owned("", "rows")
+
+    def turn(n):
+        task_id = by_hand.submit(params={"rows": rows, "n": n}, session_id="rows")
+        by_hand.finish(by_hand.claim(task_id), [rows, n])
+        return task_id
+
+    first = turn(0)
+    size = by_hand.redis.hlen(shared)
+    with monkeypatch.context() as patch:
+        patch.setattr(settings(), "keep_succeeded_s", 0.001)
+        turn(1)
+    last = turn(2)
+    assert by_hand.redis.hlen(shared) == size and by_hand.bytes_of(last) < 3000
+    managing.delete(by_hand.ledger, first)
+    assert get_task(last)["result"] == [rows, 2]
+    managing.delete(by_hand.ledger, last)
+    eventually(lambda: by_hand.sweep() or not by_hand.redis.exists(shared))
+    assert not by_hand.redis.keys(f"{keys.HOLDS}{keys.owned('', 'rows')}*")
+
+
 def test_progress_is_capped_by_count_and_by_bytes_and_is_read_in_pages(by_hand):
     for data, kept in ((1, 1000), (DOC, 2**20 // SIZE)):
         task_id = by_hand.submit()
         attempt = by_hand.claim(task_id)
         text = json.dumps(data, ensure_ascii=False)
-        taken = [by_hand.ledger.attempts.add_progress(task_id, attempt[1], text) for _ in range(kept + 2)]
+        taken = [by_hand.ledger.attempts.add_progress(*attempt, text) for _ in range(kept + 2)]
         assert taken == [True] * kept + [False] * 2
         by_hand.finish(attempt)
         assert len(get_task(task_id)["warnings"]) == 1

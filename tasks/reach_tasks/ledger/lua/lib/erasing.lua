@@ -30,5 +30,6 @@ function JOBS.erase(task, job)
   call('ZREM', KEY.DUE, 'ended|' .. task.id, 'expiry|' .. task.id)
   call('UNLINK', 'celery-task-meta-' .. task.id, unpack(keys_of(task)))
   tasks[task.id] = nil
+  if state.holds then release_holds(state.holds) end
   return true
 end

@@ -1,13 +1,14 @@
--- Uses: jobs
+-- Uses: jobs, blobs
 -- How long a finished task is kept. A call lives as long as its caller, so that a retry of the caller always finds it.
 
 -- Redis frees a key that expires while everyone waits, and one that is unlinked in the background.
 -- So the sweeper unlinks a large task when its time is up, and its keys expire this much later.
 local UNLINK_GRACE_MS, LARGE_STEPS, LARGE_BLOBS = 60000, 5000, 20000
+local HOLDS_OUTLAST_MS = 1000
 
 local function keys_of(task)
   local names = {task.key, KEY.EVENTS .. task.id, KEY.DONE .. task.id}
-  names[#names + 1] = task.state.blobs and KEY.BLOBS .. task.id
+  names[#names + 1] = task.state.blobs and not task.state.holds and KEY.BLOBS .. task.id or nil
   names[#names + 1] = task.state.calls and KEY.CALLS .. task.id
   return names
 end
@@ -21,6 +22,11 @@ local function set_expiry(task, ms)
   for _, name in ipairs(keys_of(task)) do set(name, grace_ms) end
   if state.idempotency then set(KEY.IDEMPOTENCY .. state.idempotency, 0) end
   if ms and grace_ms > 0 then call('ZADD', KEY.DUE, now + ms, 'expiry|' .. task.id) end
+  if state.holds and ms then
+    call('ZADD', KEY.DUE, now + ms + grace_ms + HOLDS_OUTLAST_MS, 'holds|' .. state.holds)
+  elseif state.holds then
+    call('ZREM', KEY.DUE, 'holds|' .. state.holds)
+  end
 end
 
 -- Sets how long a task and the calls that it made are kept; nil is for ever.
