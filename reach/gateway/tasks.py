@@ -82,8 +82,8 @@ async def events(
         with suppress(ReachError):  # the task was deleted, or the token revoked
             async for batch in event_batches(task_id, last_event_id):
                 await authenticate(request.headers)
-                for event in batch:
-                    yield {"id": str(event["id"]), "data": json.dumps(event)}
+                while batch:  # parsed JSON can be many times its text, and a slow reader would keep it alive
+                    yield {"id": str(batch[0]["id"]), "data": json.dumps(batch.pop(0))}
 
     return EventSourceResponse(stream())
 
