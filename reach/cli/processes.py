@@ -36,21 +36,23 @@ def up(
 @app.command(rich_help_panel=PANEL)
 def worker(
     target: Annotated[str | None, typer.Argument(metavar="module:AgentClass", help="A Python agent to serve.")] = None,
-    agent: Annotated[str | None, typer.Option(help="Serve this remote agent's queue.")] = None,
+    agent: Annotated[list[str] | None, typer.Option(help="Serve this remote agent's queue; may be repeated.")] = None,
     control: Annotated[bool, flag("--control", "Serve free text, webhooks and tasks sent by name.")] = False,
     concurrency: Concurrency = None,
+    every_remote: Annotated[bool, typer.Option("--every-remote", hidden=True)] = False,
 ) -> None:
-    """Run one pool; with no argument, the control pool and one for every remote agent."""
+    """Run a pool for each agent named; with none, the control pool and one for every remote agent."""
     from reach.local import pools
+    from reach_routing.model.cards import CONTROL
 
-    if "" in (target, agent):
+    if "" in (target, *(agent or ())):
         raise typer.BadParameter("the agent's name is empty")
-    if sum(map(bool, (target, agent, control))) > 1:
-        raise typer.BadParameter("a pool serves one agent: give one of module:AgentClass, --agent and --control")
+    if target and (agent or control):
+        raise typer.BadParameter("a Python agent has a worker of its own: give module:AgentClass alone")
     if target:
         pools.run_python_agent(target, concurrency)
-    elif agent or control:
-        pools.run_pool(agent, concurrency)
+    elif agent or control or every_remote:
+        pools.run_pools([*(agent or ()), *[CONTROL.agent_id] * control], concurrency, every_remote=every_remote)
     else:
         pools.run_every_pool(concurrency)
 

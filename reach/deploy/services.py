@@ -12,10 +12,10 @@ from reach_routing.fleet import changes
 from reach_routing.fleet.writing import as_yaml
 from reach_routing.model.cards import CONTROL, Card
 from reach_routing.model.fleet import Fleet
-from reach_tasks.celery_app.app import DEFAULT_CONCURRENCY
 from reach_tasks.fleet.changing import FleetFile
 from reach_tasks.fleet.survey import Survey
 from reach_tasks.settings import settings
+from reach_tasks.worker.pools import DEFAULT_SLOTS
 
 REDIS_IMAGE, REDIS_USER, REDIS_MAXMEMORY = "redis:7.4", 999, "1gb"
 #: Through a shell, so that the password is in no manifest and an empty one stops it.
@@ -157,7 +157,7 @@ def _check_secret_names(given: Fleet) -> None:
 def _pool(card: Card, fleet: Fleet, target: str | None, concurrency: int | None) -> Pool:
     if target and card.is_remote:
         raise ReachError("invalid_agent", f"{card.agent_id} is both {target} and a remote agent in the file")
-    concurrency = concurrency or (PYTHON_CONCURRENCY if target else DEFAULT_CONCURRENCY)
+    concurrency = concurrency or (PYTHON_CONCURRENCY if target else DEFAULT_SLOTS)
     return Pool(
         f"agent-{label(card.agent_id)}",
         ["reach", "worker", *([target] if target else ["--agent", card.agent_id]), "--concurrency", str(concurrency)],

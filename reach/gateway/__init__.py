@@ -1,7 +1,6 @@
 """The HTTP gateway. It keeps no state, so any number of them serve one Redis."""
 
 import asyncio
-import resource
 import socket
 import warnings
 from collections.abc import AsyncIterator
@@ -20,13 +19,12 @@ from reach.gateway.waiting import watcher
 from reach.local.listening import listen
 from reach_routing.common.errors import StoreUnavailable
 from reach_routing.common.payload import Object
+from reach_tasks import network
 from reach_tasks.fleet.tokens import check_admin_token
 from reach_tasks.ledger import location, open_ledger
 from reach_tasks.telemetry import tracing
 from reach_tasks.telemetry.logs import log, start_logging
 from reach_tasks.worker.sweeper import Sweeper
-
-_MOST_FILES = 65_536
 
 
 def _carry_on(canvas: str, document: Object) -> None:
@@ -75,20 +73,13 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def _allow_many_clients() -> None:
-    """Each waiting client is an open file, and a shell often allows only 1,024 or 256."""
-    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # macOS refuses more than its own hidden limit
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, _MOST_FILES)), most))
-
-
 def run(host: str, port: int) -> None:
     start_logging()
     check_admin_token()
     location.connection_options()
     with suppress(StoreUnavailable):  # it answers 503 until Redis is back; an unfit Redis stops it here
         open_ledger().fleet.fresh()
-    _allow_many_clients()
+    network.allow_many_sockets()
     listener = listen(host, port)
     log.info("gateway ready", url=f"http://{host}:{port}")
     # No access log: a reply_to URL is a credential.

@@ -1,12 +1,12 @@
 """The forms of `reach worker`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from reach.local.supervisor import Command, Supervisor, reach
-from reach_routing.common.errors import Mistake, ReachError, StoreUnavailable
+from reach_routing.common.errors import Mistake, ReachError
 from reach_routing.fleet.checks import check_card
-from reach_routing.model.cards import CONTROL, Card
+from reach_routing.model.cards import Card
 from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.telemetry.logs import log, start_logging
 from reach_tasks.worker.versions import Version
@@ -15,12 +15,14 @@ PYTHON_CONCURRENCY = 4
 FOLLOW_S = 0.5
 
 
-def run_pool(agent_id: str | None, concurrency: int | None, version: Version | None = None) -> None:
+def run_pools(
+    agent_ids: list[str], concurrency: int | None, version: Version | None = None, *, every_remote: bool = False
+) -> None:
+    """With no agent, the control pool."""
     from reach_tasks.celery_app.app import app
 
-    worker = app.Worker(
-        queues=[keys.queue(agent_id or CONTROL.agent_id)], concurrency=concurrency, quiet=True, version=version
-    )
+    queues = [keys.queue(agent_id) for agent_id in agent_ids]
+    worker = app.Worker(queues=queues, concurrency=concurrency, quiet=True, version=version, every_remote=every_remote)
     worker.start()
     raise SystemExit(worker.exitcode)
 
@@ -58,7 +60,7 @@ def run_python_agent(target: str, concurrency: int | None) -> None:
         toolbox = load(target)
         version = Version(open_ledger(), card, toolbox.digest, toolbox.version)
         version.check()
-    run_pool(card.agent_id, Adapter.processes, version)
+    run_pools([card.agent_id], Adapter.processes, version)
 
 
 def worker_command(*words: str, concurrency: int | None) -> Command:
@@ -66,12 +68,8 @@ def worker_command(*words: str, concurrency: int | None) -> Command:
 
 
 def remote_pools(concurrency: int | None) -> dict[str, Command]:
-    """The control pool, and one for each remote agent, as far as Redis has last said."""
-    with suppress(StoreUnavailable):
-        open_ledger().fleet.fresh()
-    remote = [card.agent_id for card in open_ledger().fleet.catalog().cards.values() if card.is_remote]
-    pools = {f"pool {agent_id}": worker_command("--agent", agent_id, concurrency=concurrency) for agent_id in remote}
-    return {"control pool": worker_command("--control", concurrency=concurrency)} | pools
+    """One process with the control pool, and a pool for each remote agent."""
+    return {"pools": worker_command("--every-remote", concurrency=concurrency)}
 
 
 def run_every_pool(concurrency: int | None) -> None:

@@ -14,7 +14,7 @@ from reach.local.listening import claim_port, free_port, is_open
 from reach.local.supervisor import Command, Supervisor, reach
 from reach.terminal import say
 from reach_routing.common.errors import ReachError, StoreUnavailable
-from reach_routing.model.cards import Card
+from reach_routing.model.cards import CONTROL, Card
 from reach_tasks.fleet import tokens
 from reach_tasks.ledger import location, open_ledger
 from reach_tasks.reports import overview
@@ -68,7 +68,7 @@ def _run(supervisor: Supervisor, classes: dict[str, Card], file: Path | None, co
         wanted = pools.remote_pools(concurrency) | fixed
         supervisor.keep(wanted)
         if rounds_left:
-            waiting = sorted({name for name in wanted if name.startswith("pool ")} - _working_pools())
+            waiting = _pools_without_worker({card.agent_id for card in classes.values()})
             waiting += [name for name, port in ports.items() if not is_open(port)]
             rounds_left = rounds_left - 1 if waiting else 0
             if not rounds_left:
@@ -77,11 +77,17 @@ def _run(supervisor: Supervisor, classes: dict[str, Card], file: Path | None, co
             return
 
 
-def _working_pools() -> set[str]:
+def _pools_without_worker(served_here: set[str]) -> list[str]:
     try:
-        return {f"pool {row['agent_id']}" for row in overview.agents(open_ledger()) if row["workers"]}
+        rows = [
+            row
+            for row in overview.agents(open_ledger())
+            if row["protocol"] != "python" or row["agent_id"] in served_here
+        ]
+        has_control = bool(open_ledger().agents.workers(CONTROL.agent_id))
     except StoreUnavailable:  # it is being restarted
-        return set()
+        return ["redis"]
+    return [f"pool {row['agent_id']}" for row in rows if not row["workers"]] + ["control pool"] * (not has_control)
 
 
 def _remember_secrets_and_ports() -> dict[str, str]:

@@ -11,6 +11,7 @@ from httpx._utils import URLPattern, get_environment_proxies  # httpx applies th
 from reach_routing.common.errors import ReachError
 
 USER_AGENT = f"agent-reach/{version('agent-reach-celery')}"
+_MOST_FILES = 65_536
 _NEVER_PROXIED = ("localhost", "127.0.0.1", "::1")
 
 
@@ -39,3 +40,12 @@ def proxy_for(url: httpx.URL | str) -> str | None:
         cause = "HTTP_PROXY, HTTPS_PROXY and ALL_PROXY should look like http://HOST:3128 (or https://, or socks5://)"
         raise ReachError("invalid_settings", cause) from None
     return proxy
+
+
+def allow_many_sockets() -> None:
+    """Each call or waiting client is an open file, and a shell often allows only 1,024 or 256."""
+    import resource
+
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS refuses more than its own hidden limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, _MOST_FILES)), most))

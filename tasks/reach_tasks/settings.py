@@ -64,8 +64,6 @@ class Settings(BaseSettings, Limits):
     keep_finished_s: Kept = 7 * _DAY_S
     keep_session_s: Kept = 7 * _DAY_S
 
-    #: A busy worker of a remote agent keeps its threads on one core at a time.
-    huddle: bool = True
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)] = "INFO"
 
 

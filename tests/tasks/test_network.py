@@ -5,7 +5,6 @@ import shutil
 import socket
 import ssl
 import subprocess
-import threading
 import time
 from email.utils import formatdate
 
@@ -20,7 +19,6 @@ from reach_tasks import network
 from reach_tasks.ledger import close_ledger
 from reach_tasks.lifecycle import callbacks
 from reach_tasks.protocols.http_transport import retry_after_ms
-from reach_tasks.worker.remote_work import Follower
 from tests.tasks.free_text.test_model import says
 
 PROXY = "http://127.0.0.1:3128"
@@ -149,17 +147,3 @@ def test_the_wait_that_a_response_asks_for():
     for text in ("nan", "inf", "", "12:ab"):
         assert retry_after_ms({"retry-after": text, "retry-after-ms": text}) is None
     assert retry_after_ms({}) is None
-
-
-def test_the_follower_outlives_any_error():
-    errors, survived = [KeyError("a fault"), ReachError("store_unavailable", "away")], threading.Event()
-
-    class Faulty(Follower):
-        def _round(self):
-            if errors:
-                raise errors.pop()
-            survived.set()
-            return 86_400
-
-    Faulty().start(None, "a")
-    assert survived.wait(30)

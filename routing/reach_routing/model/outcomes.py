@@ -53,6 +53,8 @@ class Outcome:
     #: The digest of the version of a Python agent's class that it came from.
     version: str = ""
     result: Any = None
+    #: The result as JSON, once it has been checked.
+    result_text: str = ""
     warnings: tuple[str, ...] = ()
     state: Object = field(default_factory=dict)
     private: bool = False
@@ -74,11 +76,11 @@ class Outcome:
             self.did_not_happen or self.kind is Kind.REFUSED
         )
 
-    def with_whole_characters(self) -> "Outcome":
-        """A model's answer that was cut in mid-emoji is still an answer. Gives a copy."""
+    def with_whole_characters(self) -> "Outcome | None":
+        """A model's answer that was cut in mid-emoji is still an answer. None if there is nothing to mend."""
         if mended := with_whole_characters([self.result, self.state]):
             return replace(self, result=mended[0], state=mended[1], warnings=(*self.warnings, HALF_A_CHARACTER))
-        return replace(self)
+        return None
 
 
 def invalid(cause: str, code: str = "invalid_result") -> Outcome:

@@ -59,43 +59,49 @@ def checked_result(result: object, offer: Offer | None, limits: Limits) -> str:
     return text
 
 
-def verdict(
-    task: Task, step: Step, terms: Terms, outcome: Outcome, catalog: Catalog, limits: Limits
-) -> tuple[Order, Outcome]:
-    """The order, and the outcome as it stands once its result has been checked."""
+def checked(step: Step, outcome: Outcome, offer: Offer, limits: Limits) -> Outcome:
+    """The outcome as it stands once its result has been checked, and written as JSON."""
+    if outcome.kind is not Kind.SUCCESS:
+        return in_context(step, outcome)
+    try:
+        outcome.result_text = checked_result(outcome.result, offer, limits)
+        if outcome.state:
+            encode(outcome.state, "state", limits, "invalid_result")
+    except ReachError as error:
+        if mended := outcome.with_whole_characters():
+            return checked(step, mended, offer, limits)
+        return replace(outcomes.invalid(error.message, error.code), remote=outcome.remote)
+    return outcome
+
+
+def verdict(task: Task, step: Step, terms: Terms, outcome: Outcome, catalog: Catalog) -> Order:
+    """`outcome` has been `checked`."""
     order: Order
-    history, result, outcome = step.history, "", in_context(step, outcome)
-    if outcome.kind is Kind.SUCCESS:
-        try:
-            result = checked_result(outcome.result, terms.offer, limits)
-            if outcome.state:
-                encode(outcome.state, "state", limits, "invalid_result")
-        except ReachError as error:
-            outcome = replace(outcomes.invalid(error.message, error.code), remote=outcome.remote)
+    history = step.history
     if outcome.planned:
         order = Replan.to(outcome.planned)
     elif task.plan.is_planning and outcome.kind is Kind.REFUSED:
         order = fail(task.plan.node(step.id), Failure(code=outcome.code, message=outcome.cause))
     elif outcome.kind is Kind.SUCCESS:
-        order, history = _succeeded(task, step, outcome, result)
+        order, history = _succeeded(task, step, outcome)
     elif outcome.kind is Kind.DEFERRED:
         order = Defer(timeout_ms=terms.timeout_ms)
     else:
         order, history = _failed(task, step, terms, outcome, catalog)
     if isinstance(order, HandOver):
         order.shown = dumps(_for_a_person(task, step, catalog))
-    return order.about(step, history), outcome
+    return order.about(step, history)
 
 
-def _succeeded(task: Task, step: Step, outcome: Outcome, result: str) -> tuple[Order, History]:
+def _succeeded(task: Task, step: Step, outcome: Outcome) -> tuple[Order, History]:
     node, history = task.plan.node(step.id), step.history
     if outcome.warnings:
         history = history.but(warnings=(*history.warnings, *outcome.warnings))
     if not (unmet := unmet_requirement(task, step, node, outcome.result)):
-        return End(status=Status.SUCCEEDED, result=result), history
+        return End(status=Status.SUCCEEDED, result=outcome.result_text), history
     history = doubt.after_attempt(step, outcome).history.but(warnings=history.warnings)
     order, history = by_rule(node, history, unmet.message) or (fail(node, unmet), history)
-    order.unaccepted = result if step.once else None
+    order.unaccepted = outcome.result_text if step.once else None
     return order, history
 
 

@@ -8,10 +8,11 @@ from celery import Celery
 from celery.backends.redis import RedisBackend
 from celery.loaders.app import AppLoader
 
+from reach_tasks.celery_app import hooks
 from reach_tasks.ledger import keys, location, open_ledger
 from reach_tasks.settings import settings
 
-DEFAULT_CONCURRENCY = 16
+hooks.check(hooks.PRODUCER)
 
 
 class _Loader(AppLoader):  # type: ignore[misc]
@@ -21,6 +22,7 @@ class _Loader(AppLoader):  # type: ignore[misc]
     def import_default_modules(self) -> Any:
         """Flower calls this before it listens."""
         if "flower.app" in sys.modules:
+            hooks.check(hooks.FLOWER)
             from reach_tasks.celery_app import flower
 
             flower.adapt(self.app)
@@ -78,8 +80,6 @@ app.conf.update(
     event_queue_prefix="reach.events",
     control_exchange="reach",
     worker_send_task_events=True,
-    worker_concurrency=DEFAULT_CONCURRENCY,
-    worker_disable_prefetch=True,
     worker_disable_rate_limits=True,
     worker_enable_prefetch_count_reduction=False,
     worker_cancel_long_running_tasks_on_connection_loss=True,  # it only affects late acks, and silences a warning

@@ -1,88 +1,73 @@
-"""How a worker runs messages: on threads, with no prefetch, and with events sent in batches."""
+"""How a Celery worker runs messages: each agent's pool takes them, and each runs in a greenlet on one event loop."""
 
+import asyncio
 import gc
-import threading
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
-from celery.concurrency.base import apply_target
-from celery.concurrency.thread import TaskPool
+from celery.concurrency.base import BasePool, apply_target
 from celery.worker import state
 from celery.worker.consumer import Consumer as CeleryConsumer
 from celery.worker.request import Request as CeleryRequest
-from kombu.asynchronous import get_event_loop
+from pydantic_core import from_json
 
-from reach_tasks.celery_app.intake import Intake
+from reach_routing.common.payload import Object
+from reach_routing.model.cards import CONTROL
+from reach_tasks import event_loop
 from reach_tasks.ledger import keys
 from reach_tasks.lifecycle.canvas import RUN_STEP
-from reach_tasks.worker.cpu_affinity import Huddle
-from reach_tasks.worker.leases import Leases
+from reach_tasks.telemetry.logs import frames, log
+from reach_tasks.worker.pool import Pool
+from reach_tasks.worker.pools import Pools
 
-_EVENT_DELAY_S, _MOST_EVENTS = 0.1, 1000
-_MOST_THREADS = 100_000
+_EVENT_DELAY_S, _MOST_EVENTS = 0.1, 100_000
 _GC_THRESHOLDS = 5000, 3, 3
 
 
-class ThreadPool(TaskPool):  # type: ignore[misc]
-    """Attempts that wait on nested calls lend their slots, to the front band only, where nested calls travel."""
-
-    limit: int
-    leases: Leases | None = None
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self.executor = ThreadPoolExecutor(_MOST_THREADS)  # it only grows as far as `num_processes` lets messages in
-        self.huddle = Huddle()
+class GreenletPool(BasePool):  # type: ignore[misc]
+    body_can_be_buffer, signal_safe = True, False
+    #: Set by the worker as it starts.
+    pools: Pools
 
     def on_start(self) -> None:
-        everyone = threading.Barrier(self.limit)  # starting a thread takes as long as starting an attempt
-        wait([self.executor.submit(everyone.wait) for _ in range(self.limit)])
         # What is loaded by now lives for good. That makes a full collection cheap enough to run often, and it
         # needs to: Celery leaves some 1,500 objects in a cycle for each failure.
         gc.freeze()
         gc.collect()
         gc.set_threshold(*_GC_THRESHOLDS)
 
-    @property
-    def num_processes(self) -> int:
-        return self.limit + (self.leases.calling if self.leases else 0)
-
-    @property
-    def is_full(self) -> bool:
-        return len(state.reserved_requests) >= self.limit
-
-    def room(self) -> tuple[int, bool]:
-        """Its own free slots; or with none, those that are lent."""
-        taken = len(state.reserved_requests)
-        return (self.limit - taken, False) if taken < self.limit else (self.num_processes - taken, True)
+    def on_stop(self) -> None:
+        self.pools.await_attempts()
 
     def on_apply(
-        self,
-        target: Any,
-        args: Any = None,
-        kwargs: Any = None,
-        callback: Any = None,
-        accept_callback: Any = None,
-        **_: Any,
-    ) -> Any:
-        self.executor.submit(self._run, target, args, kwargs, callback, accept_callback)
+        self, target: Any, args: Any, kwargs: Any, callback: Any = None, accept_callback: Any = None, **_: Any
+    ) -> None:
+        pool = self.pools.by_queue[args[2]["delivery_info"]["routing_key"]]
+        pool.running += 1
+        event_loop.spawn(lambda: _run(pool, target, args, kwargs, callback, accept_callback))
 
-    def _run(self, *job: Any) -> None:
-        apply_target(*job)
-        if len(state.reserved_requests) + 1 >= self.limit:
-            self.wake()
-
-    def wake(self) -> None:
-        """With every slot taken the event loop reads no queue, and would not notice a free one for a second."""
-        if hub := get_event_loop():
-            hub.call_soon(_nothing)
+    def _get_info(self) -> Object:
+        slots = {pool.agent_id: pool.slots for pool in self.pools.all()}
+        return {"implementation": type(self).__name__, "max-concurrency": sum(slots.values()), "slots": slots}
 
 
-def _nothing() -> None:
-    pass
+def _run(pool: Pool, *job: Any) -> None:
+    try:
+        if pool.agent_id == CONTROL.agent_id:  # the encoder computes, and a user's canvas blocks
+            event_loop.in_thread(apply_target, *job)
+        else:
+            apply_target(*job)
+    except BaseException as error:
+        log.error("running a message failed", agent_id=pool.agent_id, **frames(error))
+    finally:
+        pool.free_slot()
 
 
 class Request(CeleryRequest):  # type: ignore[misc]
+    #: `Consumer` times a retry. A task sent by name is stored at once, since here it would be lost with the worker.
+    eta = None
+
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         if self._type != RUN_STEP:  # a task sent by name carries its params, and Flower would show them
@@ -93,20 +78,17 @@ class Request(CeleryRequest):  # type: ignore[misc]
 
 
 class Consumer(CeleryConsumer):  # type: ignore[misc]
+    """kombu's connection carries events and remote control. The pools read the queues, with no prefetch and no acks."""
+
     _flush_is_due = False
-    _intake: Intake | None = None
+    _on_message: Callable[[Any], None]
 
     def connect(self) -> Any:
         connection = super().connect()
-        leases = self.pool.leases
-        first = [keys.version_queue(leases.agent_id, leases.version.digest)] if leases.version else []
-        self._intake = Intake(connection.default_channel, self.pool.room, self.pool.huddle.note, first)
+        qos = connection.default_channel.qos
+        qos.can_consume = lambda: False
+        qos.ack = qos.reject = lambda tag, requeue=False: None  # nothing is redelivered: the ledger does that
         return connection
-
-    def stop(self) -> None:
-        super().stop()
-        if self._intake:
-            self._intake.hang_up()
 
     def ensure_connected(self, conn: Any) -> Any:
         """Try again each half second; Celery's wait grows to half a minute."""
@@ -114,19 +96,33 @@ class Consumer(CeleryConsumer):  # type: ignore[misc]
             max_retries=None, interval_start=0.5, interval_step=0, callback=state.maybe_shutdown
         )
 
-    def apply_eta_task(self, task: Any) -> None:
-        """A countdown that ends while every slot is taken is left to the ledger, which queues it for any worker."""
-        if self.pool.is_full:
-            state.task_ready(task)
-            self.qos.decrement_eventually()
-        else:
-            super().apply_eta_task(task)
-
     def on_ready(self) -> None:
-        """Each connection has a new dispatcher. At every 24th event, it would stop a pool's thread to publish."""
+        """Each connection has a new dispatcher. At every 24th event, it would stop the event loop to publish."""
         if self.event_dispatcher:
             self.event_dispatcher.buffer_limit = _MOST_EVENTS
+        self._on_message, self._channel = self.create_task_handler(), self.connection.default_channel
         super().on_ready()
+
+    def deliver(self, pool: Pool, text: bytes) -> None:
+        """On the event loop: hand a message from the pool's queue to Celery."""
+        try:
+            raw = from_json(text, cache_strings="keys")
+            raw["properties"]["delivery_info"] = {"exchange": "", "routing_key": keys.queue(pool.agent_id)}
+            message = self._channel.Message(raw, channel=self._channel)
+            due = message.headers.get("task") == RUN_STEP and message.headers.get("eta")
+            wait_s = due and (datetime.fromisoformat(due) - datetime.now(UTC)).total_seconds()
+        except (ValueError, TypeError, LookupError):
+            log.warning("dropped a message that is not one of Reach's")
+            return
+        if wait_s and wait_s > 0:
+            asyncio.get_running_loop().call_later(wait_s, self._end_countdown, pool, message)
+        else:
+            self._on_message(message)
+
+    def _end_countdown(self, pool: Pool, message: Any) -> None:
+        """With every slot taken it is left to the ledger, which queues it for any worker."""
+        if pool.has_free_slot:
+            self._on_message(message)
 
     def on_send_event_buffered(self) -> None:
         if self.hub and not self._flush_is_due:

@@ -111,7 +111,7 @@ def _milliseconds(when: datetime | str) -> int:
 class SubmitTask(Task):  # type: ignore[misc]
     typing = False
     throws = (ReachError,)
-    Request = "reach_tasks.celery_app.worker:SentByName"
+    Request = "reach_tasks.celery_app.pool:Request"
 
     def AsyncResult(self, task_id: str, **_: Any) -> TaskResult:
         return TaskResult(task_id, app=self.app)

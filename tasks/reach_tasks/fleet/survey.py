@@ -28,8 +28,7 @@ class Silence:
 
 def ask(card: Card) -> Listing | Silence:
     try:
-        with agent_request(card) as asking:
-            return protocol(card.protocol).discover(asking)
+        return protocol(card.protocol).discover(agent_request(card))
     except Failed as failed:
         cause = " ".join(printable(failed.outcome.cause, 600).split())
         return Silence(f"cannot list what it offers at {card.endpoint} ({cause})")

@@ -1,7 +1,5 @@
 """Asking an OpenAI-compatible server. Its failures are an attempt's outcomes, so they are retried like an agent's."""
 
-import time
-
 import httpx
 from pydantic import BaseModel, Field, ValidationError
 
@@ -11,7 +9,7 @@ from reach_routing.model import outcomes
 from reach_routing.model.outcomes import Outcome
 from reach_tasks.ledger import Ledger
 from reach_tasks.protocols.call import Call, Failed
-from reach_tasks.protocols.http_transport import Answer, Connection
+from reach_tasks.protocols.http_transport import Answer, send
 from reach_tasks.settings import settings
 
 #: OpenAI's two reasons for an unfinished reply, and those of servers that imitate it.
@@ -57,7 +55,7 @@ def announce(ledger: Ledger) -> None:
     if is_configured() and not settings().llm_model:
         raise ReachError("invalid_settings", "REACH_LLM_BASE_URL is set, so REACH_LLM_MODEL must name a model")
     if not (_key().isascii() and _key().isprintable()):
-        raise ReachError("invalid_settings", "REACH_LLM_API_KEY should be one connection of ASCII")
+        raise ReachError("invalid_settings", "REACH_LLM_API_KEY should be one line of ASCII")
     ledger.sessions.set_summarized(is_configured())
 
 
@@ -77,18 +75,17 @@ def ask(call: Call, messages: list[Object]) -> Choice:
     headers = {"Content-Type": "application/json", "traceparent": call.traceparent}
     if _key():
         headers["Authorization"] = f"Bearer {_key()}"
-    call.terms.timeout_ms, connection = options.llm_timeout_ms, Connection.to(url)
-    call.ends = time.monotonic() + options.llm_timeout_ms / 1000  # a second question gets as long as the first
+    call.terms.timeout_ms, call.ends = options.llm_timeout_ms, None  # a second question gets as long as the first
 
     def post(**sampling: float) -> Answer | Outcome:
-        body = dumps({"model": options.llm_model, **sampling, "messages": messages})
-        return connection.post(call, str(url), headers, body.encode())
+        return send(
+            call, str(url), headers, dumps({"model": options.llm_model, **sampling, "messages": messages}).encode()
+        )
 
-    with connection.transport:
-        if options.llm_model in _refusing_temperature:
-            answer = post()
-        elif _refuses_temperature(answer := post(temperature=0)) and isinstance(answer := post(), Answer):
-            _refusing_temperature.add(options.llm_model)
+    if options.llm_model in _refusing_temperature:
+        answer = post()
+    elif _refuses_temperature(answer := post(temperature=0)) and isinstance(answer := post(), Answer):
+        _refusing_temperature.add(options.llm_model)
     if not isinstance(answer, Answer):
         # The task's sender reads this, and a server that refuses a key may quote it, whole or in part.
         if answer.status in (401, 403) or (answer.status and len(_key()) >= 8 and _key()[:8] in answer.cause):

@@ -18,6 +18,7 @@ from reach_tasks.ledger.sessions import Sessions
 from reach_tasks.ledger.sweeps import Sweeps
 from reach_tasks.ledger.tasks import Tasks
 from reach_tasks.ledger.tokens import Tokens
+from reach_tasks.ledger.workers import Workers
 from reach_tasks.settings import settings
 
 
@@ -34,6 +35,7 @@ class Ledger:
         self.reads = Reads(redis, self)
         self.sessions = Sessions(redis)
         self.sweeps = Sweeps(redis, self)
+        self.workers = Workers(redis)
         self.tokens = Tokens(redis)
         self.learning = Learning(redis)
         self.dedup = RequestDedup(redis)

@@ -44,13 +44,6 @@ class Ending:
     if_expired: bool
 
 
-class Heartbeat(NamedTuple):
-    #: Leases that are no longer anyone's.
-    stale: list[str]
-    #: How many of the rest wait on nested calls.
-    calling: int
-
-
 class RemoteWork(NamedTuple):
     entries: list[str]
     now: int
@@ -115,11 +108,6 @@ class Attempts:
             "remote": remote,
         }
         return Progress.of(task, task.payloads.run("finish", args, parcel))
-
-    def heartbeat(self, agent_id: str, worker: str, leases: list[str], *, leaving: bool) -> Heartbeat:
-        args = {"agent": agent_id, "worker": worker, "leaving": leaving, "leases": leases}
-        reply = self._redis.run("heartbeat", args, apart=True)
-        return Heartbeat(reply.get("stale", []), reply["calling"])
 
     def find(self, agent_id: str, lease: str) -> tuple[TaskView, Step] | None:
         """The attempt with this lease, while it goes on."""

@@ -1,6 +1,11 @@
-"""The connection to Redis. Every outage leaves here as `store_unavailable`, within two seconds of its last answer."""
+"""The connection to Redis. Every outage leaves here as `store_unavailable`, within two seconds of its last answer.
 
+A thread blocks on a socket here. A greenlet of `event_loop` waits on its loop's `Batcher` instead.
+"""
+
+import asyncio
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -19,14 +24,13 @@ from redis.sentinel import Sentinel
 
 from reach_routing.common.errors import StoreUnavailable
 from reach_routing.common.payload import Object
+from reach_tasks import event_loop
 from reach_tasks.ledger import fitness, location
+from reach_tasks.ledger.batching import TIMEOUT_S, Batcher
 from reach_tasks.ledger.redis_errors import for_caller
-from reach_tasks.ledger.scripts import ScriptCall, script
+from reach_tasks.ledger.scripts import Command, ScriptCall, script
 from reach_tasks.settings import settings
 
-Command = tuple[Any, ...]
-
-TIMEOUT_S = 1.5
 #: A socket that stays silent for this long is given up, even while Redis answers on others.
 _LONGEST_SILENCE_S = 6
 #: With all of these in use, callers queue, and the next free socket takes all their commands in one round trip.
@@ -52,10 +56,12 @@ class _Request:
 class Connection:
     def __init__(self) -> None:
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self._idle: list[tuple[Any, float]] = []
+        self._batchers: dict[asyncio.AbstractEventLoop, Batcher] = {}
         self._waiting: deque[_Request] = deque()
         self._lock, self._checking, self._senders = threading.Lock(), threading.Lock(), 0
         self._is_checked, self._answered_at, self._failed_check = False, 0.0, (0.0, StoreUnavailable())
@@ -99,12 +105,14 @@ class Connection:
         self, name: str, args: object, blobs: Sequence[str | bytes] = (), *, before: Command = (), apart: bool = False
     ) -> Object:
         """Run the script `lua/NAME.lua`. `before` is a command to send ahead of it, in the same round trip."""
+        if not (before or apart) and event_loop.is_on_loop():
+            return event_loop.wait(self._batcher().call(name, ScriptCall(args, blobs).words()))
         return self.run_many(name, [ScriptCall(args, blobs)], before=before, apart=apart)[0]
 
     def run_many(
         self, name: str, calls: Sequence[ScriptCall], *, before: Command = (), apart: bool = False
     ) -> list[Object]:
-        """One run of the script serves them all, in order. A call on which the script broke has `failed` in its reply."""
+        """One run of the script serves them all, in order. Where it broke on one, that reply has `failed`."""
         run = ("EVALSHA", script(name).sha, 0, *(word for call in calls for word in call.words()))
         commands = (before, run) if before else (run,)
         try:
@@ -120,12 +128,30 @@ class Connection:
         """Send commands together and give their replies. `apart` is for those that block, and for heartbeats."""
         if not commands:
             return []
+        if event_loop.is_on_loop():
+            batcher = self._batcher()
+            if apart:
+                return event_loop.complete(batcher.exchange_apart(commands))
+            return event_loop.wait(batcher.exchange(commands))
         request = _Request(commands)
         if apart:
             self._send([request], patient=False)
         elif self._await_turn(request):
             self._send_with_others(request)
         return request.result()
+
+    def block(self, command: Command, seconds: float) -> "asyncio.Task[list[Any]]":
+        """From a greenlet: start a command that blocks for up to `seconds`. Cancelling the task ends it."""
+        return asyncio.get_running_loop().create_task(self._batcher().exchange_apart([command], seconds))
+
+    def _batcher(self) -> Batcher:
+        loop = asyncio.get_running_loop()
+        if loop not in self._batchers:
+            event_loop.in_thread(self.client)
+            self._batchers = {each: batcher for each, batcher in self._batchers.items() if not each.is_closed()}
+        if loop not in self._batchers:
+            self._batchers[loop] = Batcher(loop)
+        return self._batchers[loop]
 
     def _await_turn(self, request: _Request) -> bool:
         """False if another caller has sent the request meanwhile."""

@@ -49,3 +49,7 @@ def for_caller(error: BaseException, *, sent: bool) -> BaseException:
     was_refused = isinstance(error, redis.ResponseError | redis.BusyLoadingError) and not _is_denied_halfway(error)
     failure.sent = sent and not was_refused
     return failure
+
+
+class ScriptFailed(redis.ResponseError):
+    """A script broke on one of the calls that it served together."""

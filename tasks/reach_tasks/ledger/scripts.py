@@ -5,11 +5,13 @@ import re
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
 from reach_tasks.ledger.constants import with_constants
+
+Command = tuple[Any, ...]
 
 _LUA = files(__package__) / "lua"
 _USES = re.compile(r"^-- Uses: (.+)$", re.M)

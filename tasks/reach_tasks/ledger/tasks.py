@@ -15,7 +15,8 @@ from reach_routing.model.orders import NewStep, Order
 from reach_routing.model.steps import Failure, Step
 from reach_routing.policy.reopening import Reopened
 from reach_tasks.ledger import keys
-from reach_tasks.ledger.connection import TIMEOUT_S, Connection
+from reach_tasks.ledger.batching import TIMEOUT_S
+from reach_tasks.ledger.connection import Connection
 from reach_tasks.ledger.packing import SMALLEST_BLOB
 from reach_tasks.ledger.payloads import Parcel, Payloads
 from reach_tasks.ledger.records import Head, Progress, State, TaskView, not_found

@@ -1,15 +1,17 @@
-"""An agent's circuit breaker: pybreaker decides, and the ledger holds the state for all workers.
+"""An agent's circuit breaker. pybreaker wraps each call and decides when it opens and closes.
 
-The claim script has already let the attempt through (it alone can count half-open probes atomically),
-so the breaker is told the outcome afterwards and never makes one call wait for another.
+The ledger holds the state for all workers, and its claim lets an attempt through, since it alone can count half-open
+probes atomically. Each attempt has a `CircuitBreaker` of its own, whose lock therefore makes no other call wait.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
 from pybreaker import STATE_CLOSED, STATE_HALF_OPEN, STATE_OPEN, CircuitBreaker, CircuitBreakerStorage
 
+from reach_routing.common.errors import StoreUnavailable
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.policies import BreakerPolicy
 from reach_routing.model.steps import Step
@@ -38,14 +40,16 @@ class _LedgerStorage(CircuitBreakerStorage):
     def state(self, state: str) -> None:
         self._state = state
         if state == STATE_OPEN:
-            self._tell("open")
+            with suppress(StoreUnavailable):  # the outcome in hand matters more, and the next failure opens it
+                self._tell("open")
 
     @property
     def counter(self) -> int:
         return self._failures
 
     def increment_counter(self) -> None:
-        self._failures = self._tell("count")
+        with suppress(StoreUnavailable):
+            self._failures = self._tell("count")
 
     def reset_counter(self) -> None:
         self.was_reset = True
@@ -66,16 +70,34 @@ class _LedgerStorage(CircuitBreakerStorage):
         """Redis's clock says when, not this worker's."""
 
 
-def report(task: TaskView, step: Step, outcome: Outcome, policy: BreakerPolicy) -> bool:
-    """Tell the breaker how an attempt went. True if that closes it, or keeps it closed."""
-    if not outcome.blames_agent and not (step.probe and outcome.kind is Kind.SUCCESS):
-        return outcome.kind is Kind.SUCCESS  # a closed breaker has nothing to decide
+class Breaker:
+    """For one attempt."""
 
-    def replay() -> None:
-        if outcome.blames_agent:
-            raise _AgentFault
+    def __init__(self, task: TaskView, step: Step, policy: BreakerPolicy) -> None:
+        self._storage = _LedgerStorage(task, step)
+        self._breaker = CircuitBreaker(
+            policy.failure_threshold,
+            exclude=[_is_not_the_agents],
+            state_storage=self._storage,
+            throw_new_error_on_trip=False,
+        )
+        #: The call has closed it, or kept it closed.
+        self.closes = False
 
-    storage = _LedgerStorage(task, step)
-    with suppress(_AgentFault):
-        CircuitBreaker(policy.failure_threshold, state_storage=storage, throw_new_error_on_trip=False).call(replay)
-    return storage.was_reset
+    def call(self, dispatch: Callable[[], Outcome]) -> Outcome:
+        outcomes: list[Outcome] = []
+
+        def guarded() -> None:
+            outcomes.append(dispatch())
+            if outcomes[0].blames_agent:
+                raise _AgentFault
+
+        with suppress(_AgentFault):
+            self._breaker.call(guarded)
+        # pybreaker takes whatever does not raise for a success. A 4xx or a 429 says nothing of the agent's health.
+        self.closes = self._storage.was_reset and outcomes[0].kind is Kind.SUCCESS
+        return outcomes[0]
+
+
+def _is_not_the_agents(error: BaseException) -> bool:
+    return not isinstance(error, _AgentFault)

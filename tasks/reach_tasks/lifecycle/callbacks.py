@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import httpx
 import ssrfguard
-from ssrfguard.httpx import SafeTransport
+from ssrfguard.httpx import AsyncSafeTransport
 
 from reach_routing.common.errors import ReachError
 from reach_tasks.network import proxy_for, tls
@@ -42,11 +42,11 @@ def check(url: str) -> None:
         raise ReachError("invalid_params", PRIVATE) from None
 
 
-def route(url: str) -> tuple[httpx.BaseTransport, str]:
+def route(url: str) -> tuple[httpx.AsyncBaseTransport, str]:
     """The transport for a callback, and the URL to ask it for. Raises SSRFGuardError or OSError, as a request may."""
     guard, target = policy(url), httpx.URL(url)
     if not (proxy := proxy_for(target)):
-        return SafeTransport(policy=guard, verify=tls()), url
+        return AsyncSafeTransport(policy=guard, verify=tls()), url
     checked = guard.check_url(url)
     if target.host not in _allowed():
         # The proxy would look the name up again, and might be told a private address. Over TLS that server would
@@ -54,4 +54,4 @@ def route(url: str) -> tuple[httpx.BaseTransport, str]:
         addresses = ssrfguard.resolve(checked, policy=guard)
         if target.scheme == "http":
             target = target.copy_with(host=str(min(addresses, key=lambda each: each.ip.version).ip))
-    return httpx.HTTPTransport(verify=tls(), proxy=proxy), str(target)
+    return httpx.AsyncHTTPTransport(verify=tls(), proxy=proxy), str(target)

@@ -19,16 +19,25 @@ RUN_STEP = "reach.run_step"
 LONGEST_CHAIN = 8
 
 
-def link(task_id: str, step_id: str) -> Object:
-    """A Celery signature. It is immutable because results travel through the ledger, never in a message."""
+def link(task_id: str, step_id: str, *, fork: bool = False) -> Object:
+    """A Celery signature for a step, or with `fork`, for all the steps that depend on it.
+
+    It is immutable because results travel through the ledger, never in a message.
+    """
     return {
         "task": RUN_STEP,
         "args": (task_id, step_id),
-        "kwargs": {},
+        "kwargs": {"fork": True} if fork else {},
         "options": {},
         "subtask_type": None,
         "immutable": True,
     }
+
+
+def followers(plan: Plan, step_id: str) -> list[str]:
+    """The steps that the canvas starts when this one succeeds: its dependents, else the step that gathers it."""
+    dependents = [] if is_item(step_id) else [sibling(step_id, name) for name in plan.node(step_id).dependents]
+    return dependents or [each for each in (parent_of(step_id),) if each]
 
 
 def run_after(plan: Plan, step_id: str) -> list[str]:
@@ -44,26 +53,19 @@ def run_after(plan: Plan, step_id: str) -> list[str]:
     return line
 
 
-def join_of(plan: Plan, step_id: str) -> str | None:
-    """The body of the chord that this step is a member of."""
-    if is_item(step_id):
-        return parent_of(step_id)
-    dependents = plan.node(step_id).dependents
-    join = sibling(step_id, dependents[0]) if len(dependents) == 1 else None
-    return join if join and len(plan.node(join).spec.depends_on) > 1 else None
-
-
 def message(
     task_id: str, plan: Plan, order: Queue, chain: list[Object] | None = None, parent_id: str | None = None
 ) -> str:
     """`chain` is what remains of the chain that led here; as in Celery, its last link runs next."""
     chain = chain or [link(task_id, each) for each in reversed(run_after(plan, order.step))] or None
-    join = None if chain else join_of(plan, order.step)
+    following = [] if chain else followers(plan, order.step)
+    join = following[0] if len(following) == 1 else None
+    fork = [link(task_id, order.step, fork=True)] if len(following) > 1 else None
     args, celery_id = (task_id, order.step), os.urandom(16).hex()
     body: object = (
         args,
         {},
-        {"callbacks": None, "errbacks": None, "chain": chain, "chord": join and link(task_id, join)},
+        {"callbacks": fork, "errbacks": None, "chain": chain, "chord": join and link(task_id, join)},
     )
     headers = {
         "lang": "py",

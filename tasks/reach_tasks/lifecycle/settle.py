@@ -1,6 +1,7 @@
 """Recording an outcome: the one way an attempt ends, whether a worker, the gateway or the sweeper learns of it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from reach_routing.model.cards import CONTROL
 from reach_routing.model.catalog import Catalog
@@ -9,10 +10,10 @@ from reach_routing.model.orders import End, Order, Retry
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.steps import Status, Step
 from reach_routing.policy import sessions
-from reach_routing.policy.verdicts import Terms, sent_params, verdict
+from reach_routing.policy.verdicts import Terms, checked, sent_params, verdict
 from reach_tasks.ledger.attempts import Ending
 from reach_tasks.ledger.records import Progress, TaskView
-from reach_tasks.lifecycle import breaker
+from reach_tasks.lifecycle.breaker import Breaker
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 from reach_tasks.telemetry.logs import log
@@ -29,24 +30,44 @@ class Settled:
     outcome: Outcome
 
 
-def settle(
+@dataclass(slots=True)
+class Judged:
+    """An outcome whose result has been checked, and that the breaker has been told of."""
+
+    outcome: Outcome
+    terms: Terms
+    closes_breaker: bool
+
+
+def settle(task: TaskView, step: Step, outcome: Outcome, catalog: Catalog, *, if_expired: bool = False) -> Settled:
+    """For an outcome that comes after the attempt's worker has let go of it."""
+    judged = judge(task, step, Terms.of(step, catalog), catalog, lambda: outcome)
+    return record(task, step, judged, catalog, if_expired=if_expired)
+
+
+def judge(task: TaskView, step: Step, terms: Terms, catalog: Catalog, dispatch: Callable[[], Outcome]) -> Judged:
+    """Make the call through the agent's breaker."""
+    guard = Breaker(task, step, catalog.breaker_policy(terms.offer.card))
+    outcome = guard.call(lambda: checked(step, dispatch(), terms.offer, settings()))
+    return Judged(outcome, terms, guard.closes)
+
+
+def record(
     task: TaskView,
     step: Step,
-    outcome: Outcome,
+    judged: Judged,
     catalog: Catalog,
-    terms: Terms | None = None,
     *,
     agent_ms: float | None = None,
+    in_worker: bool = False,
     if_expired: bool = False,
 ) -> Settled:
-    """Only the attempt's own worker gives `terms`."""
-    in_worker, terms = terms is not None, terms or Terms.of(step, catalog)
-    card, writes = terms.offer.card, None
-    if outcome.kind is Kind.SUCCESS:
-        outcome = outcome.with_whole_characters()
+    """It is safe to repeat."""
+    outcome, terms, writes = judged.outcome, judged.terms, None
+    card = terms.offer.card
     if task.session_id and outcome.kind is Kind.SUCCESS and not outcome.planned:
-        writes = _session_writes(task, step, terms, outcome)
-    order, outcome = verdict(task, step, terms, outcome, catalog, settings())
+        writes, outcome = _session_writes(task, step, terms, outcome)
+    order = verdict(task, step, terms, outcome, catalog)
     if in_worker and isinstance(order, Retry) and order.delay_ms <= LONGEST_COUNTDOWN_MS:
         order.grace_ms = _COUNTDOWN_GRACE_MS
     succeeded = isinstance(order, End) and order.status == Status.SUCCEEDED
@@ -54,7 +75,7 @@ def settle(
         label=terms.offer.capability.name if step.capability in catalog.offers or card is CONTROL else "other",
         agent_ms=agent_ms,
         agent_version=terms.agent_version,
-        closes_breaker=breaker.report(task, step, outcome, catalog.breaker_policy(card)),
+        closes_breaker=judged.closes_breaker,
         session=writes if succeeded else None,
         if_expired=if_expired,
         observation=None if if_expired else _observation(step, outcome, catalog),
@@ -84,14 +105,9 @@ def _observation(step: Step, outcome: Outcome, catalog: Catalog) -> Observation 
     return None
 
 
-def _session_writes(task: TaskView, step: Step, terms: Terms, outcome: Outcome) -> sessions.Writes | None:
+def _session_writes(task: TaskView, step: Step, terms: Terms, outcome: Outcome) -> tuple[sessions.Writes, Outcome]:
     # The items of a fan-out and the calls between agents are not turns of the conversation.
     asked = None if "]" in step.id or task.callers else task.text("request") or sent_params(task, step, terms.offer)
-    try:
-        writes, warnings = sessions.writes(
-            task.ledger.sessions.seen_by(task), terms.offer.card, outcome, task.id, asked, settings()
-        )
-    except (ValueError, TypeError, RecursionError):  # not JSON: the verdict will say where
-        return None
-    outcome.warnings = (*outcome.warnings, *warnings)
-    return writes
+    session = task.ledger.sessions.seen_by(task)
+    writes, warnings = sessions.writes(session, terms.offer.card, outcome, task.id, asked, settings())
+    return writes, replace(outcome, warnings=(*outcome.warnings, *warnings))

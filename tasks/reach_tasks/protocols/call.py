@@ -1,11 +1,11 @@
 """What a protocol is given, and what it must do with it."""
 
-import threading
+import asyncio
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from reach_routing.common.errors import ReachError
@@ -18,27 +18,28 @@ from reach_routing.model.outcomes import Outcome
 from reach_routing.model.policies import RetryPolicy
 from reach_routing.model.steps import Remote, Step
 from reach_routing.policy.verdicts import Terms, idempotency_key
+from reach_tasks import event_loop
 from reach_tasks.ledger.records import TaskView
 from reach_tasks.settings import agent_secret, settings
 from reach_tasks.telemetry import tracing
 
+T = TypeVar("T")
 _REQUEST_MS = 10_000
 
 
 @dataclass(eq=False, kw_only=True)
 class AgentRequest:
-    """Any exchange with an agent: it has a time limit, and can be cut off from another thread."""
+    """Any exchange with an agent: it has a time limit, and can be cut off."""
 
     terms: Terms
     began: float = field(default_factory=time.monotonic)
     #: Set when it has timed out, been cancelled, or lost its lease.
     aborted: bool = False
-    #: When the watchdog aborts it. None until the protocol calls `start_clock`.
+    #: When it times out. None until the protocol calls `start_clock`.
     ends: float | None = None
     #: Until then an abort does nothing; the heartbeat repeats it.
     _spared_until: float = 0
-    _interrupt: Callable[[], None] | None = None
-    _lock: threading.Lock = field(default_factory=threading.Lock)
+    _interrupt: Callable[[], object] | None = None
 
     @property
     def card(self) -> Card:
@@ -65,37 +66,45 @@ class AgentRequest:
         self.start_clock()
         self._spared_until = min(time.monotonic() + seconds, self.ends or 0)
 
-    @contextmanager
-    def interruptible(self, interrupt: Callable[[], None]) -> Iterator[None]:
-        """Within this, an abort calls `interrupt` from another thread; it should make the call return at once."""
-        self._interrupt = interrupt
+    def complete(self, exchange: Coroutine[Any, Any, T]) -> T:
+        """Run `exchange` on the event loop. At the timeout or an abort it is cancelled, and this raises `Failed`."""
+        self.start_clock()
+        return event_loop.complete(self._bounded(exchange))
+
+    async def _bounded(self, exchange: Coroutine[Any, Any, T]) -> T:
+        task, left_s = asyncio.current_task(), (self.ends or 0) - time.monotonic()
+        assert task
+        timer = task.get_loop().call_later(max(left_s, 0), self._abort_now)
+        self._interrupt = task.cancel
         try:
-            yield
+            if not self.aborted:
+                return await exchange
+            exchange.close()
+        except asyncio.CancelledError:
+            if not self.aborted:
+                raise
         finally:
-            with self._lock:
-                self._interrupt = None
+            timer.cancel()
+            self._interrupt = None
+        raise Failed(self.timed_out())
 
     def abort(self) -> None:
-        if time.monotonic() < self._spared_until:
-            return
-        with self._lock:
+        """From any thread."""
+        if time.monotonic() >= self._spared_until:
             self.aborted = True
-            if self._interrupt:
-                self._interrupt()
+            event_loop.shared_loop().call_soon_threadsafe(self._abort_now)
+
+    def _abort_now(self) -> None:
+        self.aborted = True
+        if interrupt := self._interrupt:
+            self._interrupt = None
+            interrupt()
 
 
-@contextmanager
-def agent_request(card: Card) -> Iterator[AgentRequest]:
-    """An exchange outside any attempt, with a watchdog of its own."""
+def agent_request(card: Card) -> AgentRequest:
+    """An exchange outside any attempt."""
     policy = RetryPolicy()
-    running = AgentRequest(terms=Terms(Offer(card, Capability.model_construct(name=""), policy), _REQUEST_MS, policy))
-    watchdog = threading.Timer(_REQUEST_MS / 1000, running.abort)
-    watchdog.daemon = True
-    watchdog.start()
-    try:
-        yield running
-    finally:
-        watchdog.cancel()
+    return AgentRequest(terms=Terms(Offer(card, Capability.model_construct(name=""), policy), _REQUEST_MS, policy))
 
 
 @dataclass(eq=False)

@@ -1,20 +1,13 @@
-"""One POST through httpx, which an abort can cut off at any point.
-
-One shared client slows to a crawl under hundreds of calls, and httpx's timeout is per read. So each call
-borrows a transport with a single connection, whose socket the watchdog can shut.
-"""
+"""One HTTP request through httpx, which a timeout or an abort cuts off at any point."""
 
 import math
-import socket
 import time
-from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from functools import lru_cache
-from typing import Any
+from functools import cache, lru_cache
 
 import httpx
 from standardwebhooks import Webhook
@@ -23,7 +16,7 @@ from reach_routing.common.payload import Object, dumps
 from reach_routing.model import outcomes
 from reach_routing.model.outcomes import Outcome
 from reach_tasks.network import USER_AGENT, proxy_for, tls
-from reach_tasks.protocols.call import AgentRequest, Call
+from reach_tasks.protocols.call import AgentRequest, Call, Failed
 from reach_tasks.settings import settings
 
 #: A reply may spell its result with escapes and spaces, so its text may be this many times the limit.
@@ -51,91 +44,72 @@ def too_large() -> Outcome:
     return outcomes.invalid(settings().refusal("max_payload_bytes", "result").message, "too_large")
 
 
-class Connection:
-    def __init__(self, transport: httpx.BaseTransport) -> None:
-        self.transport = transport
-        self._socket: socket.socket | None = None
-
-    @classmethod
-    def to(cls, url: httpx.URL) -> "Connection":
-        return cls(httpx.HTTPTransport(verify=tls(), proxy=proxy_for(url)))
-
-    def post(self, call: AgentRequest, url: str, headers: dict[str, str], content: bytes | None) -> Answer | Outcome:
-        """With no content, a GET."""
-
-        def watch(event: str, info: dict[str, Any]) -> None:
-            if event.endswith(("connect_tcp.complete", "start_tls.complete")):
-                self._socket = info["return_value"].get_extra_info("socket")
-            if call.aborted:
-                self._cut()
-
-        # Once there is a socket the watchdog keeps the time, which saves a system call on each read and write.
-        timeout = {"connect": call.terms.timeout_ms / 1000}
-        method, extensions = "GET" if content is None else "POST", {"timeout": timeout, "trace": watch}
-        request = httpx.Request(method, _parsed(url), headers=headers, content=content, extensions=extensions)
-        request.headers.setdefault("User-Agent", USER_AGENT)
-        call.start_clock()
-        try:
-            with call.interruptible(self._cut):
-                return self._read(call, self.transport.handle_request(request))
-        except httpx.DecodingError:
-            return outcomes.invalid("the reply cannot be decompressed")
-        except httpx.TransportError as error:
-            if call.aborted or isinstance(error, httpx.TimeoutException):
-                return call.timed_out()
-            if isinstance(error, httpx.ConnectError | httpx.ProxyError):
-                return outcomes.unreachable(f"no connection to {request.url.netloc.decode()}: {error}", connected=False)
-            return outcomes.unreachable(f"the connection was dropped: {error}", connected=True)
-
-    def _read(self, call: AgentRequest, response: httpx.Response) -> Answer | Outcome:
-        body = bytearray()
-        try:
-            for chunk in response.iter_bytes():
-                body += chunk
-                if len(body) > longest_reply():
-                    break
-        finally:
-            response.close()
-        if not response.is_success:
-            wait_ms = retry_after_ms(response.headers)
-            return outcomes.of_status(response.status_code, bytes(body), call.terms.policy, wait_ms)
-        if len(body) > longest_reply():
-            return too_large()
-        if call.aborted:  # a body that ends with its connection looks whole when it is cut
-            return call.timed_out()
-        return Answer(response.status_code, bytes(body))
-
-    def _cut(self) -> None:
-        if self._socket:
-            with suppress(OSError):
-                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+def send(
+    outgoing: AgentRequest,
+    url: str,
+    headers: dict[str, str],
+    content: bytes | None,
+    transport: httpx.AsyncBaseTransport | None = None,
+) -> Answer | Outcome:
+    """A POST, or with no content a GET. A `transport` that is given serves this request alone."""
+    request = httpx.Request("GET" if content is None else "POST", _parsed(url), headers=headers, content=content)
+    request.headers.setdefault("User-Agent", USER_AGENT)
+    if transport is None and (proxy := _proxy_for(url)):
+        transport = httpx.AsyncHTTPTransport(verify=tls(), proxy=proxy)
+    try:
+        return outgoing.complete(_exchange(outgoing, request, transport))
+    except Failed as failed:
+        return failed.outcome
+    except httpx.DecodingError:
+        return outcomes.invalid("the reply cannot be decompressed")
+    except (httpx.ConnectError, httpx.ProxyError) as error:
+        return outcomes.unreachable(f"no connection to {request.url.netloc.decode()}: {error}", connected=False)
+    except httpx.TransportError as error:
+        return outcomes.unreachable(f"the connection was dropped: {error}", connected=True)
 
 
-_idle: dict[str, list[Connection]] = defaultdict(list)
+_proxy_for = lru_cache(maxsize=1024)(proxy_for)
+
+
+@cache
+def _shared_transport(*, reuse: bool) -> httpx.AsyncBaseTransport:
+    from reach_tasks.protocols.aiohttp_transport import AiohttpTransport  # most commands make no request
+
+    return AiohttpTransport(reuse=reuse)
+
+
+async def _exchange(
+    outgoing: AgentRequest, request: httpx.Request, own: httpx.AsyncBaseTransport | None
+) -> Answer | Outcome:
+    # An idle connection can die just as it is used, which would leave an at-most-once outcome unknown.
+    transport = own or _shared_transport(reuse=not outgoing.is_once)
+    try:
+        return await _read(outgoing, await transport.handle_async_request(request))
+    finally:
+        if own:
+            await own.aclose()
+
+
+async def _read(outgoing: AgentRequest, response: httpx.Response) -> Answer | Outcome:
+    body = bytearray()
+    try:
+        async for chunk in response.aiter_bytes():
+            body += chunk
+            if len(body) > longest_reply():
+                break
+    finally:
+        await response.aclose()
+    if not response.is_success:
+        wait_ms = retry_after_ms(response.headers)
+        return outcomes.of_status(response.status_code, bytes(body), outgoing.terms.policy, wait_ms)
+    return too_large() if len(body) > longest_reply() else Answer(response.status_code, bytes(body))
 
 
 def post_to_agent(call: Call, body: Object) -> Answer | Outcome:
     text, headers = dumps(body), call.headers() | {"Content-Type": "application/json"}
     if call.signing_secret:
         headers |= signature(call.signing_secret, call.step.lease or "", text)
-    return send_to_agent(call, call.card.endpoint or "", headers, text.encode())
-
-
-def send_to_agent(outgoing: AgentRequest, url: str, headers: dict[str, str], content: bytes | None) -> Answer | Outcome:
-    """`url` has the origin of the card's endpoint."""
-    idle = _idle[outgoing.card.endpoint or ""]
-    try:
-        # An idle connection can die just as it is used, which would leave an at-most-once outcome unknown.
-        connection = Connection.to(_parsed(url)) if outgoing.is_once else idle.pop()
-    except IndexError:
-        connection = Connection.to(_parsed(url))
-    try:
-        return connection.post(outgoing, url, headers, content)
-    finally:
-        if outgoing.aborted or outgoing.is_once:
-            connection.transport.close()
-        else:
-            idle.append(connection)
+    return send(call, call.card.endpoint or "", headers, text.encode())
 
 
 def signature(secret: str, message_id: str, text: str) -> dict[str, str]:

@@ -18,6 +18,7 @@ from reach_routing.common.payload import dumps
 from reach_routing.model import outcomes
 from reach_routing.model.cards import Card
 from reach_routing.model.outcomes import Outcome
+from reach_tasks.event_loop import in_thread, run
 from reach_tasks.protocols.call import Call, Protocol
 
 #: Waits in a host's process group for the worker's end of a pipe to close, and then kills the group. A thread in the
@@ -46,6 +47,10 @@ class _Host:
             if complaint:
                 raise ReachError("invalid_agent", complaint)
             self._ready = True
+
+    def exchange(self, request: bytes) -> bytes:
+        self.connection.send_bytes(request)
+        return self.connection.recv_bytes()
 
     def kill(self) -> None:
         """With whatever its tool has started, which would otherwise go on beside the next attempt."""
@@ -77,23 +82,17 @@ class Adapter(Protocol):
             host.await_ready()
 
     def __call__(self, call: Call) -> Outcome:
-        host, reusable = self._take(), False
+        host, reusable = in_thread(self._take), False
         try:
-            with call.interruptible(host.kill):
-                host.await_ready()
-                if call.aborted:
-                    return outcomes.lost()
-                call.start_clock()
-                host.connection.send_bytes(dumps([call.step.lease, call.traceparent, call.request()]).encode())
-                reply = json.loads(host.connection.recv_bytes())
-            reusable = not call.aborted
-            return outcomes.of_reply(reply)
+            in_thread(host.await_ready)
+            request = dumps([call.step.lease, call.traceparent, call.request()]).encode()
+            reply = call.complete(run(in_thread, host.exchange, request))
+            reusable = True
+            return outcomes.of_reply(json.loads(reply))
         except (EOFError, OSError):
-            if call.aborted:
-                return call.timed_out()
             return outcomes.lost("its process died")
         finally:
-            self._give_back(host, reusable)
+            in_thread(self._give_back, host, reusable)
 
     def _take(self) -> _Host:
         while True:

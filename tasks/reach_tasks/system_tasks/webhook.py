@@ -9,7 +9,7 @@ from reach_routing.model.outcomes import Kind, Outcome
 from reach_tasks.fleet import tokens
 from reach_tasks.lifecycle import callbacks, reading
 from reach_tasks.protocols.call import Call
-from reach_tasks.protocols.http_transport import Answer, Connection, signature
+from reach_tasks.protocols.http_transport import Answer, send, signature
 
 
 def run(call: Call) -> Outcome:
@@ -33,14 +33,11 @@ def run(call: Call) -> Outcome:
         "Content-Type": "application/json"
     }
     try:
-        if is_notice:  # an admin chose this URL, so it may be a private one
-            connection = Connection.to(httpx.URL(url))
-        else:
+        transport = None  # an admin chose a notice's URL, so it may be a private one
+        if not is_notice:
             headers["Host"] = httpx.URL(url).netloc.decode()
             transport, url = callbacks.route(url)
-            connection = Connection(transport)
-        with connection.transport:
-            answer = connection.post(call, url, headers, text.encode())
+        answer = send(call, url, headers, text.encode(), transport)
     except ssrfguard.SSRFGuardError:
         return Outcome(Kind.REFUSED, "permission_denied", callbacks.PRIVATE)
     except OSError as error:  # the guard looks the name up itself

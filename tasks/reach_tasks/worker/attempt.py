@@ -13,40 +13,39 @@ from reach_routing.model.catalog import Catalog
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.policy import sessions
 from reach_routing.policy.verdicts import Terms, sent_params
+from reach_tasks import event_loop
 from reach_tasks.ledger.attempts import Claim
 from reach_tasks.ledger.records import Progress, TaskView
 from reach_tasks.lifecycle.lease_ids import new_lease
-from reach_tasks.lifecycle.settle import Settled, settle
+from reach_tasks.lifecycle.settle import Settled, judge, record
 from reach_tasks.protocols.call import Call, Failed
 from reach_tasks.settings import settings
 from reach_tasks.telemetry.logs import frames, log
 from reach_tasks.worker.adapters import adapter_for
-from reach_tasks.worker.leases import Leases
+from reach_tasks.worker.pool import Pool
 from reach_tasks.worker.versions import Version
 
 T = TypeVar("T")
 _DURABLE_SOON_S = 3
 
 
-def attempt(task_id: str, step_id: str, leases: Leases) -> Settled | Progress:
+def attempt(task_id: str, step_id: str, pool: Pool) -> Settled | Progress:
     """Gives just the task's progress when the step is not this worker's to run."""
-    lease, secret, version = new_lease(leases.agent_id), os.urandom(16).hex(), leases.version
+    lease, secret, version = new_lease(pool.agent_id), os.urandom(16).hex(), pool.version
     once = version.at_most_once if version else None
-    with leases.holding(lease):
+    with pool.holding(lease):
         progress, claim = _patiently(
-            leases,
-            lambda: leases.ledger.attempts.claim(task_id, step_id, leases.agent_id, lease, secret, leases.worker, once),
+            pool,
+            lambda: pool.ledger.attempts.claim(task_id, step_id, pool.agent_id, lease, secret, pool.worker, once),
         )
         if claim is None:
             return progress
-        task, catalog = progress.task, _patiently(leases, lambda: leases.ledger.fleet.catalog(progress.revision))
-        call = _patiently(leases, lambda: _call(task, claim, catalog, version))
-        leases.watch(lease, call)
-        outcome = _objection(call, claim, catalog, leases) or _dispatch(call)
+        task, catalog = progress.task, _patiently(pool, lambda: pool.ledger.fleet.catalog(progress.revision))
+        call = _patiently(pool, lambda: _call(task, claim, catalog, version))
+        pool.leases[lease] = call
+        judged = judge(task, claim.step, call.terms, catalog, lambda: _dispatch(call, claim, catalog, pool))
         agent_ms = round((time.monotonic() - call.began) * 1000, 1)
-        if outcome.kind is Kind.UNSERVED and version:  # its process has loaded other code than the worker did
-            outcome.version = version.digest
-        return _patiently(leases, lambda: settle(task, claim.step, outcome, catalog, call.terms, agent_ms=agent_ms))
+        return _patiently(pool, lambda: record(task, claim.step, judged, catalog, agent_ms=agent_ms, in_worker=True))
 
 
 def _call(task: TaskView, claim: Claim, catalog: Catalog, version: Version | None) -> Call:
@@ -63,48 +62,55 @@ def _call(task: TaskView, claim: Claim, catalog: Catalog, version: Version | Non
     return Call(task, claim.step, params, context, claim.signing_secret, terms=terms)
 
 
-def _objection(call: Call, claim: Claim, catalog: Catalog, leases: Leases) -> Outcome | None:
+def _objection(call: Call, claim: Claim, catalog: Catalog, pool: Pool) -> Outcome | None:
     """A reason not to make the call after all."""
     step = claim.step
     if claim.upstream is None:
         cause = settings().refusal("max_gather_bytes", "the results gathered for one join").message
         return Outcome(Kind.REFUSED, "too_large", cause, did_not_happen=True)
     is_named = call.task.plan.node(step.id).agent_id is not None
-    if leases.version:
+    if pool.version:
         is_guess = is_named and not call.stand_in and step.agent not in catalog.offers.get(step.capability or "", ())
         tool, params = (call.stand_in, None) if call.stand_in else (step.capability or "", call.params)
         if is_guess:
             return Outcome(Kind.REFUSED, cause=f"{step.agent} has no tool {tool}", did_not_happen=True)
-        if unserved := leases.version.objection(tool, params):
+        if unserved := pool.version.objection(tool, params):
             return unserved
     elif step.agent not in catalog.offers.get(step.capability or "", ()) and not is_named:
         return Outcome(Kind.LOST, "agent_unavailable", "it no longer offers this capability", did_not_happen=True)
-    if (step.once or claim.wait_ms) and not _is_held_after_waiting(call, claim, leases):
+    if (step.once or claim.wait_ms) and not _is_held_after_waiting(call, claim, pool):
         return Outcome(Kind.LOST, "worker_lost", "its claim did not last", did_not_happen=True)
     return None
 
 
-def _is_held_after_waiting(call: Call, claim: Claim, leases: Leases) -> bool:
+def _is_held_after_waiting(call: Call, claim: Claim, pool: Pool) -> bool:
     """Its task may be cancelled or expire while it waits for its turn under a rate limit, or for Redis's disk."""
     turn = time.monotonic() + claim.wait_ms / 1000
     if call.step.once:
-        _await_durability(call, leases)
-    time.sleep(max(turn - time.monotonic(), 0))
-    _, [step] = _patiently(leases, lambda: call.task.ledger.tasks.with_steps(call.task.id, [call.step.id]))
+        _await_durability(call, pool)
+    event_loop.sleep(max(turn - time.monotonic(), 0))
+    _, [step] = _patiently(pool, lambda: call.task.ledger.tasks.with_steps(call.task.id, [call.step.id]))
     return step.lease == call.step.lease and not call.aborted
 
 
-def _await_durability(call: Call, leases: Leases) -> None:
+def _await_durability(call: Call, pool: Pool) -> None:
     """If Redis forgot the claim of an at-most-once call, the call would be made again."""
     began, warned = time.monotonic(), False
-    while not call.aborted and not _patiently(leases, call.task.ledger.server.is_durable):
+    while not call.aborted and not _patiently(pool, call.task.ledger.server.is_durable):
         if time.monotonic() > began + _DURABLE_SOON_S and not warned:
             log.warning("an at-most-once step waits for Redis's disk or replica", task_id=call.task.id)
             warned = True
-        time.sleep(0.002)
+        event_loop.sleep(0.002)
 
 
-def _dispatch(call: Call) -> Outcome:
+def _dispatch(call: Call, claim: Claim, catalog: Catalog, pool: Pool) -> Outcome:
+    outcome = _objection(call, claim, catalog, pool) or _call_agent(call)
+    if outcome.kind is Kind.UNSERVED and pool.version:  # its process has loaded other code than the worker did
+        outcome.version = pool.version.digest
+    return outcome
+
+
+def _call_agent(call: Call) -> Outcome:
     try:
         return adapter_for(call.card)(call)
     except Failed as failed:
@@ -118,12 +124,12 @@ def _dispatch(call: Call) -> Outcome:
         return Outcome(Kind.RETRYABLE, cause=f"{type(error).__name__}: {error}"[:300].encode(errors="replace").decode())
 
 
-def _patiently(leases: Leases, action: Callable[[], T]) -> T:
+def _patiently(pool: Pool, action: Callable[[], T]) -> T:
     """Outlast a Redis outage, so that a result in hand is not lost to it. Every action here is safe to repeat."""
     while True:
         try:
             return action()
         except StoreUnavailable:
-            if leases.has_given_up:
+            if pool.has_given_up:
                 raise
-            time.sleep(0.2)
+            event_loop.sleep(0.2)

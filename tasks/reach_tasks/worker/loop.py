@@ -11,14 +11,15 @@ _AFTER_OUTAGE_S, _AFTER_FAULT_S = 0.2, 1.0
 
 
 def run_for_ever(name: str, tick: Callable[[], float | None]) -> None:
-    """Calls `tick` again and again on a thread of its own. It may give the seconds to sleep before the next."""
+    """Calls `tick` again and again on a thread of its own. It gives the seconds until the next, or None to end."""
     threading.Thread(target=_loop, args=(name, tick), name=name, daemon=True).start()
 
 
 def _loop(name: str, tick: Callable[[], float | None]) -> None:
     while True:
         try:
-            pause_s = tick() or 0
+            if (pause_s := tick()) is None:
+                return
         except StoreUnavailable:  # which the sweeper reports
             pause_s = _AFTER_OUTAGE_S
         except BaseException as error:  # a panic in a Rust library is no Exception

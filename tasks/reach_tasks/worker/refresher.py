@@ -1,8 +1,7 @@
 """In an agent's worker: following changes in what its server lists."""
 
-import threading
-import time
 from dataclasses import replace
+from typing import Self
 
 from reach_routing.common.errors import Mistake, ReachError, StoreUnavailable
 from reach_routing.fleet import changes, discovery
@@ -12,7 +11,8 @@ from reach_tasks.fleet.survey import Silence, ask
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.fleet import Stored
 from reach_tasks.settings import settings
-from reach_tasks.telemetry.logs import frames, log
+from reach_tasks.telemetry.logs import log
+from reach_tasks.worker.loop import run_for_ever
 
 _IDLE_S, _LONGEST_PAUSE_MS = 5.0, 3_600_000
 
@@ -21,28 +21,30 @@ class Refresher:
     """Keeps a card in step with its server's list. Of an agent's workers, whichever comes first takes the turn."""
 
     def __init__(self, ledger: Ledger, agent_id: str) -> None:
-        self.ledger = ledger
+        self.ledger, self._is_stopped = ledger, False
         self._agent_id, self._said, self._changes_in_a_row = agent_id, list[str](), 0
 
-    def start(self) -> None:
-        threading.Thread(target=self._run, name="refresher", daemon=True).start()
+    def start(self) -> Self:
+        run_for_ever("refresher", self._refresh_if_due)
+        return self
 
-    def _run(self) -> None:
-        while True:
-            pause_s = _IDLE_S
-            try:
-                catalog = self.ledger.fleet.fresh()
-                if (card := catalog.cards.get(self._agent_id)) and card.is_discovered:
-                    pause_s = min(card.refresh_ms / 4000, _IDLE_S)
-                    if self._take_turn(card):
-                        self._refresh(card, catalog)
-            except StoreUnavailable:
-                pass  # the sweeper reports it
-            except ReachError as error:
-                self._say([error.message])
-            except Exception as error:
-                log.error("the refresher failed", agent_id=self._agent_id, **frames(error))
-            time.sleep(pause_s)
+    def stop(self) -> None:
+        self._is_stopped = True
+
+    def _refresh_if_due(self) -> float | None:
+        if self._is_stopped:
+            return None
+        catalog = self.ledger.fleet.fresh()
+        if not (card := catalog.cards.get(self._agent_id)) or not card.is_discovered:
+            return _IDLE_S
+        try:
+            if self._take_turn(card):
+                self._refresh(card, catalog)
+        except StoreUnavailable:
+            raise
+        except ReachError as error:
+            self._say([error.message])
+        return min(card.refresh_ms / 4000, _IDLE_S)
 
     def _take_turn(self, card: Card) -> bool:
         # Each change is a revision, so a list that is different every time is read less and less often.

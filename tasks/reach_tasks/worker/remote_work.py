@@ -5,6 +5,7 @@ of the agent can carry on from another.
 """
 
 import threading
+from collections.abc import Callable
 
 from reach_routing.common.errors import ReachError
 from reach_routing.model.outcomes import Kind, Outcome
@@ -16,41 +17,47 @@ from reach_tasks.lifecycle.settle import settle
 from reach_tasks.protocols import protocol
 from reach_tasks.protocols.call import Failed, agent_request
 from reach_tasks.telemetry.logs import frames, log
+from reach_tasks.worker.loop import run_for_ever
 
-_AT_ONCE, _LOAN_MS, _TICK_S, _IDLE_S = 32, 3000, 0.5, 5.0
+_AT_ONCE, _LOAN_MS, _TICK_S = 32, 3000, 0.5
 #: The wait between two tries is a fifth of the time that has passed, within these bounds.
 _SHORTEST_MS, _LONGEST_LOOK_MS, _LONGEST_CANCEL_MS = 20, 2000, 60_000
 _GIVE_UP_CANCEL_MS = 86_400_000
 
 
 class Follower:
-    def __init__(self) -> None:
-        self._agent_id, self._in_hand, self._woken = "", set[str](), threading.Event()
+    def __init__(self, ledger: Ledger, agent_ids: Callable[[], list[str]]) -> None:
+        self._ledger, self._agent_ids, self._woken = ledger, agent_ids, threading.Event()
+        self._followed: dict[str, _RemoteWork] = {}
 
-    def start(self, ledger: Ledger, agent_id: str) -> None:
-        self.ledger, self._agent_id = ledger, agent_id
-        threading.Thread(target=self._run, name="follower", daemon=True).start()
+    def start(self) -> None:
+        run_for_ever("follower", self._round_and_rest)
 
     def wake(self) -> None:
         self._woken.set()
 
-    def _run(self) -> None:
-        while True:
-            self._woken.clear()
-            try:
-                pause = self._round()
-            except ReachError:  # Redis is away, which the sweeper reports
-                pause = _TICK_S
-            except Exception as error:
-                log.error("following remote work failed", agent_id=self._agent_id, **frames(error))
-                pause = _TICK_S
-            self._woken.wait(pause)
+    def _round_and_rest(self) -> float:
+        self._woken.clear()
+        cards = self._ledger.fleet.catalog().cards
+        self._followed = {
+            agent_id: self._followed.get(agent_id) or _RemoteWork(self._ledger, agent_id, self.wake)
+            for agent_id in self._agent_ids()
+            if agent_id in cards and protocol(cards[agent_id].protocol).has_remote_work
+        }
+        self._woken.wait(min((each.round() for each in self._followed.values()), default=_TICK_S))
+        return 0
 
-    def _round(self) -> float:
+
+class _RemoteWork:
+    """Of one agent."""
+
+    def __init__(self, ledger: Ledger, agent_id: str, wake: Callable[[], None]) -> None:
+        self.ledger, self._agent_id, self.wake, self._in_hand = ledger, agent_id, wake, set[str]()
+
+    def round(self) -> float:
         """Gives the time until the next."""
-        card = self.ledger.fleet.catalog().cards.get(self._agent_id)
-        if not card or not protocol(card.protocol).has_remote_work or len(self._in_hand) >= _AT_ONCE:
-            return _IDLE_S
+        if len(self._in_hand) >= _AT_ONCE:
+            return _TICK_S
         due = self.ledger.attempts.take_remote_work(self._agent_id, _AT_ONCE - len(self._in_hand), _LOAN_MS)
         for entry in set(due.entries) - self._in_hand:
             self._in_hand.add(entry)
@@ -81,8 +88,7 @@ class Follower:
             return None
         card = self.ledger.fleet.fresh().card(self._agent_id)
         try:
-            with agent_request(card) as looking:
-                outcome = protocol(card.protocol).look(looking, attempt.step.remote)
+            outcome = protocol(card.protocol).look(agent_request(card), attempt.step.remote)
         except Failed as failed:
             outcome = failed.outcome
         if outcome.kind is Kind.DEFERRED or _may_pass(outcome):
@@ -94,8 +100,7 @@ class Follower:
         since, _, remote_id = subject.partition("|")
         card = self.ledger.fleet.fresh().card(self._agent_id)
         try:
-            with agent_request(card) as cancelling:
-                protocol(card.protocol).cancel(cancelling, Remote(id=remote_id))
+            protocol(card.protocol).cancel(agent_request(card), Remote(id=remote_id))
         except Failed as failed:
             if now - int(since) < _GIVE_UP_CANCEL_MS:
                 return max(_wait_ms(now - int(since), _LONGEST_CANCEL_MS, failed.outcome), 500)
@@ -110,6 +115,3 @@ def _may_pass(outcome: Outcome) -> bool:
 
 def _wait_ms(passed_ms: int, longest_ms: int, outcome: Outcome) -> int:
     return max(min(passed_ms // 5, longest_ms), _SHORTEST_MS, min(outcome.retry_after_ms or 0, _LONGEST_CANCEL_MS))
-
-
-follower = Follower()

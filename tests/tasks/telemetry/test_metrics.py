@@ -17,7 +17,6 @@ from reach.local.listening import free_port
 from reach.local.stack import Stack, eventually
 from reach_tasks.fleet import pausing
 from reach_tasks.ledger import open_ledger
-from reach_tasks.ledger.constants import DURATION_BUCKETS_MS
 
 ROOT = Path(__file__).parents[3]
 ALERTS, CASES = ROOT / "deploy/monitoring/alerts.yaml", Path(__file__).with_name("alert_cases.yaml")
@@ -99,13 +98,6 @@ def test_a_new_gateway_says_the_same(stack):
 
     stack.gateway(port := free_port())
     assert steady(port) == steady(None)
-
-
-def test_the_buckets_are_the_ledgers():
-    [counted] = re.findall(
-        r"DURATION_BUCKETS_MS = {(.*)}", (ROOT / "tasks/reach_tasks/ledger/lua/finish.lua").read_text()
-    )
-    assert tuple(map(int, counted.split(","))) == DURATION_BUCKETS_MS
 
 
 def test_every_metric_and_label_that_is_named_is_served_and_documented(stack):

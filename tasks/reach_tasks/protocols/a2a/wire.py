@@ -16,7 +16,7 @@ from reach_routing.fleet.discovery import printable
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_tasks.protocols.a2a.replies import as_object
 from reach_tasks.protocols.call import AgentRequest, Call, Failed
-from reach_tasks.protocols.http_transport import Answer, send_to_agent
+from reach_tasks.protocols.http_transport import Answer, send
 
 #: Each operation's name in 0.3, and its path in HTTP+JSON.
 _OPERATIONS = {
@@ -88,7 +88,7 @@ class Interface:
 
 
 def exchange(outgoing: AgentRequest, url: str, headers: dict[str, str], body: Object | None = None) -> Object:
-    answer = send_to_agent(outgoing, url, outgoing.headers() | headers, dumps(body).encode() if body else None)
+    answer = send(outgoing, url, outgoing.headers() | headers, dumps(body).encode() if body else None)
     if not isinstance(answer, Answer):
         raise _error_in(_json(answer.body)) or Failed(answer)
     reply = as_object(_json(answer.body))

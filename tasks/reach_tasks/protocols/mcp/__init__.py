@@ -1,16 +1,13 @@
 """`protocol: mcp`: call a tool over streamable HTTP, with the SDK's client.
 
-The SDK is asynchronous, so a process has one thread for its event loop. A worker keeps one session for all its calls.
+A worker keeps one session for all its calls to an agent.
 """
 
 import asyncio
 import logging
-import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
-import uvloop
 from mcp import Client
 
 from reach_routing.fleet.discovery import Listing, printable
@@ -31,9 +28,7 @@ for _name in ("mcp", "client"):  # with no handler, the SDK's logs would print t
 
 class Adapter(Protocol):
     def __init__(self) -> None:
-        self._loop, self._is_worker = uvloop.new_event_loop(), False
-        self._session: Session | None = None
-        threading.Thread(target=self._loop.run_forever, name="mcp", daemon=True).start()
+        self._is_worker, self._sessions = False, dict[str, Session]()
 
     def prepare(self, card: Card) -> None:
         super().prepare(card)
@@ -61,22 +56,7 @@ class Adapter(Protocol):
         )
 
     def _run(self, notes: Notes, action: Callable[[Client], Awaitable[T]], *, keep: bool) -> T:
-        outgoing, headers = notes.outgoing, card_headers(notes.outgoing.card)
-        outgoing.start_clock()
-        if outgoing.aborted:
-            raise Failed(outgoing.timed_out())
-        running = asyncio.run_coroutine_threadsafe(self._in_session(notes, headers, action, keep), self._loop)
-
-        def cut() -> None:
-            running.cancel()  # the SDK tells the server
-
-        try:
-            with outgoing.interruptible(cut):
-                if outgoing.aborted:
-                    cut()
-                return running.result()
-        except CancelledError:
-            raise Failed(outgoing.timed_out()) from None
+        return notes.outgoing.complete(self._in_session(notes, card_headers(notes.outgoing.card), action, keep))
 
     async def _in_session(
         self, notes: Notes, headers: dict[str, str], action: Callable[[Client], Awaitable[T]], keep: bool
@@ -103,8 +83,9 @@ class Adapter(Protocol):
                     await asyncio.wait([session.holder], timeout=1)
 
     def _shared(self, outgoing: AgentRequest, headers: dict[str, str]) -> Session:
-        if self._session and self._session.key != (outgoing.card.endpoint, headers):
-            self._session.retire()
-        if not self._session or self._session.is_retired:
-            self._session = Session(outgoing, headers)
-        return self._session
+        session = self._sessions.get(outgoing.card.agent_id)
+        if session and session.key != (outgoing.card.endpoint, headers):
+            session.retire()
+        if not session or session.is_retired:
+            session = self._sessions[outgoing.card.agent_id] = Session(outgoing, headers)
+        return session
