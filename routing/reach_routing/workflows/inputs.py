@@ -3,7 +3,7 @@
 from typing import Any
 
 from reach_routing.common.errors import Path
-from reach_routing.common.expressions import Lookup, expression
+from reach_routing.common.expressions import Lookup, expression, values
 from reach_routing.common.limits import Limits
 from reach_routing.common.payload import Object, encode
 from reach_routing.model.plans import Node, is_item, scope_of, sibling
@@ -32,10 +32,7 @@ def own_params(task: Task, step_id: str, node: Node) -> Object | None:
     """None when the step has just the params of its task or workflow, which need no second copy."""
     spec = node.spec
     if not spec.inherits:
-        lookup = variables(task, step_id)
-        return (spec.params or {}) | {
-            name: expression(text).value(lookup) for name, text in (spec.inputs or {}).items()
-        }
+        return (spec.params or {}) | values(spec.inputs or {}, variables(task, step_id))
     if is_item(step_id):
         return _without_the_list(_inherited(task, step_id, node), node) | {"item": task.item(step_id)}
     return _inherited(task, step_id, node) if node.hop or node.steps else None

@@ -81,7 +81,7 @@ def test_up_guards_its_ports_restarts_what_dies_and_stops_everything(cli, offspr
     with Redis.from_url(local["REACH_REDIS_URL"]) as server:
         assert server.config_get("appendfsync") == {"appendfsync": "always"}
 
-    [redis], [pool] = offspring("-server"), offspring("--agent bot")
+    [redis], [pool] = offspring("-server"), offspring("--every-remote")
     redis.kill()
     pool.kill()
     eventually(lambda: log.read_text().count("restarting it") >= 2)
@@ -147,12 +147,15 @@ def test_celerys_own_flower_command_listens_on_loopback(stack):
 
 
 def test_a_bare_worker_follows_the_fleet_and_its_pools_die_with_it(stack, offspring):
+    def serves(agent_id):
+        return open_ledger().agents.workers(agent_id)
+
     supervisor = stack.run(reach("worker"), "every")
     eventually(lambda: offspring("--control"), 60)
     stack.agent("late", "echo")
     stack.apply()
     assert submit_task.delay("echo").get(timeout=60)["agent_id"] == "late"
     changing.unregister(open_ledger(), "late", "the test")
-    eventually(lambda: not offspring("--agent late"), 60)
+    eventually(lambda: not serves("late"), 60)
     supervisor.kill()
     eventually(lambda: not offspring(), 60)

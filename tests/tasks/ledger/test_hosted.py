@@ -164,4 +164,4 @@ def test_a_payment_waits_for_a_replica_that_info_shows(stack, monkeypatch):
     eventually(lambda: not admin.info("replication")["connected_slaves"])
     assert not open_ledger().server.is_durable()  # it may be back in a moment
     monkeypatch.setattr("reach_tasks.ledger.server._RECONNECT_S", 0)
-    assert open_ledger().server.is_durable()
+    eventually(open_ledger().server.is_durable)
