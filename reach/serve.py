@@ -167,6 +167,7 @@ def run(target: str, gateway: str | None, host: str, port: int, url: str | None)
     server, listener = _Server(toolbox), listen(host, port)
     url = url or f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
     card = toolbox.card.written() | {"protocol": "http", "endpoint": url, "version": toolbox.version}
+    card.pop("attempts_per_process", None)  # here one instance runs every attempt
     server.membership = _Membership(gateway, token.get_secret_value().strip(), card)
     threading.Thread(target=server.membership.beat_for_ever, daemon=True).start()
     log.info("agent ready", agent_id=toolbox.card.agent_id, url=url)

@@ -23,7 +23,12 @@ Agents = Annotated[
 ]
 Concurrency = Annotated[
     int | None,
-    typer.Option("--concurrency", "-c", min=1, help="Attempts at once. Default: 16, or 4 for a Python agent."),
+    typer.Option(
+        "--concurrency",
+        "-c",
+        min=1,
+        help="Slots for each agent. Default: 16, or for a class at least 4.",
+    ),
 ]
 Limit = Annotated[int | None, typer.Option(min=1, max=10**9, help="Default: 50, or all with --json.")]
 Since = Annotated[str | None, typer.Option(help="Only this recent, such as 90s, 15m, 2h or 7d.")]

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from reach.local.pools import PYTHON_CONCURRENCY, cards_of
+from reach.local.pools import cards_of
 from reach_routing.common.errors import Mistake, ReachError
 from reach_routing.fleet import changes
 from reach_routing.fleet.writing import as_yaml
@@ -14,6 +14,7 @@ from reach_routing.model.cards import CONTROL, Card
 from reach_routing.model.fleet import Fleet
 from reach_tasks.fleet.changing import FleetFile
 from reach_tasks.fleet.survey import Survey
+from reach_tasks.protocols.python import default_slots
 from reach_tasks.settings import settings
 from reach_tasks.worker.pools import DEFAULT_SLOTS
 
@@ -157,7 +158,7 @@ def _check_secret_names(given: Fleet) -> None:
 def _pool(card: Card, fleet: Fleet, target: str | None, concurrency: int | None) -> Pool:
     if target and card.is_remote:
         raise ReachError("invalid_agent", f"{card.agent_id} is both {target} and a remote agent in the file")
-    concurrency = concurrency or (PYTHON_CONCURRENCY if target else DEFAULT_SLOTS)
+    concurrency = concurrency or (default_slots(card) if target else DEFAULT_SLOTS)
     return Pool(
         f"agent-{label(card.agent_id)}",
         ["reach", "worker", *([target] if target else ["--agent", card.agent_id]), "--concurrency", str(concurrency)],

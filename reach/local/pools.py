@@ -11,7 +11,6 @@ from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.telemetry.logs import log, start_logging
 from reach_tasks.worker.versions import Version
 
-PYTHON_CONCURRENCY = 4
 FOLLOW_S = 0.5
 
 
@@ -53,14 +52,15 @@ def cards_of(targets: list[str]) -> dict[str, Card]:
 
 def run_python_agent(target: str, concurrency: int | None) -> None:
     from reach_tasks.agents.toolbox import load
-    from reach_tasks.protocols.python import Adapter
+    from reach_tasks.protocols.python import Adapter, Program, default_slots
 
-    Adapter.target, Adapter.processes = target, concurrency or PYTHON_CONCURRENCY
     with card_of(target) as card:
         toolbox = load(target)
         version = Version(open_ledger(), card, toolbox.digest, toolbox.version)
         version.check()
-    run_pools([card.agent_id], Adapter.processes, version)
+    slots = concurrency or default_slots(card)
+    Adapter.program = Program(target, toolbox.digest, slots, card.attempts_per_process)
+    run_pools([card.agent_id], slots, version)
 
 
 def worker_command(*words: str, concurrency: int | None) -> Command:

@@ -91,6 +91,8 @@ class Card(Model):
     timeout_ms: Positive = 60_000
     priority: Integer = 0
     max_concurrency: Positive | None = None
+    #: How many attempts share one instance of a Python agent's class, in a worker.
+    attempts_per_process: Positive = 1
     rate_limit: Text | None = None
     retry_policy: RetryPolicy | None = None
     circuit_breaker: BreakerPolicy | None = None
@@ -117,6 +119,13 @@ class Card(Model):
     def _needs_a_list(cls, given: object, info: ValidationInfo) -> object:
         if given is not None and info.data.get("protocol") not in _LISTING_PROTOCOLS:
             raise ValueError(f"is for an agent that lists its own capabilities: {' or '.join(_LISTING_PROTOCOLS)}")
+        return given
+
+    @field_validator("attempts_per_process")
+    @classmethod
+    def _needs_a_class(cls, given: int, info: ValidationInfo) -> int:
+        if given != 1 and info.data.get("protocol") != "python":
+            raise ValueError("is for a Python agent's class; give a remote agent's worker --concurrency")
         return given
 
     @field_validator("rate_limit")

@@ -49,6 +49,8 @@ class Outcome:
     is_no: bool = False
     #: A failure that the step ends with, even though the call may have had its effect.
     ends_step: bool = False
+    #: A loss or a timeout that is no fault of the step's or the agent's. It starts again, and nothing is counted.
+    is_excused: bool = False
     retry_after_ms: int | None = None
     #: The digest of the version of a Python agent's class that it came from.
     version: str = ""
@@ -67,7 +69,7 @@ class Outcome:
 
     @property
     def blames_agent(self) -> bool:
-        return self.kind in (Kind.RETRYABLE, Kind.FINAL)
+        return self.kind in (Kind.RETRYABLE, Kind.FINAL) and not self.is_excused
 
     @property
     def is_unanswered(self) -> bool:

@@ -66,6 +66,8 @@ def after_failure(step: Step, outcome: Outcome, rules: Rules) -> tuple[Order, Hi
         return wait
     if doubt.may_have_happened(step):
         return HandOver(reason="outcome_unknown", note=cause), history
+    if outcome.is_excused:
+        return Reroute(), history
     if outcome.kind is Kind.LOST:
         history = history.but(losses=history.losses + 1)
         return (Reroute() if history.losses < MOST_LOSSES else fail(rules.node, history.failure)), history

@@ -1,112 +1,110 @@
-"""The process that holds one instance of a Python agent, and runs one attempt at a time for its worker."""
+"""The process that holds one instance of a Python agent, and runs attempts on it for its worker."""
 
 import asyncio
 import contextvars
-import json
 import os
 import signal
+import socket
 import sys
 import threading
-import time
-from collections import Counter
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from contextlib import suppress
-from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
-from reach_routing.common.errors import ReachError, StoreUnavailable
-from reach_routing.common.payload import Object, dumps, encode
-from reach_tasks.agents.toolbox import load
-from reach_tasks.settings import settings
+from reach_routing.common.errors import ReachError
+from reach_routing.common.payload import Object
+from reach_tasks import host_frames
+from reach_tasks.agents.ledger_link import LedgerLink
+from reach_tasks.agents.shared_instance import SharedInstance
+from reach_tasks.agents.toolbox import Wait, load
+from reach_tasks.host_frames import Frame
 from reach_tasks.telemetry import tracing
 from reach_tasks.telemetry.logs import start_logging
-
-if TYPE_CHECKING:
-    from reach_tasks.ledger import Ledger
-    from reach_tasks.lifecycle.nested_calls import Attempt
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
-class _LedgerLink:
-    """Imports the ledger on first use, since most tools never call out."""
+class _Worker:
+    """The socket to it. Any thread may send."""
 
-    def __init__(self, agent_id: str, lease: str) -> None:
-        self._agent_id, self._lease = agent_id, lease
-        self._repeats: Counter[str] = Counter()
-        self._counting = threading.Lock()
-        self._keeps_progress = True
+    def __init__(self, descriptor: int) -> None:
+        self._socket, self._sending = socket.socket(fileno=descriptor), threading.Lock()
+        self._socket.set_inheritable(False)
+        self._socket.setblocking(True)
+        os.register_at_fork(after_in_child=self._release_fork)
 
-    def call(self, capability: str, params: Object, options: Object) -> Any:
-        from reach_routing.workflows.submissions import Submission
-        from reach_tasks.lifecycle import reading
-        from reach_tasks.lifecycle.nested_calls import work_of
+    def send(self, kind: Frame, *fields: object) -> None:
+        frame = host_frames.written(kind, *fields)
+        with self._sending, suppress(OSError):  # it has gone, and its guard is about to kill this process
+            self._socket.sendall(frame)
 
-        submission = Submission.of({"capability": capability, "params": params, **options})
-        work = work_of(submission)
-        with self._counting:
-            self._repeats[work] += 1
-            repeat = self._repeats[work]
-        while True:  # until the attempt's own timeout
-            try:
-                document = reading.wait_for(self.ledger, self._attempt().call(submission, repeat))
-                return reading.raise_if_failed(document or {})["result"]
-            except StoreUnavailable:
-                time.sleep(0.2)
+    def frames(self) -> Iterator[list[Any]]:
+        reader = host_frames.Reader()
+        with suppress(OSError):
+            while data := self._socket.recv(65_536):
+                yield from reader.feed(data)
 
-    def progress(self, data: Any) -> None:
-        text = encode(data, "progress", settings())
-        with suppress(ReachError):  # a lost report should not fail the work
-            self._keeps_progress = self._keeps_progress and self._attempt().note(text)
-
-    @property
-    def ledger(self) -> "Ledger":
-        from reach_tasks.ledger import open_ledger
-
-        return open_ledger()
-
-    def _attempt(self) -> "Attempt":
-        from reach_tasks.lifecycle.nested_calls import Attempt
-
-        if attempt := Attempt.find(self.ledger, self._agent_id, self._lease):
-            return attempt
-        raise ReachError("cancelled", "this attempt has ended")
+    def _release_fork(self) -> None:
+        """A process that a tool forks can be terminated, and does not hide this one's death from the worker."""
+        self._socket.close()
+        self._sending = threading.Lock()
+        for stop in _STOPS:
+            signal.signal(stop, signal.SIG_DFL)
 
 
-def _release_fork(worker: Connection) -> None:
-    """A process that a tool forks can be terminated, and does not hide this one's death from the worker."""
-    worker.close()
-    for stop in _STOPS:
-        signal.signal(stop, signal.SIG_DFL)
+class _Host:
+    def __init__(self, target: str, worker: _Worker) -> None:
+        self._toolbox, self._worker = load(target), worker
+        self._agent = self._toolbox.instantiate()
+
+    def serve_in_turn(self) -> None:
+        """On the main thread, like `__init__`, since a tool may use signals, or an object that is bound to a thread."""
+        runner = asyncio.Runner()  # one loop for the instance's life, so that its async clients keep working
+
+        def wait(pending: Coroutine[Any, Any, Any]) -> Any:
+            return runner.run(pending, context=contextvars.copy_context())
+
+        for _, lease, traceparent, request in self._worker.frames():
+            contextvars.copy_context().run(self._attempt, lease, traceparent, request, wait)
+
+    def serve_at_once(self) -> None:
+        shared = SharedInstance()
+        threading.Thread(target=self._take_orders, args=[shared], name="orders", daemon=True).start()
+        shared.run_loop()
+
+    def _take_orders(self, shared: SharedInstance) -> None:
+        for frame in self._worker.frames():
+            match frame:
+                case Frame.RUN, lease, traceparent, request:
+                    job = partial(self._attempt, lease, traceparent, request)
+                    shared.start(lease, job, is_async=self._toolbox.is_async(request))
+                case Frame.STOP, lease:
+                    on_blocked = partial(self._worker.send, Frame.BLOCKED, lease)
+                    shared.cancel(lease, partial(self._worker.send, Frame.STOPPING, lease), on_blocked)
+
+    def _attempt(self, lease: str, traceparent: str, request: Object, wait: Wait) -> None:
+        link = LedgerLink(self._toolbox.card.agent_id, lease)
+        reply = tracing.run_under(traceparent, self._toolbox.run, self._agent, request, link, wait)
+        self._worker.send(Frame.REPLY, lease, reply)
 
 
 def main() -> None:
-    target, worker = sys.argv[1], Connection(int(sys.argv[2]))
-    os.set_inheritable(worker.fileno(), False)
+    target, descriptor, *is_shared = sys.argv[1:]
+    worker = _Worker(int(descriptor))
     for stop in _STOPS:  # the worker decides when attempts end
         signal.signal(stop, lambda *_: None)
-    os.register_at_fork(after_in_child=lambda: _release_fork(worker))
     start_logging()
     try:
-        toolbox = load(target)
-        agent = toolbox.instantiate()
+        host = _Host(target, worker)
     except ReachError as error:
-        worker.send_bytes(error.message.encode(errors="replace"))
+        worker.send(Frame.LOADED, error.message.encode(errors="replace").decode())
         return
-    worker.send_bytes(b"")
-    runner = asyncio.Runner()  # one loop for the instance's life, so that its async clients keep working
-
-    def wait(pending: Coroutine[Any, Any, Any]) -> Any:
-        return runner.run(pending, context=contextvars.copy_context())
-
-    with suppress(EOFError, OSError):
-        while True:
-            lease, traceparent, request = json.loads(worker.recv_bytes())
-            link = _LedgerLink(toolbox.card.agent_id, lease)
-            reply = contextvars.copy_context().run(
-                tracing.run_under, traceparent, toolbox.run, agent, request, link, wait
-            )
-            worker.send_bytes(dumps(reply).encode())
+    worker.send(Frame.LOADED, "")
+    if is_shared:
+        host.serve_at_once()
+    else:
+        host.serve_in_turn()
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ _PLAIN = (*_SCALARS, list, tuple, ..., Sequence, dict, Mapping, Union, UnionType
 
 class Signature:
     def __init__(self, attribute: str, function: Any, has_self: bool) -> None:
-        self.attribute = attribute
+        self.attribute, self.is_async = attribute, inspect.iscoroutinefunction(function)
         hints = get_type_hints(function, include_extras=True)
         parameters = list(inspect.signature(function).parameters.values())[has_self:]
         self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]

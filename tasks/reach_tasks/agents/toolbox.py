@@ -96,9 +96,13 @@ class Toolbox:
             cause = f"{type(error).__name__}: {error} ({frames(error)['frames'][-1]})"
             raise ReachError("invalid_agent", f"{self.agent_class.__name__}() raised {cause}") from None
 
+    def is_async(self, request: Object) -> bool:
+        tool = self._tools.get(_tool_name(request))
+        return tool is not None and tool.is_async
+
     def run(self, agent: Agent, request: Object, link: Link, wait: Wait) -> Object:
         """The reply, as an HTTP agent would give it."""
-        name = request.get("stand_in") or request["intent"]
+        name = _tool_name(request)
         if (tool := self._tools.get(name)) is None:
             cause = f"version {self.version} of {self.card.agent_id} has no tool {name}"
             return failure("failed_retryable", cause, kind=Kind.UNSERVED, code="agent_unavailable")
@@ -122,6 +126,11 @@ class Toolbox:
             return _success(tool, result, context, request["context"]["state"])
         except (Exception, asyncio.CancelledError, SystemExit) as error:
             return raised(error, request, midway=True)
+
+
+def _tool_name(request: Object) -> str:
+    name: str = request.get("stand_in") or request["intent"]
+    return name
 
 
 async def _awaited(pending: Awaitable[Any]) -> Any:

@@ -122,6 +122,10 @@ class Call(AgentRequest):
         return self.step.once
 
     @property
+    def lease(self) -> str:
+        return self.step.lease or ""
+
+    @property
     def remote_name(self) -> str:
         """What the agent itself calls the capability."""
         return self.terms.offer.capability.remote_name or self.terms.offer.capability.name

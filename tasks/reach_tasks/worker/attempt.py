@@ -43,7 +43,9 @@ def attempt(task_id: str, step_id: str, pool: Pool) -> Settled | Progress:
         task, catalog = progress.task, _patiently(pool, lambda: pool.ledger.fleet.catalog(progress.revision))
         call = _patiently(pool, lambda: _call(task, claim, catalog, version))
         pool.leases[lease] = call
-        judged = judge(task, claim.step, call.terms, catalog, lambda: _dispatch(call, claim, catalog, pool))
+        judged = judge(
+            task, claim.step, call.terms, catalog, lambda: _objection(call, claim, catalog, pool) or _call_agent(call)
+        )
         agent_ms = round((time.monotonic() - call.began) * 1000, 1)
         return _patiently(pool, lambda: record(task, claim.step, judged, catalog, agent_ms=agent_ms, in_worker=True))
 
@@ -101,13 +103,6 @@ def _await_durability(call: Call, pool: Pool) -> None:
             log.warning("an at-most-once step waits for Redis's disk or replica", task_id=call.task.id)
             warned = True
         event_loop.sleep(0.002)
-
-
-def _dispatch(call: Call, claim: Claim, catalog: Catalog, pool: Pool) -> Outcome:
-    outcome = _objection(call, claim, catalog, pool) or _call_agent(call)
-    if outcome.kind is Kind.UNSERVED and pool.version:  # its process has loaded other code than the worker did
-        outcome.version = pool.version.digest
-    return outcome
 
 
 def _call_agent(call: Call) -> Outcome:

@@ -1,0 +1,60 @@
+"""A tool's way back to Reach, in a worker's host process."""
+
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.payload import Object, encode
+from reach_tasks.settings import settings
+
+if TYPE_CHECKING:
+    from reach_tasks.ledger import Ledger
+    from reach_tasks.lifecycle.nested_calls import Attempt
+
+
+class LedgerLink:
+    """Imports the ledger on first use, since most tools never call out."""
+
+    def __init__(self, agent_id: str, lease: str) -> None:
+        self._agent_id, self._lease = agent_id, lease
+        self._repeats: Counter[str] = Counter()
+        self._counting = threading.Lock()
+        self._keeps_progress = True
+
+    def call(self, capability: str, params: Object, options: Object) -> Any:
+        from reach_routing.workflows.submissions import Submission
+        from reach_tasks.lifecycle import reading
+        from reach_tasks.lifecycle.nested_calls import work_of
+
+        submission = Submission.of({"capability": capability, "params": params, **options})
+        work = work_of(submission)
+        with self._counting:
+            self._repeats[work] += 1
+            repeat = self._repeats[work]
+        while True:  # until the attempt's own timeout
+            try:
+                document = reading.wait_for(self.ledger, self._attempt().call(submission, repeat))
+                return reading.raise_if_failed(document or {})["result"]
+            except StoreUnavailable:
+                time.sleep(0.2)
+
+    def progress(self, data: Any) -> None:
+        text = encode(data, "progress", settings())
+        with suppress(ReachError):  # a lost report should not fail the work
+            self._keeps_progress = self._keeps_progress and self._attempt().note(text)
+
+    @property
+    def ledger(self) -> "Ledger":
+        from reach_tasks.ledger import open_ledger
+
+        return open_ledger()
+
+    def _attempt(self) -> "Attempt":
+        from reach_tasks.lifecycle.nested_calls import Attempt
+
+        if attempt := Attempt.find(self.ledger, self._agent_id, self._lease):
+            return attempt
+        raise ReachError("cancelled", "this attempt has ended")

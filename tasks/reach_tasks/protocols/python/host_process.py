@@ -1,0 +1,185 @@
+"""One host process, as its worker's event loop sees it: its attempts, and when it must be killed."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from reach_routing.model import outcomes
+from reach_routing.model.outcomes import Outcome
+from reach_tasks import host_frames
+from reach_tasks.host_frames import Frame
+from reach_tasks.protocols.call import Call
+
+#: Waits in a host's process group for the worker's end of a pipe to close, and then kills the group. A thread in the
+#: host could not: a tool may hold the interpreter.
+_GUARD = ["/bin/sh", "-c", "trap '' HUP INT TERM; read -r _; kill -s KILL 0"]
+#: How long a host has to answer a STOP, and how long the tool then has to clean up.
+_ANSWER_S, _CLEAN_UP_S = 5, 2
+#: In place of a blocker's lease, when the host ends before it answers.
+_ANOTHER = "another"
+_CUT_OFF = replace(outcomes.lost("another attempt held up its process"), is_excused=True)
+
+
+class HostProcess(asyncio.Protocol):
+    """One that `is_shared` runs several attempts at once."""
+
+    def __init__(self, target: str, is_shared: bool, load_limit_s: float | None) -> None:
+        self._loop, self._is_shared, self._began = asyncio.get_running_loop(), is_shared, time.monotonic()
+        #: Gives why it did not load, or "".
+        self.loaded: asyncio.Future[str] = self._loop.create_future()
+        self.load_s = 0.0
+        #: Whether it takes more attempts.
+        self.is_open = True
+        #: The calls that it has been given, by lease.
+        self.places: dict[str, Call] = {}
+        self._outcomes: dict[str, asyncio.Future[Outcome]] = {}
+        #: Gives the lease of the attempt that blocks its event loop, or None if it is free.
+        self._answers: dict[str, asyncio.Future[str | None]] = {}
+        #: Tools that were told to stop, and have not; and whether one has had its time.
+        self._stopping: dict[str, bool] = {}
+        self._reader = host_frames.Reader()
+        self._ending: Outcome | None = None
+        self._transport: asyncio.WriteTransport
+        ours, theirs = socket.socketpair()
+        with theirs:
+            command = [sys.executable, "-P", "-u", "-m", "reach_tasks.agents.host", target, str(theirs.fileno())]
+            self._process = subprocess.Popen(
+                [*command, *["shared"] * is_shared],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                process_group=0,
+            )
+        self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=self._process.pid)
+        self._connecting = self._loop.create_task(self._loop.create_unix_connection(lambda: self, sock=ours))
+        if load_limit_s:
+            self._loop.call_later(load_limit_s, self._fail_load, f"it did not load within {load_limit_s:.0f} s")
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """It has a STOP to answer, so it may be blocked."""
+        return self.is_open and bool(self._answers)
+
+    @contextmanager
+    def place_for(self, call: Call) -> Iterator[None]:
+        self.places[call.lease] = call
+        try:
+            yield
+        finally:
+            del self.places[call.lease]
+            self._kill_if_spent()
+
+    async def run(self, call: Call) -> Outcome:
+        lease = call.lease
+        if self._ending:
+            return replace(self._ending, did_not_happen=True, is_excused=True)
+        self._outcomes[lease] = self._loop.create_future()
+        self._transport.write(host_frames.written(Frame.RUN, lease, call.traceparent, call.request()))
+        return await self._outcomes[lease]
+
+    async def stop(self, call: Call) -> Outcome | None:
+        """After a timeout or a cancel. Gives an outcome in place of that one, if another attempt is to blame."""
+        lease = call.lease
+        if not self._outcomes.pop(lease, None) or self._ending:
+            return None
+        if not self._is_shared or (blocker := await self._ask_to_stop(lease)) == lease:
+            self.kill()
+        elif blocker is None:
+            own_timeout_s = max((call.ends or 0) - time.monotonic(), 0)
+            self._loop.call_later(_CLEAN_UP_S, self._after_clean_up, lease)
+            self._loop.call_later(max(own_timeout_s, _CLEAN_UP_S), self._close_if_running, lease)
+        else:
+            self.is_open = False  # the blocker has until its own timeout
+            if blocker not in self.places:
+                self.kill()
+            return replace(_CUT_OFF)
+        return None
+
+    def kill(self) -> None:
+        """With whatever its tools have started, which would otherwise go on beside the next attempt."""
+        self._end(_CUT_OFF)
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        for frame in self._reader.feed(data):
+            match frame:
+                case Frame.REPLY, lease, reply:
+                    self._stopping.pop(lease, None)
+                    _give(self._outcomes.pop(lease, None), outcomes.of_reply(reply))
+                case Frame.STOPPING, lease:
+                    _give(self._answers.get(lease), None)
+                case Frame.BLOCKED, lease, blocker:
+                    _give(self._answers.get(lease), blocker)
+                case Frame.LOADED, "":
+                    self.load_s = time.monotonic() - self._began
+                    _give(self.loaded, "")
+                case Frame.LOADED, complaint:
+                    self._fail_load(complaint)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._end(outcomes.lost("its process died"))
+
+    async def _ask_to_stop(self, lease: str) -> str | None:
+        """A host that cannot even answer has a tool that holds the interpreter, which is taken to be this one."""
+        self._answers[lease] = self._loop.create_future()
+        self._stopping[lease] = False
+        self._transport.write(host_frames.written(Frame.STOP, lease))
+        try:
+            return await asyncio.wait_for(self._answers[lease], _ANSWER_S)
+        except TimeoutError:
+            return lease
+        finally:
+            del self._answers[lease]
+
+    def _after_clean_up(self, lease: str) -> None:
+        if lease in self._stopping:
+            self._stopping[lease] = True
+            self._kill_if_spent()
+
+    def _close_if_running(self, lease: str) -> None:
+        if lease in self._stopping:
+            self.is_open = False
+            self._kill_if_spent()
+
+    def _kill_if_spent(self) -> None:
+        if not self.places and (not self.is_open or any(self._stopping.values())):
+            self.kill()
+
+    def _fail_load(self, complaint: str) -> None:
+        if not self.loaded.done():
+            self.loaded.set_result(complaint)
+            self.kill()
+
+    def _end(self, outcome: Outcome) -> None:
+        if self._ending:
+            return
+        self._ending, self.is_open = outcome, False
+        with suppress(OSError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        while self._outcomes:
+            _give(self._outcomes.popitem()[1], replace(outcome))
+        for answer in self._answers.values():
+            _give(answer, _ANOTHER if outcome is _CUT_OFF else None)
+        self._loop.run_in_executor(None, self._reap).add_done_callback(self._after_exit)
+
+    def _reap(self) -> None:
+        self._process.wait()
+        self._guard.communicate()
+
+    def _after_exit(self, _: object) -> None:
+        _give(self.loaded, f"the agent's process exited as it started, with status {self._process.returncode}")
+        self._connecting.add_done_callback(lambda _: self._transport.close())
+
+
+def _give(future: "asyncio.Future[Any] | None", value: object) -> None:
+    if future and not future.done():
+        future.set_result(value)
