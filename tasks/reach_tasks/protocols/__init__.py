@@ -1,4 +1,4 @@
-"""The ways to talk to an agent. To add one, write a module with a `Adapter`, and list its name in `Card.protocol`."""
+"""The ways to talk to an agent. To add one, write a module with an `Adapter`, and list its name in `Card.protocol`."""
 
 from functools import cache
 from importlib import import_module
