@@ -135,7 +135,7 @@ def test_changing_the_fleet():
         (["submit", "echo", "--params", "[]"], 2, "a JSON object"),
         (["tasks", "--since", "yesterday"], 2, "a span"),
         (["retry"], 2, "give a task id"),
-        (["worker", "--control", "--agent", "bot"], 2, "one agent"),
+        (["worker", "bots:Bot", "--agent", "bot"], 2, "a worker of its own"),
         (["apply"], 2, "cannot read reach.yaml"),
         (["apply", "--file", "."], 2, "cannot read"),
         (["apply", "--file", "bad.yaml"], 2, "bad.yaml, line 2: .*did you mean max_retries"),
