@@ -3,7 +3,7 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Generator
+from collections.abc import AsyncGenerator, Generator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
@@ -81,6 +81,12 @@ class ReachClient:
             except StopIteration as done:
                 return done.value["result"]
 
+    def stream(self, task_id: str, timeout: float | None = None) -> Generator[Object]:
+        """The task's chunks and resets, and last `end`. Raises `TimeoutError` after `timeout` seconds of waiting."""
+        from reach_tasks import iterating
+
+        return iterating.blocking(self._events(task_id, timeout))
+
     def close(self) -> None:
         self._http.close()
 
@@ -93,6 +99,25 @@ class ReachClient:
     @cached_property
     def _http(self) -> httpx.Client:
         return httpx.Client(**self._options, limits=httpx.Limits(max_connections=None))
+
+    def _events(self, task_id: str, timeout: float | None, headers: Object | None = None) -> AsyncGenerator[Object]:
+        from reach import client_stream
+        from reach_tasks import iterating
+
+        events = client_stream.events(
+            self._url, task_id, self._headers | (headers or {}), self._options, self._pause_after
+        )
+        return iterating.within(events, timeout, TimeoutError(f"task {task_id} has not ended within {timeout} s"))
+
+    def _pause_after(self, refusal: httpx.Response | None, since: float) -> float:
+        """Raises the refusal, unless it is an outage that is still to be sat out."""
+        try:
+            read_answer(refusal, self._url)
+        except ReachError as error:
+            if error.code not in _PASSING or time.monotonic() >= since + self._patience:
+                raise
+            return _PAUSE_S
+        raise ReachError("gateway_unavailable", f"{self._url} did not answer with a stream, as a gateway would")
 
     def _run(self, conversation: Conversation) -> Object:
         response = None

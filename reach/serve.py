@@ -6,7 +6,7 @@ import json
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -22,12 +22,13 @@ from starlette.routing import Route
 
 from reach.client import ReachClient, gateway_url, read_answer
 from reach.local.listening import listen
+from reach.serve_runs import RESET, Reply, Run, as_response
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object, dumps, encode
 from reach_routing.model.catalog import Offer
 from reach_routing.model.outcomes import Kind
 from reach_routing.model.policies import RetryPolicy
-from reach_tasks import network
+from reach_tasks import iterating, network
 from reach_tasks.agents.failures import failure
 from reach_tasks.agents.toolbox import Toolbox, load
 from reach_tasks.settings import settings
@@ -70,28 +71,36 @@ class _Membership:
 
 
 class _GatewayLink:
-    def __init__(self, membership: _Membership, traceparent: str, reply_to: str) -> None:
-        self._membership, self.traceparent, self._reply_to = membership, traceparent, reply_to
+    def __init__(self, membership: _Membership, traceparent: str, reply_to: str, run: Run) -> None:
+        self._membership, self.traceparent, self._reply_to, self._run = membership, traceparent, reply_to, run
 
     def call(self, capability: str, params: Object, options: Object) -> Any:
         return self._membership.client.call(capability, params, traceparent=self.traceparent, **options)
+
+    def call_streaming(self, capability: str, params: Object, options: Object) -> Iterator[Object]:
+        client = self._membership.client
+        document = client.submit(capability, params, traceparent=self.traceparent, **options)
+        return iterating.blocking(client._events(document["task_id"], None, {"Reach-Relay": "true"}))
+
+    def stream(self, chunk: str | None) -> None:
+        self._run.stream(chunk)
 
     def progress(self, data: Any) -> None:
         self._membership.report(self._reply_to, encode(data, "progress", settings()))
 
 
 class _Memory:
-    """The latest successful replies, by idempotency key."""
+    """The latest successful runs, by idempotency key."""
 
     def __init__(self) -> None:
-        self.replies: OrderedDict[str, bytes] = OrderedDict()
+        self.runs: OrderedDict[str, Run] = OrderedDict()
         self._size = 0
 
-    def keep(self, key: str, reply: bytes) -> None:
-        self.replies[key] = reply
-        self._size += len(reply)
-        while len(self.replies) > _MOST_REPLIES or self._size > _MOST_REPLY_BYTES:
-            self._size -= len(self.replies.popitem(last=False)[1])
+    def keep(self, key: str, run: Run) -> None:
+        self.runs[key] = run
+        self._size += run.size
+        while len(self.runs) > _MOST_REPLIES or self._size > _MOST_REPLY_BYTES:
+            self._size -= self.runs.popitem(last=False)[1].size
 
 
 class _Server:
@@ -100,7 +109,7 @@ class _Server:
         card = toolbox.card
         self._schemas = {each.name: Offer(card, each, RetryPolicy()).input_schema for each in card.capabilities}
         self._memory = _Memory()
-        self._running: dict[str, asyncio.Task[Object]] = {}
+        self._running: dict[str, Run] = {}
         self._threads = ThreadPoolExecutor(_MOST_THREADS)
         self._tools_loop = asyncio.new_event_loop()  # apart from the server's, which a tool must not block
         threading.Thread(target=self._tools_loop.run_forever, daemon=True).start()
@@ -119,36 +128,51 @@ class _Server:
         call = json.loads(body)
         if objection := self._objection(call):
             return JSONResponse(failure("failed_retryable", objection, code="invalid_params", kind=Kind.UNSERVED))
-        link = _GatewayLink(self.membership, request.headers.get("traceparent", ""), call["reply_to"])
-        return Response(await self._once(call, link), media_type="application/json")
+        return await as_response(self._once(call, request.headers.get("traceparent", "")))
 
     def _objection(self, call: Object) -> str | None:
         """Params that routing let through and this version's schema refuses are meant for another version."""
         schema = None if call.get("stand_in") else self._schemas.get(call["intent"])
         return schema.objection(call["params"], "params") if schema else None
 
-    async def _once(self, call: Object, link: _GatewayLink) -> bytes:
-        """A repeated key waits for the run that is under way, and gets its result. A failure is not remembered.
+    async def _once(self, call: Object, traceparent: str) -> AsyncIterator[bytes | Reply]:
+        """A repeated key joins the run that is under way, and gets its chunks and result. A failure is not remembered.
 
         Nor is it passed on: an attempt that has timed out can make no more calls, and this one can.
         """
-        key = call["idempotency_key"]
-        while earlier := self._running.get(key):
-            await asyncio.wait([earlier])
-        if remembered := self._memory.replies.get(key):
-            return remembered
-        run = self._running[key] = asyncio.create_task(self._run(key, call, link))
-        return dumps(await asyncio.shield(run)).encode()
+        key, has_streamed = call["idempotency_key"], False
+        while True:
+            run = self._running.get(key) or self._memory.runs.get(key)
+            if is_own := run is None:
+                run = self._start(key, call, traceparent)
+            if has_streamed:
+                yield RESET
+            async for events in run.streamed():
+                has_streamed = True
+                yield events
+            if run.reply and (is_own or run.reply.is_success):
+                yield run.reply
+                return
 
-    async def _run(self, key: str, call: Object, link: _GatewayLink) -> Object:
-        job = partial(tracing.run_under, link.traceparent, self._toolbox.run, self._agent, call, link, self._wait)
-        try:  # in a context of its own, or a context variable would stay on the thread for the next task
-            reply = await asyncio.wrap_future(self._threads.submit(contextvars.Context().run, job))
-        finally:
-            del self._running[key]
+    def _start(self, key: str, call: Object, traceparent: str) -> Run:
+        run = self._running[key] = Run()
+        link = _GatewayLink(self.membership, traceparent, call["reply_to"], run)
+        job = partial(tracing.run_under, traceparent, self._toolbox.run, self._agent, call, link, self._wait)
+        # In a context of its own, or a context variable would stay on the thread for the next task.
+        running = asyncio.wrap_future(self._threads.submit(contextvars.Context().run, job))
+        running.add_done_callback(partial(self._end, key))
+        return run
+
+    def _end(self, key: str, ended: "asyncio.Future[Object]") -> None:
+        run, error = self._running.pop(key), ended.exception()
+        reply = (
+            failure("failed_retryable", f"the tool raised {type(error).__name__}", midway=True)
+            if error
+            else ended.result()
+        )
+        run.end(Reply(dumps(reply).encode(errors="backslashreplace"), reply["status"] == "success"))
         if reply["status"] == "success":
-            self._memory.keep(key, dumps(reply).encode())
-        return reply
+            self._memory.keep(key, run)
 
     def _wait(self, pending: Coroutine[Any, Any, Any]) -> Any:
         return asyncio.run_coroutine_threadsafe(pending, self._tools_loop).result()

@@ -10,6 +10,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
+from reach.cli.streamed_text import StreamedText, write
 from reach.terminal import cell, console, safe, say, table
 from reach_routing.common.durations import duration
 from reach_routing.common.errors import ReachError, StoreUnavailable, ignoring
@@ -105,26 +106,34 @@ def follow(task_id: str) -> Object:
 
 def _follow(task_id: str) -> Object:
     seen: dict[str, str] = {}
+    streamed, is_live = StreamedText(task_id), console().is_terminal
     if not console().is_terminal:
         print(f"task {task_id}", file=sys.stderr, flush=True)
-    with Live(console=console(), transient=True, auto_refresh=False) as live:
+    with Live(console=console(), transient=True, auto_refresh=False, redirect_stdout=False) as live:
         while True:
             try:
-                document = open_ledger().reads.final_document(task_id, 0.2) or reading.get_task(open_ledger(), task_id)
+                document = open_ledger().reads.final_document(task_id, 0.1) or reading.get_task(open_ledger(), task_id)
+                text = streamed.read()
             except StoreUnavailable:
                 time.sleep(0.5)
                 continue
+            if text:  # from now on it has the screen
+                is_live = False
+                live.stop()
+                write(text)
             if document["status"] in FINAL:
+                write(streamed.end_line())
                 return document
             hint = f"{_HINTS[status]}\n{_LEAVING}" if (status := document["status"]) in _HINTS else ""
-            if console().is_terminal:
+            if is_live:
                 steps = _steps(document, console().height - 5)
                 live.update(Group(Text(task_id, "dim"), steps, Text(hint)), refresh=True)
                 continue
             lines = {
                 name: f"{name}: {step['status']} {_progress(step)}".strip() for name, step in document["steps"].items()
             }
-            for name, line in (lines | {"": hint}).items():
+            for name, line in (({} if console().is_terminal else lines) | {"": hint}).items():
                 if line and seen.get(name) != line:
+                    write(streamed.end_line() if console().is_terminal else "")
                     print(line, file=sys.__stderr__, flush=True)
                 seen[name] = line

@@ -1,6 +1,5 @@
 """The HTTP gateway. It keeps no state, so any number of them serve one Redis."""
 
-import asyncio
 import socket
 import warnings
 from collections.abc import AsyncIterator
@@ -11,7 +10,20 @@ import uvicorn
 from fastapi import Depends, FastAPI, Response
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 
-from reach.gateway import agents, console, errors, fleet, handovers, health, interop, metrics, operating, tasks, tokens
+from reach.gateway import (
+    agents,
+    console,
+    errors,
+    fleet,
+    handovers,
+    health,
+    interop,
+    metrics,
+    operating,
+    streams,
+    tasks,
+    tokens,
+)
 from reach.gateway.answering import answer
 from reach.gateway.guard import Guard
 from reach.gateway.query import check_query
@@ -35,7 +47,6 @@ def _carry_on(canvas: str, document: Object) -> None:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    watcher.start(open_ledger(), asyncio.get_running_loop())
     Sweeper(open_ledger(), _carry_on).start()
     yield
     tracing.flush()
@@ -55,7 +66,7 @@ def create_app() -> FastAPI:
         # Its own spans would hold reply_to URLs, which are credentials.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for module in (tasks, handovers, fleet, agents, tokens, operating, metrics, interop, console, health):
+    for module in (tasks, streams, handovers, fleet, agents, tokens, operating, metrics, interop, console, health):
         app.include_router(module.router)
 
     @app.get("/openapi.json", include_in_schema=False)
@@ -82,7 +93,7 @@ def run(host: str, port: int) -> None:
     network.allow_many_sockets()
     listener = listen(host, port)
     log.info("gateway ready", url=f"http://{host}:{port}")
-    # No access log: a reply_to URL is a credential.
+    # No access log: a reply_to URL and a stream's ticket are credentials.
     config = uvicorn.Config(
         create_app(),
         http="h11",  # it bounds the size of headers, and httptools does not

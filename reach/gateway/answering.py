@@ -8,6 +8,7 @@ from fastapi import Query, Request, Response
 from pydantic import TypeAdapter, ValidationError
 
 from reach_routing.common.errors import ReachError
+from reach_tasks.settings import settings
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[str | None, Query(description="From the `Link` header of the page before.")]
@@ -19,6 +20,14 @@ def answer(data: object, status: int = 200, headers: dict[str, str] | None = Non
     return Response(
         json.dumps(data, ensure_ascii=False).encode(errors="backslashreplace"), status, headers, "application/json"
     )
+
+
+def public_url(request: Request) -> str:
+    """Where this client finds the gateway. A plain `REACH_PUBLIC_URL` is often a name that only agents resolve."""
+    if settings().public_url.startswith("https:"):
+        return settings().public_url.rstrip("/")
+    is_behind_tls = request.headers.get("x-forwarded-proto", "").startswith("https")
+    return str(request.base_url.replace(scheme="https") if is_behind_tls else request.base_url).rstrip("/")
 
 
 def page(rows: object, position: tuple[int, str] | None, request: Request) -> Response:

@@ -33,6 +33,7 @@ _HEADERS = {
 
 
 class Header(BaseModel):
+    has_stream: bool
     now: int
     handovers: int | None = Field(description="How many are open; null for a role that cannot see them.")
     flower_url: str | None

@@ -15,7 +15,8 @@ from reach_tasks.fleet import tokens
 from reach_tasks.settings import settings
 
 OPEN_PATHS = ("/", "/healthz", "/readyz")
-OPEN_PREFIXES = ("/console/", "/v1/replies/")
+TICKETS = "/v1/streams/"
+OPEN_PREFIXES = ("/console/", "/v1/replies/", TICKETS)
 #: A body holds params, metadata and JSON's escapes, so it may be this many times the payload limit.
 BODY_SLACK = 4
 

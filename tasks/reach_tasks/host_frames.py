@@ -1,7 +1,7 @@
 """Messages between a Python agent's worker and its host process: each is a JSON list on a line, its kind first.
 
 To the host:   RUN lease traceparent request | STOP lease
-From the host: LOADED complaint | REPLY lease reply | STOPPING lease | BLOCKED lease by_lease
+From the host: LOADED complaint | CHUNK lease json | REPLY lease reply | STOPPING lease | BLOCKED lease by_lease
 """
 
 import json
@@ -15,6 +15,8 @@ class Frame(StrEnum):
     RUN = "run"
     STOP = "stop"
     LOADED = "loaded"
+    #: With null for its JSON, it takes back the attempt's chunks so far.
+    CHUNK = "chunk"
     REPLY = "reply"
     #: The attempt has been cancelled, or is on a thread, which nothing can cancel.
     STOPPING = "stopping"

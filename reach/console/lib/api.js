@@ -75,3 +75,23 @@ export async function everyPage(url) {
   }
   return all;
 }
+
+/** The gateway's server-sent events, until the connection ends for any reason. EventSource cannot send a token. */
+export async function* serverEvents(url, lastId, signal) {
+  try {
+    const headers = { Authorization: `Bearer ${token.get()}`, "Last-Event-ID": lastId };
+    const response = await fetch(url, { headers, cache: "no-store", signal });
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    let rest = "";
+    for (let read; response.ok && !(read = await reader.read()).done;) {
+      const frames = (rest + read.value).split("\n\n");
+      rest = frames.pop();
+      for (const frame of frames) {
+        const [, id, data] = frame.match(/^id: (.*)\ndata: (.*)$/m) ?? [];
+        if (data) yield { id, data };
+      }
+    }
+  } catch {
+    // Its reader resumes from the last id.
+  }
+}

@@ -7,6 +7,7 @@ import { live } from "../lib/live.js";
 import { ask } from "../parts/actions.js";
 import { graph } from "../parts/graph.js";
 import { story } from "../parts/story.js";
+import { stream } from "../parts/stream.js";
 import { waterfall } from "../parts/waterfall.js";
 import { agentLink, badge, card, empty, facts, failure, heading, json, labelled, loading } from "../parts/widgets.js";
 import { REASONS } from "./handover.js";
@@ -20,12 +21,14 @@ export function task({ id, caller, signal }) {
     chosen = chosen === stepId ? null : stepId;
     redraw();
   };
+  const streamed = stream(id, signal, () => redraw());
   const { redraw } = live(page, signal, {
     load: () => getExact(path`v1/tasks/${id}/trace`),
     render: (trace) => [
       heading(h("bdi", trace.task.name), badge(trace.task.status), h("span.gap"), action(trace.task)),
       summary(trace),
       notices(trace, caller),
+      streamed(trace),
       card("Graph", "Choose a step to see its result", graph(trace, chosen, choose), step(trace, chosen)),
       waterfall(trace),
       h("div.halves", story(trace), payloads(trace)),

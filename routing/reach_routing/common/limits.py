@@ -6,6 +6,9 @@ from reach_routing.common.errors import ReachError
 
 MIB = 1024 * 1024
 
+#: How much of its chunks' JSON a task keeps.
+MOST_STREAM_BYTES = 4 * 2**20
+
 
 class Limits(BaseModel):
     max_payload_bytes: PositiveInt = MIB

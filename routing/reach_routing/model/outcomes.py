@@ -63,6 +63,8 @@ class Outcome:
     planned: Planned | None = None
     #: News of the work that the step has at its agent.
     remote: Remote | None = None
+    #: All that this work has streamed so far, where a protocol asks for that and is not sent it.
+    chunks: list[Any] | None = None
     #: Of an HTTP error, for a protocol that has errors of its own.
     status: int | None = None
     body: bytes = b""

@@ -133,6 +133,18 @@ class Remote(BaseModel, frozen=True):
     ended: bool = False
 
 
+class Streamed(BaseModel, frozen=True):
+    """What a step has in its task's stream."""
+
+    #: Rises each time that the attempt takes back its chunks.
+    run: int = 0
+    count: int = 0
+    #: When the last chunk came, and for remote work a digest of them all.
+    at: int | None = None
+    digest: str | None = None
+    is_cut: bool = False
+
+
 class Step(BaseModel, frozen=True):
     id: str
     status: Status = Status.ROUTING
@@ -162,6 +174,7 @@ class Step(BaseModel, frozen=True):
     reports_capped: bool = False
     handover: Handover | None = None
     remote: Remote | None = None
+    stream: Streamed | None = None
     error: Failure | None = None
     #: What the ledger had to say while an attempt ran. Routing's own warnings are in `history`.
     warnings: tuple[str, ...] = ()

@@ -1,12 +1,13 @@
 """What the author of a Python agent uses: `Agent`, `@tool`, `Context`, and the exceptions that pick an outcome."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from typing import Any, Protocol, TypeVar, overload
 
 from reach_routing.common.payload import Object
+from reach_tasks.agents.chunks import Chunks
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 TOOL = "__reach_tool__"
@@ -56,14 +57,19 @@ class Link(Protocol):
     """A tool's way back to Reach: through Redis in a worker, through the gateway under `reach serve`."""
 
     def call(self, capability: str, params: Object, options: Object) -> Any: ...
+    def call_streaming(self, capability: str, params: Object, options: Object) -> Iterator[Object]:
+        """The events of the call's stream."""
+
     def progress(self, data: Any) -> None: ...
+    def stream(self, chunk: str | None) -> None:
+        """A chunk's JSON; None takes back every chunk so far."""
 
 
 class Context:
     """The attempt that a tool is serving. Changes to `state` are saved to the session if the tool succeeds."""
 
     def __init__(self, request: Object, link: Link) -> None:
-        self._link = link
+        self._link, self._chunks = link, Chunks(link.stream)
         context = request["context"]
         self.task_id: str = request["task_id"]
         self.step_id: str = request["step_id"]
@@ -79,8 +85,13 @@ class Context:
         #: Set this to keep the reply out of other agents' `messages`.
         self.private = False
 
-    def call(self, capability: str, params: Object | None = None, **options: Any) -> Any:
-        """Another agent's result. Raises `ReachError` if its task fails, or the card's `may_call` lacks it."""
+    def call(self, capability: str, params: Object | None = None, *, stream: bool = False, **options: Any) -> Any:
+        """Another agent's result. Raises `ReachError` if its task fails, or the card's `may_call` lacks it.
+
+        With `stream`, its chunks go on to this task's readers.
+        """
+        if stream:
+            return self._chunks.relay(self._link.call_streaming(capability, params or {}, options))
         return self._link.call(capability, params or {}, options)
 
     async def call_async(self, capability: str, params: Object | None = None, **options: Any) -> Any:
@@ -93,3 +104,7 @@ class Context:
     def progress(self, data: Any) -> None:
         """Add an event to the task's trace."""
         self._link.progress(data)
+
+    def stream(self, data: Any) -> None:
+        """Send any JSON to the task's readers. It does not wait, so an `async` tool calls it too."""
+        self._chunks.add(data)

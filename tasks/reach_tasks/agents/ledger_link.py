@@ -3,11 +3,13 @@
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object, encode
+from reach_tasks.agents.chunks import Sink
 from reach_tasks.settings import settings
 
 if TYPE_CHECKING:
@@ -18,15 +20,28 @@ if TYPE_CHECKING:
 class LedgerLink:
     """Imports the ledger on first use, since most tools never call out."""
 
-    def __init__(self, agent_id: str, lease: str) -> None:
-        self._agent_id, self._lease = agent_id, lease
+    def __init__(self, agent_id: str, lease: str, sink: Sink) -> None:
+        self._agent_id, self._lease, self._sink = agent_id, lease, sink
         self._repeats: Counter[str] = Counter()
         self._counting = threading.Lock()
         self._keeps_progress = True
 
     def call(self, capability: str, params: Object, options: Object) -> Any:
-        from reach_routing.workflows.submissions import Submission
         from reach_tasks.lifecycle import reading
+
+        document = reading.wait_for(self.ledger, self._submit(capability, params, options))
+        return reading.raise_if_failed(document or {})["result"]
+
+    def call_streaming(self, capability: str, params: Object, options: Object) -> Iterator[Object]:
+        from reach_tasks.lifecycle import streams
+
+        return streams.events(streams.follow(self.ledger, self._submit(capability, params, options), is_relay=True))
+
+    def stream(self, chunk: str | None) -> None:
+        self._sink(chunk)
+
+    def _submit(self, capability: str, params: Object, options: Object) -> str:
+        from reach_routing.workflows.submissions import Submission
         from reach_tasks.lifecycle.nested_calls import work_of
 
         submission = Submission.of({"capability": capability, "params": params, **options})
@@ -36,8 +51,7 @@ class LedgerLink:
             repeat = self._repeats[work]
         while True:  # until the attempt's own timeout
             try:
-                document = reading.wait_for(self.ledger, self._attempt().call(submission, repeat))
-                return reading.raise_if_failed(document or {})["result"]
+                return self._attempt().call(submission, repeat)
             except StoreUnavailable:
                 time.sleep(0.2)
 

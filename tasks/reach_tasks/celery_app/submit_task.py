@@ -1,7 +1,7 @@
 """`submit_task`: a real Celery task whose `.delay()` goes straight to the agent's queue."""
 
 import time
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -14,10 +14,12 @@ from reach_routing.common.errors import ReachError, StoreUnavailable, ignoring
 from reach_routing.common.payload import Object
 from reach_routing.model.steps import FINAL, Status
 from reach_routing.workflows.submissions import Submission
+from reach_tasks import iterating
 from reach_tasks.celery_app import user_canvas
 from reach_tasks.celery_app.app import app
 from reach_tasks.ledger import keys, open_ledger
-from reach_tasks.lifecycle import managing, reading
+from reach_tasks.ledger.streams import Event
+from reach_tasks.lifecycle import managing, reading, streams
 from reach_tasks.lifecycle.submit import store_refusal, submit
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import local_author
@@ -63,6 +65,17 @@ class TaskResult(AsyncResult):  # type: ignore[misc]
         return reading.raise_if_failed(document) if propagate else document
 
     wait = get
+
+    def stream(self, timeout: float | None = None) -> Generator[Object]:
+        """The task's chunks and resets, and last `end`. Raises `TimeoutError` after `timeout` seconds of waiting."""
+        return streams.events(self._pages(timeout))
+
+    def stream_async(self, timeout: float | None = None) -> AsyncGenerator[Object]:
+        return streams.events_async(self._pages(timeout))
+
+    def _pages(self, timeout: float | None) -> AsyncGenerator[list[Event]]:
+        late = WaitTimeout(f"task {self.id} has not ended within {timeout} s; see `reach status {self.id}`")
+        return iterating.within(streams.follow(open_ledger(), self.id, awaits_task=not self.stored), timeout, late)
 
     def _get_task_meta(self) -> Object:
         with self._unless_yet_to_come():

@@ -15,7 +15,7 @@ ADMIN = Caller(name="admin", role="admin")
 _SHORTEST = 16
 
 
-def _digest(token: str) -> str:
+def digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
@@ -28,7 +28,7 @@ def create(ledger: Ledger, holder: Caller, *, another: bool = False) -> Object:
     if holder.name == ADMIN.name:
         raise ReachError("token_exists", "the name admin belongs to REACH_ADMIN_TOKEN")
     token = f"reach_{secrets.token_urlsafe(32)}"
-    if not (secret := ledger.tokens.create(holder, _digest(token), _new_secret(), another=another)):
+    if not (secret := ledger.tokens.create(holder, digest(token), _new_secret(), another=another)):
         raise ReachError(
             "token_exists", f"there is a token named {holder.name}; revoke it first, or choose another name"
         )
@@ -52,11 +52,11 @@ def check_admin_token() -> None:
 def is_first(token: str) -> bool:
     """Whether this is `REACH_ADMIN_TOKEN`, which is not stored."""
     first = settings().admin_token
-    return first is not None and hmac.compare_digest(_digest(token), _digest(first.get_secret_value()))
+    return first is not None and hmac.compare_digest(digest(token), digest(first.get_secret_value()))
 
 
 def holder_of(ledger: Ledger, token: str) -> Caller | None:
-    return ledger.tokens.holder_of(_digest(token))
+    return ledger.tokens.holder_of(digest(token))
 
 
 def webhook_secret(ledger: Ledger, owner: str = "") -> str:

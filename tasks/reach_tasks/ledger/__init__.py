@@ -11,10 +11,12 @@ from reach_tasks.ledger.connection import Connection
 from reach_tasks.ledger.fleet import StoredFleet
 from reach_tasks.ledger.handovers import Handovers
 from reach_tasks.ledger.learning import Learning
+from reach_tasks.ledger.notices import Notices
 from reach_tasks.ledger.reads import Reads
 from reach_tasks.ledger.request_dedup import RequestDedup
 from reach_tasks.ledger.server import Server
 from reach_tasks.ledger.sessions import Sessions
+from reach_tasks.ledger.streams import Streams
 from reach_tasks.ledger.sweeps import Sweeps
 from reach_tasks.ledger.tasks import Tasks
 from reach_tasks.ledger.tokens import Tokens
@@ -33,6 +35,8 @@ class Ledger:
         self.attempts = Attempts(redis, self)
         self.handovers = Handovers(redis, self)
         self.reads = Reads(redis, self)
+        self.streams = Streams(redis)
+        self.notices = Notices()
         self.sessions = Sessions(redis)
         self.sweeps = Sweeps(redis, self)
         self.workers = Workers(redis)

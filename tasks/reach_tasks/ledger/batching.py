@@ -42,7 +42,7 @@ class Batcher:
     """For one event loop."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop, self._pool = loop, _pool()
+        self._loop, self._pool = loop, new_pool()
         self._waiting: deque[_Request] = deque()
         self._senders: set[asyncio.Task[None]] = set()
         self._is_sender_due, self._answered_at = False, 0.0
@@ -160,7 +160,7 @@ class _Watch:
         self._timer.cancel()
 
 
-def _pool() -> Any:
+def new_pool() -> Any:
     options: dict[str, Any] = location.connection_options() | {"retry": Retry(NoBackoff(), 0), "protocol": 2}
     options |= {"socket_timeout": None, "socket_connect_timeout": None, "max_connections": 100_000}
     if blocking := options.get("connection_class"):

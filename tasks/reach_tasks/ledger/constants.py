@@ -3,6 +3,7 @@
 import json
 import re
 
+from reach_routing.common.limits import MOST_STREAM_BYTES
 from reach_routing.model.plans import ITEM_CLOSES, ITEM_OPENS, NESTS
 from reach_routing.model.steps import FINAL, Status
 from reach_routing.policy.failure import PATIENCE_MS
@@ -13,6 +14,10 @@ from reach_tasks.ledger import keys
 DURATION_BUCKETS_MS = (5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 300_000)
 #: A lease is renewed twice a second. This is also how long a silent worker counts as present.
 LEASE_MS = 3500
+#: How long after a task's end its stream can be read.
+STREAM_KEPT_MS = 3_600_000
+#: The notice that a task's stream has grown.
+STREAMED = "STREAMED"
 
 _SHARED: dict[str, object] = {
     "DURATION_BUCKETS_MS": DURATION_BUCKETS_MS,
@@ -22,6 +27,9 @@ _SHARED: dict[str, object] = {
     "NESTED_ID": f"^(.*){NESTS}",
     "KEPT_TURNS": KEPT_TURNS,
     "LEASE_MS": LEASE_MS,
+    "MOST_STREAM_BYTES": MOST_STREAM_BYTES,
+    "STREAM_KEPT_MS": STREAM_KEPT_MS,
+    "STREAMED": STREAMED,
     "PATIENCE_MS": PATIENCE_MS,
 }
 

@@ -85,6 +85,8 @@ class State(BaseModel, frozen=True):
     #: How often `reach retry` has reopened it.
     round: int = 0
     fanned_out: int = 0
+    #: None until it has a stream.
+    stream_bytes: int | None = None
     #: The key of its session, and the snapshot of it that the task holds.
     session: str | None = None
     snapshot: str | None = None

@@ -11,18 +11,18 @@ from redis.exceptions import ExecAbortError, NoPermissionError
 
 from reach_tasks.ledger import keys
 
-#: The pattern that the gateway subscribes to. It also serves as any argument: a key, a channel or a value.
-_WATCHED = f"{keys.EVENTS}*"
+#: It serves as any argument: a key, a channel or a value.
+_ANY = f"{keys.EVENTS}id"
 KINDS = {"+": "commands", "~": "keys", "&": "channels"}
 #: The commands of the ledger and of Celery, by the fewest arguments that each takes. Redis counts those first.
 COMMANDS = {
-    0: "INFO PING PUNSUBSCRIBE TIME",
+    0: "INFO PING PUNSUBSCRIBE TIME UNSUBSCRIBE",
     1: "DEL EXISTS GET GETEX HGETALL HLEN HRANDFIELD HVALS LLEN PERSIST PSUBSCRIBE PTTL RPOP SCARD SCRIPT|EXISTS"
-    " SCRIPT|LOAD SMEMBERS UNLINK ZCARD ZRANDMEMBER",
+    " SCRIPT|LOAD SMEMBERS SUBSCRIBE UNLINK ZCARD ZRANDMEMBER",
     2: "BRPOP DECRBY EVALSHA EXPIRE HDEL HEXISTS HGET HMGET HSCAN LINDEX LPUSH PEXPIRE PUBLISH RENAME RPUSH SADD SET"
-    " SISMEMBER SREM SSCAN WAIT ZREM ZSCORE",
-    3: "BRPOPLPUSH HINCRBY HSET HSETNX LRANGE LTRIM SETEX ZADD ZCOUNT ZRANGE ZRANGEBYSCORE ZREMRANGEBYSCORE",
-    4: "BLMPOP",
+    " SISMEMBER SREM SSCAN WAIT XDEL ZREM ZSCORE",
+    3: "BRPOPLPUSH HINCRBY HSET HSETNX LRANGE LTRIM SETEX XRANGE ZADD ZCOUNT ZRANGE ZRANGEBYSCORE ZREMRANGEBYSCORE",
+    4: "BLMPOP XADD",
 }
 #: Key patterns, each with a name that is used under it.
 KEYS = {
@@ -36,7 +36,7 @@ KEYS = {
 
 def _channels(db: int) -> dict[str, tuple[str, ...]]:
     """Redis allows a subscription only to the very pattern that the ACL has."""
-    subscribed = (_WATCHED, f"/{db}.reach.pidbox", f"/{db}.reach.events/*")
+    subscribed = (f"/{db}.reach.pidbox", f"/{db}.reach.events/*")
     published = {"reach:*": "reach:id", "celery-task-meta-*": "celery-task-meta-id"}
     return {pattern: ("PSUBSCRIBE", pattern) for pattern in subscribed} | {
         pattern: ("PUBLISH", name, "") for pattern, name in published.items()
@@ -46,7 +46,7 @@ def _channels(db: int) -> dict[str, tuple[str, ...]]:
 def missing(server: redis.Redis) -> list[str]:
     """The rights that this client lacks, as ACL SETUSER takes them."""
     probes: dict[str, tuple[str, ...]] = {
-        f"+{name.lower()}": (*name.split("|"), *[_WATCHED] * count)
+        f"+{name.lower()}": (*name.split("|"), *[_ANY] * count)
         for count, names in COMMANDS.items()
         for name in names.split()
     }

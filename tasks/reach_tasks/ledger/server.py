@@ -1,8 +1,7 @@
-"""Redis itself: its clock, its memory, how durable it is, and its notices of change."""
+"""Redis itself: its clock, its memory, and how durable it is."""
 
 import re
 import time
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +9,6 @@ import redis
 
 from reach_tasks.ledger import fitness, keys, location
 from reach_tasks.ledger.connection import Connection
-from reach_tasks.ledger.redis_errors import translated
 
 _REPLICA_WAIT_MS = 1000
 #: A replica whose link broke can still be promoted, so it gets this long to come back.
@@ -85,22 +83,3 @@ class Server:
             return False
         since = self._replica_missing_since = self._replica_missing_since or time.monotonic()
         return time.monotonic() < since + _RECONNECT_S
-
-    def notices(self, on_subscribed: Callable[[], object]) -> Iterator[tuple[str, str]]:
-        """The id and status of each task as it changes, until the connection is lost."""
-        with translated():
-            pool = self._redis.client().connection_pool
-            socket = pool.get_connection()
-            try:
-                socket.send_command("PSUBSCRIBE", f"{keys.EVENTS}*")
-                socket.read_response()
-                on_subscribed()
-                while True:
-                    if not socket.can_read(timeout=2):
-                        socket.send_command("PING")
-                    kind, *notice = socket.read_response()
-                    if kind == b"pmessage":
-                        yield notice[1].decode().removeprefix(keys.EVENTS), notice[2].decode()
-            finally:
-                socket.disconnect()
-                pool.release(socket)

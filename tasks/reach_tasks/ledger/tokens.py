@@ -30,6 +30,14 @@ class Tokens:
         text = self._redis.ask("HGET", keys.TOKENS, digest)
         return Caller.model_validate_json(text) if text else None
 
+    def add_ticket(self, digest: str, ticket: str, seconds: int) -> None:
+        self._redis.ask("SETEX", keys.TICKET + digest, seconds, ticket)
+
+    def ticket(self, digest: str) -> tuple[bytes | None, float]:
+        """With the seconds that it has left."""
+        text, left_ms = self._redis.exchange(("GET", keys.TICKET + digest), ("PTTL", keys.TICKET + digest))
+        return text, left_ms / 1000
+
     def past_owners(self) -> list[str]:
         """All who have ever had a token."""
         return [name.decode() for name in self._redis.ask("HKEYS", keys.WEBHOOK_SECRETS)]

@@ -20,6 +20,7 @@ from reach_routing.model.steps import Remote, Step
 from reach_routing.policy.verdicts import Terms, idempotency_key
 from reach_tasks import event_loop
 from reach_tasks.ledger.records import TaskView
+from reach_tasks.protocols.stream_writer import StreamWriter
 from reach_tasks.settings import agent_secret, settings
 from reach_tasks.telemetry import tracing
 
@@ -120,6 +121,15 @@ class Call(AgentRequest):
     @property
     def is_once(self) -> bool:
         return self.step.once
+
+    @cached_property
+    def stream(self) -> StreamWriter:
+        """Takes the attempt's chunks, on the event loop."""
+        return StreamWriter(self.task, self.step)
+
+    def flush_stream(self) -> None:
+        if "stream" in vars(self):
+            self.stream.flush()
 
     @property
     def lease(self) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,6 +15,7 @@ from standardwebhooks import Webhook
 from reach_routing.common.payload import Object, dumps
 from reach_routing.model import outcomes
 from reach_routing.model.outcomes import Outcome
+from reach_tasks import sse
 from reach_tasks.network import USER_AGENT, proxy_for, tls
 from reach_tasks.protocols.call import AgentRequest, Call, Failed
 from reach_tasks.settings import settings
@@ -29,6 +30,10 @@ class Answer:
 
     status: int
     body: bytes
+
+
+#: Reads a 2xx reply that is made of server-sent events.
+EventReader = Callable[[httpx.Response], Awaitable[Answer | Outcome]]
 
 
 @lru_cache(maxsize=1024)
@@ -50,6 +55,7 @@ def send(
     headers: dict[str, str],
     content: bytes | None,
     transport: httpx.AsyncBaseTransport | None = None,
+    read_events: EventReader | None = None,
 ) -> Answer | Outcome:
     """A POST, or with no content a GET. A `transport` that is given serves this request alone."""
     request = httpx.Request("GET" if content is None else "POST", _parsed(url), headers=headers, content=content)
@@ -57,9 +63,11 @@ def send(
     if transport is None and (proxy := _proxy_for(url)):
         transport = httpx.AsyncHTTPTransport(verify=tls(), proxy=proxy)
     try:
-        return outgoing.complete(_exchange(outgoing, request, transport))
+        return outgoing.complete(_exchange(outgoing, request, transport, read_events))
     except Failed as failed:
         return failed.outcome
+    except sse.EventTooLarge:
+        return too_large()
     except httpx.DecodingError:
         return outcomes.invalid("the reply cannot be decompressed")
     except (httpx.ConnectError, httpx.ProxyError) as error:
@@ -79,20 +87,25 @@ def _shared_transport(*, reuse: bool) -> httpx.AsyncBaseTransport:
 
 
 async def _exchange(
-    outgoing: AgentRequest, request: httpx.Request, own: httpx.AsyncBaseTransport | None
+    outgoing: AgentRequest,
+    request: httpx.Request,
+    own: httpx.AsyncBaseTransport | None,
+    read_events: EventReader | None,
 ) -> Answer | Outcome:
     # An idle connection can die just as it is used, which would leave an at-most-once outcome unknown.
     transport = own or _shared_transport(reuse=not outgoing.is_once)
     try:
-        return await _read(outgoing, await transport.handle_async_request(request))
+        return await _read(outgoing, await transport.handle_async_request(request), read_events)
     finally:
         if own:
             await own.aclose()
 
 
-async def _read(outgoing: AgentRequest, response: httpx.Response) -> Answer | Outcome:
+async def _read(outgoing: AgentRequest, response: httpx.Response, read_events: EventReader | None) -> Answer | Outcome:
     body = bytearray()
     try:
+        if read_events and sse.is_event_stream(response):
+            return await read_events(response)
         async for chunk in response.aiter_bytes():
             body += chunk
             if len(body) > longest_reply():
@@ -105,11 +118,11 @@ async def _read(outgoing: AgentRequest, response: httpx.Response) -> Answer | Ou
     return too_large() if len(body) > longest_reply() else Answer(response.status_code, bytes(body))
 
 
-def post_to_agent(call: Call, body: Object) -> Answer | Outcome:
+def post_to_agent(call: Call, body: Object, read_events: EventReader | None = None) -> Answer | Outcome:
     text, headers = dumps(body), call.headers() | {"Content-Type": "application/json"}
     if call.signing_secret:
         headers |= signature(call.signing_secret, call.step.lease or "", text)
-    return send(call, call.card.endpoint or "", headers, text.encode())
+    return send(call, call.card.endpoint or "", headers, text.encode(), read_events=read_events)
 
 
 def signature(secret: str, message_id: str, text: str) -> dict[str, str]:

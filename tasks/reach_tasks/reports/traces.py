@@ -39,6 +39,7 @@ def trace(ledger: Ledger, task_id: str, caller: Caller) -> Object:
         "events": [event | {"sentence": asdict(sentence(event))} for event in told[-MOST_EVENTS:]],
         "events_left_out": max(len(told) - MOST_EVENTS, 0),
         "handovers": _open_handovers(events),
+        "has_stream": task.state.stream_bytes is not None,
         "now": ledger.server.now_ms(),
     }
 

@@ -47,6 +47,7 @@ def attempt(task_id: str, step_id: str, pool: Pool) -> Settled | Progress:
             task, claim.step, call.terms, catalog, lambda: _objection(call, claim, catalog, pool) or _call_agent(call)
         )
         agent_ms = round((time.monotonic() - call.began) * 1000, 1)
+        _patiently(pool, call.flush_stream)
         return _patiently(pool, lambda: record(task, claim.step, judged, catalog, agent_ms=agent_ms, in_worker=True))
 
 

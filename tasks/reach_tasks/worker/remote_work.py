@@ -9,19 +9,22 @@ from collections.abc import Callable
 
 from reach_routing.common.errors import ReachError
 from reach_routing.model.outcomes import Kind, Outcome
-from reach_routing.model.steps import Remote
+from reach_routing.model.steps import Remote, Streamed
 from reach_tasks.ledger import Ledger
 from reach_tasks.lifecycle.launch import launch
 from reach_tasks.lifecycle.nested_calls import Attempt
 from reach_tasks.lifecycle.settle import settle
 from reach_tasks.protocols import protocol
 from reach_tasks.protocols.call import Failed, agent_request
+from reach_tasks.protocols.stream_writer import StreamWriter
 from reach_tasks.telemetry.logs import frames, log
 from reach_tasks.worker.loop import run_for_ever
 
 _AT_ONCE, _LOAN_MS, _TICK_S = 32, 3000, 0.5
 #: The wait between two tries is a fifth of the time that has passed, within these bounds.
 _SHORTEST_MS, _LONGEST_LOOK_MS, _LONGEST_CANCEL_MS = 20, 2000, 60_000
+#: Work that has just streamed something is looked at again this soon.
+_STREAMING_MS = 100
 _GIVE_UP_CANCEL_MS = 86_400_000
 
 
@@ -91,8 +94,15 @@ class _RemoteWork:
             outcome = protocol(card.protocol).look(agent_request(card), attempt.step.remote)
         except Failed as failed:
             outcome = failed.outcome
+        streamed, since = attempt.step.stream or Streamed(), attempt.step.started_at or now
+        if outcome.chunks:
+            writer = StreamWriter(attempt.task, attempt.step)
+            writer.mirror(outcome.chunks)
+            writer.flush()
+            has_grown = len(outcome.chunks) > streamed.count and not streamed.is_cut
+            since = (now if has_grown else streamed.at or since) - 5 * _STREAMING_MS
         if outcome.kind is Kind.DEFERRED or _may_pass(outcome):
-            return _wait_ms(now - (attempt.step.started_at or now), _LONGEST_LOOK_MS, outcome)
+            return _wait_ms(now - since, _LONGEST_LOOK_MS, outcome)
         launch(settle(attempt.task, attempt.step, outcome, self.ledger.fleet.fresh()).progress)
         return None
 

@@ -89,7 +89,7 @@ def test_each_missing_right_is_named_and_nothing_is_written(stack, cli):
     sign_in(stack, admin, "~*", "+@all", "-@dangerous")
     for words in (["submit", "x"], ["worker", "--control"], ["doctor", "--check"]):
         done = cli(*words, status=1)
-        assert re.search(r"commands\s+and\s+channels.*\+info\s+&reach:events:\*", done.stdout + done.stderr, re.S)
+        assert re.search(r"commands\s+and\s+channels.*\+info\s+&/0\.reach\.pidbox", done.stdout + done.stderr, re.S)
     assert admin.dbsize() == 0
 
 

@@ -19,6 +19,7 @@ from fastapi import Request, Response
 from google.protobuf.json_format import MessageToDict
 
 from reach.gateway import answering
+from reach.gateway.answering import public_url
 from reach.gateway.blocking import blocking
 from reach.gateway.interop.a2a import messages, shapes, tasks
 from reach.gateway.interop.a2a.tasks import Seen
@@ -28,7 +29,6 @@ from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller
 from reach_tasks.ledger import Ledger
-from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 
 _ERRORS: dict[str, type[errors.A2AError]] = {
@@ -58,21 +58,13 @@ async def serve_card(request: Request) -> Response:
     as_json: Callable[[types.AgentCard], Object] = agent_card_to_dict if is_old else MessageToDict
 
     def written(ledger: Ledger) -> Object:
-        return as_json(shapes.card(Menu(ledger, request.scope["caller"]), f"{_base_url(request).rstrip('/')}/a2a"))
+        return as_json(shapes.card(Menu(ledger, request.scope["caller"]), f"{public_url(request).rstrip('/')}/a2a"))
 
     response = answering.answer(await blocking(written))
     tag = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
     response = Response(status_code=304) if request.headers.get("if-none-match") == tag else response
     response.headers.update({"ETag": tag, "Cache-Control": "private, max-age=1", "Vary": "Authorization, A2A-Version"})
     return response
-
-
-def _base_url(request: Request) -> str:
-    """A plain `REACH_PUBLIC_URL` is often a name that only agents can resolve, so the address that was asked wins."""
-    if settings().public_url.startswith("https:"):
-        return settings().public_url
-    is_behind_tls = request.headers.get("x-forwarded-proto", "").startswith("https")
-    return str(request.base_url.replace(scheme="https") if is_behind_tls else request.base_url)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from reach.gateway.interop.a2a.messages import Said
 from reach.gateway.interop.a2a.tasks import Seen
 from reach.gateway.interop.skills import Menu
 from reach_routing.common.errors import ReachError
-from reach_routing.common.payload import Object, dumps
+from reach_routing.common.payload import Object, dumps, with_whole_characters
 from reach_routing.model.steps import Status
 
 State = types.TaskState
@@ -165,8 +165,6 @@ def artifacts(seen: Seen) -> list[types.Artifact]:
 def _parts(result: Any) -> list[types.Part]:
     """An agent gives files by answering `{"parts": [A2A parts]}`."""
     match result:
-        case str():
-            return [types.Part(text=result)]
         case {"parts": [*written], **more} if all(isinstance(each, dict) for each in written):
             with suppress(ParseError, ValueError, OverflowError):
                 parts = [ParseDict(each, types.Part()) for each in written]
@@ -175,7 +173,14 @@ def _parts(result: Any) -> list[types.Part]:
                 is_all = more in ({}, {"text": "".join(part.text for part in parts)})
                 if kinds & {"raw", "url"} and None not in kinds and is_all and _fits(written):
                     return parts
-    return [_data(result) if _fits(result) else types.Part(text=dumps(result), media_type=_JSON)]
+    return [part(result)]
+
+
+def part(value: Any) -> types.Part:
+    value = with_whole_characters(value) or value
+    if isinstance(value, str):
+        return types.Part(text=value)
+    return _data(value) if _fits(value) else types.Part(text=dumps(value), media_type=_JSON)
 
 
 def _data(value: Any) -> types.Part:

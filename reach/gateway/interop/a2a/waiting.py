@@ -10,11 +10,15 @@ from fastapi import Request
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import authenticate
 from reach.gateway.interop.a2a import shapes, tasks
+from reach.gateway.interop.a2a.chunks import ChunkUpdates
 from reach.gateway.interop.a2a.tasks import Seen
 from reach.gateway.interop.progress import progress_of
-from reach.gateway.waiting import OUTAGE_PAUSE_S, next_change, settled_document, watcher
+from reach.gateway.waiting import settled_document, watcher
 from reach_routing.common.errors import StoreUnavailable
 from reach_routing.common.payload import Object
+from reach_routing.model.steps import STATUSES
+from reach_tasks.ledger.constants import STREAMED
+from reach_tasks.ledger.notices import OUTAGE_PAUSE_S
 from reach_tasks.lifecycle import reading
 
 
@@ -36,17 +40,19 @@ async def stream(seen: Seen, request: Request, *, from_the_start: bool, until_as
     def is_over() -> bool:
         return watcher.closed or (seen.is_settled if until_asked else seen.has_ended)
 
-    more = False
+    more, chunks = False, ChunkUpdates()
     while more or not is_over():
         before = seen.latest.id
-        with watcher.watching(watched := seen.changes_next) as changed:
+        async with watcher.watching(watched := seen.changes_next, (*STATUSES, STREAMED)) as watch:
             try:
                 seen = await blocking(tasks.look, seen.id, await authenticate(request.headers))
                 told = told if seen.latest.id == before else 0
                 events, more, _ = await blocking(reading.event_page, seen.latest.id, told)
+                async for update in chunks.since_last(seen):
+                    yield update
             except StoreUnavailable:
                 more = more and not watcher.closed
-                await next_change(changed, OUTAGE_PAUSE_S)
+                await watch.next_change(OUTAGE_PAUSE_S)
                 continue
             told += len(events)
             for event in events:
@@ -62,4 +68,4 @@ async def stream(seen: Seen, request: Request, *, from_the_start: bool, until_as
                 shown = status
                 yield types.TaskStatusUpdateEvent(status=shown, metadata=shapes.facts(seen), **ids)
             if not is_over() and watched == seen.changes_next:
-                await next_change(changed)
+                await watch.next_change()

@@ -14,6 +14,7 @@ local function start()
   if agent.interval_ms then set_agent(agent, 'next_call_at', now + wait_ms + agent.interval_ms) end
   if agent.pace then set_agent(agent, 'last_call_at', now + wait_ms) end
   move(task, step, 'RUNNING')
+  if step.stream then reset_stream(task, step) end
   step.place, step.lease, step.secret, step.started_at = 'running', args.lease, args.secret, now + math.ceil(wait_ms)
   step.attempts, step.probe, step.paced_at = step.attempts + 1, agent.opened_at, agent.paced_at
   step.once = call('SISMEMBER', KEY.AT_MOST_ONCE, step.capability) == 1 or (args.once or {})[step.capability]

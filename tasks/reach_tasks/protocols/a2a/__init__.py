@@ -11,7 +11,7 @@ from reach_routing.fleet.discovery import Listed, Listing
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.steps import Remote
 from reach_tasks.protocols.a2a.agent_cards import best_interface, fetch_card
-from reach_tasks.protocols.a2a.replies import outcome_of, question_of
+from reach_tasks.protocols.a2a.replies import chunks_of, outcome_of, question_of
 from reach_tasks.protocols.a2a.wire import Interface, Refused
 from reach_tasks.protocols.call import AgentRequest, Call, Failed, Protocol
 
@@ -37,15 +37,16 @@ class Adapter(Protocol):
 
     def __call__(self, call: Call) -> Outcome:
         interface, remote = self._interface(call), call.step.remote
-        if remote is None:
-            return outcome_of(_start(interface, call), None)
-        task = self._task(call, remote)
-        if remote.question and remote.question == question_of(task):
+        task = self._task(call, remote) if remote else _start(interface, call)
+        if remote and remote.question and remote.question == question_of(task):
             task = self._answer(interface, call, remote, task)
-        return outcome_of(task, remote)
+        outcome = _outcome(interface, task, remote)
+        if outcome.chunks:
+            call.stream.mirror(outcome.chunks)
+        return outcome
 
     def look(self, outgoing: AgentRequest, remote: Remote) -> Outcome:
-        return outcome_of(self._task(outgoing, remote), remote)
+        return _outcome(self._interface(outgoing), self._task(outgoing, remote), remote)
 
     def cancel(self, outgoing: AgentRequest, remote: Remote) -> None:
         try:
@@ -87,6 +88,12 @@ class Adapter(Protocol):
             except Failed as failed:
                 raise Failed(replace(failed.outcome, did_not_happen=True)) from None
         return self._interfaces[endpoint]
+
+
+def _outcome(interface: Interface, task: Object, known: Remote | None) -> Outcome:
+    outcome = outcome_of(task, known)
+    outcome.chunks = chunks_of(task) if interface.streams else None
+    return outcome
 
 
 def _start(interface: Interface, call: Call) -> Object:

@@ -56,7 +56,8 @@ def best_interface(card: AgentCard, endpoint: str) -> tuple[Interface, list[str]
         raise Failed(outcomes.invalid("the URL on its agent card is not one")) from None
     url = named._replace(scheme=ours_at.scheme, netloc=ours_at.netloc).geturl()
     warnings = [f"its agent card names {best.url[:200]}, on another origin; Reach calls {url[:200]}"]
-    return Interface(url, _version(best), best.protocol_binding, best.tenant), warnings if url != named.geturl() else []
+    interface = Interface(url, _version(best), best.protocol_binding, best.tenant, card.capabilities.streaming)
+    return interface, warnings if url != named.geturl() else []
 
 
 def _version(interface: AgentInterface) -> str:

@@ -40,6 +40,13 @@ def outcome_of(reply: Object, known: Remote | None) -> Outcome:
     return Outcome(Kind.DEFERRED, remote=known or Remote(id=task_id))
 
 
+def chunks_of(task: Object) -> list[Any]:
+    """Each update of an artifact adds its parts to the task, so these are the updates so far."""
+    listed = task.get("artifacts")
+    parts = [part for each in listed for part in _parts(each)] if isinstance(listed, list) else []
+    return [part["text"] if "text" in part else part.get("data", part) for part in parts]
+
+
 def _state(task: Object) -> str:
     """1.0 spells TASK_STATE_INPUT_REQUIRED, and 0.3 input-required."""
     return str(as_object(task.get("status")).get("state")).lower().removeprefix("task_state_").replace("-", "_")

@@ -46,6 +46,8 @@ class Interface:
     version: str
     binding: str
     tenant: str
+    #: Its card says that it streams.
+    streams: bool
     read_at: float = field(default_factory=time.monotonic)
 
     @property

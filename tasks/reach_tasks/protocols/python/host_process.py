@@ -112,6 +112,10 @@ class HostProcess(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         for frame in self._reader.feed(data):
             match frame:
+                case Frame.CHUNK, lease, None if lease in self._outcomes:
+                    self.places[lease].stream.reset()
+                case Frame.CHUNK, lease, chunk if lease in self._outcomes:
+                    self.places[lease].stream.add(chunk.encode())
                 case Frame.REPLY, lease, reply:
                     self._stopping.pop(lease, None)
                     _give(self._outcomes.pop(lease, None), outcomes.of_reply(reply))

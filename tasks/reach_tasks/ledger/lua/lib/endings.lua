@@ -28,6 +28,7 @@ local function end_task(task, status)
   state.status, state.ended_at, task.ended = status, now, true
   emit(task, nil, {type = 'task_ended', status = status})
   call('RPUSH', KEY.DONE .. task.id, 1)
+  if state.stream_bytes and not state.caller then call('PEXPIRE', KEY.STREAM .. task.id, STREAM_KEPT_MS) end
   if state.deadline_at then call('ZREM', KEY.DUE, 'deadline|' .. task.id) end
   if state.follow_up then call('ZADD', KEY.DUE, now, 'ended|' .. task.id) end
   if not state.chore then

@@ -28,7 +28,7 @@ function JOBS.erase(task, job)
   if state.idempotency then call('PEXPIRE', KEY.IDEMPOTENCY .. state.idempotency, state.keep_finished_ms, 'NX') end
   call('ZREM', KEY.INDEX .. state.status, task.id)
   call('ZREM', KEY.DUE, 'ended|' .. task.id, 'expiry|' .. task.id)
-  call('UNLINK', 'celery-task-meta-' .. task.id, unpack(keys_of(task)))
+  call('UNLINK', 'celery-task-meta-' .. task.id, KEY.STREAM .. task.id, unpack(keys_of(task)))
   tasks[task.id] = nil
   if state.holds then release_holds(state.holds) end
   return true

@@ -1,4 +1,4 @@
--- Uses: retention, agents
+-- Uses: retention, agents, streams
 -- A step has one place at a time: an agent's queue or hold, an attempt, a person's inbox, or none.
 
 local LAUNCH_GRACE_MS = 1500 -- how long whoever readied a step has to route it, before the sweeper does

@@ -1,0 +1,121 @@
+"""Routes for a task's stream: with a token, or from a browser with a ticket."""
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Request, Response
+from pydantic import BaseModel
+from sse_starlette import EventSourceResponse
+
+from reach.gateway import errors
+from reach.gateway.answering import answer, public_url
+from reach.gateway.blocking import blocking, for_stranger
+from reach.gateway.guard import TICKETS, Anyone, bearer
+from reach.gateway.waiting import watcher
+from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.payload import Object
+from reach_tasks.fleet import tickets, tokens
+from reach_tasks.ledger import open_ledger
+from reach_tasks.ledger.streams import START, Event, position
+from reach_tasks.lifecycle import nested_calls
+from reach_tasks.lifecycle.streams import follow
+from reach_tasks.single_flight import SingleFlight
+
+router = APIRouter(tags=["tasks"])
+LastEventId = Annotated[str, Header(description="The id of the last event that was read.")]
+_EVENTS: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+_ANY_ORIGIN = {"Access-Control-Allow-Origin": "*"}
+#: JSON may hold these as they are, but many clients take them for the end of a line.
+_LINE_BREAKS = {"\x85": r"\u0085", "\u2028": r"\u2028", "\u2029": r"\u2029"}
+_token_checks = SingleFlight()
+
+
+class TicketReply(BaseModel):
+    url: str
+    expires_in_s: int
+
+
+@router.get("/v1/tasks/{task_id}/stream", response_class=Response, responses=_EVENTS)
+async def stream(
+    task_id: str,
+    caller: Anyone,
+    request: Request,
+    last_event_id: LastEventId = "",
+    reach_relay: Annotated[bool, Header(include_in_schema=False)] = False,
+) -> Response:
+    """The task's chunks and resets after `Last-Event-ID`, and then `end`, as server-sent events."""
+    position(after := last_event_id or START)
+    await blocking(nested_calls.owned, task_id, caller)
+    token = bearer(request.headers)
+    is_allowed = partial(_is_valid, None if tokens.is_first(token) else tokens.digest(token))
+    pages = follow(open_ledger(), task_id, after, is_relay=reach_relay and caller.role == "agent")
+    return EventSourceResponse(_frames(pages, is_allowed))
+
+
+@router.post("/v1/tasks/{task_id}/ticket", response_model=TicketReply)
+async def ticket(task_id: str, caller: Anyone, request: Request) -> Response:
+    """A URL from which a browser of any origin reads this task's stream, with no token."""
+    await blocking(nested_calls.owned, task_id, caller)
+    url = public_url(request) + TICKETS + await blocking(tickets.create, task_id, bearer(request.headers))
+    return answer({"url": url, "expires_in_s": tickets.LASTS_S}, headers={"Cache-Control": "no-store"})
+
+
+@router.get(TICKETS + "{secret}", response_class=Response, responses=_EVENTS)
+async def stream_by_ticket(secret: str, last_event_id: LastEventId = "") -> Response:
+    """The stream that a ticket opens. Its `end` has just the task's status, result and error code."""
+    try:
+        position(after := last_event_id or START)
+        found = await for_stranger(tickets.find, secret)
+        await for_stranger(lambda ledger: nested_calls.owned(ledger, found.task_id, found.maker(ledger)))
+    except StoreUnavailable:  # a browser tries again after a stream that ends, and never after an error
+        return Response("retry: 1000\n\n", headers=_ANY_ORIGIN, media_type="text/event-stream")
+    except ReachError as error:
+        refusal = errors.reply(error)
+        refusal.headers.update(_ANY_ORIGIN)
+        return refusal
+
+    async def is_allowed() -> bool:
+        return time.monotonic() < found.ends and await _is_valid(found.token)
+
+    pages = follow(open_ledger(), found.task_id, after, shown=_outcome)
+    return EventSourceResponse(_frames(pages, is_allowed), headers=_ANY_ORIGIN)
+
+
+@router.options(TICKETS + "{secret}", include_in_schema=False)
+async def preflight(secret: str) -> Response:
+    return Response(status_code=204, headers=_ANY_ORIGIN | {"Access-Control-Allow-Headers": "Last-Event-ID"})
+
+
+def _outcome(document: Object) -> Object:
+    error = document["error"] and {"code": document["error"]["code"]}
+    return {"status": document["status"], "result": document["result"], "error": error}
+
+
+async def _is_valid(digest: str | None) -> bool:
+    """None stands for the first token, which lasts as long as this process."""
+    return not digest or bool(await _token_checks.run(digest, partial(open_ledger().tokens.holder_of, digest)))
+
+
+async def _frames(
+    pages: AsyncGenerator[list[Event]], is_allowed: Callable[[], Awaitable[bool]]
+) -> AsyncIterator[bytes]:
+    """The next page is read only once this one has been sent, so a slow reader holds no more than that."""
+    with suppress(ReachError):  # the task was deleted, or Redis is away; the reader finds out when it resumes
+        async with aclosing(pages):
+            async for page in pages:
+                if not await is_allowed():
+                    return
+                if page:
+                    yield _as_frames(page)
+                if watcher.closed:
+                    return
+
+
+def _as_frames(page: list[Event]) -> bytes:
+    text = "".join(f"id: {event.id}\ndata: {event.json}\n\n" for event in page)
+    for character, escape in _LINE_BREAKS.items():
+        text = text.replace(character, escape)
+    return text.encode(errors="backslashreplace")
