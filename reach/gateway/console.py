@@ -33,7 +33,6 @@ _HEADERS = {
 
 
 class Header(BaseModel):
-    has_stream: bool
     now: int
     handovers: int | None = Field(description="How many are open; null for a role that cannot see them.")
     flower_url: str | None
@@ -67,6 +66,7 @@ class Trace(BaseModel):
     events: list[dict[str, Any]] = Field(description="Each has its `sentence`: a `text`, and a list of `details`.")
     events_left_out: int
     handovers: list[dict[str, str]]
+    has_stream: bool
     now: int
 
 
