@@ -151,7 +151,7 @@ def test_a_bare_worker_follows_the_fleet_and_its_pools_die_with_it(stack, offspr
         return open_ledger().agents.workers(agent_id)
 
     supervisor = stack.run(reach("worker"), "every")
-    eventually(lambda: offspring("--control"), 60)
+    eventually(lambda: offspring("--every-remote"), 60)
     stack.agent("late", "echo")
     stack.apply()
     assert submit_task.delay("echo").get(timeout=60)["agent_id"] == "late"

@@ -180,8 +180,7 @@ def test_calls_stay_at_the_endpoints_origin_whatever_the_agent_names(serve, stac
 
 def look(card):
     try:
-        with agent_request(card) as looking:
-            return protocol("a2a").look(looking, Remote(id="t"))
+        return protocol("a2a").look(agent_request(card), Remote(id="t"))
     except Failed as failed:
         return failed.outcome
 
