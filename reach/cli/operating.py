@@ -57,6 +57,23 @@ def rollback(revision: int, force: Force = False, as_json: AsJson = False) -> No
 
 
 @app.command(rich_help_panel=PANEL)
+def schedules(as_json: AsJson = False) -> None:
+    """List the schedules: when each fires next, and how its last run stands."""
+    from reach_tasks.ledger import open_ledger
+    from reach_tasks.reports import schedules as report
+
+    def cells(row: dict[str, Any]) -> list[Any]:
+        next_at = row["next_at"] and clock(row["next_at"])
+        return [row["name"], row["timing"], next_at, row["last_task_id"], row["last_status"], row["skipped"]]
+
+    def show(rows: list[dict[str, Any]]) -> None:
+        headings = ["Schedule", "When", "Next", "Last task", "Status", "Skipped"]
+        show_table(headings, [cells(row) for row in rows], "The fleet has no schedules.")
+
+    emit(report.schedules(open_ledger()), as_json, show)
+
+
+@app.command(rich_help_panel=PANEL)
 def pause(agent_id: str, as_json: AsJson = False) -> None:
     """Let an agent start nothing. Its work moves to others, or waits."""
     from reach_tasks.fleet.pausing import set_paused

@@ -20,6 +20,7 @@ from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import reading, step_details
 
 _BAR = 20
+_COUNTS = {"progress", "rounds"}
 _LATER = {Status.FAILED: 1, Status.PENDING: 2, Status.SUCCEEDED: 3, Status.SKIPPED: 3}
 _HINTS = {
     Status.NEED_HANDOVER: "It waits for a person: see `reach handover list`.",
@@ -33,7 +34,7 @@ def show_task(document: Object) -> None:
     word = "by" if document["status"] == Status.SUCCEEDED else "at"
     by = f" {word} {document['agent_id']}" if document["agent_id"] and len(document["steps"]) == 1 else ""
     console().print(Text.assemble(cell(document["status"]), f"{by}{took or ''}  ", (document["task_id"], "dim")))
-    if len(document["steps"]) > 1 or any("progress" in step for step in document["steps"].values()):
+    if len(document["steps"]) > 1 or any(step.keys() & _COUNTS for step in document["steps"].values()):
         console().print(_steps(document))
     for warning in document["warnings"][:20]:
         say(f"Warning: {warning}", "yellow")
@@ -46,7 +47,7 @@ def show_task(document: Object) -> None:
     elif group := _too_large_to_gather(document):
         command = f"reach status {document['task_id']} --step {shlex.quote(group + '[0]')}"
         say(f"The items' results are kept. Read each by its number: `{command}`", "dim")
-    elif error and error["code"] == "expression_failed":
+    elif error and error["code"] in ("expression_failed", "repeat_exhausted"):
         say("A task keeps the workflow that it began with: mend that, `reach apply` it, and submit again.", "dim")
     elif document["status"] == Status.FAILED:
         say(f"`reach retry {document['task_id']}` runs what failed again.", "dim")
@@ -67,7 +68,7 @@ def _too_large_to_gather(document: Object) -> str | None:
 def show_step(step: Object) -> None:
     at = f" at {step['agent_id']}" if step["agent_id"] else ""
     console().print(Text.assemble(cell(step["status"]), f"{at}  {safe(step['step_id'])}  ", (step["task_id"], "dim")))
-    if "progress" in step:
+    if step.keys() & _COUNTS:
         console().print(_progress(step))
     if error := step["error"]:
         say(ReachError(**error), "red")
@@ -86,6 +87,8 @@ def _steps(document: Object, most: int | None = None) -> RenderableType:
 
 
 def _progress(step: Object) -> Text:
+    if "rounds" in step:
+        return Text(f"round {step['rounds']}" + (f", {step['error']['code']}" if step["error"] else ""))
     if not (count := step.get("progress")) or not count["total"]:
         return cell(step["error"]["code"] if step["error"] else "")
     done = _BAR * count["finished"] // count["total"]

@@ -1,5 +1,6 @@
 """`reach trace`: where a task's time went."""
 
+import re
 import time
 from collections import Counter
 
@@ -43,8 +44,8 @@ def _without_most_items(found: list[Span]) -> tuple[list[Span], int]:
     seen: Counter[str] = Counter()
     shown = []
     for span in found:
-        group = span.step_id.partition("[")[0]
-        seen[group] += "[" in span.step_id
+        group = re.split(r"[\[@]", span.step_id)[0]
+        seen[group] += group != span.step_id
         if seen[group] <= _MOST_ITEMS or span.outcome not in ("success", None, *WAITS):
             shown.append(span)
     return shown, len(found) - len(shown)

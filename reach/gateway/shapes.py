@@ -23,6 +23,7 @@ class StepDocument(BaseModel):
     result: Any
     error: Failure | None
     progress: dict[str, int] | None = None
+    rounds: int | None = None
 
 
 class StepDetail(StepDocument):

@@ -14,8 +14,8 @@ export function graph({ graph: nodes, task }, chosen, choose) {
   const width = Math.max(...all.map(({ x }) => x)) + WIDTH;
   const height = Math.max(...all.map(({ y }) => y)) + HEIGHT;
 
-  function box({ step_id: id, name, approval }) {
-    const { status, progress } = Object.hasOwn(task.steps, id) ? task.steps[id] : { status: "PENDING" };
+  function box({ step_id: id, name, approval, repeat }) {
+    const { status, progress, rounds } = Object.hasOwn(task.steps, id) ? task.steps[id] : { status: "PENDING" };
     const { x, y } = places.get(id);
     const style = `left: ${x}px; top: ${y}px; width: ${WIDTH}px; height: ${HEIGHT}px`;
     return h(
@@ -33,6 +33,7 @@ export function graph({ graph: nodes, task }, chosen, choose) {
         "small.clipped",
         stateName(status),
         approval && status === "PENDING" && ", needs approval",
+        repeat && (rounds ? `, round ${rounds} of ${repeat.max}` : ", repeats"),
         progress && ` ${progress.succeeded}/${progress.total}`,
         progress?.failed > 0 && `, ${progress.failed} failed`,
       ),

@@ -117,7 +117,7 @@ function notices({ task, handovers, spans, events }, caller) {
 function step({ task, graph: nodes }, id) {
   const node = nodes.find((each) => each.step_id === id);
   if (!node || !Object.hasOwn(task.steps, id)) return null;
-  const { status, agent_id, agent_version, attempts, progress, error, result } = task.steps[id];
+  const { status, agent_id, agent_version, attempts, progress, rounds, error, result } = task.steps[id];
   return h(
     "div.body.step",
     facts({
@@ -127,6 +127,7 @@ function step({ task, graph: nodes }, id) {
       Version: agent_version ? h("bdi", agent_version) : null,
       Attempts: attempts || null,
       Items: progress && items(progress),
+      Rounds: rounds,
       After: node.depends_on.join(", ") || null,
     }),
     error && h("p.cause", explain(error)),

@@ -115,5 +115,6 @@ def _params_read(catalog: Catalog, steps: dict[str, Node], *, surely: bool = Tru
             yield schema if needed else schema | {"required": []}
         elif spec.inherits:
             yield from _params_read(catalog, node.steps, surely=needed)
-        for expression in (spec.when, spec.for_each, spec.require, *(spec.inputs or {}).values()):
+        until = spec.repeat and spec.repeat.until
+        for expression in (until, spec.when, spec.for_each, spec.require, *(spec.inputs or {}).values()):
             yield {"properties": {dotted or quoted: {} for dotted, quoted in _PARAM.findall(expression or "")}}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 BUDGET_S, BUDGET_BYTES = 1, 256 * 1024 * 1024
-VARIABLES = ("params", "metadata", "item", "steps", "result")
+VARIABLES = ("params", "metadata", "item", "steps", "result", "previous", "round")
 
 #: Costs are bytes copied or compared. A value counts as `_VALUE` besides its text, a character of source as `_SOURCE`.
 _CHEAP, _VALUE, _SOURCE = 8_000_000, 64, 16

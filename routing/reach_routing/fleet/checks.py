@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from reach_routing.common.errors import Absent, Mistake, Path, ReachError, suggest
 from reach_routing.common.limits import Limits
+from reach_routing.fleet.schedule_checks import check_schedule
 from reach_routing.model.cards import Capability, Card
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.fleet import Route
@@ -78,6 +79,11 @@ def check_references(catalog: Catalog, sections: Collection[str], limits: Limits
             raise mistake.under("workflows", name) from None
         except ReachError as error:
             raise Mistake(("workflows", name), error.message) from None
+    for name, schedule in fleet.schedules.items():
+        try:
+            check_schedule(schedule, catalog, limits, is_written_now="schedules" in sections)
+        except Mistake as mistake:
+            raise mistake.under("schedules", name) from None
 
 
 def _check_alias(alias: str, catalog: Catalog) -> None:

@@ -7,10 +7,15 @@ from reach_routing.common.payload import Object
 from reach_routing.model.steps import Failure, Status, Step
 
 
+def said_of(step: Step) -> list[str]:
+    """What routing or the agent had to say."""
+    said = (*step.history.warnings, *step.warnings)
+    return [each if each.startswith("step ") else f"step {step.id}: {each}" for each in said]
+
+
 def warnings_of(step: Step, *, tolerated: bool = False) -> list[str]:
     """Every skip and tolerated failure, and whatever routing or the agent had to say."""
-    said = (*step.history.warnings, *step.warnings)
-    warnings = [each if each.startswith("step ") else f"step {step.id}: {each}" for each in said]
+    warnings = said_of(step)
     if step.status == Status.SKIPPED:
         own = "its `when` is false" if step.size is None else "every last step of its workflow was skipped"
         cause = f"{step.blocked_by} gave no result" if step.blocked_by else own
@@ -49,7 +54,9 @@ def _step(step: Step, result: str | None) -> Object:
         "result": result and json.loads(result),
         "error": step.error and step.error.model_dump(),
     }
-    if step.size is not None:
+    if step.is_loop:
+        shown["rounds"] = step.size
+    elif step.size is not None:
         finished = step.size - step.open
         succeeded = finished - step.failed if step.succeeded is None else step.succeeded
         shown["progress"] = {"total": step.size, "finished": finished, "succeeded": succeeded, "failed": step.failed}

@@ -69,6 +69,8 @@ def _text(event: Object) -> str:
             return f"left {event['agent_id']}"
         case "expanded":
             return f"became {event['size']:,} step{'s' * (event['size'] != 1)}"
+        case "round":
+            return f"began round {event['round']}"
         case "handed_over":
             return f"waits for a person: {_words(event['reason'])}"
         case "decided":

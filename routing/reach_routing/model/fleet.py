@@ -1,4 +1,4 @@
-"""The fleet: every card, route, workflow and policy."""
+"""The fleet: every card, route, workflow, schedule and policy."""
 
 from typing import Annotated
 
@@ -17,6 +17,7 @@ from reach_routing.common.fields import (
 )
 from reach_routing.model.cards import Card
 from reach_routing.model.policies import BreakerPolicy, RetryPolicy
+from reach_routing.model.schedules import Schedule
 from reach_routing.model.workflows import Cel, Workflow
 
 
@@ -69,6 +70,7 @@ class Fleet(Model):
     routes: list[Route] = []
     handover: HandoverPolicy = HandoverPolicy()
     workflows: dict[Name, Workflow] = {}
+    schedules: dict[Name, Schedule] = {}
 
     @field_validator("aliases", mode="before")
     @classmethod

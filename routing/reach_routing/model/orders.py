@@ -86,6 +86,14 @@ class Expand(Order):
 
 
 @dataclass(kw_only=True, slots=True)
+class NextRound(Order):
+    kind: str = "next_round"
+    round: NewStep
+    #: What it adds to the task's `fanned_out`.
+    fans_out: int
+
+
+@dataclass(kw_only=True, slots=True)
 class HandOver(Order):
     kind: str = "hand_over"
     reason: str

@@ -16,8 +16,8 @@ HALF_A_CHARACTER = "half of a surrogate pair in the reply was replaced with U+FF
 CODES = tuple(
     """agent_failed agent_timeout agent_unavailable call_cycle cancelled capability_not_found deadline_exceeded
     expression_failed idempotency_conflict invalid_params invalid_result invalid_workflow max_hop_exceeded
-    needs_clarification overloaded permission_denied rejected require_failed session_busy throttled
-    too_large worker_lost""".split()
+    needs_clarification overloaded permission_denied rejected repeat_exhausted require_failed session_busy
+    throttled too_large worker_lost""".split()
 )
 
 

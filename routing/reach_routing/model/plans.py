@@ -15,8 +15,8 @@ from reach_routing.model.catalog import TO_BE_PLANNED, Resolved
 from reach_routing.model.workflows import StepSpec
 
 MAIN = "main"
-#: The marks in a step's id, as in `a[3]/b`.
-ITEM_OPENS, ITEM_CLOSES, NESTS = "[", "]", "/"
+#: The marks in a step's id, as in `a[3]@2/b`.
+ITEM_OPENS, ITEM_CLOSES, NESTS, ROUND = "[", "]", "/", "@"
 
 
 class Node(BaseModel, frozen=True, defer_build=True):
@@ -38,7 +38,7 @@ class Node(BaseModel, frozen=True, defer_build=True):
 
 
 class Plan(BaseModel, frozen=True, defer_build=True):
-    """A step's id is its path: `a`, `a[3]` for an item of a for_each, `a/b` inside a nested workflow."""
+    """A step's id is its path: `a`, `a[3]` for an item, `a@2` for a round, `a/b` inside a nested workflow."""
 
     steps: dict[str, Node]
 
@@ -73,7 +73,7 @@ class Plan(BaseModel, frozen=True, defer_build=True):
     def node(self, step_id: str) -> Node:
         if step_id in self.steps:
             return self.steps[step_id]
-        first, *rest = re.sub(r"\[\d+\]", "", step_id).split(NESTS)
+        first, *rest = re.sub(r"\[\d+\]|@\d+", "", step_id).split(NESTS)
         node = self.steps[first]
         for name in rest:
             node = node.steps[name]
@@ -114,6 +114,25 @@ def item_ids(step_id: str, count: int, first: int = 0) -> list[str]:
     return [f"{step_id}{ITEM_OPENS}{index}{ITEM_CLOSES}" for index in range(first, first + count)]
 
 
+def round_id(loop_id: str, number: int) -> str:
+    return f"{loop_id}{ROUND}{number}"
+
+
+def round_of(step_id: str) -> tuple[str, int]:
+    """A round's loop and its number, from 1. For any other step, itself and 0."""
+    loop_id, _, number = step_id.rpartition(ROUND)
+    return (loop_id, int(number)) if loop_id and number.isdecimal() else (step_id, 0)
+
+
+def is_round(step_id: str) -> bool:
+    return round_of(step_id)[1] > 0
+
+
+def is_copy(step_id: str) -> bool:
+    """An item or a round: one of many runs of a written step, with no dependents of its own."""
+    return is_item(step_id) or is_round(step_id)
+
+
 def scope_of(step_id: str) -> str:
     """The step whose workflow this one belongs to; "" at the top."""
     return step_id.rpartition(NESTS)[0]
@@ -121,6 +140,8 @@ def scope_of(step_id: str) -> str:
 
 def parent_of(step_id: str) -> str:
     """The step that gathers this one's result; "" at the top."""
+    if is_round(step_id):
+        return round_of(step_id)[0]
     return step_id.rpartition(ITEM_OPENS)[0] if is_item(step_id) else scope_of(step_id)
 
 

@@ -189,6 +189,8 @@ class Step(BaseModel, frozen=True):
     #: For a for_each: how many of its items exist, unless all do; and why it starts no more of them.
     made: int | None = None
     halted: Failure | None = None
+    #: It has `repeat`, and `size` counts its rounds so far.
+    is_loop: bool = False
 
 
 class Task(Protocol):

@@ -4,7 +4,17 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from reach_routing.common.fields import CapabilityName, Count, JsonObject, JsonValue, Model, Name, Text, one_or_many
+from reach_routing.common.fields import (
+    CapabilityName,
+    Count,
+    JsonObject,
+    JsonValue,
+    Model,
+    Name,
+    Positive,
+    Text,
+    one_or_many,
+)
 
 _any_case = BeforeValidator(lambda word: word.upper() if isinstance(word, str) else word)
 Cel = Annotated[Text, BeforeValidator(lambda given: str(given).lower() if isinstance(given, bool) else given)]
@@ -20,6 +30,11 @@ class FailureRule(Model):
         if (self.fallback_agent is None) == (self.action is None):
             raise ValueError("a rule needs either fallback_agent or `action: NEED_HANDOVER`")
         return self
+
+
+class Repeat(Model):
+    until: Cel
+    max: Positive
 
 
 class StepSpec(Model):
@@ -38,6 +53,7 @@ class StepSpec(Model):
     approval: bool = False
     for_each: Cel | None = None
     min_success: Count | None = None
+    repeat: Repeat | None = None
     on_success: Name | None = None
     on_fail: Annotated[list[FailureRule], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v)] = []
 

@@ -9,7 +9,7 @@ from reach_routing.common.payload import Object, dumps
 from reach_routing.model.cards import CONTROL
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.orders import End, HandOver, Order, Queue, Wait, fail
-from reach_routing.model.plans import Node, is_item, scope_of
+from reach_routing.model.plans import Node, is_copy, is_round, scope_of
 from reach_routing.model.steps import Failure, History, Status, Step, Task
 from reach_routing.policy import doubt
 from reach_routing.policy.failure import PATIENCE_MS
@@ -18,6 +18,7 @@ from reach_routing.selection.ranking import Health
 from reach_routing.selection.router import OUTAGES, Decision, HealthReader, decide
 from reach_routing.workflows.groups import fan_out, gather, next_piece, open_workflow
 from reach_routing.workflows.inputs import carried_params, own_params, params_text, variables
+from reach_routing.workflows.loops import after_round, next_round
 
 #: How often a step that waits is routed again: for a version to come back, or for a second provider to join.
 _VERSION_LOOK_MS, _LONE_AGENT_LOOK_MS = 1000, 60_000
@@ -29,6 +30,8 @@ def next_order(task: Task, step: Step, catalog: Catalog, agents: HealthReader, l
     try:
         if step.made is not None and not step.halted:
             return next_piece(task, step, node).about(step, history)
+        if step.is_loop:
+            return after_round(task, step, node, limits)
         if step.size is not None:
             order, history = gather(task, step, node)
             return order.about(step, history)
@@ -62,12 +65,13 @@ def give_up(task: Task, step: Step, error: Failure) -> Order:
 
 def _instead_of_a_call(task: Task, step: Step, node: Node, limits: Limits) -> tuple[Order | None, History]:
     spec = node.spec
-    if is_item(step.id):
-        return None, step.history
-    if spec.when is not None and not expression(spec.when).holds(variables(task, step.id)):
+    is_whole = not is_copy(step.id)
+    if is_whole and spec.when is not None and not expression(spec.when).holds(variables(task, step.id)):
         result = dumps(spec.otherwise) if spec.has_otherwise else None
         return End(status=Status.SKIPPED, result=result, blocks=result is None), step.history
-    return fan_out(task, step, node, limits) if spec.for_each else (None, step.history)
+    if is_whole and spec.for_each:
+        return fan_out(task, step, node, limits)
+    return next_round(task, step, node, limits) if spec.repeat and not is_round(step.id) else None, step.history
 
 
 def _start(

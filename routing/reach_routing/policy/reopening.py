@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
-from reach_routing.model.plans import Node, Plan, is_item, item_ids, within
+from reach_routing.model.plans import Node, Plan, is_copy, item_ids, round_id, within
 from reach_routing.model.steps import History, Status, Step
 from reach_routing.policy import doubt
 
@@ -80,7 +80,12 @@ def _reset(step: Step, node: Node, steps: dict[str, Step], found: list[Reopened]
     if step.made is not None:  # its later items are made as the first were
         history = history.but(warnings=old.warnings)
     reopened = Reopened(step.id, history.text(), waits_for)
-    if step.size is not None and node.spec.for_each and not is_item(step.id):
+    if step.is_loop:
+        last = steps[round_id(step.id, step.size or 0)]
+        if last.status in _CUT_SHORT:
+            found.append(_reset(last, node, steps, found))
+        reopened.open = int(last.status in _CUT_SHORT or last.handover is not None)
+    elif step.size is not None and node.spec.for_each and not is_copy(step.id):
         items = [steps[each] for each in item_ids(step.id, step.made or step.size)]
         failed = [item for item in items if item.status in _CUT_SHORT]
         found += [_reset(item, node, steps, found) for item in failed]

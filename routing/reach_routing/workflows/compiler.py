@@ -61,6 +61,8 @@ class _Compiler:
         for index, spec in enumerate(specs):
             try:
                 _check_expressions(spec, ancestors)
+                if spec.repeat and spec.repeat.max > self.limits.max_items:
+                    raise Mistake(("repeat", "max"), f"max is at most {self.limits.max_items:,} (REACH_MAX_ITEMS)")
                 nodes[spec.id] = Node(
                     spec=self._resolved(spec),
                     dependents=dependents[spec.id],
@@ -168,10 +170,13 @@ def _ancestors(specs: list[StepSpec]) -> _Ancestors:
 def _check_expressions(spec: StepSpec, ancestors: _Ancestors) -> None:
     shared = {"params", "metadata", "steps"}
     per_call = shared | {"item"} if spec.for_each else shared
+    if spec.repeat:
+        per_call = per_call | {"previous", "round"}
     written: list[tuple[Path, str | None, set[str]]] = [
         (("when",), spec.when, shared),
         (("for_each",), spec.for_each, shared),
         (("require",), spec.require, per_call | {"result"}),
+        (("repeat", "until"), spec.repeat.until if spec.repeat else None, per_call | {"result"}),
         *((("inputs", name), text, per_call) for name, text in (spec.inputs or {}).items()),
     ]
     for place, text, variables in written:

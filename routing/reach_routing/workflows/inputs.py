@@ -6,12 +6,13 @@ from reach_routing.common.errors import Path
 from reach_routing.common.expressions import Lookup, expression, values
 from reach_routing.common.limits import Limits
 from reach_routing.common.payload import Object, encode
-from reach_routing.model.plans import Node, is_item, scope_of, sibling
+from reach_routing.model.plans import Node, is_copy, is_item, round_id, round_of, scope_of, sibling
 from reach_routing.model.steps import Task
 
 
 def variables(task: Task, step_id: str, result: Any = None) -> Lookup:
     """What this step's expressions see."""
+    loop_id, number = round_of(step_id)
 
     def lookup(path: Path) -> Any:
         match path:
@@ -22,7 +23,11 @@ def variables(task: Task, step_id: str, result: Any = None) -> Lookup:
             case ("metadata",):
                 return task.metadata
             case ("item",):
-                return task.item(step_id) if is_item(step_id) else None
+                return task.item(loop_id) if is_item(loop_id) else None
+            case ("round",):
+                return number
+            case ("previous",):
+                return task.result(round_id(loop_id, number - 1)) if number > 1 else None
         return result
 
     return lookup
@@ -33,8 +38,8 @@ def own_params(task: Task, step_id: str, node: Node) -> Object | None:
     spec = node.spec
     if not spec.inherits:
         return (spec.params or {}) | values(spec.inputs or {}, variables(task, step_id))
-    if is_item(step_id):
-        return _without_the_list(_inherited(task, step_id, node), node) | {"item": task.item(step_id)}
+    if is_item(item_id := round_of(step_id)[0]):
+        return _without_the_list(_inherited(task, step_id, node), node) | {"item": task.item(item_id)}
     return _inherited(task, step_id, node) if node.hop or node.steps else None
 
 
@@ -61,6 +66,7 @@ def _without_the_list(params: Object, node: Node) -> Object:
 
 
 def carried_params(task: Task, step_id: str, node: Node) -> Object | None:
-    """What a hop passes down its chain if it makes no call: it is skipped, fans out, or its inputs fail."""
-    may_make_no_call = node.spec.when is not None or node.spec.for_each is not None or node.spec.optional
-    return _inherited(task, step_id, node) if node.hop and may_make_no_call and not is_item(step_id) else None
+    """What a hop passes down its chain if it makes no call: it is skipped, fans out, repeats, or its inputs fail."""
+    spec = node.spec
+    may_make_no_call = spec.when is not None or spec.for_each is not None or spec.repeat or spec.optional
+    return _inherited(task, step_id, node) if node.hop and may_make_no_call and not is_copy(step_id) else None

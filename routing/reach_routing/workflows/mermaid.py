@@ -24,6 +24,8 @@ def _lines(steps: dict[str, Node], prefix: str, indent: str) -> Iterator[str]:
     for name, node in steps.items():
         for dependency in node.spec.depends_on:
             yield f"{indent}{ids[dependency]} --> {ids[name]}"
+        if node.spec.repeat:
+            yield f"{indent}{ids[name]} -.->|again| {ids[name]}"
 
 
 def _label(node: Node) -> str:
@@ -32,6 +34,7 @@ def _label(node: Node) -> str:
         spec.id,
         spec.capability or f"workflow {spec.workflow}",
         spec.for_each and f"for each of {spec.for_each}",
+        spec.repeat and f"repeat until {spec.repeat.until}, at most {spec.repeat.max} rounds",
         spec.when and f"when {spec.when}",
         spec.require and f"require {spec.require}",
         "needs approval" if spec.approval else None,

@@ -14,6 +14,7 @@ from reach_tasks.ledger.learning import Learning
 from reach_tasks.ledger.notices import Notices
 from reach_tasks.ledger.reads import Reads
 from reach_tasks.ledger.request_dedup import RequestDedup
+from reach_tasks.ledger.schedules import Schedules
 from reach_tasks.ledger.server import Server
 from reach_tasks.ledger.sessions import Sessions
 from reach_tasks.ledger.streams import Streams
@@ -37,6 +38,7 @@ class Ledger:
         self.reads = Reads(redis, self)
         self.streams = Streams(redis)
         self.notices = Notices()
+        self.schedules = Schedules(redis)
         self.sessions = Sessions(redis)
         self.sweeps = Sweeps(redis, self)
         self.workers = Workers(redis)

@@ -5,6 +5,7 @@ import re
 
 from reach_routing.common.limits import MOST_STREAM_BYTES
 from reach_routing.model.plans import ITEM_CLOSES, ITEM_OPENS, NESTS
+from reach_routing.model.plans import ITEM_CLOSES, ITEM_OPENS, NESTS, ROUND
 from reach_routing.model.steps import FINAL, Status
 from reach_routing.policy.failure import PATIENCE_MS
 from reach_routing.policy.sessions import KEPT_TURNS
@@ -25,6 +26,7 @@ _SHARED: dict[str, object] = {
     "FINAL_OF_TASKS": FINAL,
     "ITEM_ID": f"^(.*)%{ITEM_OPENS}%d+%{ITEM_CLOSES}$",
     "NESTED_ID": f"^(.*){NESTS}",
+    "ROUND_ID": f"^(.*){ROUND}%d+$",
     "KEPT_TURNS": KEPT_TURNS,
     "LEASE_MS": LEASE_MS,
     "MOST_STREAM_BYTES": MOST_STREAM_BYTES,

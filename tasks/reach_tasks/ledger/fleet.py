@@ -124,6 +124,7 @@ class StoredFleet:
                 "at_most_once": list(new.at_most_once),
                 "handover_expires_ms": handover.expires_ms,
                 "handover_notifies": 1 if handover.notify_url else None,
+                "schedules": {name: each.timing for name, each in after.fleet.schedules.items()},
                 "kept_documents": KEPT_REVISIONS,
             }
             reply = self._redis.run("save_fleet", args)

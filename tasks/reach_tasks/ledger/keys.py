@@ -16,6 +16,7 @@ FLEET = "reach:fleet"  # hash: revision, document, handover policy, the digests 
 REVISIONS = "reach:revisions"  # hash: revision → author, time and diff
 DOCUMENTS = "reach:documents"  # hash: revision → the fleet as it stood
 AT_MOST_ONCE = "reach:at-most-once"  # set of capabilities
+SCHEDULES = "reach:schedules"  # hash: a schedule's name → how far it has got
 TOKENS = "reach:tokens"  # hash: a token's SHA-256 → its holder
 TOKEN_NAMES = "reach:token-names"  # hash: name → the SHA-256s of its tokens
 WEBHOOK_SECRETS = "reach:webhook-secrets"  # hash: caller → secret

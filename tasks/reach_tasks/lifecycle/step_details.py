@@ -4,7 +4,7 @@ from reach_routing.common.errors import ReachError, suggest
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import DIRECT, Caller
 from reach_routing.model.documents import outcome
-from reach_routing.model.plans import is_item, item_ids, parent_of, within
+from reach_routing.model.plans import is_copy, item_ids, parent_of, round_id, within
 from reach_routing.model.steps import Step
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
@@ -34,7 +34,9 @@ def _hint(task: TaskView, step_id: str) -> str:
     if not parent.size:
         return f"; {parent.id} is {parent.status}, and has no items or steps"
     node = task.plan.node(parent.id)
-    if node.spec.for_each and not is_item(parent.id):
+    if parent.is_loop:
+        return f"; its rounds are {round_id(parent.id, 1)} to {round_id(parent.id, parent.size)}"
+    if node.spec.for_each and not is_copy(parent.id):
         items = item_ids(parent.id, parent.size)
         return f"; its items are {items[0]} to {items[-1]}"
     return suggest(step_id, [within(parent.id, name) for name in node.steps])

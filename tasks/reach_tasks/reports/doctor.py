@@ -16,9 +16,11 @@ from reach_routing.selection.candidates import permitted
 from reach_tasks.ledger import Ledger, fitness, keys, location
 from reach_tasks.ledger.agents import AgentState
 from reach_tasks.network import proxy_for
+from reach_tasks.reports.schedules import schedules
 from reach_tasks.settings import settings
 
 _LEVELS = ("ok", "warning", "problem")
+_OVERDUE_MS = 10_000
 _CONNECT_S, _PORTS = 2, {"http": 80, "https": 443}
 
 
@@ -38,6 +40,7 @@ def diagnose(ledger: Ledger, capability: str | None = None) -> list[Object]:
         findings.extend(_redis(ledger))
         if not _is_ill(findings):
             findings.extend(_fleet(ledger, ledger.fleet.fresh(), capability))
+            findings.extend(_schedules(ledger) if capability is None else ())
     except StoreUnavailable as error:
         findings.append(Finding("problem", "Redis", error.message, "reach up"))
     return [asdict(each) for each in sorted(findings, key=lambda each: _LEVELS.index(each.level))]
@@ -102,6 +105,19 @@ def _fleet(ledger: Ledger, catalog: Catalog, name: str | None) -> Iterator[Findi
         waiting = health[CONTROL.agent_id].queued or ledger.agents.queue_length(keys.CONTROL_QUEUE)
         cause = "no control worker is running, so free text, webhooks and tasks sent by name wait"
         yield Finding("problem" if waiting else "warning", CONTROL.agent_id, cause, "reach worker --control")
+
+
+def _schedules(ledger: Ledger) -> Iterator[Finding]:
+    now = ledger.server.now_ms()
+    for row in schedules(ledger):
+        subject, task_id = f"schedule {row['name']}", row["last_task_id"]
+        if row["held_up"]:
+            cause = f"its run {task_id} is still {row['last_status']}, and has held up {row['held_up']} more"
+            yield Finding("problem", subject, cause, f"reach status {task_id}")
+        elif (row["next_at"] or now) < now - _OVERDUE_MS:
+            yield Finding("problem", subject, "it is overdue, and no worker has fired it", "reach worker --control")
+        elif row["last_status"] == "FAILED":
+            yield Finding("warning", subject, "its last run failed", f"reach status {task_id}")
 
 
 def _capability(name: str, catalog: Catalog, troubled: set[str]) -> Finding:

@@ -51,6 +51,7 @@ def _node(node: Node) -> Object:
         "name": spec.capability or spec.workflow,
         "depends_on": spec.depends_on,
         "approval": spec.approval,
+        "repeat": spec.repeat and spec.repeat.written(),
     }
 
 

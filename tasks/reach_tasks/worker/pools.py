@@ -19,6 +19,7 @@ from reach_tasks.worker.loop import run_for_ever
 from reach_tasks.worker.pool import Pool
 from reach_tasks.worker.refresher import Refresher
 from reach_tasks.worker.remote_work import Follower
+from reach_tasks.worker.scheduler import fire_due
 from reach_tasks.worker.sweeper import Sweeper
 from reach_tasks.worker.versions import Version
 
@@ -70,6 +71,7 @@ class Pools:
         self._heartbeat.start()
         Sweeper(self.ledger, carry_on).start()
         self.follower.start()
+        run_for_ever("scheduler", lambda: None if self._is_leaving else fire_due(self.ledger))
         run_for_ever("fleet follower", self._follow_fleet)
 
     def leave(self) -> None:

@@ -1,6 +1,7 @@
 -- Replaces the fleet, unless someone else has changed it since it was read.
 -- In:     revision (that was read), document, applied, entry (author and diff), limits {agent: {field: value}},
---         removed (agents), at_most_once, handover_expires_ms, handover_notifies, kept_documents
+--         removed (agents), at_most_once, handover_expires_ms, handover_notifies, kept_documents,
+--         schedules {name: timing}
 -- Out:    revision, or nothing if the fleet had changed
 
 local LIMITS = {'registered', 'max_concurrency', 'interval_ms', 'open_ms', 'max_probes'}
@@ -29,4 +30,13 @@ for _, id in ipairs(args.removed) do
   call('HDEL', KEY.AGENT .. id, 'paused', 'alive_until', 'own_endpoint', 'failures', 'opened_at', 'probes', 'success_rate', unpack(LIMITS))
   call('DEL', KEY.COUNTS .. id, KEY.RECENT .. id, KEY.REMOTE .. id)
 end
+local records = call('HGETALL', KEY.SCHEDULES)
+for index = 1, #records, 2 do
+  local name, record = records[index], decode(records[index + 1])
+  if record.timing ~= args.schedules[name] then
+    record.timing, record.after = args.schedules[name], now
+    set(KEY.SCHEDULES, name, record.timing and encode(record))
+  end
+end
+for name, timing in pairs(args.schedules) do call('HSETNX', KEY.SCHEDULES, name, encode({timing = timing, after = now})) end
 return {revision = revision}

@@ -67,6 +67,9 @@ local function count_finished(task, step, result)
   local parent = id and open_step(task, id) or task.state
   if id then parent.succeeded = successes_of(parent) + (step.status == 'SUCCEEDED' and 1 or 0) end
   if result and parent.most_bytes then parent.gathered = (parent.gathered or 0) + unpacked_size(result) end
+  if parent.is_loop then
+    parent.agent, parent.agent_version, parent.attempts = step.agent, step.agent_version, parent.earlier_attempts + step.attempts
+  end
   parent.open = parent.open - 1
   if step.error and (step.blocks or id) then parent.failed = (parent.failed or 0) + 1 end
   if id then touch(task, parent) end

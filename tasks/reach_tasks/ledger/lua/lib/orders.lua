@@ -57,6 +57,16 @@ function ORDERS.expand(task, step, order, event)
   if step.size == 0 or step.made then make_ready(task, step) end
 end
 
+function ORDERS.next_round(task, step, order, event)
+  move(task, step, 'RUNNING')
+  step.is_loop, step.size, step.open, step.earlier_attempts = true, (step.size or 0) + 1, 1, step.attempts
+  task.state.fanned_out = (task.state.fanned_out or 0) + order.fans_out
+  event.type, event.round = 'round', step.size
+  emit(task, step, event)
+  order.round.upstream_of = step.upstream_of
+  create_steps(task, {order.round})
+end
+
 function ORDERS.replan(task, step, order, event)
   move(task, step, 'SUCCEEDED')
   event.type, event.why = 'planned', order.why

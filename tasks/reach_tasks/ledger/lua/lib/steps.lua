@@ -66,7 +66,7 @@ local function warn(task, step, warning)
 end
 
 local function parent_id(id)
-  return id:match(ITEM_ID) or id:match(NESTED_ID)
+  return id:match(ITEM_ID) or id:match(ROUND_ID) or id:match(NESTED_ID)
 end
 
 local function create_steps(task, new_steps)

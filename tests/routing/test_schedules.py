@@ -1,0 +1,35 @@
+"""When a schedule is due."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from reach_routing.model.schedules import Schedule
+
+
+def ms(text):
+    return int(datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp() * 1000)
+
+
+NIGHTLY = Schedule(cron="30 2 * * *", timezone="Europe/Oslo", capability="x")
+
+
+@pytest.mark.parametrize(
+    ("after", "due"),
+    [
+        ("2027-03-27 12:00", "2027-03-28 01:00"),  # 02:30 is skipped, so it fires at 03:00
+        ("2027-03-28 01:00", "2027-03-29 00:30"),
+        ("2027-10-30 12:00", "2027-10-31 00:30"),  # 02:30 comes twice
+        ("2027-10-31 00:30", "2027-11-01 01:30"),
+        ("2027-10-31 01:10", "2027-11-01 01:30"),
+    ],
+)
+def test_a_time_that_is_skipped_or_repeated_fires_once(after, due):
+    assert NIGHTLY.next_at(ms(after)) == ms(due)
+
+
+def test_missed_runs_are_passed_over_and_an_interval_keeps_its_beat():
+    poll = Schedule(every_ms=1000, capability="x")
+    assert poll.next_at(poll.caught_up(250, 9700)) == 10_250
+    now = ms("2027-06-10 12:00")
+    assert NIGHTLY.next_at(NIGHTLY.caught_up(ms("2027-06-01 12:00"), now)) == ms("2027-06-11 00:30")
