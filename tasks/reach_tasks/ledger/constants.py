@@ -4,7 +4,6 @@ import json
 import re
 
 from reach_routing.common.limits import MOST_STREAM_BYTES
-from reach_routing.model.plans import ITEM_CLOSES, ITEM_OPENS, NESTS
 from reach_routing.model.plans import ITEM_CLOSES, ITEM_OPENS, NESTS, ROUND
 from reach_routing.model.steps import FINAL, Status
 from reach_routing.policy.failure import PATIENCE_MS

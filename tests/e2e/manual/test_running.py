@@ -181,6 +181,10 @@ def test_workflows(reader):
     reader.follow(DOCS / "workflows.md").shows("forecasts +SUCCEEDED.*3/3", "again +SUCCEEDED", "flowchart")
 
 
+def test_schedules(reader):
+    reader.follow(DOCS / "schedules.md").shows("hourly +every 3600000 ms", "morning")
+
+
 def test_operating(reader):
     reader.follow(DOCS / "operating.md").shows("Paused weather-bot", "running", "rolled.back")
     assert [agent["agent_id"] for agent in reach_json("list")] == ["weather-bot"]
