@@ -7,32 +7,47 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reach.client import ReachClient
+    from reach.client import AsyncReachClient, ReachClient
     from reach.reading import get_task
     from reach_routing.common.errors import ReachError
+    from reach_routing.model.documents import TaskDocument
+    from reach_routing.workflows.submissions import SubmitOptions, TaskRequest
     from reach_tasks.agents.agent import Agent, Context, Final, NeedHandover, Retryable, Throttled, tool
     from reach_tasks.celery_app.app import app
     from reach_tasks.celery_app.submit_task import submit_task
+    from reach_tasks.celery_app.task_result import TaskResult, get_all
 
 __all__ = [
     "Agent",
+    "AsyncReachClient",
     "Context",
     "Final",
     "NeedHandover",
     "ReachClient",
     "ReachError",
     "Retryable",
+    "SubmitOptions",
+    "TaskDocument",
+    "TaskRequest",
+    "TaskResult",
     "Throttled",
     "app",
+    "get_all",
     "get_task",
     "submit_task",
     "tool",
 ]
 
 _HOMES = {
+    "AsyncReachClient": "reach.client",
     "ReachClient": "reach.client",
     "ReachError": "reach_routing.common.errors",
+    "SubmitOptions": "reach_routing.workflows.submissions",
+    "TaskDocument": "reach_routing.model.documents",
+    "TaskRequest": "reach_routing.workflows.submissions",
+    "TaskResult": "reach_tasks.celery_app.task_result",
     "app": "reach_tasks.celery_app.app",
+    "get_all": "reach_tasks.celery_app.task_result",
     "get_task": "reach.reading",
     "submit_task": "reach_tasks.celery_app.submit_task",
 }

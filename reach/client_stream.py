@@ -3,29 +3,29 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from urllib.parse import quote
 
 import httpx
 
+from reach.conversations import Conversations, read_answer
+from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
-from reach_tasks import sse
+from reach_tasks import iterating, sse
 
 #: A gateway sends a keep-alive every 15 s.
 _TIMEOUT = httpx.Timeout(40, connect=3)
 
 
-async def events(
-    url: str,
-    task_id: str,
-    headers: dict[str, str],
-    options: Object,
-    pause_after: Callable[[httpx.Response | None, float], float],
-) -> AsyncGenerator[Object]:
-    """`options` are httpx's. `pause_after` is given a refusal, or none, and when the trouble began; it may raise."""
-    address, since = f"{url}/v1/tasks/{quote(task_id, safe='')}/stream", None
-    async with httpx.AsyncClient(**options, headers=headers, timeout=_TIMEOUT) as http:
+def events(gateway: Conversations, task_id: str, timeout: float | None) -> AsyncGenerator[Object]:
+    late = TimeoutError(f"task {task_id} has not ended within {timeout} s")
+    return iterating.within(_events(gateway, task_id), timeout, late)
+
+
+async def _events(gateway: Conversations, task_id: str) -> AsyncGenerator[Object]:
+    address, since = f"{gateway.url}/v1/tasks/{quote(task_id, safe='')}/stream", None
+    async with httpx.AsyncClient(**gateway.options, headers=gateway.headers, timeout=_TIMEOUT) as http:
         while True:
             refusal = None
             with suppress(httpx.TransportError):
@@ -44,4 +44,9 @@ async def events(
                         await response.aread()
                         refusal = response
             since = since or time.monotonic()
-            await asyncio.sleep(pause_after(refusal, since))
+            try:
+                read_answer(refusal, gateway.url)
+            except ReachError as error:
+                await asyncio.sleep(gateway.pause_after(error, since))
+            else:
+                raise ReachError("gateway_unavailable", f"{gateway.url} did not answer with a stream, as a gateway would")

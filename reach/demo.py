@@ -14,6 +14,7 @@ from reach.local.fakes import Answer, Received
 from reach.local.stack import Process, Stack, eventually
 from reach.terminal import brief, console, say
 from reach_routing.common.payload import Object
+from reach_routing.model.documents import TaskDocument
 from reach_routing.model.steps import Status
 from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import decisions, handovers, reading
@@ -98,8 +99,8 @@ def _heading(text: str) -> None:
     say(f"\n{text}", "bold")
 
 
-def _trace(document: Object) -> None:
-    show_trace(document, reading.events(open_ledger(), document["task_id"]))
+def _trace(document: TaskDocument) -> None:
+    show_trace(dict(document), reading.events(open_ledger(), document["task_id"]))
 
 
 def _routing() -> None:

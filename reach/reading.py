@@ -1,10 +1,12 @@
 """Reading a task, for a producer."""
 
-from reach_routing.common.payload import Object
+from typing import cast
+
+from reach_routing.model.documents import TaskDocument
 from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import reading
 
 
-def get_task(task_id: str) -> Object:
+def get_task(task_id: str) -> TaskDocument:
     """The task's document as it stands."""
-    return reading.get_task(open_ledger(), task_id)
+    return cast(TaskDocument, reading.get_task(open_ledger(), task_id))

@@ -20,7 +20,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from reach.client import ReachClient, gateway_url, read_answer
+from reach.client import ReachClient
+from reach.conversations import gateway_url, read_answer
 from reach.local.listening import listen
 from reach.serve_runs import RESET, Reply, Run, as_response
 from reach_routing.common.errors import ReachError
@@ -55,7 +56,8 @@ class _Membership:
         response = None
         with suppress(httpx.RequestError):
             response = self._http.post(path, json=body, headers={"Authorization": f"Bearer {token}"})
-        return read_answer(response, self._gateway)
+        answer: Object = read_answer(response, self._gateway)
+        return answer
 
     def report(self, reply_to: str, text: str) -> None:
         with suppress(httpx.TransportError):  # a lost report should not fail the work

@@ -11,6 +11,10 @@ class ErrorReply(BaseModel):
     error: Failure
 
 
+class RefusedTask(ErrorReply):
+    task_id: str | None = Field(None, description="Given if the task is stored, or may be: look for it under this id.")
+
+
 class Done(BaseModel):
     ok: bool
 

@@ -8,18 +8,18 @@ from functools import partial
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Body, Header, Query, Request, Response
 from sse_starlette import EventSourceResponse
 
-from reach.gateway import answering
+from reach.gateway import answering, batches
 from reach.gateway.answering import Cursor, Limit, answer
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import Anyone, authenticate
-from reach.gateway.shapes import StepDetail, TaskDocument, TaskSummary
+from reach.gateway.shapes import RefusedTask, StepDetail, TaskDocument, TaskSummary
 from reach.gateway.waiting import SETTLED, event_batches, settled_document
 from reach_routing.common.errors import ReachError
 from reach_routing.fleet.access import Caller
-from reach_routing.workflows.submissions import Submission
+from reach_routing.workflows.submissions import MOST_IN_A_BATCH, Submission
 from reach_tasks.ledger.reads import Filter
 from reach_tasks.lifecycle import managing, nested_calls, reading, step_details
 from reach_tasks.lifecycle.task_record import Origin
@@ -39,6 +39,20 @@ async def submit(submission: Submission, caller: Anyone, request: Request, wait:
     document = await settled_document(task_id, wait, request, submit=store)
     status = 200 if wait and document["status"] in SETTLED else 202
     return answer(document, status, {"Location": f"/v1/tasks/{quote(document['task_id'])}"})
+
+
+@router.post("/batch", status_code=202, response_model=list[TaskDocument | RefusedTask])
+async def submit_batch(
+    batch: Annotated[list[Any], Body(description="Up to 1,000 tasks, each as for `POST /v1/tasks`.")],
+    caller: Anyone,
+    request: Request,
+) -> Response:
+    """Submit many tasks. Gives, in their order, each one's document or the error that refused it."""
+    if len(batch) > MOST_IN_A_BATCH:
+        raise ReachError("too_large", f"a batch holds at most {MOST_IN_A_BATCH:,} tasks, so none was stored")
+    traceparent, message_id = tracing.caller_in(request.headers), request.headers.get("reach-message-id")
+    origin = Origin(caller, head=tracing.under(request.headers.get("reach-parent-span")))
+    return answer(await blocking(batches.submit, batch, origin, traceparent, message_id), 202)
 
 
 @router.get("", response_model=list[TaskSummary])

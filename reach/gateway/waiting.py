@@ -73,8 +73,7 @@ async def _as_it_stands(task_id: str) -> Object:
     try:
         return await blocking(reading.get_task, task_id)
     except StoreUnavailable:
-        cause = f"task {task_id} is stored and will run, but Redis stopped answering before it could be read"
-        raise StoreUnavailable(message=cause) from None
+        raise reading.stored_but_unread(task_id) from None
 
 
 async def _check_still_wanted(request: Request) -> None:

@@ -11,6 +11,9 @@ Path = tuple[str | int, ...]
 class ReachError(Exception):
     """A refusal or a failure. `code` is for programs; `task` is the task document, where there is one."""
 
+    #: For a submission whose answer was lost: the id that its task has, if it was stored.
+    task_id: str | None = None
+
     def __init__(self, code: str, message: str, task: dict[str, Any] | None = None) -> None:
         super().__init__(code, message)
         self.code, self.message, self.task = code, message, task

@@ -1,10 +1,53 @@
 """The task document: what `.get()`, `reach status` and the gateway show."""
 
 import json
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict
 
 from reach_routing.common.payload import Object
 from reach_routing.model.steps import Failure, Status, Step
+
+TaskStatus = Literal[
+    "PENDING",
+    "ROUTING",
+    "WAITING",
+    "DISPATCHED",
+    "RUNNING",
+    "RETRYING",
+    "NEED_HANDOVER",
+    "SUCCEEDED",
+    "FAILED",
+    "TERMINATED",
+]
+
+
+class ErrorDocument(TypedDict):
+    code: str
+    message: str
+
+
+class StepDocument(TypedDict):
+    status: TaskStatus | Literal["SKIPPED"]
+    agent_id: str | None
+    agent_version: str | None
+    attempts: int
+    result: Any
+    error: ErrorDocument | None
+    #: For a for_each: how many of its items there are in `total`, and have `finished`, `succeeded` and `failed`.
+    progress: NotRequired[dict[str, int]]
+
+
+class TaskDocument(TypedDict):
+    task_id: str
+    trace_id: str
+    status: TaskStatus
+    name: str
+    agent_id: str | None
+    created_at: int
+    ended_at: int | None
+    result: Any
+    error: ErrorDocument | None
+    warnings: list[str]
+    steps: dict[str, StepDocument]
 
 
 def said_of(step: Step) -> list[str]:

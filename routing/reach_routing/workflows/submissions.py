@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import Field
 
@@ -17,8 +18,43 @@ from reach_routing.model.workflows import Workflow
 from reach_routing.workflows.compiler import check_rules, compile_workflow
 
 Label = Annotated[str, Field(min_length=1, max_length=512)]
+#: The most tasks in one request to the gateway.
+MOST_IN_A_BATCH = 1000
 _KINDS = ("capability", "workflow", "steps", "request")
 _NOT_THE_WORK = ("idempotency_key", "priority", "deadline_ms", "session_mode")
+
+
+SessionMode = Literal["queue", "parallel", "interrupt", "reject"]
+Priority = Literal["high", "normal", "low"]
+
+
+class SubmitOptions(TypedDict, total=False):
+    """For type checkers: the fields of `Submission` beside `capability` and `params`."""
+
+    intent: str | None
+    workflow: str | None
+    steps: Sequence[Mapping[str, Any]] | None
+    request: str | None
+    session_id: str | None
+    session_mode: SessionMode | None
+    metadata: Mapping[str, Any] | None
+    idempotency_key: str | None
+    priority: Priority | None
+    deadline_ms: int | None
+    callback_url: str | None
+
+
+class TaskRequest(SubmitOptions, total=False):
+    """One task of a batch."""
+
+    capability: str | None
+    params: Mapping[str, Any] | None
+
+
+def as_batch(given: Iterable[TaskRequest]) -> list[TaskRequest]:
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+        raise ReachError("invalid_params", 'a batch should be a list, such as [{"capability": …, "params": …}]')
+    return list(given)
 
 
 class Submission(Model):
@@ -30,10 +66,10 @@ class Submission(Model):
     request: str | None = None
     params: dict[str, Any] = Field(default_factory=dict)
     session_id: Label | None = None
-    session_mode: Literal["queue", "parallel", "interrupt", "reject"] = "queue"
+    session_mode: SessionMode = "queue"
     metadata: dict[str, Any] = Field(default_factory=dict)
     idempotency_key: Label | None = None
-    priority: Literal["high", "normal", "low"] = "normal"
+    priority: Priority = "normal"
     deadline_ms: Positive | None = None
     callback_url: Url | None = None
 

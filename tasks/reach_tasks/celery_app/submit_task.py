@@ -1,107 +1,22 @@
 """`submit_task`: a real Celery task whose `.delay()` goes straight to the agent's queue."""
 
 import time
-from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from celery import Task, current_app
-from celery.exceptions import TimeoutError as CeleryTimeout
-from celery.result import AsyncResult
 
-from reach_routing.common.errors import ReachError, StoreUnavailable, ignoring
+from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object
-from reach_routing.model.steps import FINAL, Status
-from reach_routing.workflows.submissions import Submission
-from reach_tasks import iterating
+from reach_routing.workflows.submissions import Submission, SubmitOptions, TaskRequest, as_batch
 from reach_tasks.celery_app import user_canvas
 from reach_tasks.celery_app.app import app
+from reach_tasks.celery_app.task_result import TaskResult
 from reach_tasks.ledger import keys, open_ledger
-from reach_tasks.ledger.streams import Event
-from reach_tasks.lifecycle import managing, reading, streams
-from reach_tasks.lifecycle.submit import store_refusal, submit
+from reach_tasks.lifecycle.submit import read_batch, store_refusal, submit, submit_many
+from reach_tasks.lifecycle.submit_async import submit_async
 from reach_tasks.lifecycle.task_record import Origin
-from reach_tasks.settings import local_author
-
-_CELERY_STATES = {
-    Status.SUCCEEDED: "SUCCESS",
-    Status.FAILED: "FAILURE",
-    Status.TERMINATED: "REVOKED",
-    Status.RUNNING: "STARTED",
-    Status.RETRYING: "RETRY",
-}
-
-
-class WaitTimeout(CeleryTimeout, TimeoutError):  # type: ignore[misc]
-    """`.get()` stopped waiting. The task goes on."""
-
-
-class TaskResult(AsyncResult):  # type: ignore[misc]
-    """Celery's result object, answered from the ledger."""
-
-    #: False for a link of a chain, which may not have been submitted yet.
-    stored = False
-
-    def get(
-        self,
-        timeout: float | None = None,
-        propagate: bool = True,
-        on_interval: Callable[[], None] | None = None,
-        **_: Any,
-    ) -> Object:
-        """The task document. Raises `ReachError` if the task failed or was terminated."""
-        ends = None if timeout is None else time.monotonic() + timeout
-        while True:
-            with self._unless_yet_to_come():
-                document = reading.wait_for(open_ledger(), self.id, None if ends is None else ends - time.monotonic())
-                break
-            self._maybe_reraise_parent_error()
-            if ends is not None and time.monotonic() >= ends:
-                document = None
-                break
-        if document is None:
-            raise WaitTimeout(f"task {self.id} has not ended within {timeout} s; see `reach status {self.id}`")
-        return reading.raise_if_failed(document) if propagate else document
-
-    wait = get
-
-    def stream(self, timeout: float | None = None) -> Generator[Object]:
-        """The task's chunks and resets, and last `end`. Raises `TimeoutError` after `timeout` seconds of waiting."""
-        return streams.events(self._pages(timeout))
-
-    def stream_async(self, timeout: float | None = None) -> AsyncGenerator[Object]:
-        return streams.events_async(self._pages(timeout))
-
-    def _pages(self, timeout: float | None) -> AsyncGenerator[list[Event]]:
-        late = WaitTimeout(f"task {self.id} has not ended within {timeout} s; see `reach status {self.id}`")
-        return iterating.within(streams.follow(open_ledger(), self.id, awaits_task=not self.stored), timeout, late)
-
-    def _get_task_meta(self) -> Object:
-        with self._unless_yet_to_come():
-            document = reading.get_task(open_ledger(), self.id)
-            failure = document["error"] and ReachError(**document["error"], task=document)
-            result = failure or (document if document["status"] in FINAL else None)
-            return {"status": _CELERY_STATES.get(document["status"], "PENDING"), "result": result, "traceback": None}
-        return {"status": "PENDING", "result": None}
-
-    def _unless_yet_to_come(self) -> AbstractContextManager[None, bool | None]:
-        return nullcontext() if self.stored else ignoring("task_not_found")
-
-    def revoke(self, *_: Any, **__: Any) -> None:
-        managing.cancel(open_ledger(), self.id, local_author())
-
-    def forget(self) -> None:
-        managing.delete(open_ledger(), self.id)
-
-    def then(self, callback: Any, on_error: Any = None, weak: bool = False) -> Any:
-        """A group calls this, and if it began with one of the user's own tasks, it waits on their backend."""
-        if current_app.main != self.app.main:
-            current_app.backend.add_pending_result(self, weak=weak)
-        return self.on_ready.then(callback, on_error)
-
-    def __del__(self) -> None:
-        """There is no subscription to cancel."""
 
 
 def _submission(args: Any, kwargs: Object | None) -> Submission:
@@ -127,7 +42,35 @@ class SubmitTask(Task):  # type: ignore[misc]
     Request = "reach_tasks.celery_app.pool:Request"
 
     def AsyncResult(self, task_id: str, **_: Any) -> TaskResult:
+        """A handle for a task's id. As in Celery, the task need not have been submitted yet."""
         return TaskResult(task_id, app=self.app)
+
+    if TYPE_CHECKING:
+
+        def delay(
+            self,
+            capability: str | None = None,
+            params: Mapping[str, Any] | None = None,
+            **options: Unpack[SubmitOptions],
+        ) -> TaskResult:
+            """Store a task, and give its handle. Raises `ReachError` if it is refused."""
+
+    async def delay_async(
+        self, capability: str | None = None, params: Mapping[str, Any] | None = None, **options: Unpack[SubmitOptions]
+    ) -> TaskResult:
+        """`delay`, for asyncio."""
+        submission = _submission((capability, params), dict(options))
+        return self._stored(await submit_async(open_ledger(), submission, Origin()))
+
+    def delay_many(self, tasks: Iterable[TaskRequest]) -> list[TaskResult | ReachError]:
+        """Store them in order, in few round trips. Gives each one's handle, or the error that refused it."""
+        outcomes = submit_many(open_ledger(), read_batch(as_batch(tasks), Origin()))
+        return [each if isinstance(each, ReachError) else self._stored(each) for each in outcomes]
+
+    def _stored(self, task_id: str) -> TaskResult:
+        result = self.AsyncResult(task_id)
+        result.stored = True
+        return result
 
     def signature(self, args: Any = None, *more: Any, **options: Any) -> Any:
         """Whoever publishes this link may not have Reach installed, so the link itself says where it goes."""
@@ -156,9 +99,7 @@ class SubmitTask(Task):  # type: ignore[misc]
         if options:
             origin.listener = user_canvas.from_options(options)
             submission = _with_celery_options(submission, origin, options)
-        result = self.AsyncResult(submit(open_ledger(), submission, origin))
-        result.stored = True
-        return result
+        return self._stored(submit(open_ledger(), submission, origin))
 
     def submit_by_name(self, args: Any, kwargs: Object) -> str:
         """Store the task under the message's id. Its result, and the rest of its canvas, follow when it ends."""
@@ -193,9 +134,11 @@ def _with_celery_options(submission: Submission, origin: Origin, options: Object
     return Submission.of(dict(submission) | changes) if changes else submission
 
 
-@app.task(name="reach.submit_task", base=SubmitTask, bind=True, shared=False, lazy=False)  # type: ignore[untyped-decorator]
-def submit_task(self: SubmitTask, *args: Any, **kwargs: Any) -> str:
+def _run(self: SubmitTask, *args: Any, **kwargs: Any) -> str:
     """Ask for a capability, a workflow or steps: `submit_task.delay("weather.query", {"city": "Oslo"})`."""
     if self.request.called_directly:
         raise ReachError("invalid_params", "call submit_task.delay(...), and .get() on what it returns")
     return self.submit_by_name(args, kwargs)
+
+
+submit_task: SubmitTask = app.task(name="reach.submit_task", base=SubmitTask, bind=True, shared=False, lazy=False)(_run)

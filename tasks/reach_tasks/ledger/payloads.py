@@ -83,11 +83,14 @@ class Payloads:
         counted = {"blobs": len(blobs), "roots": list(roots) if self._is_shared else None}
         return ScriptCall(args | counted, [word for blob in blobs for word in blob])
 
-    def run(self, script: str, args: Object, parcel: "Parcel", *, is_new: bool = False) -> Object:
-        reply = self._redis.run(script, *self.call(args, parcel, is_new=is_new))
+    def run(self, script: str, args: Object, parcel: "Parcel") -> Object:
+        reply = self._redis.run(script, *self.call(args, parcel))
+        self.note_written(parcel, reply)
+        return reply
+
+    def note_written(self, parcel: "Parcel", reply: Object) -> None:
         if "recorded" in reply:
             self._written.update(parcel.blobs)
-        return reply
 
 
 class Parcel:

@@ -1,7 +1,6 @@
 """Reading tasks: a document, its events, and lists and counts of many."""
 
 import json
-import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,10 +10,12 @@ from reach_routing.common.errors import ReachError, StoreUnavailable, suggest
 from reach_routing.common.payload import Object
 from reach_routing.model import documents
 from reach_routing.model.steps import FINAL, STATUSES, Step
+from reach_tasks import event_loop
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
 from reach_tasks.ledger.packing import unpacked_size
 from reach_tasks.ledger.records import Head, State, TaskView, not_found
+from reach_tasks.ledger.scripts import ScriptCall
 
 if TYPE_CHECKING:
     from reach_tasks.ledger import Ledger
@@ -45,20 +46,51 @@ class Reads:
         self._redis, self._ledger = redis, ledger
 
     def document(self, task_id: str) -> Object:
-        return self._document(task_id, self._redis.run("read_document", {"task": task_id}))
+        return self._document(task_id, self._read({"task": task_id}))
+
+    def document_if_final(self, task_id: str) -> Object | None:
+        reply = self._read({"task": task_id, "only_final": True})
+        return self._document(task_id, reply) if "gone" in reply or "head" in reply else None
 
     def final_document(self, task_id: str, seconds: float) -> Object | None:
         """The document if the task ends within `seconds`, up to a second. One round trip, whoever else is waiting."""
-        done, args = keys.DONE + task_id, {"task": task_id, "only_final": True}
-        block = ("BRPOPLPUSH", done, done, min(max(seconds, 0.01), _BLOCK_S))
+        [found] = self.documents([task_id], only_final=True, seconds=max(seconds, 0.01))
+        if isinstance(found, ReachError):
+            raise found
+        return found
+
+    def documents(
+        self, task_ids: list[str], *, only_final: bool = False, seconds: float = 0
+    ) -> list[Object | ReachError | None]:
+        """For as many of the first as one run can read, once the last has ended or after `seconds`, up to a second."""
+        calls = [ScriptCall({"task": each, "only_final": only_final}) for each in task_ids]
+        done = keys.DONE + task_ids[-1]
+        block = ("BRPOPLPUSH", done, done, min(max(seconds, 0.01), _BLOCK_S)) if seconds > 0 else ()
         try:
-            reply = self._redis.run("read_document", args, before=block, apart=True)
+            replies = self._redis.run_many("read_document", calls, before=block, apart=bool(block))
         except StoreUnavailable as error:
             if error.code != "overloaded":
                 raise
-            time.sleep(0.05)
-            reply = self._redis.run("read_document", args)
-        return self._document(task_id, reply) if "gone" in reply or "head" in reply else None
+            event_loop.sleep(0.05)
+            replies = self._redis.run_many("read_document", calls)
+        found: list[Object | ReachError | None] = []
+        for task_id, reply in zip(task_ids, replies, strict=True):
+            if "later" in reply:
+                break
+            if "failed" in reply:  # alone, it raises what went wrong
+                reply = self._read({"task": task_id, "only_final": only_final})
+            try:
+                found.append(self._document(task_id, reply) if "gone" in reply or "head" in reply else None)
+            except StoreUnavailable:
+                raise
+            except ReachError as error:
+                found.append(error)
+        return found
+
+    def _read(self, args: Object) -> Object:
+        while "later" in (reply := self._redis.run("read_document", args)):
+            pass
+        return reply
 
     def _document(self, task_id: str, reply: Object) -> Object:
         if "gone" in reply:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from reach_routing.common.errors import StoreUnavailable
+from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object, dumps
 from reach_routing.model.observations import Observation
 from reach_routing.model.orders import NewStep, Order
@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from reach_tasks.ledger import Ledger
 
 
-Refusal = Literal["late", "revision", "caller", "conflict", "deleted", "unknown", "session_busy", "overloaded"]
+Refusal = Literal[
+    "late", "revision", "caller", "conflict", "deleted", "unknown", "session_busy", "overloaded", "unmeasured"
+]
 _LATE_MARGIN_MS = 300
 _RESETS_A_PAGE, _SCANNED_A_PAGE = 200, 2000
 #: How long staged resets outlast a process that dies before it uses them.
@@ -61,6 +63,13 @@ class NewTask:
     #: Store nothing; only look for the task that it repeats.
     only_recall: bool = False
 
+    def cost(self, head: Head) -> float:
+        """Of storing it, in the units of the scripts' budget (`lua/lib/tasks.lua`)."""
+        steps = len(self.new_steps) + sum(1 + len(getattr(order, "children", ())) for order in self.orders)
+        size = sum(len(text) for text in self.fields.values() if text)
+        size += len(dumps(head.metadata)) if head.metadata else 0
+        return 4 + steps + (size + sum(order.size_of_texts() for order in self.orders)) / 2000
+
 
 @dataclass(slots=True)
 class Stored:
@@ -69,6 +78,14 @@ class Stored:
     existing: str | None = None
     #: Where it stands, if any step is left to route.
     progress: Progress | None = None
+    #: Redis gave no answer about it. If it may exist all the same, this has its `task_id`, and the outage as its cause.
+    error: ReachError | None = None
+
+
+class _Packed(NamedTuple):
+    view: TaskView
+    args: Object
+    parcel: Parcel
 
 
 class Completion(NamedTuple):
@@ -86,31 +103,36 @@ class Tasks:
     def payloads(self, task_id: str, head: Head) -> Payloads:
         return Payloads(self._redis, task_id, head.session_id and keys.owned(head.owner, head.session_id))
 
-    def submit(self, new: NewTask, view: TaskView) -> Stored:
-        parcel = Parcel()
-        fields = {name: parcel.field(name, text) for name, text in new.fields.items() if text is not None}
-        fields["head"] = _packed_head(view.head, parcel)
-        args = vars(new) | {"fields": fields, "orders": [parcel.order(order) for order in new.orders]}
-        reply = self._submit(args, parcel, view)
-        if reply.get("refused") == "unmeasured":  # hosted Redis allows no INFO inside a script
-            used, most = self._ledger.server.memory()
-            args["free_bytes"] = int(most * settings().memory_share - used) if most else 2**40
-            reply = self._submit(args, parcel, view)
-        progress = Progress.of(view, reply) if "ready" in reply or "woken" in reply else None
-        return Stored(reply.get("refused"), reply.get("existing"), progress)
+    def submit(self, page: Sequence[tuple[TaskView, NewTask]]) -> list[Stored]:
+        """One run of the script stores them all, in order."""
+        packed = [_packed(view, new) for view, new in page]
+        stored = self._submit(packed, measure=False)
+        if again := [place for place, each in enumerate(stored) if each.refused == "unmeasured"]:
+            for place, each in zip(again, self._submit([packed[place] for place in again], measure=True), strict=True):
+                stored[place] = each
+        return stored
 
-    def _submit(self, args: Object, parcel: Parcel, view: TaskView) -> Object:
-        server = self._ledger.server
-        args["not_after"] = server.estimated_now_ms() + int(TIMEOUT_S * 1000) - _LATE_MARGIN_MS
+    def _submit(self, page: list[_Packed], *, measure: bool) -> list[Stored]:
+        server, may_have_run = self._ledger.server, False
         try:
-            reply = view.payloads.run("submit", args, parcel, is_new=True)
-        except StoreUnavailable as error:
-            if not error.sent:
-                raise
-            doubt = "If only its reply was lost, the task may exist; an idempotency_key makes sending it again safe."
-            raise StoreUnavailable(message=f"{error.message}. {doubt}") from None
-        server.saw_time(reply["now"])
-        return reply
+            if measure:
+                self._share_free_memory(page)
+            late = {"not_after": server.estimated_now_ms() + int(TIMEOUT_S * 1000) - _LATE_MARGIN_MS}
+            calls = [view.payloads.call(args | late, parcel, is_new=True) for view, args, parcel in page]
+            may_have_run = True
+            replies = self._redis.run_many("submit", calls) if calls[1:] else [self._redis.run("submit", *calls[0])]
+        except StoreUnavailable as outage:
+            return [Stored(error=_unanswered(each.view.id, outage, may_have_run and outage.sent)) for each in page]
+        server.saw_time(replies[0]["now"])
+        return [_stored(each, reply) for each, reply in zip(page, replies, strict=True)]
+
+    def _share_free_memory(self, page: list[_Packed]) -> None:
+        """Hosted Redis allows no INFO inside a script."""
+        used, most = self._ledger.server.memory()
+        free = int(most * settings().memory_share - used) if most else 2**40
+        for each in page:
+            each.args["free_bytes"] = free
+            free -= 2000 + sum(map(len, [*each.args["fields"].values(), *each.parcel.blobs.values()]))
 
     def add_listener(self, task_id: str, listener: str) -> None:
         self._redis.run("add_listener", {"task": task_id, "listener": listener})
@@ -204,6 +226,33 @@ class Tasks:
     def end_completion(self, done: Completion) -> None:
         args = {"task": done.task.id, "ended_at": done.task.state.ended_at, "listeners": done.listeners}
         self._redis.run("end_completion", args)
+
+
+def _packed(view: TaskView, new: NewTask) -> _Packed:
+    parcel = Parcel()
+    fields = {name: parcel.field(name, text) for name, text in new.fields.items() if text is not None}
+    fields["head"] = _packed_head(view.head, parcel)
+    args = vars(new) | {"fields": fields, "orders": [parcel.order(order) for order in new.orders]}
+    return _Packed(view, args, parcel)
+
+
+def _stored(packed: _Packed, reply: Object) -> Stored:
+    if "failed" in reply:
+        error = ReachError("internal_error", f"Redis failed while it stored task {packed.view.id}: {reply['failed']}")
+        error.task_id = packed.view.id
+        return Stored(error=error)
+    packed.view.payloads.note_written(packed.parcel, reply)
+    has_more = "state" in reply and ("ready" in reply or "woken" in reply)
+    return Stored(reply.get("refused"), reply.get("existing"), Progress.of(packed.view, reply) if has_more else None)
+
+
+def _unanswered(task_id: str, outage: StoreUnavailable, may_exist: bool) -> StoreUnavailable:
+    if not may_exist:
+        return StoreUnavailable(outage.code, outage.message)
+    doubt = f"If only its reply was lost, the task may exist, as {task_id}"
+    error = StoreUnavailable(message=f"{outage.message}. {doubt}; an idempotency_key makes sending it again safe.")
+    error.task_id, error.__cause__ = task_id, outage
+    return error
 
 
 def _packed_head(head: Head, parcel: Parcel) -> str:

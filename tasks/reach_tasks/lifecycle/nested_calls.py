@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from reach_routing.common.errors import ReachError, suggest
+from reach_routing.common.errors import ReachError, StoreUnavailable, suggest
 from reach_routing.common.payload import encode
 from reach_routing.fleet.access import DIRECT, Caller
 from reach_routing.model.steps import Step
@@ -15,7 +15,7 @@ from reach_tasks.ledger.records import TaskView
 from reach_tasks.ledger.tasks import ParentAttempt
 from reach_tasks.lifecycle import managing, reading
 from reach_tasks.lifecycle.lease_ids import is_lease_of
-from reach_tasks.lifecycle.submit import submit
+from reach_tasks.lifecycle.submit import Outcome, read_batch, submit, submit_many
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
@@ -113,6 +113,38 @@ def submit_as(
     return task_id
 
 
+def submit_many_as(
+    ledger: Ledger, given: list[object], origin: Origin, traceparent: str | None, message_id: str | None
+) -> list[Outcome]:
+    """A batch from the gateway. Nested calls go one by one, each numbered under the request's `message_id`."""
+    caller = origin.caller = ledger.fleet.with_rights(origin.caller)
+    origin.head |= tracing.under(traceparent)
+    batch = read_batch(given, origin)
+    if not is_nested(caller, traceparent):
+        return [
+            outcome
+            if isinstance(outcome, str) or isinstance(each, ReachError)
+            else _discreet(ledger, each[0], caller, outcome)
+            for each, outcome in zip(batch, submit_many(ledger, batch), strict=True)
+        ]
+    outcomes: list[Outcome] = []
+    outage = None
+    for place, each in enumerate(batch):
+        if isinstance(each, ReachError):
+            outcomes.append(each)
+            continue
+        try:
+            outcomes.append(outage or submit_as(ledger, *each, traceparent, message_id and f"{message_id}/{place}"))
+        except ReachError as error:
+            outcomes.append(error)
+            outage = (
+                StoreUnavailable(message="Redis stopped answering; this task was not sent")
+                if isinstance(error, StoreUnavailable)
+                else None
+            )
+    return outcomes
+
+
 def owned(ledger: Ledger, task_id: str, caller: Caller) -> TaskView:
     """`reading.owned`, except that a fallback agent shares the calls that it has rejoined."""
     has_joined = caller.role == "agent" and ledger.dedup.memo("joined", caller.name, task_id).read()
@@ -121,14 +153,21 @@ def owned(ledger: Ledger, task_id: str, caller: Caller) -> TaskView:
 
 @contextmanager
 def _discreetly(ledger: Ledger, submission: Submission, caller: Caller) -> Iterator[None]:
-    """The nearest names are not for those who may not call them."""
     try:
         yield
     except ReachError as error:
-        if error.code != "capability_not_found" or caller.may_call == ("*",):
-            raise
-        hint = ""
-        if submission.capability:
+        raise _discreet(ledger, submission, caller, error) from None
+
+
+def _discreet(ledger: Ledger, submission: Submission, caller: Caller, error: ReachError) -> ReachError:
+    """Leave out suggestions that the caller may not call."""
+    if error.code != "capability_not_found" or caller.may_call == ("*",):
+        return error
+    hint = ""
+    if submission.capability:
+        try:
             caller.check_calls([submission.capability])
-            hint = suggest(submission.capability, filter(caller.may, ledger.fleet.fresh().offers))
-        raise ReachError(error.code, error.message.partition("; ")[0] + hint) from None
+        except ReachError as denied:
+            return denied
+        hint = suggest(submission.capability, filter(caller.may, ledger.fleet.catalog().offers))
+    return ReachError(error.code, error.message.partition("; ")[0] + hint)

@@ -1,7 +1,8 @@
-"""Reading tasks: one document, the wait for its end, and its events."""
+"""Reading tasks: their documents, the wait for their end, and their events."""
 
 import json
 import time
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,8 +10,13 @@ from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller
 from reach_routing.model.plans import Plan, sibling
+from reach_routing.model.steps import FINAL
+from reach_tasks import event_loop
 from reach_tasks.ledger import Ledger
+from reach_tasks.ledger.notices import LOOK_AGAIN_S, OUTAGE_PAUSE_S
 from reach_tasks.ledger.records import TaskView, not_found
+
+_PAGE_TASKS = 100
 
 
 class EventPage(NamedTuple):
@@ -45,6 +51,66 @@ def wait_for(ledger: Ledger, task_id: str, timeout: float | None = None) -> Obje
             time.sleep(0.2)
         if time.monotonic() >= ends:
             return None
+
+
+def stored_but_unread(task_id: str) -> StoreUnavailable:
+    cause = f"task {task_id} is stored and will run, but Redis stopped answering before it could be read"
+    return StoreUnavailable(message=cause)
+
+
+def documents(ledger: Ledger, task_ids: list[str]) -> Iterator[Object | ReachError | None]:
+    """Each one's document as it stands, or `task_not_found`."""
+    first = 0
+    while page := task_ids[first : first + _PAGE_TASKS]:
+        found = ledger.reads.documents(page)
+        yield from found
+        first += len(found)
+
+
+def wait_for_all(
+    ledger: Ledger, task_ids: Iterable[str], timeout: float | None, *, may_come: Container[str] = ()
+) -> dict[str, Object]:
+    """The final documents that there are after `timeout` seconds. A missing task is an error unless it `may_come`."""
+    ends = time.monotonic() + (float("inf") if timeout is None else timeout)
+    final: dict[str, Object] = {}
+    left = [checked_id(each) for each in dict.fromkeys(task_ids)]
+    while left:
+        is_last_look, first = time.monotonic() >= ends, 0
+        while page := left[first : first + _PAGE_TASKS]:
+            try:
+                found = ledger.reads.documents(page, only_final=True, seconds=ends - time.monotonic())
+            except StoreUnavailable:
+                if time.monotonic() >= ends:
+                    raise
+                time.sleep(0.2)
+                continue
+            for task_id, each in zip(page, found, strict=False):
+                if isinstance(each, dict):
+                    final[task_id] = each
+                elif each and task_id not in may_come:
+                    raise each
+            first += len(found)
+        left = [] if is_last_look else [each for each in left if each not in final]
+    return final
+
+
+async def wait_for_async(ledger: Ledger, task_id: str, timeout: float | None) -> Object | None:
+    """`wait_for`, with no socket of its own: all who wait on one event loop share their notices and reads."""
+    began = time.monotonic()
+    ends = began + (float("inf") if timeout is None else timeout)
+    async with ledger.notices.watching(checked_id(task_id), FINAL) as watch:
+        while True:
+            try:
+                if document := await event_loop.run(ledger.reads.document_if_final, task_id):
+                    return document
+                pause = min(1 + (time.monotonic() - began) / 2, LOOK_AGAIN_S)
+            except StoreUnavailable:
+                if time.monotonic() >= ends:
+                    raise
+                pause = OUTAGE_PAUSE_S
+            if (left := ends - time.monotonic()) <= 0:
+                return None
+            await watch.next_change(min(pause, left))
 
 
 def raise_if_failed(document: Object) -> Object:

@@ -1,28 +1,32 @@
-"""Accepting a task: check it, route its first steps here in the producer, and store it all in one script."""
+"""Accepting tasks: check each, route its first steps here in the producer, and store a page of them in one script."""
 
 import re
 import time
 import uuid
+from collections import deque
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import encode
 from reach_routing.model.catalog import Catalog
-from reach_routing.model.orders import Order
 from reach_routing.model.plans import Plan
 from reach_routing.model.steps import Failure
+from reach_routing.selection.router import HealthReader
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger
-from reach_tasks.ledger.records import Progress
-from reach_tasks.ledger.tasks import Stored
+from reach_tasks.ledger.records import TaskView
+from reach_tasks.ledger.tasks import NewTask, Stored
 from reach_tasks.lifecycle import task_record
-from reach_tasks.lifecycle.launch import forget_changes, launch
+from reach_tasks.lifecycle.launch import forget_changes, health_reader, launch
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 
 #: A busy process can be slow to send what it has prepared. Redis has answered, so it is sent again.
 _MOST_TIMES_LATE = 10
+#: In the units of `NewTask.cost`: about 100 small tasks, and 15 ms of Redis's time. A costlier task goes alone.
+_PAGE_COST = 600
 _REFUSALS = {
     "conflict": ("idempotency_conflict", "this idempotency_key or task id was used before, with other input"),
     "deleted": ("idempotency_conflict", "the task of this idempotency_key has been deleted"),
@@ -35,48 +39,43 @@ _REFUSALS = {
     "late": ("store_unavailable", "Redis is answering too slowly; the task was not stored"),
 }
 
+#: The id of a stored task, or why it was not stored.
+Outcome = str | ReachError
+#: A submission, or the error from reading one, which keeps its place in the batch.
+Asked = tuple[Submission, Origin] | ReachError
+
 
 def submit(ledger: Ledger, submission: Submission, origin: Origin | None = None) -> str:
     """Gives the id of the stored task, or raises `ReachError` and nothing runs."""
-    origin, began_ns = origin or Origin(), time.time_ns()
-    task_id = origin.task_id or str(uuid.uuid4())
-    if origin.task_id and not re.fullmatch(r"[\w.:@=+-]{1,200}", task_id):
-        raise ReachError("invalid_params", "a task_id should be up to 200 letters, digits and _ . : @ = + -")
-    params = encode(submission.params, "params", settings())
-    if submission.metadata:
-        encode(submission.metadata, "metadata", settings())
-    if submission.callback_url and origin.caller.name:
-        from reach_tasks.lifecycle.callbacks import check  # only the gateway shares its settings with the control pool
+    [outcome] = submit_many(ledger, [(submission, origin or Origin())])
+    if isinstance(outcome, ReachError):
+        raise outcome
+    return outcome
 
-        check(submission.callback_url)
-    catalog, times_late = ledger.fleet.catalog(), 0
-    while True:
+
+def submit_many(ledger: Ledger, batch: Sequence[Asked]) -> list[Outcome]:
+    """They are stored in order. After an outage nothing more is sent, and the rest get its error."""
+    entries = [each if isinstance(each, ReachError) else _Entry(*each) for each in batch]
+    left = deque(each for each in entries if isinstance(each, _Entry))
+    try:
+        while left:
+            _store_a_page(ledger, left)
+    except ReachError as outage:
+        for each in entries:
+            if isinstance(each, _Entry) and each.outcome is None:
+                each.outcome = type(outage)(outage.code, outage.message)
+    return [each if isinstance(each, ReachError) else each.outcome or "" for each in entries]
+
+
+def read_batch(given: Iterable[object], origin: Origin) -> list[Asked]:
+    """Each gets an origin of its own, like this one."""
+    batch: list[Asked] = []
+    for each in given:
         try:
-            task, new = task_record.routed(ledger, task_id, submission, params, origin, catalog)
-        except StoreUnavailable:
-            raise
-        except ReachError:
-            if (fresh := ledger.fleet.fresh()) is not catalog:
-                catalog = fresh
-                continue
-            if existing := _recall(ledger, task_id, submission, origin, catalog):
-                return _rejoin(ledger, existing, origin)
-            raise
-        match ledger.tasks.submit(new, task):
-            case Stored(existing=str(existing)):
-                return _rejoin(ledger, existing, origin)
-            case Stored(refused=None, progress=progress):
-                if "trace_id" not in origin.head:
-                    tracing.submitted(task, began_ns)
-                if progress:
-                    _launch_rest(progress, new.orders)
-                return task_id
-            case Stored(refused="revision"):
-                catalog = ledger.fleet.fresh()
-            case Stored(refused="late") if (times_late := times_late + 1) < _MOST_TIMES_LATE:
-                pass
-            case Stored(refused=reason):
-                raise ReachError(*_REFUSALS[str(reason)])
+            batch.append((Submission.of(each), Origin(origin.caller, head=dict(origin.head))))
+        except ReachError as error:
+            batch.append(error)
+    return batch
 
 
 def store_refusal(ledger: Ledger, error: ReachError, origin: Origin) -> None:
@@ -85,29 +84,132 @@ def store_refusal(ledger: Ledger, error: ReachError, origin: Origin) -> None:
         ledger, origin.task_id or "", Submission(), "{}", origin, Plan(steps={}), ledger.fleet.fresh()
     )
     new.refusal, new.fingerprint = Failure(code=error.code, message=error.message), "refused"
-    while ledger.tasks.submit(new, task).refused in ("revision", "late"):
+    while (stored := ledger.tasks.submit([(task, new)])[0]).refused in ("revision", "late"):
         new.revision = ledger.fleet.fresh().revision
+    if stored.error:
+        raise stored.error
 
 
-def _recall(ledger: Ledger, task_id: str, submission: Submission, origin: Origin, catalog: Catalog) -> str | None:
-    """A repeat gives the first task, even if the fleet would now refuse it."""
-    if not submission.idempotency_key:
+class _Entry:
+    """One submission on its way."""
+
+    def __init__(self, submission: Submission, origin: Origin) -> None:
+        self.submission, self.origin = submission, origin
+        self.task_id = origin.task_id or str(uuid.uuid4())
+        self.outcome: Outcome | None = None
+        #: What to send, and the fleet's refusal of it, as worked out under `_catalog`.
+        self.record: tuple[TaskView, NewTask] | None = None
+        self.refusal: ReachError | None = None
+        self._catalog: Catalog | None = None
+        self._began_ns, self._times_late = time.time_ns(), 0
+
+    def route(self, ledger: Ledger, catalog: Catalog, agents: HealthReader) -> None:
+        if catalog is self._catalog:
+            return
+        self._catalog, self.record, self.refusal = catalog, None, None
+        try:
+            params = self._checked_params()
+        except ReachError as error:
+            self.outcome = error
+            return
+        try:
+            self.record = task_record.routed(
+                ledger, self.task_id, self.submission, params, self.origin, catalog, agents
+            )
+        except StoreUnavailable:
+            raise
+        except ReachError as error:
+            self.record, self.refusal = self._recall(ledger, catalog), error
+
+    def cost(self) -> float:
+        return self.record[1].cost(self.record[0].head) if self.record else 1
+
+    def _checked_params(self) -> str:
+        submission, origin = self.submission, self.origin
+        if origin.task_id and not re.fullmatch(r"[\w.:@=+-]{1,200}", origin.task_id):
+            raise ReachError("invalid_params", "a task_id should be up to 200 letters, digits and _ . : @ = + -")
+        params = encode(submission.params, "params", settings())
+        if submission.metadata:
+            encode(submission.metadata, "metadata", settings())
+        if submission.callback_url and origin.caller.name:
+            # Only the gateway shares its settings with the control pool.
+            from reach_tasks.lifecycle.callbacks import check
+
+            check(submission.callback_url)
+        return params
+
+    def _recall(self, ledger: Ledger, catalog: Catalog) -> tuple[TaskView, NewTask] | None:
+        """A repeat gives the first task, even if the fleet would now refuse it."""
+        if not self.submission.idempotency_key:
+            return None
+        with suppress(ValueError, TypeError):  # steps that JSON cannot hold have no fingerprint
+            nameless = self.submission.model_copy(update={"capability": None})
+            task, new = task_record.unrouted(ledger, self.task_id, nameless, "{}", self.origin, Plan(steps={}), catalog)
+            new.only_recall, new.fingerprint = True, self.submission.fingerprint()
+            return task, new
         return None
-    with suppress(ValueError, TypeError):  # steps that JSON cannot hold have no fingerprint
-        nameless = submission.model_copy(update={"capability": None})
-        task, new = task_record.unrouted(ledger, task_id, nameless, "{}", origin, Plan(steps={}), catalog)
-        new.only_recall, new.fingerprint = True, submission.fingerprint()
-        return ledger.tasks.submit(new, task).existing
-    return None
+
+    def take(self, ledger: Ledger, task: TaskView, stored: Stored) -> None:
+        """It has no outcome after this if it is to be sent again."""
+        self._times_late += stored.refused == "late"
+        if stored.error:
+            self.outcome = stored.error
+        elif stored.existing:
+            if self.origin.listener and stored.existing != self.origin.task_id:
+                ledger.tasks.add_listener(stored.existing, self.origin.listener)
+            self.outcome = stored.existing
+        elif stored.refused is None:
+            self.outcome = self.task_id
+            if "trace_id" not in self.origin.head:
+                tracing.submitted(task, self._began_ns)
+        elif stored.refused == "revision" or (stored.refused == "late" and self._times_late < _MOST_TIMES_LATE):
+            return
+        else:
+            self.outcome = self.refusal or ReachError(*_REFUSALS[stored.refused])
+        self.record = None
 
 
-def _rejoin(ledger: Ledger, task_id: str, origin: Origin) -> str:
-    if origin.listener and task_id != origin.task_id:
-        ledger.tasks.add_listener(task_id, origin.listener)
-    return task_id
+def _store_a_page(ledger: Ledger, left: deque[_Entry]) -> None:
+    catalog = ledger.fleet.catalog()
+    page = _next_page(ledger, left, catalog)
+    if not any(each.refusal for each in page) or ledger.fleet.fresh() is catalog:
+        for each in page:
+            if each.refusal and not each.record:
+                each.outcome = each.refusal
+        _store(ledger, page)
+    left.extendleft(each for each in reversed(page) if each.outcome is None)
 
 
-def _launch_rest(progress: Progress, orders: list[Order]) -> None:
-    forget_changes(progress.task, orders)
-    with suppress(ReachError):  # the task is stored, and the sweeper will launch the rest
-        launch(progress)
+def _next_page(ledger: Ledger, left: deque[_Entry], catalog: Catalog) -> list[_Entry]:
+    # One read of the agents' health costs less than routing a whole page again.
+    agents = health_reader(ledger, assume_healthy=len(left) == 1)
+    page: list[_Entry] = []
+    cost = 0.0
+    while left:
+        left[0].route(ledger, catalog, agents)
+        cost += left[0].cost()
+        if page and cost > _PAGE_COST:
+            break
+        page.append(left.popleft())
+    return page
+
+
+def _store(ledger: Ledger, page: list[_Entry]) -> None:
+    records = {each: each.record for each in page if each.record}
+    replies = ledger.tasks.submit(list(records.values())) if records else []
+    for (each, (task, _)), stored in zip(records.items(), replies, strict=True):
+        each.take(ledger, task, stored)
+    for stored in replies:
+        if isinstance(stored.error, StoreUnavailable):
+            raise stored.error.__cause__ or stored.error
+    for (_, new), stored in zip(records.values(), replies, strict=True):
+        if stored.progress:
+            forget_changes(stored.progress.task, new.orders)
+            try:
+                launch(stored.progress)
+            except StoreUnavailable:  # the tasks are stored, and the sweeper will launch the rest
+                break
+            except ReachError:
+                continue
+    if any(stored.refused == "revision" for stored in replies):
+        ledger.fleet.fresh()

@@ -9,11 +9,12 @@ from reach_routing.model.catalog import Catalog
 from reach_routing.model.orders import End, Order, new_steps
 from reach_routing.model.plans import Plan
 from reach_routing.model.steps import Failure, Step
+from reach_routing.selection.router import HealthReader
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger, keys
 from reach_tasks.ledger.records import Head, State, TaskView
 from reach_tasks.ledger.tasks import NewTask, ParentAttempt
-from reach_tasks.lifecycle.launch import BATCH, first_batch, fits_one_call, health_reader, orders_for
+from reach_tasks.lifecycle.launch import BATCH, first_batch, fits_one_call, orders_for
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 
@@ -43,14 +44,20 @@ class Origin:
 
 
 def routed(
-    ledger: Ledger, task_id: str, submission: Submission, params: str, origin: Origin, catalog: Catalog
+    ledger: Ledger,
+    task_id: str,
+    submission: Submission,
+    params: str,
+    origin: Origin,
+    catalog: Catalog,
+    agents: HealthReader,
 ) -> tuple[TaskView, NewTask]:
     """With orders for its first steps. Raises what can be refused at once."""
     plan = origin.plan or submission.plan(catalog, settings())
     origin.caller.check_calls(plan.capabilities)
     task, new = unrouted(ledger, task_id, submission, params, origin, plan, catalog)
     first = [Step(id=each.id, version=1) for each in new.new_steps if not each.needs][:BATCH]
-    unchecked = orders_for(task, first, catalog, health_reader(ledger, assume_healthy=True), 0)
+    unchecked = orders_for(task, first, catalog, agents, 0)
     checked = (_unless_refused(order, submission) for order in unchecked)
     orders = first_batch(checked)
     for _ in checked:  # the rest are routed once the task is stored, but may refuse it now

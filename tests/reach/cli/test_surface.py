@@ -8,9 +8,8 @@ import typer
 import reach
 from reach.cli import app
 
-PUBLIC = (
-    "Agent Context Final NeedHandover ReachClient ReachError Retryable Throttled app get_task submit_task tool".split()
-)
+PUBLIC = """Agent AsyncReachClient Context Final NeedHandover ReachClient ReachError Retryable SubmitOptions
+    TaskDocument TaskRequest TaskResult Throttled app get_all get_task submit_task tool""".split()
 HEAVY = set(
     "a2a fastapi flower huggingface_hub mcp numpy onnxruntime openai starlette tokenizers tornado uvicorn".split()
 )

@@ -155,7 +155,7 @@ def test_a_client_whose_http_library_forwards_the_traceparent_rejoins_its_call(s
 
     def pay(call):
         with ReachClient(stack.gateway_url, stack.as_leaf.token) as client:
-            client._headers["traceparent"] = call.headers["traceparent"]
+            client._gateway.headers["traceparent"] = call.headers["traceparent"]
             receipt = client.call("deep.work")
         return receipt if call["attempt"] > 1 else Answer(status=503)
 

@@ -1,14 +1,16 @@
 -- What a task's document is made of, or as much as one call may read.
 -- In:     task, only_final
--- Out:    state, head, last, steps, results, blobs; and `unread`, the ids of the steps that are left for the caller
+-- Out:    state, head, last, steps, results, blobs; and `unread`, the ids of the steps that are left for the caller;
+--         or `later`, if the calls before this one have used up the run
 -- Uses: turns, payloads
 
 local MOST_BYTES = 1048576
 
+if not has_budget() then return {later = true} end
 local task = open_live_task(args.task)
 if not task then return {gone = true} end
 if task.state.stopping and not has_job(task, 'reopen') then run_jobs(task) end -- so that it ends with no sweeper too
-if args.only_final and not FINAL[task.state.status] then return {state = task.state} end
+if args.only_final and not FINAL[task.state.status] then return end
 local outline, steps, results, unread, size = decode(get(task, 'outline')), {}, {}, {}, 0
 for index, id in ipairs(outline.steps) do
   if size > MOST_BYTES then
@@ -20,4 +22,6 @@ for index, id in ipairs(outline.steps) do
 end
 local reply = {state = task.state, head = get(task, 'head'), last = some(outline.last), steps = some(steps), results = results, unread = some(unread)}
 attach_blobs(reply, task, results)
+for _, text in pairs(reply.blobs or {}) do size = size + #text end
+spend(2 + #outline.steps + (size + #reply.head) / 2000)
 return reply

@@ -76,6 +76,8 @@ if state.session_mode == 'reject' and not is_delayed and is_busy(state.session) 
 local lack = not (state.caller or state.chore or args.refusal) and lack_of_room()
 if lack then return {refused = lack} end
 
+if state.session_mode == 'interrupt' then write_all_back() end -- it must find what this run has stored so far
+
 state.status, state.created_at = 'PENDING', now
 state.open, state.running, state.handovers = #args.new_steps, 0, 0
 state.start_at = args.start_at or args.delay_ms and now + args.delay_ms
