@@ -18,14 +18,17 @@ from reach_tasks import iterating, sse
 _TIMEOUT = httpx.Timeout(40, connect=3)
 
 
-def events(gateway: Conversations, task_id: str, timeout: float | None) -> AsyncGenerator[Object]:
+def events(
+    gateway: Conversations, task_id: str, timeout: float | None, *, is_relay: bool = False
+) -> AsyncGenerator[Object]:
     late = TimeoutError(f"task {task_id} has not ended within {timeout} s")
-    return iterating.within(_events(gateway, task_id), timeout, late)
+    headers = gateway.headers | ({"Reach-Relay": "true"} if is_relay else {})
+    return iterating.within(_events(gateway, task_id, headers), timeout, late)
 
 
-async def _events(gateway: Conversations, task_id: str) -> AsyncGenerator[Object]:
+async def _events(gateway: Conversations, task_id: str, headers: dict[str, str]) -> AsyncGenerator[Object]:
     address, since = f"{gateway.url}/v1/tasks/{quote(task_id, safe='')}/stream", None
-    async with httpx.AsyncClient(**gateway.options, headers=gateway.headers, timeout=_TIMEOUT) as http:
+    async with httpx.AsyncClient(**gateway.options, headers=headers, timeout=_TIMEOUT) as http:
         while True:
             refusal = None
             with suppress(httpx.TransportError):
@@ -49,4 +52,6 @@ async def _events(gateway: Conversations, task_id: str) -> AsyncGenerator[Object
             except ReachError as error:
                 await asyncio.sleep(gateway.pause_after(error, since))
             else:
-                raise ReachError("gateway_unavailable", f"{gateway.url} did not answer with a stream, as a gateway would")
+                raise ReachError(
+                    "gateway_unavailable", f"{gateway.url} did not answer with a stream, as a gateway would"
+                )

@@ -20,6 +20,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from reach import client_stream
 from reach.client import ReachClient
 from reach.conversations import gateway_url, read_answer
 from reach.local.listening import listen
@@ -82,7 +83,7 @@ class _GatewayLink:
     def call_streaming(self, capability: str, params: Object, options: Object) -> Iterator[Object]:
         client = self._membership.client
         document = client.submit(capability, params, traceparent=self.traceparent, **options)
-        return iterating.blocking(client._events(document["task_id"], None, {"Reach-Relay": "true"}))
+        return iterating.blocking(client_stream.events(client._gateway, document["task_id"], None, is_relay=True))
 
     def stream(self, chunk: str | None) -> None:
         self._run.stream(chunk)

@@ -95,7 +95,7 @@ def test_a_batch_follows_a_fleet_that_has_changed(stack, cli):
     (cli.folder / "new.yaml").write_text(
         "agents: [{agent_id: new, endpoint: 'http://127.0.0.1:9/', capabilities: [new]}]"
     )
-    cli("apply", "new.yaml")
+    cli("apply", "-f", "new.yaml")
     assert all(isinstance(each, TaskResult) for each in submit_task.delay_many([*jobs(2), *jobs(2, "new")]))
 
 
