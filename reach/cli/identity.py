@@ -18,6 +18,7 @@ app.add_typer(context, name="context", rich_help_panel=PANEL)
 Owner = Annotated[
     str | None, typer.Option(help="The token's name, or agent:ID. Needed only if several callers use this session id.")
 ]
+Tenant = Annotated[str | None, typer.Option(help="The tenant that the session's tasks named, if they named one.")]
 
 
 class Role(StrEnum):
@@ -39,6 +40,9 @@ def create(
         ),
     ] = None,
     offers: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="What an agent's card may offer.")] = None,
+    tenants: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="The tenants that its tasks may name, such as 'shop-*'.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a token, and print it this once."""
@@ -51,7 +55,8 @@ def create(
         return patterns and [each.strip() for pattern in patterns for each in pattern.split(",")]
 
     try:
-        grant = Grant.read({"name": name, "role": role.value, "may_call": listed(may_call), "offers": listed(offers)})
+        patterns = {"may_call": listed(may_call), "offers": listed(offers), "tenants": listed(tenants)}
+        grant = Grant.read({"name": name, "role": role.value} | patterns)
     except Mistake as mistake:
         raise typer.BadParameter(str(mistake)) from None
     made = tokens.create(open_ledger(), grant.holder())
@@ -74,11 +79,12 @@ def list_tokens(as_json: AsJson = False) -> None:
                 row["role"],
                 "as its card says" if row["role"] == "agent" else ", ".join(row["may_call"]) or None,
                 ", ".join(row["offers"] or ()) or None,
+                "any" if row["role"] == "admin" else ", ".join(row["tenants"]) or None,
             ]
             for row in rows
         ]
         show_table(
-            ["Name", "Role", "May call", "May offer"],
+            ["Name", "Role", "May call", "May offer", "May name tenants"],
             cells,
             "No tokens yet: `reach token create NAME --role producer`.",
         )
@@ -107,23 +113,23 @@ def webhook_secret(as_json: AsJson = False) -> None:
 
 
 @context.command()
-def dump(session_id: str, owner: Owner = None, as_json: AsJson = False) -> None:
+def dump(session_id: str, owner: Owner = None, tenant: Tenant = None, as_json: AsJson = False) -> None:
     """Print a session's messages, summary and state, private parts included."""
     from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import session_admin
 
     emit(
-        session_admin.dump(open_ledger(), session_id, owner),
+        session_admin.dump(open_ledger(), session_id, owner, tenant),
         as_json,
         lambda session: say(json.dumps(session, indent=2, ensure_ascii=False)),
     )
 
 
 @context.command()
-def delete(session_id: str, owner: Owner = None, as_json: AsJson = False) -> None:
+def delete(session_id: str, owner: Owner = None, tenant: Tenant = None, as_json: AsJson = False) -> None:
     """Erase a session."""
     from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import session_admin
 
-    session_admin.delete(open_ledger(), session_id, owner)
+    session_admin.delete(open_ledger(), session_id, owner, tenant)
     emit({"session_id": session_id, "deleted": True}, as_json, f"Deleted session {session_id}.")

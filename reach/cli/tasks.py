@@ -28,6 +28,7 @@ def submit(
     priority: Annotated[str, typer.Option(help="high, normal or low.")] = "normal",
     deadline_ms: Annotated[int | None, typer.Option(help="Fail the task after this long.")] = None,
     callback_url: Annotated[str | None, typer.Option(help="Gets the final document, signed.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="Whom the task is for.")] = None,
     wait: Annotated[bool, flag("--wait", "Show progress until the task ends, through any handover.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -57,6 +58,7 @@ def submit(
                 "priority": priority,
                 "deadline_ms": deadline_ms,
                 "callback_url": callback_url,
+                "tenant": tenant,
             }
         ),
     )

@@ -41,6 +41,7 @@ class TaskSummary(BaseModel):
     trace_id: str
     status: str
     name: str
+    tenant: str
     agent_id: str | None
     created_at: int
     ended_at: int | None

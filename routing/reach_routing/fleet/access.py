@@ -1,6 +1,7 @@
 """Who is asking, and what they may do."""
 
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import Literal, Self
 
 from pydantic import BaseModel, model_validator
@@ -9,6 +10,7 @@ from reach_routing.common.errors import ReachError
 from reach_routing.common.fields import Model, Name, Patterns, matches
 from reach_routing.fleet.discovery import confined
 from reach_routing.model.cards import Capability, Card
+from reach_routing.model.tenants import DEFAULT_TENANT, RESERVED_PREFIX, own_tenant
 
 Role = Literal["monitor", "producer", "operator", "admin", "agent"]
 
@@ -21,6 +23,8 @@ class Caller(BaseModel, frozen=True):
     offers: tuple[str, ...] | None = None
     #: For an agent's token: what it may put in its card's `may_call`.
     card_may_call: tuple[str, ...] = ()
+    #: Patterns for the tenants that it may name, besides its own.
+    tenants: tuple[str, ...] = ()
 
     @classmethod
     def of_agent(cls, card: Card) -> "Caller":
@@ -44,6 +48,15 @@ class Caller(BaseModel, frozen=True):
         if not self.may_call:  # free text names no capability until it has been read
             raise denied(f"{self.name} may call nothing; see {where}")
 
+    def check_tenant(self, tenant: str) -> None:
+        """Letter case counts, as it does for a tenant's budget."""
+        if tenant == own_tenant(self.owner):
+            return
+        if tenant.startswith(RESERVED_PREFIX):
+            raise ReachError("invalid_params", f"tenant: names that start with {RESERVED_PREFIX} are Reach's own")
+        if self.role != "admin" and not any(fnmatchcase(tenant, pattern) for pattern in self.tenants):
+            raise denied(f"{self.name} may not name the tenant {tenant}; see its token's --tenants")
+
     @property
     def sees_all(self) -> bool:
         return self.role in ("operator", "admin")
@@ -59,13 +72,16 @@ class Grant(Model):
     role: Role
     may_call: Patterns | None = None
     offers: Patterns | None = None
+    tenants: Patterns = []
 
     @model_validator(mode="after")
     def _fits_role(self) -> Self:
         if self.role != "agent" and self.offers is not None:
             raise ValueError("only an agent's token offers anything")
-        if self.role == "monitor" and self.may_call is not None:
+        if self.role == "monitor" and (self.may_call is not None or self.tenants):
             raise ValueError("a monitor's token calls nothing")
+        if self.name == DEFAULT_TENANT or self.name.startswith(RESERVED_PREFIX):
+            raise ValueError(f"a token's name is its tenant, and {self.name} is reserved; choose another name")
         return self
 
     def holder(self) -> Caller:

@@ -14,6 +14,7 @@ from reach_routing.common.limits import Limits
 from reach_routing.common.payload import encode
 from reach_routing.model.catalog import TO_BE_PLANNED, Catalog, Resolved
 from reach_routing.model.plans import Plan
+from reach_routing.model.tenants import TenantName
 from reach_routing.model.workflows import Workflow
 from reach_routing.workflows.compiler import check_rules, compile_workflow
 
@@ -21,7 +22,7 @@ Label = Annotated[str, Field(min_length=1, max_length=512)]
 #: The most tasks in one request to the gateway.
 MOST_IN_A_BATCH = 1000
 _KINDS = ("capability", "workflow", "steps", "request")
-_NOT_THE_WORK = ("idempotency_key", "priority", "deadline_ms", "session_mode")
+_NOT_THE_WORK = ("idempotency_key", "priority", "deadline_ms", "session_mode", "tenant")
 
 
 SessionMode = Literal["queue", "parallel", "interrupt", "reject"]
@@ -72,6 +73,7 @@ class Submission(Model):
     priority: Priority = "normal"
     deadline_ms: Positive | None = None
     callback_url: Url | None = None
+    tenant: TenantName | None = None
 
     @classmethod
     def of(cls, given: object) -> "Submission":

@@ -82,6 +82,7 @@ class Context:
         self.state: Object = deepcopy(context["state"])
         self.upstream: Object = context["upstream"]
         self.metadata: Object = context["metadata"]
+        self.tenant: str = context.get("tenant", "default")
         #: Set this to keep the reply out of other agents' `messages`.
         self.private = False
 

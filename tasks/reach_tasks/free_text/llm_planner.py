@@ -10,7 +10,7 @@ from reach_routing.model.plans import Planned
 from reach_routing.policy import sessions
 from reach_tasks.free_text import llm, plan_cache
 from reach_tasks.free_text.matching import match
-from reach_tasks.ledger import Ledger
+from reach_tasks.ledger.records import TaskView
 from reach_tasks.protocols.call import Call
 from reach_tasks.settings import settings
 
@@ -22,25 +22,25 @@ def by_model(call: Call, request: Request) -> Planned:
     date = f"{datetime.fromtimestamp(call.task.state.created_at / 1000):%A %Y-%m-%d}"
     reader = call.card.model_copy(update={"context_budget": prompts.LONGEST_HISTORY})
     context = sessions.view(call.task.ledger.sessions.seen_by(call.task), reader)
-    asker = request.caller.name, request.caller.may_call, request.catalog.revision, settings().llm_model
+    asker = call.task.head.scope, request.caller.may_call, request.catalog.revision, settings().llm_model
     facts = () if request.is_name else (date, context, request.params, request.metadata)
     question = plan_cache.question_id(asker, request.text, *facts)
     if answer := plan_cache.cached(call.task.ledger, question):
         request.read_by = "cache"
         return request.answered(answer)
     request.read_by = "model"
-    answer, planned = _ask(call, request, _prompt(call.task.ledger, request, date, context))
+    answer, planned = _ask(call, request, _prompt(call.task, request, date, context))
     planned.fields = plan_cache.remember(call.task, question, answer, request)
     return planned
 
 
-def _prompt(ledger: Ledger, request: Request, date: str, context: Object) -> list[Object]:
+def _prompt(task: TaskView, request: Request, date: str, context: Object) -> list[Object]:
     if request.is_name:
         names = [name for name in request.allowed if name not in request.catalog.never_guessed]
         return prompts.for_name(request.text, _listing(request, names))
     # A follow-up says little by itself, so what was asked last helps to pick the shortlist.
     listed = _listing(request, request.allowed, *(each["content"] for each in context["messages"][-2:-1]))
-    worked = prompts.most_alike(request.text, ledger.learning.good_plans(request.caller.name), set(request.allowed))
+    worked = prompts.most_alike(request.text, task.ledger.learning.good_plans(task), set(request.allowed))
     return prompts.for_request(request, listed, date, context, worked)
 
 

@@ -6,6 +6,7 @@ import re
 from reach_routing.common.limits import MOST_STREAM_BYTES
 from reach_routing.model.plans import ITEM_CLOSES, ITEM_OPENS, NESTS, ROUND
 from reach_routing.model.steps import FINAL, Status
+from reach_routing.model.tenants import DEFAULT_TENANT
 from reach_routing.policy.failure import PATIENCE_MS
 from reach_routing.policy.sessions import KEPT_TURNS
 from reach_tasks.ledger import keys
@@ -20,6 +21,7 @@ STREAM_KEPT_MS = 3_600_000
 STREAMED = "STREAMED"
 
 _SHARED: dict[str, object] = {
+    "DEFAULT_TENANT": DEFAULT_TENANT,
     "DURATION_BUCKETS_MS": DURATION_BUCKETS_MS,
     "FINAL": dict.fromkeys((*FINAL, Status.SKIPPED), True),
     "FINAL_OF_TASKS": FINAL,

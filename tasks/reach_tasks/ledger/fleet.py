@@ -78,7 +78,7 @@ class StoredFleet:
         if caller.role != "agent":
             return caller
         card = self.fresh().cards.get(caller.name)
-        return Caller.of_agent(card) if card else caller
+        return Caller.of_agent(card).model_copy(update={"tenants": caller.tenants}) if card else caller
 
     def fresh_and_stored(self) -> tuple[Catalog, Stored]:
         [revision] = self._redis.exchange(("HGET", keys.FLEET, "revision"))

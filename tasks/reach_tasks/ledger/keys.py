@@ -98,6 +98,11 @@ def steps_by_task(refs: Iterable[str]) -> dict[str, list[str]]:
     return found
 
 
+def scope(owner: str, tenant: str | None) -> str:
+    """The owner of what a caller keeps for a tenant that it has named. Neither name has a line break."""
+    return f"{owner}\n{tenant}" if tenant else owner
+
+
 def owned(owner: str, name: str) -> str:
     """An id for a name that a caller chose, which no other caller can produce."""
     return hashlib.sha256(f"{len(owner)}:{owner}{name}".encode(errors="surrogatepass")).hexdigest()[:40]

@@ -31,7 +31,7 @@ class Learning:
         self._redis.run("learn", {"seen": seen, "count": count, "lessons": lessons})
 
     def note_plan(self, task: TaskView, question: str) -> None:
-        planned = keys.PLANNED + keys.owned(task.head.owner, "")
+        planned = keys.PLANNED + keys.owned(task.head.scope, "")
         self._redis.exchange(
             ("SET", keys.ANSWERED + question, task.id, "EX", _ANSWER_KEPT_S),
             ("LPUSH", planned, task.id),
@@ -43,9 +43,9 @@ class Learning:
         task_id = self._redis.ask("GET", keys.ANSWERED + question)
         return self._redis.ask("HGET", keys.TASK + task_id.decode(), f"answer:{question}") if task_id else None
 
-    def good_plans(self, owner: str) -> list[Object]:
-        """Of the caller's latest plans, those that succeeded and were not rated bad."""
-        task_ids = self._redis.ask("LRANGE", keys.PLANNED + keys.owned(owner, ""), 0, -1)
+    def good_plans(self, task: TaskView) -> list[Object]:
+        """Of the latest plans for its caller and tenant, those that succeeded and were not rated bad."""
+        task_ids = self._redis.ask("LRANGE", keys.PLANNED + keys.owned(task.head.scope, ""), 0, -1)
         found = self._redis.exchange(*(("HMGET", keys.TASK + each.decode(), "state", "precedent") for each in task_ids))
         states = [(json.loads(state), text) for state, text in found if text]
         return [

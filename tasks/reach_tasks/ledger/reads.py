@@ -193,6 +193,7 @@ def _summary(task_id: str, head: Head, state: State) -> Object:
         "trace_id": head.trace_id,
         "status": state.status.value,
         "name": head.name,
+        "tenant": head.tenant,
         "agent_id": state.agent,
         "created_at": state.created_at,
         "ended_at": state.ended_at,

@@ -12,7 +12,9 @@ from pydantic import BaseModel
 from reach_routing.common.payload import Object
 from reach_routing.model.plans import Plan, digest_of, scope_of
 from reach_routing.model.steps import FINAL, Failure, Status, Step
+from reach_routing.model.tenants import own_tenant
 from reach_routing.workflows.inputs import own_params
+from reach_tasks.ledger import keys
 from reach_tasks.ledger.packing import unpacked_size
 from reach_tasks.ledger.payloads import is_packed
 from reach_tasks.ledger.payloads import not_found as not_found
@@ -37,6 +39,10 @@ class Head(BaseModel, frozen=True, cache_strings="keys"):
     #: The alias or near name that was used for it.
     asked: str | None = None
     owner: str = ""
+    #: Read `tenant`. None if that is the owner's own.
+    for_tenant: str | None = None
+    #: Its session and its idempotency key are kept under its tenant as well as its owner.
+    is_scoped: bool = False
     #: For free text: what its plan may call.
     may_call: tuple[str, ...] = ("*",)
     session_id: str | None = None
@@ -50,6 +56,19 @@ class Head(BaseModel, frozen=True, cache_strings="keys"):
     agents_own: bool = False
     #: For an envelope message that expects no reply: its type and fields.
     envelope: Object | None = None
+
+    @property
+    def tenant(self) -> str:
+        return self.for_tenant or own_tenant(self.owner)
+
+    @property
+    def scope(self) -> str:
+        """Whose sessions, idempotency keys and past plans it shares."""
+        return keys.scope(self.owner, self.tenant if self.is_scoped else None)
+
+    @property
+    def session_key(self) -> str | None:
+        return self.session_id and keys.owned(self.scope, self.session_id)
 
     @property
     def trace(self) -> Object:

@@ -1,4 +1,4 @@
-"""Stored sessions. A session's key is `keys.owned(owner, session_id)`."""
+"""Stored sessions. A session's key is `Head.session_key`."""
 
 from reach_routing.policy.sessions import Session
 from reach_tasks.ledger import keys

@@ -101,7 +101,7 @@ class Tasks:
         self._redis, self._ledger = redis, ledger
 
     def payloads(self, task_id: str, head: Head) -> Payloads:
-        return Payloads(self._redis, task_id, head.session_id and keys.owned(head.owner, head.session_id))
+        return Payloads(self._redis, task_id, head.session_key)
 
     def submit(self, page: Sequence[tuple[TaskView, NewTask]]) -> list[Stored]:
         """One run of the script stores them all, in order."""

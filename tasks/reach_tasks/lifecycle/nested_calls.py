@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from reach_routing.common.errors import ReachError, StoreUnavailable, suggest
 from reach_routing.common.payload import encode
-from reach_routing.fleet.access import DIRECT, Caller
+from reach_routing.fleet.access import DIRECT, Caller, denied
 from reach_routing.model.steps import Step
+from reach_routing.model.tenants import DEFAULT_TENANT
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
@@ -49,11 +50,15 @@ class Attempt:
         if hops_left <= 0:
             limit = f"calls nest at most {settings().max_hops} deep (REACH_MAX_HOPS)"
             raise ReachError("max_hop_exceeded", f"{limit}: {' → '.join([*callers, submission.capability or '…'])}")
+        if submission.tenant not in (None, task.head.tenant):
+            raise denied(f"a nested call is for its caller's tenant, {task.head.tenant}, and cannot name another")
         origin.caller = Caller.of_agent(self.ledger.fleet.fresh().card(agent_id))
         origin.parent = ParentAttempt(task=task.id, step=self.step.id, lease=self.step.lease or "")
         origin.head |= tracing.under(tracing.of_attempt(task.head, self.step.lease))
         origin.head |= {"callers": callers, "hops_left": hops_left - 1, "agents_own": task.head.agents_own}
+        origin.head |= {"for_tenant": task.head.tenant, "is_scoped": _needs_scope(task, submission.session_id)}
         changes = {
+            "tenant": None,
             "idempotency_key": submission.idempotency_key or f"{submission.fingerprint()}#{repeat}",
             "metadata": task.metadata | submission.metadata,  # a route may depend on it
             "session_id": submission.session_id and _kept_apart(submission.session_id, task.head.owner),
@@ -68,6 +73,13 @@ class Attempt:
 def _kept_apart(session_id: str, served: str) -> str:
     """An agent serves many callers, who may well use the same session id, and it may pass that id on."""
     return f"{served}/{session_id.removeprefix(f'{served}/')}"
+
+
+def _needs_scope(caller: TaskView, session_id: str | None) -> bool:
+    """`_kept_apart` tells tenants apart only while each is a token's own, and that token's name is in the id."""
+    head = caller.head
+    names_the_token = not head.callers or (session_id is not None and session_id == head.session_id)
+    return head.is_scoped or not (names_the_token or head.tenant == DEFAULT_TENANT)
 
 
 def work_of(submission: Submission) -> str:

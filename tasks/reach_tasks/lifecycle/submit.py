@@ -128,6 +128,8 @@ class _Entry:
         submission, origin = self.submission, self.origin
         if origin.task_id and not re.fullmatch(r"[\w.:@=+-]{1,200}", origin.task_id):
             raise ReachError("invalid_params", "a task_id should be up to 200 letters, digits and _ . : @ = + -")
+        if submission.tenant:
+            origin.caller.check_tenant(submission.tenant)
         params = encode(submission.params, "params", settings())
         if submission.metadata:
             encode(submission.metadata, "metadata", settings())
@@ -145,7 +147,7 @@ class _Entry:
         with suppress(ValueError, TypeError):  # steps that JSON cannot hold have no fingerprint
             nameless = self.submission.model_copy(update={"capability": None})
             task, new = task_record.unrouted(ledger, self.task_id, nameless, "{}", self.origin, Plan(steps={}), catalog)
-            new.only_recall, new.fingerprint = True, self.submission.fingerprint()
+            new.only_recall, new.fingerprint = True, task_record.fingerprint(self.submission, self.origin)
             return task, new
         return None
 

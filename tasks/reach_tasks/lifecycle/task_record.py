@@ -9,6 +9,7 @@ from reach_routing.model.catalog import Catalog
 from reach_routing.model.orders import End, Order, new_steps
 from reach_routing.model.plans import Plan
 from reach_routing.model.steps import Failure, Step
+from reach_routing.model.tenants import SYSTEM_TENANT, own_tenant
 from reach_routing.selection.router import HealthReader
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger, keys
@@ -80,18 +81,27 @@ def _is_refusal(error: Failure, submission: Submission) -> bool:
     return error.code in _REFUSED_AT_ONCE or (bool(submission.capability) and error.code == "expression_failed")
 
 
+def fingerprint(submission: Submission, origin: Origin) -> str:
+    """A task id that is used again for another tenant is a conflict."""
+    is_own = submission.tenant in (None, own_tenant(origin.caller.owner))
+    return submission.fingerprint() if is_own else keys.owned(submission.tenant or "", submission.fingerprint())
+
+
 def unrouted(
     ledger: Ledger, task_id: str, submission: Submission, params: str, origin: Origin, plan: Plan, catalog: Catalog
 ) -> tuple[TaskView, NewTask]:
     """The task, and what the ledger stores of it."""
     options, owner = settings(), origin.head.get("owner", origin.caller.owner)
     name, planning = submission.name(plan), plan.is_planning
+    named = None if submission.tenant == own_tenant(owner) else submission.tenant
     head = Head(
         **{
             **tracing.of_producer(),
             "name": name,
             "asked": submission.capability if submission.capability != name else None,
             "owner": owner,
+            "for_tenant": SYSTEM_TENANT if origin.is_system else named,
+            "is_scoped": named is not None,
             "may_call": origin.caller.may_call if planning else ("*",),
             "session_id": submission.session_id,
             "metadata": submission.metadata,
@@ -101,10 +111,11 @@ def unrouted(
         | origin.head
     )
     # The calls of a step belong to the step, so that its fallback agent rejoins them too.
-    key_owner = f"{origin.parent.task}|{origin.parent.step}" if origin.parent else origin.caller.owner
+    key_owner = f"{origin.parent.task}|{origin.parent.step}" if origin.parent else head.scope
     follows_up = bool(submission.callback_url or origin.listener) or None
     state = {
         "plan": plan.digest,
+        "tenant": head.tenant,
         "band": _BANDS[submission.priority],
         "deadline_ms": submission.deadline_ms,
         "keep_succeeded_ms": int(options.keep_succeeded_s * 1000),
@@ -119,7 +130,7 @@ def unrouted(
     }
     if submission.session_id:
         state |= {
-            "session": keys.owned(owner, submission.session_id),
+            "session": head.session_key,
             "session_mode": None if submission.session_mode == "queue" else submission.session_mode,
             "keep_session_ms": int(options.keep_session_s * 1000),
         }
@@ -137,7 +148,7 @@ def unrouted(
         },
         new_steps=new_steps(plan.steps),
         revision=catalog.revision,
-        fingerprint=submission.fingerprint() if submission.idempotency_key or origin.task_id else None,
+        fingerprint=fingerprint(submission, origin) if submission.idempotency_key or origin.task_id else None,
         delay_ms=origin.delay_ms,
         start_at=origin.start_at,
         caller=origin.parent,

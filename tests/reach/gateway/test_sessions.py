@@ -52,6 +52,7 @@ def test_a_session_carries_messages_and_state_and_nothing_is_shared_without_one(
     assert seen["messages"][1]["content"] == "hello"
     say("plain", None, state={"city": "Oslo"})
     blank = {"session_id": None, "messages": [], "summary": "", "state": {}, "upstream": {}, "metadata": {}}
+    blank["tenant"] = "default"
     assert context("plain", None) == blank
 
 

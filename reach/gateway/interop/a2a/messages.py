@@ -96,7 +96,7 @@ def _clarify(ledger: Ledger, unclear: TaskView, said: Said, caller: Caller) -> N
         raise denied("only the one who made a request can clear it up")
     asked = said.asks(unclear.text("request") or "", unclear.params(""))
     kept = {"session_id": unclear.session_id, "metadata": unclear.metadata | asked.metadata, "idempotency_key": None}
-    submission = asked.model_copy(update=kept)
+    submission = asked.model_copy(update=kept | {"tenant": unclear.head.tenant})
     if (
         nested_calls.submit_as(ledger, submission, Origin(caller, unclear.id + NEXT), said.traceparent)
         != unclear.id + NEXT

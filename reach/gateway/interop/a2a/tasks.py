@@ -112,7 +112,9 @@ def cancel(ledger: Ledger, task_id: str, caller: Caller) -> Seen:
     if seen.has_ended:
         raise ReachError("task_finished", f"task {task_id} has already ended")
     if seen.is_unclear:
-        head = seen.latest.head.model_dump(include={"name", "owner", "session_id", "trace_id"})
+        head = seen.latest.head.model_dump(
+            include={"name", "owner", "for_tenant", "is_scoped", "session_id", "trace_id"}
+        )
         origin = Origin(caller, seen.latest.id + NEXT, head=head)
         store_refusal(ledger, ReachError("cancelled", "the task was cancelled"), origin)
         seen = look(ledger, task_id, caller)  # an answer may have come first

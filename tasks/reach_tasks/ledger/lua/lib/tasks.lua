@@ -51,6 +51,12 @@ local function get(task, field)
   return task.writes[field] or call('HGET', task.key, field) or nil
 end
 
+-- A task that was stored with no tenant is its owner's.
+local function tenant_of(task)
+  task.state.tenant = task.state.tenant or decode(get(task, 'head')).owner or DEFAULT_TENANT
+  return task.state.tenant
+end
+
 local function drop(task, field)
   task.writes[field] = nil
   call('HDEL', task.key, field)
