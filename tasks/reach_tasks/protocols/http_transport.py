@@ -58,8 +58,9 @@ def send(
     read_events: EventReader | None = None,
 ) -> Answer | Outcome:
     """A POST, or with no content a GET. A `transport` that is given serves this request alone."""
+    if "user-agent" not in map(str.lower, headers):
+        headers = headers | {"User-Agent": USER_AGENT}
     request = httpx.Request("GET" if content is None else "POST", _parsed(url), headers=headers, content=content)
-    request.headers.setdefault("User-Agent", USER_AGENT)
     if transport is None and (proxy := _proxy_for(url)):
         transport = httpx.AsyncHTTPTransport(verify=tls(), proxy=proxy)
     try:

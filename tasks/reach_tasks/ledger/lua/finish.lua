@@ -10,8 +10,8 @@ local function count(agent, attempt)
   for _, bound in ipairs(DURATION_BUCKETS_MS) do
     if attempt.agent_ms <= bound then bucket = bound break end
   end
-  call('HINCRBY', KEY.COUNTS .. agent.id, attempt.label .. '|' .. attempt.outcome .. '|' .. bucket, 1)
-  call('HINCRBY', KEY.COUNTS .. agent.id, attempt.label .. '|microseconds', math.floor(attempt.agent_ms * 1000))
+  add_later(KEY.COUNTS .. agent.id, attempt.label .. '|' .. attempt.outcome .. '|' .. bucket, 1)
+  add_later(KEY.COUNTS .. agent.id, attempt.label .. '|microseconds', math.floor(attempt.agent_ms * 1000))
   if attempt.outcome ~= 'success' and not attempt.blamed then return end
   local score = attempt.blamed and 0 or 1
   if call('LPUSH', KEY.RECENT .. agent.id, score .. ' ' .. attempt.agent_ms .. ' ' .. now) > 250 then

@@ -11,7 +11,7 @@ local agents = {}
 
 local function open_agent(id)
   if agents[id] then return agents[id] end
-  local agent = {id = id, key = KEY.AGENT .. id}
+  local agent = {id = id, key = KEY.AGENT .. id, changed = {}}
   for index, value in ipairs(call('HMGET', agent.key, unpack(AGENT_FIELDS))) do
     agent[AGENT_FIELDS[index]] = tonumber(value)
   end
@@ -22,9 +22,16 @@ end
 
 local function set_agent(agent, field, value)
   if agent[field] == value then return end
-  agent[field] = value
-  if value then call('HSET', agent.key, field, value) else call('HDEL', agent.key, field) end
+  agent[field], agent.changed[field] = value, true
 end
+
+table.insert(before_reply, function()
+  for _, agent in pairs(agents) do
+    for field in pairs(agent.changed) do
+      if agent[field] then call('HSET', agent.key, field, agent[field]) else call('HDEL', agent.key, field) end
+    end
+  end
+end)
 
 local function breaker_of(agent)
   if not agent.opened_at then return 'closed' end

@@ -33,6 +33,22 @@ end
 -- Libraries add what must happen once the script's own work is done. The last one added runs first.
 local before_reply = {}
 
+-- Counts that nothing reads in the same run are added up, and written once. `on_new` is for a key with a new field.
+local counters = {}
+
+local function add_later(key, field, amount, on_new)
+  counters[key] = counters[key] or {sums = {}, on_new = on_new}
+  counters[key].sums[field] = (counters[key].sums[field] or 0) + amount
+end
+
+table.insert(before_reply, function()
+  for key, counter in pairs(counters) do
+    for field, sum in pairs(counter.sums) do
+      if call('HINCRBY', key, field, sum) == sum and counter.on_new then counter.on_new(key) end
+    end
+  end
+end)
+
 -- The nth of the raw strings that came with this call. They never pass through cjson.
 local function blob(number)
   return ARGV[first_blob + number]
@@ -43,7 +59,8 @@ end
 local function serve(body)
   local replies, at = {}, 1
   while ARGV[at] do
-    args, first_blob = without_nulls(decode(ARGV[at])), at + 1
+    args, first_blob = decode(ARGV[at]), at + 1
+    if ARGV[at]:find('null', 1, true) then without_nulls(args) end
     at = first_blob + tonumber(ARGV[first_blob]) + 1
     if #replies == 0 and not ARGV[at] then
       replies[1] = body() or {}

@@ -3,13 +3,17 @@
 
 local halt -- stopping.lua defines it, and the job `stop_calls`
 
+local function keep_totals(key)
+  call('EXPIRE', key, 8 * 86400)
+end
+
 -- `by` is 1, or -1 for a task that is reopened, which will be counted when it ends again.
 local function count_task(state, by)
   local key = KEY.TOTALS .. math.floor(state.ended_at / 3600000)
   local kind = table.concat({state.workflow and 'workflow' or 'single', state.status, state.troubled_at and 'troubled' or 'smooth', state.handed_over and 'person' or 'alone'}, '|')
   if by < 0 and call('HEXISTS', key, kind) == 0 then return end
-  if call('HINCRBY', key, kind, by) == 1 then call('EXPIRE', key, 8 * 86400) end
-  if state.troubled_at and state.status == 'SUCCEEDED' then call('HINCRBY', key, 'recovery_ms', now - state.troubled_at) end
+  add_later(key, kind, by, keep_totals)
+  if state.troubled_at and state.status == 'SUCCEEDED' then add_later(key, 'recovery_ms', now - state.troubled_at) end
 end
 
 local function call_id(task, step, number)

@@ -62,7 +62,7 @@ local function enqueue(task, step, agent, message)
   else
     hold(task, step, agent, message)
   end
-  call('SADD', KEY.BUSY, agent.id)
+  agent.is_busy = agent.is_busy or call('SADD', KEY.BUSY, agent.id)
 end
 
 -- Moves held steps to the Celery queue while there is room.

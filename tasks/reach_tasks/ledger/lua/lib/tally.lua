@@ -4,6 +4,7 @@
 local TALLY_SLOT_MS, TALLY_SLOTS = 30000, 30
 local LONG_STREAK = 10 -- so many successes or failures in a row outweigh what came before
 local tally_slot = math.floor(now / TALLY_SLOT_MS)
+local tally_slot_text = tostring(tally_slot)
 
 -- Successes and failures. Slots that are too old are dropped on the way.
 local function tally_of(agent)
@@ -20,10 +21,10 @@ local function tally_of(agent)
 end
 
 local function add_to_tally(agent, succeeded)
-  if call('HINCRBY', KEY.TALLY .. agent.id, (succeeded and '+' or '-') .. tally_slot, 1) == 1 then
+  add_later(KEY.TALLY .. agent.id, (succeeded and '+' or '-') .. tally_slot_text, 1, function(key)
     tally_of(agent)
-    call('PEXPIRE', KEY.TALLY .. agent.id, TALLY_SLOT_MS * (TALLY_SLOTS + 1))
-  end
+    call('PEXPIRE', key, TALLY_SLOT_MS * (TALLY_SLOTS + 1))
+  end)
   local sign = succeeded and 1 or -1 -- failures in a row count down from zero
   set_agent(agent, 'streak', sign * math.min(math.max(sign * (agent.streak or 0), 0) + 1, LONG_STREAK))
 end
