@@ -1,14 +1,15 @@
 """Routes for a task's stream: with a token, or from a browser with a ticket."""
 
+import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Request, Response
 from pydantic import BaseModel
-from sse_starlette import EventSourceResponse
+from starlette.responses import StreamingResponse
 
 from reach.gateway import errors
 from reach.gateway.answering import answer, public_url
@@ -19,17 +20,19 @@ from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object
 from reach_tasks.fleet import tickets, tokens
 from reach_tasks.ledger import open_ledger
+from reach_tasks.ledger.notices import OUTAGE_PAUSE_S
 from reach_tasks.ledger.streams import START, Event, position
 from reach_tasks.lifecycle import nested_calls
 from reach_tasks.lifecycle.streams import follow
 from reach_tasks.single_flight import SingleFlight
+from reach_tasks.sse import MEDIA_TYPE
 
 router = APIRouter(tags=["tasks"])
 LastEventId = Annotated[str, Header(description="The id of the last event that was read.")]
-_EVENTS: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+_EVENTS: dict[int | str, dict[str, Any]] = {200: {"content": {MEDIA_TYPE: {}}}}
 _ANY_ORIGIN = {"Access-Control-Allow-Origin": "*"}
-#: JSON may hold these as they are, but many clients take them for the end of a line.
-_LINE_BREAKS = {"\x85": r"\u0085", "\u2028": r"\u2028", "\u2029": r"\u2029"}
+_UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+_SLICE_BYTES = 64 * 1024
 _token_checks = SingleFlight()
 
 
@@ -52,7 +55,7 @@ async def stream(
     token = bearer(request.headers)
     is_allowed = partial(_is_valid, None if tokens.is_first(token) else tokens.digest(token))
     pages = follow(open_ledger(), task_id, after, is_relay=reach_relay and caller.role == "agent")
-    return EventSourceResponse(_frames(pages, is_allowed))
+    return _respond(pages, is_allowed, {})
 
 
 @router.post("/v1/tasks/{task_id}/ticket", response_model=TicketReply)
@@ -71,7 +74,7 @@ async def stream_by_ticket(secret: str, last_event_id: LastEventId = "") -> Resp
         found = await for_stranger(tickets.find, secret)
         await for_stranger(lambda ledger: nested_calls.owned(ledger, found.task_id, found.maker(ledger)))
     except StoreUnavailable:  # a browser tries again after a stream that ends, and never after an error
-        return Response("retry: 1000\n\n", headers=_ANY_ORIGIN, media_type="text/event-stream")
+        return Response("retry: 1000\n\n", headers=_ANY_ORIGIN, media_type=MEDIA_TYPE)
     except ReachError as error:
         refusal = errors.reply(error)
         refusal.headers.update(_ANY_ORIGIN)
@@ -81,7 +84,7 @@ async def stream_by_ticket(secret: str, last_event_id: LastEventId = "") -> Resp
         return time.monotonic() < found.ends and await _is_valid(found.token)
 
     pages = follow(open_ledger(), found.task_id, after, shown=_outcome)
-    return EventSourceResponse(_frames(pages, is_allowed), headers=_ANY_ORIGIN)
+    return _respond(pages, is_allowed, _ANY_ORIGIN)
 
 
 @router.options(TICKETS + "{secret}", include_in_schema=False)
@@ -95,27 +98,45 @@ def _outcome(document: Object) -> Object:
 
 
 async def _is_valid(digest: str | None) -> bool:
-    """None stands for the first token, which lasts as long as this process."""
-    return not digest or bool(await _token_checks.run(digest, partial(open_ledger().tokens.holder_of, digest)))
+    """None stands for the first token, which lasts as long as this process. It waits through an outage."""
+    while digest:
+        try:
+            return bool(await _token_checks.run(digest, partial(open_ledger().tokens.holder_of, digest)))
+        except StoreUnavailable:
+            if watcher.closed:
+                return False
+            await asyncio.sleep(OUTAGE_PAUSE_S)
+    return True
 
 
-async def _frames(
-    pages: AsyncGenerator[list[Event]], is_allowed: Callable[[], Awaitable[bool]]
-) -> AsyncIterator[bytes]:
+def _respond(
+    pages: AsyncGenerator[list[Event]], is_allowed: Callable[[], Awaitable[bool]], headers: dict[str, str]
+) -> Response:
     """The next page is read only once this one has been sent, so a slow reader holds no more than that."""
-    with suppress(ReachError):  # the task was deleted, or Redis is away; the reader finds out when it resumes
-        async with aclosing(pages):
-            async for page in pages:
-                if not await is_allowed():
-                    return
-                if page:
-                    yield _as_frames(page)
-                if watcher.closed:
-                    return
+
+    async def body() -> AsyncIterator[bytes]:
+        with suppress(ReachError):  # the task was deleted, as the reader finds out when it resumes
+            async with aclosing(pages):
+                async for page in pages:
+                    if not await is_allowed():
+                        return
+                    for piece in _pieces(page):
+                        yield piece
+                    if watcher.closed:
+                        return
+
+    return StreamingResponse(body(), headers=_UNBUFFERED | headers, media_type=MEDIA_TYPE)
 
 
-def _as_frames(page: list[Event]) -> bytes:
-    text = "".join(f"id: {event.id}\ndata: {event.json}\n\n" for event in page)
-    for character, escape in _LINE_BREAKS.items():
-        text = text.replace(character, escape)
-    return text.encode(errors="backslashreplace")
+def _pieces(page: list[Event]) -> Iterator[bytes]:
+    """A large event goes in slices, or its socket would hold a second copy. An empty page is a keep-alive."""
+    parts = [] if page else [b":\n\n"]
+    for event in page:
+        parts.append(b"id: %s\ndata: " % event.id.encode())
+        for start in range(0, len(event.json), _SLICE_BYTES):
+            if start:
+                yield b"".join(parts)
+                parts = []
+            parts.append(event.json[start : start + _SLICE_BYTES])
+        parts.append(b"\n\n")
+    yield b"".join(parts)

@@ -3,7 +3,7 @@
 import argparse
 import resource
 
-from tests.bench import backlog, growth, matching, mcp_call, scaling, throttling
+from tests.bench import backlog, growth, matching, mcp_call, scaling, streams, throttling
 from tests.bench.compare import compare
 from tests.bench.rig import bench_stack
 
@@ -13,6 +13,7 @@ MEASUREMENTS = {
         *growth.ALL,
         backlog.backlog,
         scaling.scaling,
+        streams.streams,
         throttling.throttling,
         matching.match_time,
         matching.refit,

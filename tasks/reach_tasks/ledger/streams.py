@@ -13,11 +13,21 @@ from reach_tasks.ledger.records import not_found
 #: An event's id is its entry's, and then how many of the entry's events come after it.
 START = "0-0-0"
 _EVENT_ID = re.compile(r"([0-9]{1,15}-[0-9]{1,15})-([0-9]{1,6})")
+#: JSON may hold these as they are, but many clients take them for the end of a line.
+_LINE_BREAKS = {"\x85": r"\u0085", "\u2028": r"\u2028", "\u2029": r"\u2029"}
 
 
 class Event(NamedTuple):
     id: str
-    json: str
+    #: One line, in UTF-8.
+    json: bytes
+
+    @classmethod
+    def of(cls, event_id: str, text: str) -> "Event":
+        if not text.isascii():
+            for character, escape in _LINE_BREAKS.items():
+                text = text.replace(character, escape)
+        return cls(event_id, text.encode(errors="backslashreplace"))
 
 
 class Page(NamedTuple):
@@ -73,7 +83,7 @@ class Streams:
         for entry, *fields in reply.get("entries", ()):
             texts = _chunk_events(*fields) if len(fields) == 2 else fields
             texts = texts[-unread:] if entry == last_entry else texts
-            events += (Event(f"{entry}-{len(texts) - place}", text) for place, text in enumerate(texts, 1))
+            events += (Event.of(f"{entry}-{len(texts) - place}", text) for place, text in enumerate(texts, 1))
         return Page(events, "more" in reply, "ended" in reply and "more" not in reply)
 
 

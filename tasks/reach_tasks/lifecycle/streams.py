@@ -76,4 +76,4 @@ def _page(ledger: Ledger, task_id: str, after: str, shown: Callable[[Object], Ob
     document = reading.get_task(ledger, task_id)
     if document["status"] not in FINAL:  # it has been retried since
         return Page([], more=True, ended=False)
-    return Page([Event(after, dumps({"type": "end", "task": shown(document)}))], more=False, ended=True)
+    return Page([Event.of(after, dumps({"type": "end", "task": shown(document)}))], more=False, ended=True)

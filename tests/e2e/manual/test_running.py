@@ -13,6 +13,7 @@ from dotenv import dotenv_values
 from ruamel.yaml import YAML
 
 from reach import submit_task
+from reach.local.listening import free_port
 from reach.testing import FakeAgent, eventually
 from reach_tasks.ledger import close_ledger
 from tests.e2e.manual.pages import PAGES, ROOT, blocks, commands, title
@@ -175,6 +176,18 @@ def test_sessions(reader, echo):
     ask("weather.query", session_id="s-1")  # the page has erased the session, so this is its only turn
     ask("echo", session_id="s-1")
     assert reader.sample() == echo.calls[-1]["context"]
+
+
+def test_streaming(reader):
+    reader.follow(DOCS / "streaming.md").shows("time.\nSUCCEEDED by writer", "Once upon a time.\nSUCCEEDED\n")
+
+
+def test_the_chat_example(tmp_path):
+    shutil.copytree(ROOT / "examples/chat", tmp_path, dirs_exist_ok=True)
+    with reading_in(tmp_path, {"8000": (port := free_port())}) as reader:
+        reader.follow(tmp_path / "README.md")
+        sent = httpx.post(f"http://127.0.0.1:{port}/messages", json={"text": "hi", "session": "s"}, timeout=60)
+        assert '"status":"SUCCEEDED"' in httpx.get(sent.json()["url"], timeout=60).text
 
 
 def test_workflows(reader):

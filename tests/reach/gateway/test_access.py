@@ -13,6 +13,7 @@ OPEN = "nobody monitor producer agent operator admin"
 ANYONE = "producer agent operator admin"
 ROLES = ["monitor", *ANYONE.split()]
 OPERATORS, AGENTS, ADMINS = "operator admin", "agent admin", "admin"
+BY_TICKET = "no token opens it"
 ROUTES = {
     "GET /": OPEN,
     "GET /console/{name:path}": OPEN,
@@ -26,9 +27,14 @@ ROUTES = {
     "GET /v1/capabilities": ANYONE,
     "GET /v1/tasks": ANYONE,
     "POST /v1/tasks": ANYONE,
+    "POST /v1/tasks/batch": ANYONE,
     "GET /v1/tasks/{task_id}": ANYONE,
     "GET /v1/tasks/{task_id}/steps/{step_id:path}": ANYONE,
     "GET /v1/tasks/{task_id}/events": ANYONE,
+    "GET /v1/tasks/{task_id}/stream": ANYONE,
+    "POST /v1/tasks/{task_id}/ticket": ANYONE,
+    "GET /v1/streams/{secret}": BY_TICKET,
+    "OPTIONS /v1/streams/{secret}": OPEN,
     "POST /v1/tasks/{task_id}/cancel": ANYONE,
     "POST /v1/tasks/{task_id}/retry": ANYONE,
     "POST /v1/tasks/{task_id}/feedback": ANYONE,
@@ -107,7 +113,7 @@ def test_every_route_with_every_role_and_with_no_token(callers, route):
         response = http.request(method, path)
         if role in allowed or "nobody" in allowed:
             assert response.status_code not in (401, 403) and response.status_code < 500, role
-        elif role in ROLES:
+        elif role in ROLES and ROUTES[route] != BY_TICKET:
             assert code(response) == (403, "permission_denied"), role
         else:
             assert code(response) == (401, "unauthenticated"), role

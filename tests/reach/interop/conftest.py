@@ -50,6 +50,10 @@ class Fleet(Stack):
         match call["intent"]:
             case "give":
                 return Answer(body={"result": params["value"]})
+            case "echo" if "events" in params:
+                return Answer(
+                    body=params["events"].encode(), headers={"Content-Type": "text/event-stream"}, drip_s=0.002
+                )
             case "refuse":
                 return Answer(body={"status": "failed_final", "error": "out of stock"})
             case "ask" if "request" not in params:

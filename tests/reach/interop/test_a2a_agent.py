@@ -211,6 +211,20 @@ async def test_only_its_owner_sees_and_cancels_a_task(peer):
         await ann.cancel(task)
 
 
+@pytest.mark.parametrize("version", ["1.0", "0.3"])
+async def test_chunks_are_updates_of_an_artifact(peer, version):
+    named = [("chunk", "Hel"), ("chunk", {"n": 1}), ("reply", {"result": "whole"})]
+    events = "".join(f"event: {name}\ndata: {json.dumps(data)}\n\n" for name, data in named)
+    stream = (await peer(version=version)).streaming.send_message(message(call("echo", events=events)))
+    updates = [event.artifact_update async for event in stream if event.HasField("artifact_update")]
+    assert [(each.artifact.artifact_id, each.append, each.artifact.parts[0].text) for each in updates] == [
+        ("stream:main", False, "Hel"),
+        ("stream:main", True, ""),
+        ("result", False, "whole"),
+    ]
+    assert MessageToDict(updates[1].artifact.parts[0].data) == {"n": 1}
+
+
 async def test_an_approval_needs_an_operator_and_a_decision(fleet, peer):
     ann, ops = await peer("ann"), await peer("ops")
     *_, last = [event async for event in ann.streaming.send_message(message({"workflow": "order"}))]

@@ -1,7 +1,7 @@
 """An A2A agent on the official SDK: `python a2a_server.py PORT`. What happens in it is at GET /seen.
 
-It has a card for each way of speaking: at the root, under /rest and under /old. PUT /finish/TAG ends a slow task, and
-PUT /down/1 makes it answer 503 until PUT /down/0.
+It has a card for each way of speaking: at the root, under /rest, /old and /streams. PUT /finish/TAG ends a slow task,
+and PUT /down/1 makes it answer 503 until PUT /down/0.
 """
 
 import asyncio
@@ -43,6 +43,14 @@ class Executor(AgentExecutor):
             return await (task.failed if skill == "fail" else task.reject)(why)
         if skill == "book" and (missing := [name for name in ("city", "date") if name not in params]):
             return await task.requires_input(task.new_agent_message([new_text_part(f"Which {missing[0]}?")]))
+        if skill == "write":
+            await task.add_artifact([new_text_part("draft")], "story")
+            await finished[f"rewrite-{tag}"].wait()
+            await task.add_artifact([new_text_part("Hel")], "story")
+            await finished[tag].wait()
+            await task.add_artifact([new_text_part("lo")], "story", append=True)
+            await task.add_artifact([new_data_part({"done": True})])
+            return await task.complete()
         if skill in ("slow", "pay"):
             await finished[tag].wait()
         await task.add_artifact(
@@ -55,7 +63,7 @@ class Executor(AgentExecutor):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
-def card(path, binding, version):
+def card(path, binding, version, streaming=False):
     return AgentCard(
         name="clerk",
         description="Does what the tests need.",
@@ -63,8 +71,11 @@ def card(path, binding, version):
         supported_interfaces=[
             AgentInterface(url=f"http://127.0.0.1:{PORT}{path}", protocol_binding=binding, protocol_version=version)
         ],
-        capabilities=AgentCapabilities(),
-        skills=[AgentSkill(id=name, name=name, description=f"Can {name}.", examples=[f"do {name}"]) for name in SKILLS],
+        capabilities=AgentCapabilities(streaming=streaming),
+        skills=[
+            AgentSkill(id=name, name=name, description=f"Can {name}.", examples=[f"do {name}"])
+            for name in (["write"] if streaming else SKILLS)
+        ],
     )
 
 
@@ -88,6 +99,7 @@ inner = Starlette(
         *create_agent_card_routes(newest),
         *create_agent_card_routes(card("/rest", "HTTP+JSON", "1.0"), card_url=f"/rest{WELL_KNOWN}"),
         *create_agent_card_routes(card("/rpc", "JSONRPC", "0.3"), card_url=f"/old{WELL_KNOWN}"),
+        *create_agent_card_routes(card("/rpc", "JSONRPC", "1.0", True), card_url=f"/streams{WELL_KNOWN}"),
         *create_jsonrpc_routes(handler, "/rpc", enable_v0_3_compat=True),
         *create_rest_routes(handler, path_prefix="/rest"),
     ]

@@ -187,3 +187,16 @@ def test_a_task_that_its_agent_has_forgotten_starts_again(server, stack):
     server.http.put("/finish/forgotten")
     task = stack.wait(task_id)
     assert (task["status"], attempts(task)) == ("SUCCEEDED", 2)
+
+
+def test_the_artifacts_of_an_agent_that_streams_are_chunks(stack, server):
+    card = {"agent_id": "writer", "protocol": "a2a", "endpoint": f"{server.url}/streams", "only": []}
+    apply(server.card, card | {"capabilities": [{"name": "write"}]})
+    stack.workers("writer")
+    events = submit_task.delay("write", {"tag": "story"}).stream(timeout=60)
+    assert next(events)["data"] == "draft"
+    server.http.put("/finish/rewrite-story")
+    assert (next(events)["type"], next(events)["data"]) == ("reset", "Hel")
+    server.http.put("/finish/story")
+    *chunks, end = events
+    assert [chunk["data"] for chunk in chunks] == ["lo", {"done": True}] and end["task"]["result"]["text"] == "Hello"

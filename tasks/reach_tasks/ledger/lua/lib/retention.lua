@@ -22,7 +22,8 @@ local function set_expiry(task, ms)
   for _, name in ipairs(keys_of(task)) do set(name, grace_ms) end
   if state.stream_bytes then
     -- It has an expiry of its own from the task's end, unless a caller may replay it.
-    if ms and not state.caller then call('PEXPIRE', KEY.STREAM .. task.id, ms, 'LT') else set(KEY.STREAM .. task.id, 0) end
+    local name = KEY.STREAM .. task.id
+    if state.caller or not FINAL[state.status] then set(name, 0) elseif ms then call('PEXPIRE', name, ms, 'LT') end
   end
   if state.idempotency then set(KEY.IDEMPOTENCY .. state.idempotency, 0) end
   if ms and grace_ms > 0 then call('ZADD', KEY.DUE, now + ms, 'expiry|' .. task.id) end
