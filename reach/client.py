@@ -51,6 +51,14 @@ class ReachClient:
     def cancel(self, task_id: str) -> TaskDocument:
         return self._run(self._gateway.cancel(task_id))
 
+    def signal(self, task_id: str, name: str, data: Any = None, *, idempotency_key: str | None = None) -> TaskDocument:
+        """Wake a step of the task that waits for `name`, now or later."""
+        return self._run(self._gateway.signal(task_id, name, data, idempotency_key))
+
+    def answer(self, task_id: str, answer: Any, *, question_id: str | None = None) -> TaskDocument:
+        """Answer one of the task's `questions`. The id is needed only among several."""
+        return self._run(self._gateway.answer(task_id, answer, question_id))
+
     def call(
         self,
         capability: str | None = None,
@@ -127,6 +135,14 @@ class AsyncReachClient:
 
     async def cancel(self, task_id: str) -> TaskDocument:
         return await self._run(self._gateway.cancel(task_id))
+
+    async def signal(
+        self, task_id: str, name: str, data: Any = None, *, idempotency_key: str | None = None
+    ) -> TaskDocument:
+        return await self._run(self._gateway.signal(task_id, name, data, idempotency_key))
+
+    async def answer(self, task_id: str, answer: Any, *, question_id: str | None = None) -> TaskDocument:
+        return await self._run(self._gateway.answer(task_id, answer, question_id))
 
     async def call(
         self,

@@ -51,6 +51,21 @@ class Conversations:
     def cancel(self, task_id: str) -> Conversation[TaskDocument]:
         return self._ask(self._request("POST", f"/v1/tasks/{quote(task_id, safe='')}/cancel"))
 
+    def signal(self, task_id: str, name: str, data: Any, idempotency_key: str | None) -> Conversation[TaskDocument]:
+        body = encode({"data": data, "idempotency_key": idempotency_key or str(uuid.uuid4())}, "signal", _NO_SIZE_LIMIT)
+        path = f"/v1/tasks/{quote(task_id, safe='')}/signals/{quote(name, safe='').replace('.', '%2E')}"
+        return self._ask(self._request("POST", path, body=body))
+
+    def answer(self, task_id: str, answer: Any, question_id: str | None) -> Conversation[TaskDocument]:
+        if question_id is None and len(questions := (yield from self.get(task_id, 0)).get("questions", [])) == 1:
+            question_id = questions[0]["question_id"]  # or a request that is sent again could answer the next one
+        body = encode({"answer": answer, "question_id": question_id}, "answer", _NO_SIZE_LIMIT)
+        return (yield from self._ask(self._request("POST", f"/v1/tasks/{quote(task_id, safe='')}/answer", body=body)))
+
+    def checkpoint(self, ticket: str, body: str) -> Conversation[Object]:
+        """From an attempt, whose `reply_to` ends with this ticket."""
+        return self._ask(self._request("POST", f"/v1/replies/{ticket}/checkpoints", body=body))
+
     def call(
         self,
         capability: str | None,
@@ -63,7 +78,7 @@ class Conversations:
         while document["status"] not in FINAL:
             if (left := ends - time.monotonic()) <= 0:
                 raise TimeoutError(f"task {document['task_id']} is still {document['status']} after {timeout} s")
-            if document["status"] == "NEED_HANDOVER":  # the gateway answers at once while a person decides
+            if document["status"] in ("NEED_HANDOVER", "NEED_INPUT"):  # the gateway then answers at once
                 yield min(1.0, left)
             document = yield from self.get(document["task_id"], min(_POLL_S, left))
         if error := document["error"]:

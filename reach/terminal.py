@@ -22,6 +22,7 @@ COLOURS = {
     **dict.fromkeys(("RETRYING", "WAITING", "retrying", "half-open", "paused", "warning"), "yellow"),
     **dict.fromkeys(("FAILED", "TERMINATED", "dead", "offline", "blocked", "open", "rolled_back", "problem"), "red"),
     "NEED_HANDOVER": "magenta",
+    "NEED_INPUT": "magenta",
     "SKIPPED": "dim",
 }
 _LONGEST_ID = 36

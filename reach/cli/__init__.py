@@ -5,7 +5,19 @@ from typing import Annotated
 
 import typer
 
-from reach.cli import deploy, fleet, handovers, identity, language, operating, overview, processes, rollouts, tasks
+from reach.cli import (
+    deploy,
+    fleet,
+    handovers,
+    identity,
+    language,
+    operating,
+    overview,
+    processes,
+    rollouts,
+    tasks,
+    waits,
+)
 from reach.terminal import complain
 from reach_routing.common.errors import ReachError
 
@@ -15,7 +27,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (processes.app, tasks.app, fleet.app, overview.app, operating.app, language.app, deploy.app):
+for commands in (processes.app, tasks.app, waits.app, fleet.app, overview.app, operating.app, language.app, deploy.app):
     app.add_typer(commands)
 app.add_typer(handovers.app, name="handover", rich_help_panel="Tasks")
 app.add_typer(rollouts.app, name="rollout", rich_help_panel=operating.PANEL)

@@ -43,14 +43,12 @@ def span_ms(text: str | None) -> int | None:
     return int(float(match[1]) * UNIT_MS[match[2]])
 
 
-def json_value(text: str, option: str) -> Any:
+def json_value(text: str, option: str, like: str = '{"city": "Oslo"}') -> Any:
     """JSON from the command line; `-` reads standard input, for what is too long to pass."""
     try:
         return json.loads(sys.stdin.buffer.read() if text == "-" else text)
     except (ValueError, RecursionError) as error:
-        raise typer.BadParameter(
-            f"""not JSON ({error}); write it like '{{"city": "Oslo"}}'""", param_hint=option
-        ) from None
+        raise typer.BadParameter(f"not JSON ({error}); write it like '{like}'", param_hint=option) from None
 
 
 def json_object(text: str, option: str) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from reach.gateway import (
     streams,
     tasks,
     tokens,
+    waits,
 )
 from reach.gateway.answering import answer
 from reach.gateway.guard import Guard
@@ -66,7 +67,8 @@ def create_app() -> FastAPI:
         # Its own spans would hold reply_to URLs, which are credentials.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for module in (tasks, streams, handovers, fleet, agents, tokens, operating, metrics, interop, console, health):
+    of_tasks = (tasks, streams, waits, handovers)
+    for module in (*of_tasks, fleet, agents, tokens, operating, metrics, interop, console, health):
         app.include_router(module.router)
 
     @app.get("/openapi.json", include_in_schema=False)

@@ -61,7 +61,7 @@ async def envelope_schema(caller: Anyone) -> Response:
 async def deferred_reply(ticket: str, request: Request) -> Response:
     """The `reply_to` of an attempt. The URL is its own credential, and is good once."""
     await for_stranger(replies.attempt_of, ticket)  # before a stranger's body is read
-    await blocking(replies.accept, ticket, outcomes.of_reply(await _json(request)))
+    await blocking(replies.accept, ticket, outcomes.of_reply(await json_body(request)))
     return answer({"ok": True})
 
 
@@ -69,12 +69,12 @@ async def deferred_reply(ticket: str, request: Request) -> Response:
 async def progress(ticket: str, request: Request) -> Response:
     """Add an event to the trace of a running attempt."""
     attempt = await for_stranger(replies.attempt_of, ticket)
-    data = encode(await _json(request), "progress", settings())
+    data = encode(await json_body(request), "progress", settings())
     await blocking(lambda _: attempt.note(data))
     return answer({"ok": True})
 
 
-async def _json(request: Request) -> Any:
+async def json_body(request: Request) -> Any:
     try:
         return json.loads(await request.body())
     except (ValueError, RecursionError):

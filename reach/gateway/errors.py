@@ -20,8 +20,8 @@ _STATUSES = {
         step_not_found task_not_found token_not_found""",
     405: "method_not_allowed",
     409: """agent_in_use already_happened call_cycle cancelled capability_conflict idempotency_conflict
-        max_hop_exceeded rollout_running session_busy stale_reply task_finished task_not_failed task_unfinished
-        token_exists""",
+        max_hop_exceeded question_closed rollout_running session_busy stale_reply task_finished task_not_failed
+        task_unfinished token_exists""",
     412: "stale_revision",
     413: "too_large",
     428: "revision_required",

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from reach_routing.model.steps import Failure
+from reach_routing.model.waits import CurrentWait
 
 
 class ErrorReply(BaseModel):
@@ -28,6 +29,8 @@ class StepDocument(BaseModel):
     error: Failure | None
     progress: dict[str, int] | None = None
     rounds: int | None = None
+    checkpoints: int | None = None
+    waiting: CurrentWait | None = Field(None, description="While it is suspended.")
 
 
 class StepDetail(StepDocument):
@@ -45,9 +48,17 @@ class TaskSummary(BaseModel):
     agent_id: str | None
     created_at: int
     ended_at: int | None
+    waiting: CurrentWait | None = Field(None, description="While a step is suspended: the latest wait.")
+
+
+class Question(BaseModel):
+    question_id: str
+    question: str
+    answer_schema: dict[str, Any] | None = Field(alias="schema")
 
 
 class TaskDocument(TaskSummary):
+    questions: list[Question] = Field([], description="While it has any open; at most 100 of them.")
     result: Any
     error: Failure | None
     warnings: list[str]

@@ -15,7 +15,7 @@ from reach_tasks.ledger import open_ledger
 from reach_tasks.ledger.notices import LOOK_AGAIN_S, OUTAGE_PAUSE_S, Watch
 from reach_tasks.lifecycle import reading
 
-SETTLED = (*FINAL, Status.NEED_HANDOVER)
+SETTLED = (*FINAL, Status.NEED_HANDOVER, Status.NEED_INPUT)
 
 
 class ClientLeft(ReachError):

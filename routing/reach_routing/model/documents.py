@@ -14,6 +14,7 @@ TaskStatus = Literal[
     "RUNNING",
     "RETRYING",
     "NEED_HANDOVER",
+    "NEED_INPUT",
     "SUCCEEDED",
     "FAILED",
     "TERMINATED",
@@ -34,6 +35,15 @@ class StepDocument(TypedDict):
     error: ErrorDocument | None
     #: For a for_each: how many of its items there are in `total`, and have `finished`, `succeeded` and `failed`.
     progress: NotRequired[dict[str, int]]
+    checkpoints: NotRequired[int]
+    #: While it is suspended: the wait's `kind`, `name`, `since` and `ends_at`.
+    waiting: NotRequired[Object]
+
+
+class QuestionDocument(TypedDict):
+    question_id: str
+    question: str
+    schema: Object | None
 
 
 class TaskDocument(TypedDict):
@@ -48,6 +58,9 @@ class TaskDocument(TypedDict):
     error: ErrorDocument | None
     warnings: list[str]
     steps: dict[str, StepDocument]
+    questions: NotRequired[list[QuestionDocument]]
+    #: While a step is suspended: the latest wait's `kind` and `since`.
+    waiting: NotRequired[Object]
 
 
 def said_of(step: Step) -> list[str]:
@@ -97,6 +110,10 @@ def _step(step: Step, result: str | None) -> Object:
         "result": result and json.loads(result),
         "error": step.error and step.error.model_dump(),
     }
+    if step.checkpoints:
+        shown["checkpoints"] = step.checkpoints
+    if step.wait:
+        shown["waiting"] = step.wait.model_dump()
     if step.is_loop:
         shown["rounds"] = step.size
     elif step.size is not None:

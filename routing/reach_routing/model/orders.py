@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from reach_routing.common.payload import dumps
 from reach_routing.model.plans import Node, Planned, within
 from reach_routing.model.steps import Failure, History, Status, Step
+from reach_routing.model.waits import WaitKind
 
 #: The fields of orders that hold a user's JSON text.
 PAYLOADS = ("params", "unaccepted", "result", "shown", "items")
@@ -124,6 +125,23 @@ class Wait(Order):
 class Reroute(Order):
     kind: str = "reroute"
     shown: str | None = None
+    #: Its params have changed, so its checkpoints no longer hold.
+    is_edited: bool = False
+
+
+@dataclass(kw_only=True, slots=True)
+class Suspend(Order):
+    """The step holds nothing until what it waits for comes or `for_ms` has passed, and is then routed again."""
+
+    kind: str = "suspend"
+    waits_for: WaitKind
+    #: What its agent calls the wait. None for a step that is nothing but a wait, and for a wait on a call.
+    wait_id: str | None = None
+    name: str | None = None
+    for_ms: int | None = None
+    #: JSON text, with `question` and `schema`.
+    question: str | None = None
+    call: str | None = None
 
 
 @dataclass(kw_only=True, slots=True)

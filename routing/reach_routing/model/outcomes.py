@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
+from reach_routing.common.errors import Mistake
 from reach_routing.common.payload import Object, with_whole_characters
 from reach_routing.model.plans import Planned
 from reach_routing.model.policies import RetryPolicy
 from reach_routing.model.steps import Remote
+from reach_routing.model.waits import Suspension
 
 _LONGEST_CAUSE = 500
 HALF_A_CHARACTER = "half of a surrogate pair in the reply was replaced with U+FFFD"
@@ -17,7 +19,7 @@ CODES = tuple(
     """agent_failed agent_timeout agent_unavailable call_cycle cancelled capability_not_found deadline_exceeded
     expression_failed idempotency_conflict invalid_params invalid_result invalid_workflow max_hop_exceeded
     needs_clarification overloaded permission_denied rejected repeat_exhausted require_failed session_busy
-    throttled too_large worker_lost""".split()
+    throttled too_large wait_timeout worker_lost""".split()
 )
 
 
@@ -36,6 +38,7 @@ class Kind(StrEnum):
     HANDOVER = "handover"
     LOST = "lost"
     DEFERRED = "deferred"
+    SUSPENDED = "suspended"
 
 
 @dataclass(slots=True)
@@ -61,6 +64,9 @@ class Outcome:
     state: Object = field(default_factory=dict)
     private: bool = False
     planned: Planned | None = None
+    #: What a suspended step waits for: what its agent asked, or else the end of this nested call.
+    suspension: Suspension | None = None
+    awaited_call: str | None = None
     #: News of the work that the step has at its agent.
     remote: Remote | None = None
     #: All that this work has streamed so far, where a protocol asks for that and is not sent it.
@@ -137,6 +143,8 @@ def of_reply(reply: object) -> Outcome:
     status = "success" if reply.get("status") is None else str(reply["status"]).lower()
     if status in _STATUSES:
         return _declared_failure(_STATUSES[status], _text(reply.get("error")) or status, reply.get("meta"))
+    if status == "suspend":
+        return _suspended(reply.get("wait"))
     if status != "success":
         return invalid(f"the reply has the unknown status {status[:40]!r}")
     if "result" not in reply and "data" not in reply:
@@ -151,6 +159,14 @@ def of_reply(reply: object) -> Outcome:
         state=state,
         private=bool(reply.get("private")),
     )
+
+
+def _suspended(wait: object) -> Outcome:
+    try:
+        suspension = Suspension.read(wait)
+    except Mistake as mistake:
+        return invalid(_text(f"the reply's {mistake.under('wait')}"))
+    return Outcome(Kind.SUSPENDED, cause="it tried to suspend, which would run it again", suspension=suspension)
 
 
 def _declared_failure(kind: Kind, cause: str, meta: object) -> Outcome:

@@ -8,6 +8,7 @@ import jsonschema_rs
 from reach_routing.common.errors import Mistake, spell, suggest
 from reach_routing.common.payload import Object
 
+_DRAFT = "https://json-schema.org/draft/2020-12/schema"
 _TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 _KEYWORDS = frozenset(
     """$comment $ref additionalProperties allOf anyOf const contains default deprecated description enum examples
@@ -44,6 +45,12 @@ class Schema:
             return params
         declared = {*self.json["properties"], *self.json.get("required", ())}
         return {key: value for key, value in params.items() if key in declared}
+
+
+def answer_schema(written: Object) -> Schema:
+    """An answer need not be an object, so the short form is only for what has none of JSON Schema's keywords."""
+    is_short = bool(written) and not written.keys() & (_KEYWORDS | {"$schema", "$defs", "if"})
+    return Schema(written if is_short else {"$schema": _DRAFT} | written, closed=True)
 
 
 def _expand(short: Object, closed: bool) -> Object:

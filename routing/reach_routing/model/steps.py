@@ -1,17 +1,18 @@
 """A step as the ledger holds it, and what deciding about one needs to know of its task."""
 
 from enum import StrEnum
-from typing import Any, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
 from pydantic import BaseModel, Json
 
 from reach_routing.common.payload import Object
 from reach_routing.model.plans import Plan
 from reach_routing.model.policies import RetryPolicy
+from reach_routing.model.waits import CurrentWait
 
 
 class Status(StrEnum):
-    """Of a task or a step. Only a step can be skipped."""
+    """Of a task or a step. Only a step can be skipped, and only a task can need input."""
 
     PENDING = "PENDING"
     ROUTING = "ROUTING"
@@ -20,6 +21,7 @@ class Status(StrEnum):
     RETRYING = "RETRYING"
     WAITING = "WAITING"
     NEED_HANDOVER = "NEED_HANDOVER"
+    NEED_INPUT = "NEED_INPUT"
     SUCCEEDED = "SUCCEEDED"
     FAILED = "FAILED"
     TERMINATED = "TERMINATED"
@@ -34,6 +36,7 @@ class Place(StrEnum):
     RUNNING = "running"
     DEFERRED = "deferred"
     HANDOVER = "handover"
+    SUSPENDED = "suspended"
 
 
 FINAL = (Status.SUCCEEDED, Status.FAILED, Status.TERMINATED)
@@ -173,6 +176,15 @@ class Step(BaseModel, frozen=True):
     #: It has reported more progress than is kept.
     reports_capped: bool = False
     handover: Handover | None = None
+    wait: CurrentWait | None = None
+    #: How the wait of a `wait_for` or `sleep_ms` step has ended.
+    woken: Literal["in_time", "timed_out"] | None = None
+    #: How many checkpoints it has; how many of its agents' waits have ended, and the size of what they gave.
+    checkpoints: int = 0
+    waits_ended: int = 0
+    wait_bytes: int = 0
+    #: The agent that has its checkpoints, or that it was suspended at.
+    resumes_at: str | None = None
     remote: Remote | None = None
     stream: Streamed | None = None
     error: Failure | None = None
@@ -226,6 +238,9 @@ class Task(Protocol):
 
     def item(self, step_id: str) -> Any: ...
     def result(self, step_id: str) -> Any: ...
+    def signal_data(self, step_id: str) -> str:
+        """What woke a `wait_for` step, as JSON text."""
+
     def results(self, step_ids: list[str]) -> list[str]:
         """As JSON text; refuses more than one join may gather."""
 

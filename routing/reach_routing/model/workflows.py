@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
+from reach_routing.common.durations import duration
 from reach_routing.common.fields import (
     CapabilityName,
     Count,
@@ -15,6 +16,7 @@ from reach_routing.common.fields import (
     Text,
     one_or_many,
 )
+from reach_routing.model.waits import SignalName
 
 _any_case = BeforeValidator(lambda word: word.upper() if isinstance(word, str) else word)
 Cel = Annotated[Text, BeforeValidator(lambda given: str(given).lower() if isinstance(given, bool) else given)]
@@ -43,6 +45,9 @@ class StepSpec(Model):
     id: Name
     capability: CapabilityName | None = None
     workflow: Name | None = None
+    wait_for: SignalName | None = None
+    timeout_ms: Count | None = None
+    sleep_ms: Count | None = None
     depends_on: Annotated[list[Name], one_or_many] = []
     params: JsonObject | None = None
     inputs: dict[str, Cel] | None = None
@@ -59,14 +64,29 @@ class StepSpec(Model):
 
     @model_validator(mode="after")
     def _fields_agree(self) -> Self:
-        if (self.capability is None) == (self.workflow is None):
-            raise ValueError(f"step {self.id} needs either a capability or a workflow")
-        for field, needed in (("min_success", "for_each"), ("otherwise", "when")):
+        if [self.capability, self.workflow, self.wait_for, self.sleep_ms].count(None) != 3:
+            raise ValueError(f"step {self.id} needs either a capability or a workflow, or else wait_for or sleep_ms")
+        if self.is_wait and (self.on_fail or not self.inherits):
+            raise ValueError(f"step {self.id} only waits, so it takes no params, inputs or on_fail")
+        gives_way = "when" if self.wait_for is None or self.when is not None else "timeout_ms"
+        for field, needed in (("min_success", "for_each"), ("timeout_ms", "wait_for"), ("otherwise", gives_way)):
             if getattr(self, field) is not None and getattr(self, needed) is None:
                 raise ValueError(f"step {self.id} has {field} without {needed}")
         if self.workflow and self.on_fail:
             raise ValueError(f"step {self.id} runs a workflow; put on_fail on the steps inside it")
         return self
+
+    @property
+    def is_wait(self) -> bool:
+        return self.wait_for is not None or self.sleep_ms is not None
+
+    @property
+    def title(self) -> str:
+        """What it does, in a few words."""
+        if self.sleep_ms is not None:
+            return f"sleep {duration(self.sleep_ms)}"
+        limit = "" if self.timeout_ms is None else f", at most {duration(self.timeout_ms)}"
+        return f"wait for {self.wait_for}{limit}" if self.wait_for else self.capability or self.workflow or ""
 
     @property
     def has_otherwise(self) -> bool:

@@ -11,7 +11,7 @@ from reach_routing.model.catalog import Catalog
 from reach_routing.model.orders import End, HandOver, Order, Queue, Wait, fail
 from reach_routing.model.plans import Node, is_copy, is_round, scope_of
 from reach_routing.model.steps import Failure, History, Status, Step, Task
-from reach_routing.policy import doubt
+from reach_routing.policy import doubt, suspending
 from reach_routing.policy.failure import PATIENCE_MS
 from reach_routing.selection.candidates import Need, candidates, sendable
 from reach_routing.selection.ranking import Health
@@ -89,8 +89,10 @@ def _start(
         note = "the call may have gone through before the step failed; resuming could repeat it"
         return HandOver(reason="outcome_unknown", shown=dumps(params), note=note), history
     if not history.approved and (asked := _before_the_first_call(task, step, node, need, catalog)):
-        asked.shown = dumps(params if node.steps else sendable(catalog, need))
+        asked.shown = dumps(params if node.steps or node.spec.is_wait else sendable(catalog, need))
         return asked, history
+    if node.spec.is_wait:
+        return suspending.for_wait_step(task, step, node), history
     if node.steps:
         return open_workflow(step, node), history
     seed = seed_of(task, step, need, catalog)

@@ -14,7 +14,7 @@ from reach_routing.model.orders import Defer, End, HandOver, Order, Replan, fail
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.policies import RetryPolicy, layered
 from reach_routing.model.steps import Failure, History, Status, Step, Task
-from reach_routing.policy import doubt
+from reach_routing.policy import doubt, suspending
 from reach_routing.policy.failure import Rules, after_failure, by_rule, in_context
 from reach_routing.selection.candidates import Need, matching_route, permitted, sendable
 from reach_routing.selection.ranking import draw
@@ -61,6 +61,8 @@ def checked_result(result: object, offer: Offer | None, limits: Limits) -> str:
 
 def checked(step: Step, outcome: Outcome, offer: Offer, limits: Limits) -> Outcome:
     """The outcome as it stands once its result has been checked, and written as JSON."""
+    if outcome.kind is Kind.SUSPENDED:
+        return suspending.checked_suspension(step, outcome, limits)
     if outcome.kind is not Kind.SUCCESS:
         return in_context(step, outcome)
     try:
@@ -84,6 +86,8 @@ def verdict(task: Task, step: Step, terms: Terms, outcome: Outcome, catalog: Cat
         order = fail(task.plan.node(step.id), Failure(code=outcome.code, message=outcome.cause))
     elif outcome.kind is Kind.SUCCESS:
         order, history = _succeeded(task, step, outcome)
+    elif outcome.kind is Kind.SUSPENDED and not (step.once or doubt.may_have_happened(step)):
+        order = suspending.for_agent(outcome)
     elif outcome.kind is Kind.DEFERRED:
         order = Defer(timeout_ms=terms.timeout_ms)
     else:

@@ -26,6 +26,8 @@ class Need:
     current: tuple[str, str] | None = None
     only_agent: str | None = None
     callers: tuple[str, ...] = ()
+    #: The agent that has its checkpoints, and so is chosen while it is up.
+    resumes_at: str | None = None
     #: Params that a person has just typed, which a schema should judge rather than cut.
     kept: frozenset[str] = frozenset()
 
@@ -42,6 +44,7 @@ class Need:
             current=(step.agent, step.capability) if step.agent and step.capability else None,
             only_agent=node.agent_id,
             callers=task.callers,
+            resumes_at=step.resumes_at,
         )
 
     def afresh(self) -> "Need":

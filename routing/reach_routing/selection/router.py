@@ -103,7 +103,8 @@ def decide(catalog: Catalog, need: Need, agents: HealthReader, seed: str) -> Dec
     lost, waits, outranked = found.lost, None, list[str]()
     # A route's draw brings probes by itself. An at-most-once call is no probe, since a failure would need a person.
     may_probe = found.route is None and need.capability not in catalog.at_most_once
-    for tier in found.tiers:
+    begun = [offer for offer in everyone if offer.agent_id == need.resumes_at] if need.resumes_at else []
+    for tier in [begun[:1], *found.tiers] if begun else found.tiers:
         if winner := _best_able(tier, contest, agents, everyone, lost):
             if may_probe and len(tier) > 1:
                 winner, outranked = _or_a_probe(winner, tier, agents, lost)

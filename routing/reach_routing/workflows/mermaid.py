@@ -32,7 +32,7 @@ def _label(node: Node) -> str:
     spec = node.spec
     lines = [
         spec.id,
-        spec.capability or f"workflow {spec.workflow}",
+        f"workflow {spec.workflow}" if spec.workflow else spec.title,
         spec.for_each and f"for each of {spec.for_each}",
         spec.repeat and f"repeat until {spec.repeat.until}, at most {spec.repeat.max} rounds",
         spec.when and f"when {spec.when}",

@@ -70,7 +70,7 @@ class RunStep(Task):  # type: ignore[misc]
         if isinstance(done.order, Retry):
             request.backoff = done.order
             raise TryAgain(done.outcome.code)
-        if done.outcome.kind not in (Kind.SUCCESS, Kind.DEFERRED, Kind.HANDOVER, Kind.UNSERVED):
+        if done.outcome.kind not in (Kind.SUCCESS, Kind.DEFERRED, Kind.HANDOVER, Kind.UNSERVED, Kind.SUSPENDED):
             raise AttemptFailed(done.outcome.code)
         request.has_succeeded = done.outcome.kind is Kind.SUCCESS and isinstance(done.order, End)
         return done.outcome.kind.value

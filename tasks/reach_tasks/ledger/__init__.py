@@ -10,6 +10,7 @@ from reach_tasks.ledger.attempts import Attempts
 from reach_tasks.ledger.connection import Connection
 from reach_tasks.ledger.fleet import StoredFleet
 from reach_tasks.ledger.handovers import Handovers
+from reach_tasks.ledger.journals import Journals
 from reach_tasks.ledger.learning import Learning
 from reach_tasks.ledger.notices import Notices
 from reach_tasks.ledger.reads import Reads
@@ -21,6 +22,7 @@ from reach_tasks.ledger.streams import Streams
 from reach_tasks.ledger.sweeps import Sweeps
 from reach_tasks.ledger.tasks import Tasks
 from reach_tasks.ledger.tokens import Tokens
+from reach_tasks.ledger.waits import Waits
 from reach_tasks.ledger.workers import Workers
 from reach_tasks.settings import settings
 
@@ -35,6 +37,8 @@ class Ledger:
         self.tasks = Tasks(redis, self)
         self.attempts = Attempts(redis, self)
         self.handovers = Handovers(redis, self)
+        self.journals = Journals(redis)
+        self.waits = Waits(redis, self)
         self.reads = Reads(redis, self)
         self.streams = Streams(redis)
         self.notices = Notices()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from reach_routing.common.payload import Object
 from reach_routing.model.observations import Observation
-from reach_routing.model.orders import Order
+from reach_routing.model.orders import Order, Suspend
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.steps import Step
 from reach_routing.policy.sessions import Writes
@@ -27,6 +27,8 @@ class Claim:
     #: A rate limit books calls slightly ahead.
     wait_ms: int
     signing_secret: str | None
+    #: Its `checkpoints` and the `waits` that have ended, if it has any.
+    journal: Object
 
 
 @dataclass(kw_only=True, slots=True)
@@ -79,10 +81,12 @@ class Attempts:
             return None  # the task has been stopped since
         if upstream := reply.get("upstream"):
             upstream = dict(zip(upstream, task.payloads.unpack_all(list(upstream.values())), strict=True))
-        return Claim(Step.model_validate(reply["step"]), upstream, reply["wait_ms"], reply.get("signing_secret"))
+        journal = self._ledger.journals.read(task, reply["journals"]) if "journals" in reply else {}
+        step = Step.model_validate(reply["step"])
+        return Claim(step, upstream, reply["wait_ms"], reply.get("signing_secret"), journal)
 
     def finish(self, task: TaskView, step: Step, order: Order, outcome: Outcome, ending: Ending) -> Progress:
-        has_failed = outcome.kind not in (Kind.SUCCESS, Kind.DEFERRED)
+        has_failed = outcome.kind not in (Kind.SUCCESS, Kind.DEFERRED) and not isinstance(order, Suspend)
         remote = outcome.remote and outcome.remote.model_copy(
             update={"agent": step.agent, "capability": step.capability}
         )
@@ -93,6 +97,7 @@ class Attempts:
             "agent_version": ending.agent_version,
             "error": {"code": outcome.code, "message": outcome.cause} if has_failed else None,
             "blamed": outcome.blames_agent,
+            "excused": outcome.is_excused or None,
             "observation": ending.observation and ending.observation[:4],
         }
         parcel = Parcel()

@@ -7,6 +7,7 @@ from reach_routing.common.limits import MOST_STREAM_BYTES
 from reach_routing.model.plans import ITEM_CLOSES, ITEM_OPENS, NESTS, ROUND
 from reach_routing.model.steps import FINAL, Status
 from reach_routing.model.tenants import DEFAULT_TENANT
+from reach_routing.model.waits import MOST_CHECKPOINTS, MOST_JOURNAL_BYTES, MOST_SIGNALS
 from reach_routing.policy.failure import PATIENCE_MS
 from reach_routing.policy.sessions import KEPT_TURNS
 from reach_tasks.ledger import keys
@@ -33,6 +34,9 @@ _SHARED: dict[str, object] = {
     "MOST_STREAM_BYTES": MOST_STREAM_BYTES,
     "STREAM_KEPT_MS": STREAM_KEPT_MS,
     "STREAMED": STREAMED,
+    "MOST_CHECKPOINTS": MOST_CHECKPOINTS,
+    "MOST_JOURNAL_BYTES": MOST_JOURNAL_BYTES,
+    "MOST_SIGNALS": MOST_SIGNALS,
     "PATIENCE_MS": PATIENCE_MS,
 }
 

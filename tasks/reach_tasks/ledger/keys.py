@@ -40,6 +40,9 @@ INTERRUPTED = "reach:interrupted:"  # sorted set: the tasks that this task has i
 RESETS = "reach:resets:"  # list: pages of the steps that one retry has yet to reset
 HANDOVERS = "reach:handovers"  # sorted set: open handovers by time
 HANDOVER_STEPS = "reach:handover-steps"  # hash: handover → step
+QUESTIONS = "reach:questions:"  # hash: the open questions of a task and of its calls → the step that asks
+WAITERS = "reach:waiters:"  # sorted set for a task and a signal's name: the steps that wait for it, by time
+SUSPENDED = "reach:suspended"  # hash: agent → how many of its steps are suspended
 
 DUE = "reach:due"  # sorted set: whatever the sweeper must look at, by time
 LEASES = "reach:leases"  # sorted set: running steps by the end of their lease

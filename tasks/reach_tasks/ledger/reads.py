@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from reach_routing.common.errors import ReachError, StoreUnavailable, suggest
 from reach_routing.common.payload import Object
 from reach_routing.model import documents
-from reach_routing.model.steps import FINAL, STATUSES, Step
+from reach_routing.model.steps import FINAL, STATUSES, Status, Step
 from reach_tasks import event_loop
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
@@ -108,6 +108,10 @@ class Reads:
             results = dict(zip(results, task.payloads.unpack_all(list(results.values())), strict=True))
         stopped = state.stopped.error if state.stopped and state.is_final else None
         outcome = documents.outcome(steps, results, reply.get("last", []), stopped, state.status)
+        if state.questions and not state.is_final:
+            if not (questions := self._ledger.waits.questions(task_id)[1]) and state.status == Status.NEED_INPUT:
+                return self.document(task_id)  # it has just been answered
+            outcome["questions"] = [each.shown() for each in questions]
         return _summary(task_id, head, state) | outcome
 
     def events(self, task: TaskView, after: int) -> tuple[list[Object], bool]:
@@ -197,4 +201,4 @@ def _summary(task_id: str, head: Head, state: State) -> Object:
         "agent_id": state.agent,
         "created_at": state.created_at,
         "ended_at": state.ended_at,
-    }
+    } | ({"waiting": state.waiting} if state.waiting else {})

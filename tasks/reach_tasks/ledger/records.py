@@ -96,6 +96,10 @@ class State(BaseModel, frozen=True):
     agent: str | None = None
     stopped: Stopped | None = None
     handovers: int = 0
+    #: Its open questions, and those of the calls below it.
+    questions: int = 0
+    #: While a step is suspended: the `kind` of the latest wait, and `since` when.
+    waiting: Object | None = None
     #: The task and the step whose agent made this call.
     caller: str | None = None
     caller_step: str | None = None
@@ -196,6 +200,9 @@ class TaskView:
 
     def result(self, step_id: str) -> Any:
         return self._value(f"result:{step_id}")
+
+    def signal_data(self, step_id: str) -> str:
+        return self._read([f"woken:{step_id}"])[0] or "null"
 
     def results(self, step_ids: list[str]) -> list[str]:
         packed, size = [], 0

@@ -95,7 +95,7 @@ class Breaker:
         with suppress(_AgentFault):
             self._breaker.call(guarded)
         # pybreaker takes whatever does not raise for a success. A 4xx or a 429 says nothing of the agent's health.
-        self.closes = self._storage.was_reset and outcomes[0].kind is Kind.SUCCESS
+        self.closes = self._storage.was_reset and (outcomes[0].kind is Kind.SUCCESS or bool(outcomes[0].suspension))
         return outcomes[0]
 
 

@@ -42,8 +42,8 @@ def resume(ledger: Ledger, handover_id: str, edits: Object, by: str, *, repeat: 
     encode(edits, "params", settings())
     shown = task.shown(step) | edits
     history, node = doubt.after_resume(step), task.plan.node(step.id)
-    order = Reroute(shown=params_text(task, step.id, shown, settings()))
-    if not node.steps:
+    order = Reroute(shown=params_text(task, step.id, shown, settings()), is_edited=shown != task.shown(step))
+    if node.spec.capability:
         _check_edits(ledger, replace(Need.of(task, step, shown), history=history, current=None), edits)
     params = params_text(task, step.id, task.params(step.id) | edits, settings())
     return _follow(

@@ -46,7 +46,7 @@ def row(task: TaskView, step: Step) -> Object:
         "handover_id": step.handover.id,
         "task_id": task.id,
         "step_id": step.id,
-        "capability": spec.capability or spec.workflow,
+        "capability": spec.title,
         "agent_id": step.agent,
         "reason": step.handover.reason,
         "note": step.handover.note,

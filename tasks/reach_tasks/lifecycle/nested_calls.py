@@ -42,6 +42,10 @@ class Attempt:
         """False once its reports are no longer kept."""
         return self.ledger.attempts.add_progress(self.task, self.step, data)
 
+    def keep(self, name: str, entry: str, replayed: list[str]) -> None:
+        """Store a checkpoint."""
+        self.ledger.journals.add_checkpoint(self.task, self.step, name, entry, replayed)
+
     def call(self, submission: Submission, repeat: int, origin: Origin | None = None) -> str:
         """The same call, made for the `repeat`th time in any attempt at the step, is the same task."""
         task, agent_id, origin = self.task, self.step.agent or "", origin or Origin()

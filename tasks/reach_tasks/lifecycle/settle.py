@@ -1,8 +1,10 @@
 """Recording an outcome: the one way an attempt ends, whether a worker, the gateway or the sweeper learns of it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from reach_routing.common.errors import StoreUnavailable
 from reach_routing.model.cards import CONTROL
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.observations import Observation, signal_of
@@ -48,8 +50,21 @@ def settle(task: TaskView, step: Step, outcome: Outcome, catalog: Catalog, *, if
 def judge(task: TaskView, step: Step, terms: Terms, catalog: Catalog, dispatch: Callable[[], Outcome]) -> Judged:
     """Make the call through the agent's breaker."""
     guard = Breaker(task, step, catalog.breaker_policy(terms.offer.card))
-    outcome = guard.call(lambda: checked(step, dispatch(), terms.offer, settings()))
+    outcome = guard.call(lambda: checked(step, _excused(task, step, dispatch()), terms.offer, settings()))
     return Judged(outcome, terms, guard.closes)
+
+
+def _excused(task: TaskView, step: Step, outcome: Outcome) -> Outcome:
+    """An attempt that gave no answer has not failed if it waited on a person or the like, or was getting on."""
+    if not outcome.is_unanswered or outcome.is_excused or step.once or outcome.remote or step.remote:
+        return outcome
+    with suppress(StoreUnavailable):
+        excuse = task.ledger.journals.excuse(task.id, step.id)
+        if excuse.call and outcome.code == "agent_timeout":
+            return Outcome(Kind.SUSPENDED, awaited_call=excuse.call)
+        if excuse.advanced and outcome.kind is not Kind.FINAL:  # `retry_on_timeout: false` makes it final
+            return replace(outcome, is_excused=True)
+    return outcome
 
 
 def record(
@@ -91,7 +106,7 @@ def record(
         step_id=step.id,
         agent_id=step.agent,
         attempt=step.attempts,
-        outcome=outcome.kind.value if outcome.kind in (Kind.SUCCESS, Kind.DEFERRED) else outcome.code,
+        outcome=outcome.kind.value if outcome.kind in (Kind.SUCCESS, Kind.DEFERRED, Kind.SUSPENDED) else outcome.code,
         agent_ms=agent_ms,
     )
     return Settled(progress, order, outcome)
@@ -99,7 +114,7 @@ def record(
 
 def _observation(step: Step, outcome: Outcome, catalog: Catalog) -> Observation | None:
     """Only a first attempt is a fair sample: retries and fallbacks get the hard cases."""
-    is_first = step.attempts == 1 and outcome.kind is not Kind.UNSERVED
+    is_first = step.attempts == 1 and outcome.kind not in (Kind.UNSERVED, Kind.SUSPENDED) and not outcome.is_excused
     if is_first and (step.history.trial or step.capability in catalog.adaptive):
         return Observation(step.capability or "", step.agent or "", signal_of(outcome), step.history.trial)
     return None

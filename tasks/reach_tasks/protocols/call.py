@@ -117,6 +117,8 @@ class Call(AgentRequest):
     params: Object
     context: Object
     signing_secret: str | None = None
+    #: The step's `checkpoints` and `waits`, if it has any.
+    journal: Object = field(default_factory=dict)
 
     @property
     def is_once(self) -> bool:
@@ -175,6 +177,7 @@ class Call(AgentRequest):
             "idempotency_key": self.idempotency_key,
             "trace_id": self.task.head.trace_id,
             "reply_to": f"{settings().public_url.rstrip('/')}/v1/replies/{quote(self.ticket)}",
+            **self.journal,
         } | ({"stand_in": self.stand_in} if self.stand_in else {})
 
 

@@ -48,7 +48,7 @@ def _node(node: Node) -> Object:
     spec = node.spec
     return {
         "step_id": spec.id,
-        "name": spec.capability or spec.workflow,
+        "name": spec.title,
         "depends_on": spec.depends_on,
         "approval": spec.approval,
         "repeat": spec.repeat and spec.repeat.written(),

@@ -108,7 +108,10 @@ def attempt_ended(progress: "Progress", step: "Step", outcome: "Outcome", agent_
         return
     task, started_at = progress.task, step.started_at or progress.now
     if progress.recorded:
-        ending, error = outcome.kind.value, None if outcome.kind in ("success", "handover") else outcome.code
+        ending, error = (
+            outcome.kind.value,
+            None if outcome.kind in ("success", "handover", "suspended") else outcome.code,
+        )
     elif task.state.stopped and agent_ms is not None:  # its worker has cut it off
         ending, error = "stopped", task.state.stopped.error.code
     else:

@@ -62,7 +62,7 @@ def _call(task: TaskView, claim: Claim, catalog: Catalog, version: Version | Non
         context |= sessions.view(task.ledger.sessions.seen_by(task), terms.offer.card)
     context["upstream"] = {name.rpartition("/")[2]: json.loads(text) for name, text in (claim.upstream or {}).items()}
     context["metadata"], context["tenant"] = task.metadata, task.head.tenant
-    return Call(task, claim.step, params, context, claim.signing_secret, terms=terms)
+    return Call(task, claim.step, params, context, claim.signing_secret, claim.journal, terms=terms)
 
 
 def _objection(call: Call, claim: Claim, catalog: Catalog, pool: Pool) -> Outcome | None:

@@ -1,6 +1,6 @@
 -- Starts an attempt: takes a lease on a step and a slot of its agent. Succeeds once, however many messages ask.
 -- In:     task, step, agent, lease, secret, worker, max_gather_bytes, once (what the worker's own class marks so)
--- Out:    progress and head; if claimed, also step, fields (params and session), upstream, blobs, wait_ms, signing_secret
+-- Out:    progress and head; if claimed, also step, fields (params and session), upstream, blobs, journals, wait_ms, signing_secret
 -- Events: started
 -- Uses: queues, turns, payloads
 
@@ -53,6 +53,7 @@ if ours and step.lease == args.lease then -- also when the reply to this same cl
   end
   attach_blobs(reply, task, reply.fields, reply.upstream or {})
   reply.fields.session = task.state.session and get(task, 'session') or cjson.null
+  reply.journals = step.journals and journal_fields(step)
   reply.snapshot = small_snapshot(task)
   reply.fields.request = (task.state.session or task.state.planning) and get(task, 'request') or cjson.null
   reply.signing_secret = agent.alive_until and call('HGET', KEY.WEBHOOK_SECRETS, 'agent:' .. agent.id) or nil

@@ -1,6 +1,6 @@
 -- Ends an attempt, if its lease is still the step's, and carries out the order that follows from it.
 -- In:     task, step, lease, order, session (writes), if_expired, closes_breaker, remote,
---         attempt {outcome, label, agent_version, agent_ms, error, blamed, observation}
+--         attempt {outcome, label, agent_version, agent_ms, error, blamed, excused, observation}
 -- Out:    progress, and `recorded` unless the attempt was stale
 -- Events: that of the order, with the attempt's times and error
 -- Uses: orders, pace, tally
@@ -19,12 +19,12 @@ local function count(agent, attempt)
   end
 end
 
-local NEITHER_WAY = {throttled = true, handover = true, busy = true}
+local NEITHER_WAY = {throttled = true, handover = true, busy = true, suspended = true}
 
 local function note_health(agent, task, step, attempt)
   if attempt.outcome == 'throttled' then slow_down(agent, step) end
   if attempt.outcome == 'success' then speed_up(agent, step) end
-  if not NEITHER_WAY[attempt.outcome] then add_to_tally(agent, attempt.outcome == 'success') end
+  if not (NEITHER_WAY[attempt.outcome] or attempt.excused) then add_to_tally(agent, attempt.outcome == 'success') end
   if attempt.error and attempt.outcome ~= 'handover' then
     call('HSET', agent.key, 'last_error', encode({code = attempt.error.code, task_id = task.id, at = now}))
     put(task, 'error:' .. agent.id, attempt.error.message)

@@ -1,4 +1,4 @@
--- Uses: steps, payloads
+-- Uses: waits, payloads
 -- How steps and tasks end, and what each ending sets in motion.
 
 local halt -- stopping.lua defines it, and the job `stop_calls`
@@ -34,6 +34,7 @@ local function end_task(task, status)
   call('RPUSH', KEY.DONE .. task.id, 1)
   if state.stream_bytes and not state.caller then call('PEXPIRE', KEY.STREAM .. task.id, STREAM_KEPT_MS) end
   if state.deadline_at then call('ZREM', KEY.DUE, 'deadline|' .. task.id) end
+  if state.is_awaited then wake_caller(task) end
   if state.follow_up then call('ZADD', KEY.DUE, now, 'ended|' .. task.id) end
   if not state.chore then
     call('ZREM', KEY.INDEX .. 'OPEN', task.id)
@@ -91,6 +92,8 @@ local function end_step(task, step, ending, event)
   move(task, step, ending.status)
   step.error, step.blocks = ending.error, ending.blocks or nil
   step.waiting_since, step.queued_at, step.not_before, step.front = nil, nil, nil, nil
+  if step.woken then drop(task, 'woken:' .. step.id) end
+  step.woken = nil
   if ending.result then put(task, 'result:' .. step.id, ending.result) end
   event.type, event.error = event.type or ending.status:lower(), event.error or ending.error
   emit(task, step, event)

@@ -103,6 +103,7 @@ end
 
 function ORDERS.reroute(task, step, order, event)
   if order.shown then put(task, 'shown:' .. step.id, order.shown) end
+  if order.is_edited then step.edits, step.checkpoints = (step.edits or 0) + 1, nil end
   make_ready(task, step)
   event.type = event.type or 'rerouting'
   emit(task, step, event)
@@ -115,6 +116,8 @@ function ORDERS.defer(task, step, order)
   if step.remote then watch_remote(step) end
   emit(task, step, {type = 'deferred', attempt = step.attempts})
 end
+
+ORDERS.suspend = suspend
 
 local function carry_out(task, step, order, event)
   local version = step.version

@@ -1,7 +1,8 @@
--- Uses: retention, agents, streams
--- A step has one place at a time: an agent's queue or hold, an attempt, a person's inbox, or none.
+-- Uses: waiters, retention, agents, streams
+-- A step has one place at a time: an agent's queue or hold, an attempt, a person's inbox, a wait, or none.
 
 local LAUNCH_GRACE_MS = 1500 -- how long whoever readied a step has to route it, before the sweeper does
+local woken = {} -- steps that this run has made ready in other tasks than its own
 
 local function vacate(task, step)
   local place, ref, state = step.place, ref_of(task, step), task.state
@@ -22,6 +23,8 @@ local function vacate(task, step)
     step.lease, step.secret, step.probe, step.started_at, step.once, step.paced_at = nil, nil, nil, nil, nil, nil
     step.reports, step.report_bytes, step.reports_capped = nil, nil, nil
     agent.freed = true
+  elseif place == 'suspended' then
+    unlist_waiter(task, step)
   elseif place == 'handover' then
     call('ZREM', KEY.HANDOVERS, step.handover.id)
     call('HDEL', KEY.HANDOVER_STEPS, step.handover.id)

@@ -74,6 +74,7 @@ end
 -- An unfinished task has the status of its step that is furthest on.
 local function status_of(state)
   if state.handovers > 0 then return 'NEED_HANDOVER' end
+  if state.questions then return 'NEED_INPUT' end
   if state.planning then return 'ROUTING' end
   if state.running > 0 then return 'RUNNING' end
   for _, status in ipairs({'DISPATCHED', 'RETRYING', 'WAITING', 'ROUTING'}) do

@@ -1,9 +1,8 @@
 -- Uses: stopping, sessions
 -- A session's tasks take turns. A task's `turn` is `later` until it is due, then `waiting` or `taken`, and `lent`
--- while it waits for a person. Its score in the session's set says the same, and orders those that wait.
+-- while it waits for a person or is suspended. Its score in the session's set says the same, and orders those that wait.
 
 local AWAY, TAKEN, FRONT = -1, 0, 1
-local woken = {}
 
 local function set_turn(task, turn, score)
   task.state.turn, task.touched = turn, true
@@ -88,10 +87,10 @@ local function await_turn(task, step)
   table.insert(task.state.awaiting_turn, step.id)
 end
 
-local function waits_only_for_people(state)
+local function only_waits(state)
   local counts = state.steps_by_status or {}
-  return state.handovers > 0 and state.running == 0
-    and not (counts.ROUTING or counts.DISPATCHED or counts.RETRYING or counts.WAITING)
+  return (state.handovers > 0 or state.suspended) and state.running == 0 and counts.WAITING == state.suspended
+    and not (counts.ROUTING or counts.DISPATCHED or counts.RETRYING)
 end
 
 local function pass_turn(session)
@@ -110,7 +109,7 @@ table.insert(before_reply, function(reply)
     local turn = task.state.turn
     if turn and not is_going(task) then
       leave_line(task)
-    elseif turn == 'taken' and waits_only_for_people(task.state) then
+    elseif turn == 'taken' and only_waits(task.state) then
       release_snapshot(task)
       set_turn(task, 'lent', AWAY)
     end

@@ -1,0 +1,63 @@
+"""Routes for durable agents: a task's signals and answers, and an attempt's checkpoints."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from reach.gateway.agents import json_body
+from reach.gateway.answering import answer
+from reach.gateway.blocking import blocking, for_stranger
+from reach.gateway.guard import Anyone
+from reach.gateway.shapes import Done, TaskDocument
+from reach_routing.common.errors import Mistake, ReachError
+from reach_routing.common.fields import Model
+from reach_routing.model.checkpoints import Checkpoint
+from reach_tasks.lifecycle import nested_calls, reading, replies, waking
+from reach_tasks.settings import settings
+
+router = APIRouter()
+Id = Annotated[str, Field(min_length=1, max_length=512)]
+_CHECKPOINT = {
+    "requestBody": {"required": True, "content": {"application/json": {"schema": Checkpoint.model_json_schema()}}}
+}
+
+
+class Signal(Model):
+    data: Any = None
+    idempotency_key: Id | None = None
+
+
+class Answer(Model):
+    answer: Any
+    question_id: Id | None = None
+
+
+@router.post("/v1/tasks/{task_id}/signals/{name:path}", response_model=TaskDocument, tags=["tasks"])
+async def send_signal(task_id: str, name: str, caller: Anyone, body: Signal | None = None) -> Response:
+    """Wake a step that waits for this signal. If none does yet, the signal is kept."""
+    body = body or Signal()
+    await blocking(nested_calls.owned, task_id, caller)
+    await blocking(waking.signal, task_id, name, body.data, caller.name, body.idempotency_key)
+    return answer(await blocking(reading.get_task, task_id))
+
+
+@router.post("/v1/tasks/{task_id}/answer", response_model=TaskDocument, tags=["tasks"])
+async def answer_question(task_id: str, body: Answer, caller: Anyone) -> Response:
+    """Answer one of the task's `questions`. The id is needed only among several."""
+    await blocking(nested_calls.owned, task_id, caller)
+    await blocking(waking.answer, task_id, body.answer, caller.name, body.question_id)
+    return answer(await blocking(reading.get_task, task_id))
+
+
+@router.post("/v1/replies/{ticket}/checkpoints", response_model=Done, openapi_extra=_CHECKPOINT, tags=["agents"])
+async def store_checkpoint(ticket: str, request: Request) -> Response:
+    """Keep a value for the step's later attempts, which are sent it in `checkpoints`."""
+    attempt = await for_stranger(replies.attempt_of, ticket)  # before a stranger's body is read
+    try:
+        checkpoint = Checkpoint.read(await json_body(request))
+    except Mistake as mistake:
+        raise ReachError("invalid_params", str(mistake)) from None
+    entry = checkpoint.entry(settings())
+    await blocking(lambda _: attempt.keep(checkpoint.name, entry, checkpoint.replayed))
+    return answer({"ok": True})
