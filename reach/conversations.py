@@ -60,7 +60,8 @@ class Conversations:
         if question_id is None and len(questions := (yield from self.get(task_id, 0)).get("questions", [])) == 1:
             question_id = questions[0]["question_id"]  # or a request that is sent again could answer the next one
         body = encode({"answer": answer, "question_id": question_id}, "answer", _NO_SIZE_LIMIT)
-        return (yield from self._ask(self._request("POST", f"/v1/tasks/{quote(task_id, safe='')}/answer", body=body)))
+        request = self._request("POST", f"/v1/tasks/{quote(task_id, safe='')}/answer", body=body)
+        return cast(TaskDocument, (yield from self._ask(request)))
 
     def checkpoint(self, ticket: str, body: str) -> Conversation[Object]:
         """From an attempt, whose `reply_to` ends with this ticket."""
