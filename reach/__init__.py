@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from reach_routing.workflows.submissions import SubmitOptions, TaskRequest
     from reach_tasks.agents.agent import Agent, Context, Final, NeedHandover, Retryable, Throttled, tool
     from reach_tasks.celery_app.app import app
+    from reach_tasks.celery_app.step import step
     from reach_tasks.celery_app.submit_task import submit_task
     from reach_tasks.celery_app.task_result import TaskResult, get_all
 
@@ -34,6 +35,7 @@ __all__ = [
     "app",
     "get_all",
     "get_task",
+    "step",
     "submit_task",
     "tool",
 ]
@@ -49,6 +51,7 @@ _HOMES = {
     "app": "reach_tasks.celery_app.app",
     "get_all": "reach_tasks.celery_app.task_result",
     "get_task": "reach.reading",
+    "step": "reach_tasks.celery_app.step",
     "submit_task": "reach_tasks.celery_app.submit_task",
 }
 

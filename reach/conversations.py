@@ -67,6 +67,10 @@ class Conversations:
         """From an attempt, whose `reply_to` ends with this ticket."""
         return self._ask(self._request("POST", f"/v1/replies/{ticket}/checkpoints", body=body))
 
+    def report(self, ticket: str, route: str, body: Object) -> Conversation[Object]:
+        """An attempt's event or warning."""
+        return self._ask(self._request("POST", f"/v1/replies/{ticket}/{route}", body=dumps(body)))
+
     def call(
         self,
         capability: str | None,

@@ -77,10 +77,10 @@ class _GatewayLink:
     def __init__(self, membership: _Membership, traceparent: str, reply_to: str, run: Run) -> None:
         self._membership, self.traceparent, self._reply_to, self._run = membership, traceparent, reply_to, run
 
-    def call(self, capability: str, params: Object, options: Object) -> Any:
+    def call(self, capability: str | None, params: Object, options: Object) -> Any:
         return self._membership.client.call(capability, params, traceparent=self.traceparent, **options)
 
-    def call_streaming(self, capability: str, params: Object, options: Object) -> Iterator[Object]:
+    def call_streaming(self, capability: str | None, params: Object, options: Object) -> Iterator[Object]:
         client = self._membership.client
         document = client.submit(capability, params, traceparent=self.traceparent, **options)
         return iterating.blocking(client_stream.events(client._gateway, document["task_id"], None, is_relay=True))
@@ -90,6 +90,18 @@ class _GatewayLink:
 
     def progress(self, data: Any) -> None:
         self._membership.report(self._reply_to, encode(data, "progress", settings()))
+
+    def publish(self, event: Object) -> None:
+        encode(event["payload"], "payload", settings())
+        self._report("events", event)
+
+    def warn(self, text: str) -> None:
+        with suppress(ReachError):  # a lost warning should not fail the work
+            self._report("warnings", {"text": text})
+
+    def _report(self, route: str, body: Object) -> None:
+        client = self._membership.client
+        client._run(client._gateway.report(self._reply_to.rpartition("/")[2], route, body))
 
 
 class _Memory:
@@ -173,8 +185,9 @@ class _Server:
             if error
             else ended.result()
         )
-        run.end(Reply(dumps(reply).encode(errors="backslashreplace"), reply["status"] == "success"))
-        if reply["status"] == "success":
+        is_success = reply["status"] in ("success", "forward")
+        run.end(Reply(dumps(reply).encode(errors="backslashreplace"), is_success))
+        if is_success:
             self._memory.keep(key, run)
 
     def _wait(self, pending: Coroutine[Any, Any, Any]) -> Any:

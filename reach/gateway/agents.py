@@ -15,14 +15,23 @@ from reach_routing.common.payload import encode
 from reach_routing.fleet.access import denied
 from reach_routing.model import outcomes
 from reach_routing.model.cards import Card
-from reach_routing.model.envelope import Envelope
+from reach_routing.model.envelope import Envelope, Event
 from reach_tasks.fleet import registration
-from reach_tasks.lifecycle import envelopes, replies
+from reach_tasks.lifecycle import envelopes, publishing, replies
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 
 router = APIRouter(tags=["agents"])
 _ANY_JSON: dict[str, Any] = {"requestBody": {"required": True, "content": {"application/json": {"schema": {}}}}}
+
+
+def _body_of(model: type[Model]) -> dict[str, Any]:
+    """For a route that checks its ticket before it reads a body."""
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": model.model_json_schema()}}}}
+
+
+class AgentWarning(Model):
+    text: str
 
 
 class Heartbeat(Model):
@@ -71,6 +80,24 @@ async def progress(ticket: str, request: Request) -> Response:
     attempt = await for_stranger(replies.attempt_of, ticket)
     data = encode(await json_body(request), "progress", settings())
     await blocking(lambda _: attempt.note(data))
+    return answer({"ok": True})
+
+
+@router.post("/v1/replies/{ticket}/events", response_model=Done, openapi_extra=_body_of(Event))
+async def publish(ticket: str, request: Request) -> Response:
+    """Send an event to its subscribers, unless an attempt at this step already has."""
+    attempt = await for_stranger(replies.attempt_of, ticket)
+    event = Event.of(await json_body(request))
+    await blocking(lambda _: publishing.publish(attempt, event))
+    return answer({"ok": True})
+
+
+@router.post("/v1/replies/{ticket}/warnings", response_model=Done, openapi_extra=_body_of(AgentWarning))
+async def warn(ticket: str, request: Request) -> Response:
+    """Add a warning to the task of a running attempt. The same words are kept once."""
+    attempt = await for_stranger(replies.attempt_of, ticket)
+    warning = AgentWarning.of(await json_body(request))
+    await blocking(lambda _: attempt.warn(warning.text))
     return answer({"ok": True})
 
 

@@ -31,6 +31,7 @@ class StepDocument(BaseModel):
     rounds: int | None = None
     checkpoints: int | None = None
     waiting: CurrentWait | None = Field(None, description="While it is suspended.")
+    meta: Any = None
 
 
 class StepDetail(StepDocument):

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
-from reach_routing.common.errors import Mistake, suggest
+from reach_routing.common.errors import Mistake, ReachError, suggest
 
 
 class Written:
@@ -129,6 +129,14 @@ class Model(BaseModel):
             return cls.model_validate(data)
         except ValidationError as invalid:
             raise mistake_of(invalid.errors()[0]) from None
+
+    @classmethod
+    def of(cls, given: object) -> Self:
+        """Like `read`, for a request: a mistake is `invalid_params`."""
+        try:
+            return cls.read(given)
+        except Mistake as mistake:
+            raise ReachError("invalid_params", str(mistake)) from None
 
     def written(self) -> dict[str, Any]:
         """What a person would write to get this model."""

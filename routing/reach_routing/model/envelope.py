@@ -15,6 +15,15 @@ _NEEDED = {
 }
 
 
+class Event(Model):
+    """What an attempt publishes."""
+
+    name: CapabilityName
+    payload: dict[str, Any] = Field(default_factory=dict)
+    #: Tells it from the step's other events of this name. By default, its payload does.
+    key: Id | None = None
+
+
 class Envelope(Model):
     message_type: Literal["request", "response", "event", "heartbeat"]
     message_id: Id | None = None

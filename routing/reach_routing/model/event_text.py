@@ -69,6 +69,10 @@ def _text(event: Object) -> str:
             return f"left {event['agent_id']}"
         case "expanded":
             return f"became {event['size']:,} step{'s' * (event['size'] != 1)}"
+        case "forwarded":
+            return f"{event['agent_id']} forwarded it to {event['capability']}"
+        case "published":
+            return f"published {event['name']} to {event['subscribers']} subscriber{'s' * (event['subscribers'] != 1)}"
         case "round":
             return f"began round {event['round']}"
         case "handed_over":

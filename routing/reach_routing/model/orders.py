@@ -9,7 +9,7 @@ from reach_routing.model.steps import Failure, History, Status, Step
 from reach_routing.model.waits import WaitKind
 
 #: The fields of orders that hold a user's JSON text.
-PAYLOADS = ("params", "unaccepted", "result", "shown", "items")
+PAYLOADS = ("params", "unaccepted", "result", "shown", "meta", "items")
 
 
 @dataclass(kw_only=True, slots=True)
@@ -22,6 +22,8 @@ class Order:
     params: str | None = None
     #: The result of an at-most-once call that the step did not accept, for a person to see.
     unaccepted: str | None = None
+    #: The `meta` of the reply that this follows from.
+    meta: str | None = None
 
     def about(self, step: Step, history: History, params: str | None = None) -> "Order":
         self.step, self.version, self.params = step.id, step.version, params
@@ -142,6 +144,15 @@ class Suspend(Order):
     #: JSON text, with `question` and `schema`.
     question: str | None = None
     call: str | None = None
+
+
+@dataclass(kw_only=True, slots=True)
+class Forward(Order):
+    """The step leaves its agent, and is routed as one that asks for this capability, with these params."""
+
+    kind: str = "forward"
+    capability: str
+    shown: str
 
 
 @dataclass(kw_only=True, slots=True)

@@ -67,6 +67,9 @@ class Outcome:
     #: What a suspended step waits for: what its agent asked, or else the end of this nested call.
     suspension: Suspension | None = None
     awaited_call: str | None = None
+    #: A success that hands the step to this capability. Its `result` is then the params for that.
+    forward_to: str | None = None
+    meta: Any = None
     #: News of the work that the step has at its agent.
     remote: Remote | None = None
     #: All that this work has streamed so far, where a protocol asks for that and is not sent it.
@@ -140,22 +143,46 @@ def of_body(body: bytes) -> Outcome:
 def of_reply(reply: object) -> Outcome:
     if not isinstance(reply, dict):
         return invalid('the reply should be an object, such as {"result": …}')
+    outcome, meta = _by_status(reply), reply.get("meta")
+    if isinstance(meta, dict):
+        meta = {key: each for key, each in meta.items() if key != "reach"} or None
+    outcome.meta = meta
+    return outcome
+
+
+def _by_status(reply: Object) -> Outcome:
     status = "success" if reply.get("status") is None else str(reply["status"]).lower()
     if status in _STATUSES:
-        return _declared_failure(_STATUSES[status], _text(reply.get("error")) or status, reply.get("meta"))
+        return _declared_failure(_STATUSES[status], short_text(reply.get("error")) or status, reply.get("meta"))
     if status == "suspend":
         return _suspended(reply.get("wait"))
+    if status == "forward":
+        return _forwarded(reply)
     if status != "success":
         return invalid(f"the reply has the unknown status {status[:40]!r}")
     if "result" not in reply and "data" not in reply:
-        return invalid(f"the reply claims success and has no result. {_text(reply.get('error'))}".strip(". "))
+        return invalid(f"the reply claims success and has no result. {short_text(reply.get('error'))}".strip(". "))
+    return _success(reply, reply["result"] if "result" in reply else reply["data"])
+
+
+def _forwarded(reply: Object) -> Outcome:
+    capability, params = reply.get("capability"), {} if reply.get("params") is None else reply["params"]
+    if not (isinstance(capability, str) and 0 < len(capability) <= 200 and capability.isprintable()):
+        return invalid("a forward should name a capability")
+    if not isinstance(params, dict):
+        return invalid("a forward's params should be an object")
+    return _success(reply, params, capability)
+
+
+def _success(reply: Object, result: object, forward_to: str | None = None) -> Outcome:
     state, warnings = reply.get("state") or {}, reply.get("warnings") or []
     if not isinstance(state, dict):
         return invalid("the reply's state should be an object")
     return Outcome(
         Kind.SUCCESS,
-        result=reply["result"] if "result" in reply else reply["data"],
-        warnings=tuple(map(_text, warnings[:20] if isinstance(warnings, list) else [warnings])),
+        result=result,
+        forward_to=forward_to,
+        warnings=tuple(map(short_text, warnings[:20] if isinstance(warnings, list) else [warnings])),
         state=state,
         private=bool(reply.get("private")),
     )
@@ -165,7 +192,7 @@ def _suspended(wait: object) -> Outcome:
     try:
         suspension = Suspension.read(wait)
     except Mistake as mistake:
-        return invalid(_text(f"the reply's {mistake.under('wait')}"))
+        return invalid(short_text(f"the reply's {mistake.under('wait')}"))
     return Outcome(Kind.SUSPENDED, cause="it tried to suspend, which would run it again", suspension=suspension)
 
 
@@ -191,10 +218,12 @@ def _said(body: bytes) -> str:
     try:
         reply = json.loads(body)
     except (ValueError, RecursionError):
-        return _text(" ".join(body[:200].decode(errors="replace").split()))
-    return _text(reply.get("error") or reply.get("detail") or reply.get("message")) if isinstance(reply, dict) else ""
+        return short_text(" ".join(body[:200].decode(errors="replace").split()))
+    return (
+        short_text(reply.get("error") or reply.get("detail") or reply.get("message")) if isinstance(reply, dict) else ""
+    )
 
 
-def _text(said: object) -> str:
+def short_text(said: object) -> str:
     text = said if isinstance(said, str) else "" if said is None else json.dumps(said, ensure_ascii=False)
     return text[:_LONGEST_CAUSE].encode(errors="replace").decode()

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol, Self
 from pydantic import BaseModel, Json
 
 from reach_routing.common.payload import Object
-from reach_routing.model.plans import Plan
+from reach_routing.model.plans import Node, Plan
 from reach_routing.model.policies import RetryPolicy
 from reach_routing.model.waits import CurrentWait
 
@@ -47,6 +47,13 @@ STATUSES = tuple(status for status in Status if status is not Status.SKIPPED)
 class Failure(BaseModel, frozen=True):
     code: str
     message: str
+
+
+class Forwarded(BaseModel, frozen=True):
+    agent: str
+    to: str
+    #: The at-most-once capability that the agent had served by then, if it was one.
+    after_once: str | None = None
 
 
 _AT_ONE_AGENT = {"tries", "throttles", "throttled_since", "unanswered", "busy_since", "unserved_by", "may_move"}
@@ -97,6 +104,8 @@ class History(BaseModel, frozen=True):
     trial: tuple[str, int] | None = None
     #: How many copies of it the enclosing for_each steps make.
     width: int = 1
+    #: The agents that have handed it on. It now asks for the capability that the last one named.
+    forwards: tuple[Forwarded, ...] = ()
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
@@ -203,6 +212,22 @@ class Step(BaseModel, frozen=True):
     halted: Failure | None = None
     #: It has `repeat`, and `size` counts its rounds so far.
     is_loop: bool = False
+    #: How many events its agents have published, and whether a reply's `meta` is stored for it.
+    published: int = 0
+    has_meta: bool = False
+
+    @property
+    def run_id(self) -> str:
+        """Its id, told apart after each forward, so that nothing rejoins what was done before that."""
+        return f"{self.id}>{len(self.history.forwards)}" if self.history.forwards else self.id
+
+    def node_in(self, plan: Plan) -> Node:
+        """What it runs now: as planned, unless it has been forwarded."""
+        node = plan.node(self.id)
+        if not self.history.forwards:
+            return node
+        spec = node.spec.model_copy(update={"capability": self.history.forwards[-1].to, "approval": False})
+        return node.model_copy(update={"spec": spec, "whole": True, "agent_id": None, "warning": None})
 
 
 class Task(Protocol):
@@ -224,6 +249,12 @@ class Task(Protocol):
     def callers(self) -> tuple[str, ...]:
         """The agents that wait for this task, outermost first."""
 
+    @property
+    def calling_tools(self) -> tuple[str, ...]:
+        """The capabilities of the last of those agents that wait for this task."""
+
+    @property
+    def hops_left(self) -> int: ...
     def earlier_calls(self, step_id: str, capability: str) -> list[Step]:
         """Notes that this step reaches the capability. Gives the steps by which another attempt of a caller did."""
 

@@ -25,7 +25,7 @@ _VERSION_LOOK_MS, _LONE_AGENT_LOOK_MS = 1000, 60_000
 
 
 def next_order(task: Task, step: Step, catalog: Catalog, agents: HealthReader, limits: Limits, now: int) -> Order:
-    node, history, stored = task.plan.node(step.id), step.history, None
+    node, history, stored = step.node_in(task.plan), step.history, None
     order: Order | None = None
     try:
         if step.made is not None and not step.halted:
@@ -37,6 +37,8 @@ def next_order(task: Task, step: Step, catalog: Catalog, agents: HealthReader, l
             return order.about(step, history)
         if history.prepared:
             params = task.shown(step)
+        elif history.forwards:
+            params, history = task.shown(step), history.but(prepared=True)
         else:
             if (carried := carried_params(task, step.id, node)) is not None:
                 stored = params_text(task, step.id, carried, limits)
@@ -113,6 +115,8 @@ def _before_the_first_call(task: Task, step: Step, node: Node, need: Need, catal
     if is_once and not step.history.prepared and doubt.could_repeat(task.earlier_calls(step.id, need.capability)):
         note = f"another attempt of its caller has asked for {need.capability}, with other params"
         return HandOver(reason="possible_repeat", note=note)
+    if doubt.has_served(step, need.capability):
+        return HandOver(reason="possible_repeat", note=f"{need.capability} has run once, and was forwarded back to")
     if node.spec.approval:
         return HandOver(reason="approval")
     if is_once and task.is_agents_own:

@@ -49,14 +49,24 @@ def after_resume(step: Step) -> History:
     fresh = History(
         prepared=True, approved=True, rules=old.rules, causes=old.causes, warnings=old.warnings, width=old.width
     )
+    if old.forwards:
+        fresh = fresh.but(forwards=old.forwards)
     if old.sent_to and old.sent_to == step.agent:
         fresh = fresh.but(sent_to=old.sent_to)
     return carried_over(step, fresh, resumed=True)
 
 
+def has_served(step: Step, capability: str) -> bool:
+    """Whether this at-most-once capability has run for the step, and then forwarded it."""
+    return any(each.after_once == capability for each in step.history.forwards)
+
+
 def could_repeat(earlier_calls: Iterable[Step]) -> bool:
     """Whether any of these calls has had its effect, may have had it, or may yet."""
     return any(
-        step.status == Status.SUCCEEDED or step.status not in (*FINAL, Status.SKIPPED) or may_have_happened(step)
+        any(each.after_once for each in step.history.forwards)
+        or step.status == Status.SUCCEEDED
+        or step.status not in (*FINAL, Status.SKIPPED)
+        or may_have_happened(step)
         for step in earlier_calls
     )

@@ -77,6 +77,8 @@ def _reset(step: Step, node: Node, steps: dict[str, Step], found: list[Reopened]
     history = doubt.carried_over(
         step, History(prepared=prepared, approved=old.approved, width=old.width), resumed=False
     )
+    if old.forwards:
+        history = history.but(forwards=old.forwards, prepared=old.prepared and bool(step.agent))
     if step.made is not None:  # its later items are made as the first were
         history = history.but(warnings=old.warnings)
     reopened = Reopened(step.id, history.text(), waits_for)

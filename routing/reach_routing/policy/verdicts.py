@@ -14,7 +14,7 @@ from reach_routing.model.orders import Defer, End, HandOver, Order, Replan, fail
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.policies import RetryPolicy, layered
 from reach_routing.model.steps import Failure, History, Status, Step, Task
-from reach_routing.policy import doubt, suspending
+from reach_routing.policy import doubt, forwarding, suspending
 from reach_routing.policy.failure import Rules, after_failure, by_rule, in_context
 from reach_routing.selection.candidates import Need, matching_route, permitted, sendable
 from reach_routing.selection.ranking import draw
@@ -66,13 +66,16 @@ def checked(step: Step, outcome: Outcome, offer: Offer, limits: Limits) -> Outco
     if outcome.kind is not Kind.SUCCESS:
         return in_context(step, outcome)
     try:
-        outcome.result_text = checked_result(outcome.result, offer, limits)
+        if outcome.forward_to is None:
+            outcome.result_text = checked_result(outcome.result, offer, limits)
+        else:
+            outcome.result_text = encode(outcome.result, "params", limits, "invalid_result")
         if outcome.state:
             encode(outcome.state, "state", limits, "invalid_result")
     except ReachError as error:
         if mended := outcome.with_whole_characters():
             return checked(step, mended, offer, limits)
-        return replace(outcomes.invalid(error.message, error.code), remote=outcome.remote)
+        return replace(outcomes.invalid(error.message, error.code), remote=outcome.remote, meta=outcome.meta)
     return outcome
 
 
@@ -84,6 +87,8 @@ def verdict(task: Task, step: Step, terms: Terms, outcome: Outcome, catalog: Cat
         order = Replan.to(outcome.planned)
     elif task.plan.is_planning and outcome.kind is Kind.REFUSED:
         order = fail(task.plan.node(step.id), Failure(code=outcome.code, message=outcome.cause))
+    elif outcome.forward_to:
+        order, history = forwarding.forward(step, outcome)
     elif outcome.kind is Kind.SUCCESS:
         order, history = _succeeded(task, step, outcome)
     elif outcome.kind is Kind.SUSPENDED and not (step.once or doubt.may_have_happened(step)):

@@ -28,13 +28,16 @@ class Need:
     callers: tuple[str, ...] = ()
     #: The agent that has its checkpoints, and so is chosen while it is up.
     resumes_at: str | None = None
+    #: For a direct call: the capabilities of the last caller that wait for it. That agent may serve its others.
+    calling_tools: tuple[str, ...] = ()
     #: Params that a person has just typed, which a schema should judge rather than cut.
     kept: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, task: Task, step: Step, params: Object | None = None) -> "Need":
         """By default, with the params that are stored for the step."""
-        node = task.plan.node(step.id)
+        node, forwards = step.node_in(task.plan), step.history.forwards
+        is_direct = all((each.agent,) == task.callers[-1:] for each in forwards)
         return cls(
             capability=node.spec.capability or "",
             params=task.shown(step) if params is None else params,
@@ -45,11 +48,17 @@ class Need:
             only_agent=node.agent_id,
             callers=task.callers,
             resumes_at=step.resumes_at,
+            calling_tools=task.calling_tools if is_direct else (),
         )
 
     def afresh(self) -> "Need":
         """As if no agent had had the step yet."""
         return replace(self, history=History(), current=None)
+
+    def is_waited_for_by(self, offer: Offer) -> bool:
+        if self.calling_tools and offer.agent_id == self.callers[-1]:
+            return offer.capability.name in self.calling_tools
+        return offer.agent_id in self.callers
 
     def sent_to(self, offer: Offer) -> Object:
         if not self.cuts and offer.capability.name == self.capability:
@@ -108,7 +117,7 @@ def candidates(catalog: Catalog, need: Need) -> Candidates:
             seen.add(offer.key)
             if offer.key in need.history.left:
                 found.lost[offer.agent_id] = "already failed this step"
-            elif offer.agent_id in need.callers:
+            elif need.is_waited_for_by(offer):
                 found.lost[offer.agent_id] = _IS_A_CALLER
             elif objection := offer.input_schema and offer.input_schema.objection(need.sent_to(offer), "params"):
                 found.lost[offer.agent_id] = "its schema refuses the params"

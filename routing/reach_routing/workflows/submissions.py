@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Annotated, Any, Literal, TypedDict
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from reach_routing.common.errors import Mistake, ReachError, suggest
 from reach_routing.common.fields import Model, Positive, Url
@@ -17,6 +17,7 @@ from reach_routing.model.plans import Plan
 from reach_routing.model.tenants import TenantName
 from reach_routing.model.workflows import Workflow
 from reach_routing.workflows.compiler import check_rules, compile_workflow
+from reach_routing.workflows.signatures import as_steps
 
 Label = Annotated[str, Field(min_length=1, max_length=512)]
 #: The most tasks in one request to the gateway.
@@ -63,7 +64,7 @@ class Submission(Model):
 
     capability: Annotated[str, Field(min_length=1, pattern=r"^\P{Cc}+$", max_length=200)] | None = None
     workflow: Label | None = None
-    steps: list[Any] | None = None
+    steps: Annotated[list[Any] | None, BeforeValidator(as_steps)] = None
     request: str | None = None
     params: dict[str, Any] = Field(default_factory=dict)
     session_id: Label | None = None

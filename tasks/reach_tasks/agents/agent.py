@@ -4,10 +4,13 @@ import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
+from itertools import count
 from typing import Any, Protocol, TypeVar, overload
 
 from reach_routing.common.payload import Object
+from reach_routing.model.outcomes import short_text
 from reach_tasks.agents.chunks import Chunks
+from reach_tasks.agents.forwards import Forward
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 TOOL = "__reach_tool__"
@@ -56,11 +59,13 @@ def tool(name: Method | str | None = None, **capability: Any) -> Method | Callab
 class Link(Protocol):
     """A tool's way back to Reach: through Redis in a worker, through the gateway under `reach serve`."""
 
-    def call(self, capability: str, params: Object, options: Object) -> Any: ...
-    def call_streaming(self, capability: str, params: Object, options: Object) -> Iterator[Object]:
+    def call(self, capability: str | None, params: Object, options: Object) -> Any: ...
+    def call_streaming(self, capability: str | None, params: Object, options: Object) -> Iterator[Object]:
         """The events of the call's stream."""
 
     def progress(self, data: Any) -> None: ...
+    def publish(self, event: Object) -> None: ...
+    def warn(self, text: str) -> None: ...
     def stream(self, chunk: str | None) -> None:
         """A chunk's JSON; None takes back every chunk so far."""
 
@@ -85,8 +90,11 @@ class Context:
         self.tenant: str = context.get("tenant", "default")
         #: Set this to keep the reply out of other agents' `messages`.
         self.private = False
+        self._published: dict[str, Iterator[int]] = {}
 
-    def call(self, capability: str, params: Object | None = None, *, stream: bool = False, **options: Any) -> Any:
+    def call(
+        self, capability: str | None, params: Object | None = None, *, stream: bool = False, **options: Any
+    ) -> Any:
         """Another agent's result. Raises `ReachError` if its task fails, or the card's `may_call` lacks it.
 
         With `stream`, its chunks go on to this task's readers.
@@ -95,12 +103,25 @@ class Context:
             return self._chunks.relay(self._link.call_streaming(capability, params or {}, options))
         return self._link.call(capability, params or {}, options)
 
-    async def call_async(self, capability: str, params: Object | None = None, **options: Any) -> Any:
+    async def call_async(self, capability: str | None, params: Object | None = None, **options: Any) -> Any:
         # A thread of its own: in a shared pool, calls that wait could leave none for those that they wait on.
         thread = ThreadPoolExecutor(1)
         pending = thread.submit(self.call, capability, params, **options)
         thread.shutdown(wait=False)
         return await asyncio.wrap_future(pending)
+
+    def forward(self, capability: str, params: Object | None = None) -> Any:
+        """Return this to hand the step to another capability, whose result is then the step's."""
+        return Forward(capability, {} if params is None else params)
+
+    def publish(self, name: str, payload: Object | None = None) -> None:
+        """Send an event to its subscribers. The nth event of a name is sent once, whatever runs again."""
+        key = str(next(self._published.setdefault(name, count(1))))
+        self._link.publish({"name": name, "payload": payload, "key": key})
+
+    def warn(self, text: str) -> None:
+        """Add a warning to the task. The same words are kept once."""
+        self._link.warn(short_text(str(text)))
 
     def progress(self, data: Any) -> None:
         """Add an event to the task's trace."""

@@ -3,11 +3,11 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.errors import ReachError, ignoring
 from reach_routing.common.payload import Object, encode
 from reach_tasks.agents.chunks import Sink
 from reach_tasks.settings import settings
@@ -15,6 +15,8 @@ from reach_tasks.settings import settings
 if TYPE_CHECKING:
     from reach_tasks.ledger import Ledger
     from reach_tasks.lifecycle.nested_calls import Attempt
+
+T = TypeVar("T")
 
 
 class LedgerLink:
@@ -26,13 +28,13 @@ class LedgerLink:
         self._counting = threading.Lock()
         self._keeps_progress = True
 
-    def call(self, capability: str, params: Object, options: Object) -> Any:
+    def call(self, capability: str | None, params: Object, options: Object) -> Any:
         from reach_tasks.lifecycle import reading
 
         document = reading.wait_for(self.ledger, self._submit(capability, params, options))
         return reading.raise_if_failed(document or {})["result"]
 
-    def call_streaming(self, capability: str, params: Object, options: Object) -> Iterator[Object]:
+    def call_streaming(self, capability: str | None, params: Object, options: Object) -> Iterator[Object]:
         from reach_tasks.lifecycle import streams
 
         return streams.events(streams.follow(self.ledger, self._submit(capability, params, options), is_relay=True))
@@ -40,7 +42,7 @@ class LedgerLink:
     def stream(self, chunk: str | None) -> None:
         self._sink(chunk)
 
-    def _submit(self, capability: str, params: Object, options: Object) -> str:
+    def _submit(self, capability: str | None, params: Object, options: Object) -> str:
         from reach_routing.workflows.submissions import Submission
         from reach_tasks.lifecycle.nested_calls import work_of
 
@@ -49,16 +51,29 @@ class LedgerLink:
         with self._counting:
             self._repeats[work] += 1
             repeat = self._repeats[work]
-        while True:  # until the attempt's own timeout
-            try:
-                return self._attempt().call(submission, repeat)
-            except StoreUnavailable:
-                time.sleep(0.2)
+        return self._patiently(lambda attempt: attempt.call(submission, repeat))
 
     def progress(self, data: Any) -> None:
         text = encode(data, "progress", settings())
         with suppress(ReachError):  # a lost report should not fail the work
             self._keeps_progress = self._keeps_progress and self._attempt().note(text)
+
+    def publish(self, event: Object) -> None:
+        from reach_routing.model.envelope import Event
+        from reach_tasks.lifecycle.publishing import publish
+
+        read = Event.of(event)
+        self._patiently(lambda attempt: publish(attempt, read))
+
+    def warn(self, text: str) -> None:
+        with ignoring("cancelled"):
+            self._patiently(lambda attempt: attempt.warn(text))
+
+    def _patiently(self, action: Callable[["Attempt"], T]) -> T:
+        while True:  # until the attempt's own timeout
+            with ignoring("store_unavailable", "overloaded"):
+                return action(self._attempt())
+            time.sleep(0.2)
 
     @property
     def ledger(self) -> "Ledger":

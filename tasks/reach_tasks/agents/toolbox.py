@@ -19,6 +19,7 @@ from reach_routing.model.cards import Card
 from reach_routing.model.outcomes import HALF_A_CHARACTER, Kind
 from reach_tasks.agents.agent import TOOL, Agent, Context, Link
 from reach_tasks.agents.failures import failure, raised
+from reach_tasks.agents.forwards import Forward
 from reach_tasks.agents.signatures import Signature
 from reach_tasks.settings import settings
 from reach_tasks.telemetry.logs import frames
@@ -144,12 +145,15 @@ def _success(tool: Signature, result: Any, context: Context, state_before: Objec
     after = dict.fromkeys(state_before) | context.state  # a key that the tool deleted becomes null
     # By repr, since True == 1.
     state = {key: new for key, new in after.items() if key not in state_before or repr(state_before[key]) != repr(new)}
+    reply, field = {"status": "success"}, "result"
     try:
-        if tool.converts:
+        if isinstance(result, Forward):
+            reply, field, result = {"status": "forward", "capability": str(result.capability)}, "params", result.params
+        elif tool.converts:
             result = tool.as_json(result)
         mended = with_whole_characters([result, state])
         result, state = mended or (result, state)
-        encode(result, "result", settings(), "invalid_result")
+        encode(result, field, settings(), "invalid_result")
         encode(state, "state", settings(), "invalid_result")
     except ReachError as error:
         return failure("failed_final", error.message, code=error.code, midway=True, kind=Kind.FINAL)
@@ -157,7 +161,7 @@ def _success(tool: Signature, result: Any, context: Context, state_before: Objec
         cause = f"the result is not what its type hint says: {error}"
         return failure("failed_final", cause, code="invalid_result", midway=True, kind=Kind.FINAL)
     warnings = [HALF_A_CHARACTER] if mended else []
-    return {"status": "success", "result": result, "state": state, "private": context.private, "warnings": warnings}
+    return reply | {field: result, "state": state, "private": context.private, "warnings": warnings}
 
 
 def _check_attributes(agent_class: type[Agent], fields: Collection[str]) -> None:

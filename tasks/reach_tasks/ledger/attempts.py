@@ -18,6 +18,8 @@ from reach_tasks.settings import settings
 if TYPE_CHECKING:
     from reach_tasks.ledger import Ledger
 
+_PUBLISHED = "published:"
+
 
 @dataclass(slots=True)
 class Claim:
@@ -132,6 +134,16 @@ class Attempts:
         parcel = Parcel()
         args = {"task": task.id, "step": step.id, "lease": step.lease, "data": parcel.text(data)}
         return "recorded" in task.payloads.run("add_progress", args, parcel)
+
+    def add_warning(self, task: TaskView, step: Step, text: str) -> None:
+        self._redis.run("add_warning", {"task": task.id, "step": step.id, "lease": step.lease, "text": text})
+
+    def has_published(self, task: TaskView, mark: str) -> bool:
+        return task.text(_PUBLISHED + mark) is not None
+
+    def note_published(self, task: TaskView, step: Step, mark: str, name: str, subscribers: int) -> None:
+        event = {"field": _PUBLISHED + mark, "name": name, "subscribers": subscribers}
+        self._redis.run("note_published", {"task": task.id, "step": step.id} | event)
 
     def tell_breaker(self, task_id: str, step: Step, action: Literal["count", "open"]) -> int:
         """Gives the agent's failures in a row; 0 for an attempt that is stale."""

@@ -20,7 +20,7 @@ T = TypeVar("T")
 #: The most that one command reads or writes, unless a single blob is larger.
 _PAGE_BYTES, _PAGE_BLOBS = 3 * 1024 * 1024, 2000
 #: The fields of a task's hash that hold packed text, by what comes before any colon.
-_PACKED_FIELDS = frozenset(("params", "shown", "item", "items", "result", "unaccepted", "plan"))
+_PACKED_FIELDS = frozenset(("params", "shown", "item", "items", "result", "unaccepted", "meta", "plan"))
 #: A shorter plan is stored as it is, which saves each submit the parsing.
 _SMALLEST_PACKED_PLAN = 8192
 

@@ -112,6 +112,11 @@ class Reads:
             if not (questions := self._ledger.waits.questions(task_id)[1]) and state.status == Status.NEED_INPUT:
                 return self.document(task_id)  # it has just been answered
             outcome["questions"] = [each.shown() for each in questions]
+        if with_meta := [step.id for step in steps if step.has_meta]:
+            task = TaskView(self._ledger, task_id, head, state)
+            task.preload([f"meta:{step_id}" for step_id in with_meta])
+            for step_id in with_meta:
+                outcome["steps"][step_id]["meta"] = task.meta(step_id)
         return _summary(task_id, head, state) | outcome
 
     def events(self, task: TaskView, after: int) -> tuple[list[Object], bool]:

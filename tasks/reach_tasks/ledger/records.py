@@ -51,6 +51,7 @@ class Head(BaseModel, frozen=True, cache_strings="keys"):
     packed_metadata: str | None = None
     callback_url: str | None = None
     callers: tuple[str, ...] = ()
+    calling_tools: tuple[str, ...] = ()
     hops_left: int | None = None
     #: It follows from work that an agent began outside any attempt.
     agents_own: bool = False
@@ -132,7 +133,7 @@ class TaskView:
     ) -> None:
         self.ledger = ledger
         self.id, self.head, self.state = task_id, head, state
-        self.session_id, self.callers = head.session_id, head.callers
+        self.session_id, self.callers, self.calling_tools = head.session_id, head.callers, head.calling_tools
         self.known, self.fanned_out = known or {}, state.fanned_out
         self.is_agents_own = head.agents_own
         self.payloads = ledger.tasks.payloads(task_id, head)
@@ -203,6 +204,9 @@ class TaskView:
 
     def signal_data(self, step_id: str) -> str:
         return self._read([f"woken:{step_id}"])[0] or "null"
+
+    def meta(self, step_id: str) -> Any:
+        return self._value(f"meta:{step_id}")
 
     def results(self, step_ids: list[str]) -> list[str]:
         packed, size = [], 0

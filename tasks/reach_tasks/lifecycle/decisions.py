@@ -41,11 +41,12 @@ def resume(ledger: Ledger, handover_id: str, edits: Object, by: str, *, repeat: 
         raise ReachError("already_happened", f"this at-most-once call has already succeeded; {advice}")
     encode(edits, "params", settings())
     shown = task.shown(step) | edits
-    history, node = doubt.after_resume(step), task.plan.node(step.id)
+    history, node = doubt.after_resume(step), step.node_in(task.plan)
     order = Reroute(shown=params_text(task, step.id, shown, settings()), is_edited=shown != task.shown(step))
     if node.spec.capability:
         _check_edits(ledger, replace(Need.of(task, step, shown), history=history, current=None), edits)
-    params = params_text(task, step.id, task.params(step.id) | edits, settings())
+    # The next hop of a chain inherits these, and not what a forward has put in their place.
+    params = None if history.forwards else params_text(task, step.id, task.params(step.id) | edits, settings())
     return _follow(
         ledger.handovers.decide(
             task, step, "resume", by, order=order.about(step, history, params), edited=sorted(edits) or None
@@ -64,7 +65,7 @@ def _check_edits(ledger: Ledger, need: Need, edits: Object) -> None:
 
 def complete(ledger: Ledger, handover_id: str, result: Any, by: str) -> str:
     task, step = _find(ledger, handover_id)
-    catalog, capability = ledger.fleet.fresh(), step.capability or task.plan.node(step.id).spec.capability or ""
+    catalog, capability = ledger.fleet.fresh(), step.capability or step.node_in(task.plan).spec.capability or ""
     offers = catalog.offers.get(catalog.canonical(capability), {})
     judges = [offers[step.agent]] if step.agent in offers else list(offers.values())
     order = End(status=Status.SUCCEEDED, result=_taken_by_any(result, judges))

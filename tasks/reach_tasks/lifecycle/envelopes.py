@@ -1,6 +1,6 @@
 """Envelope messages from agents, and the responses and events that Reach sends on."""
 
-from reach_routing.common.errors import ReachError
+from reach_routing.common.errors import ReachError, ignoring
 from reach_routing.common.fields import matches
 from reach_routing.common.payload import Object, dumps
 from reach_routing.fleet.access import Caller, denied
@@ -72,17 +72,32 @@ def _request(ledger: Ledger, message: Envelope, sender: str, traceparent: str | 
 
 
 def _publish(ledger: Ledger, event: Envelope, sender: str, caller: Caller) -> list[str]:
-    """One task for each subscriber, so that each gets the event durably and once."""
-    topic, occasion = event.target_capability or "", f"event {sender} {event.message_id}"
     # A request's correlation_id would let a subscriber answer that request.
     serving = replies.find(ledger, event.correlation_id) if event.correlation_id else None
     correlation_id = serving.task.head.trace_id if serving else event.correlation_id or event.message_id
-    fields = {"message_type": "event", "sender_id": sender, "correlation_id": correlation_id}
-    head = {"envelope": fields, "owner": caller.owner}
+    topic, head = event.target_capability or "", {"owner": caller.owner}
+    return deliver_event(ledger, topic, event.payload, sender, event.message_id, correlation_id, head)
+
+
+def deliver_event(
+    ledger: Ledger,
+    topic: str,
+    payload: Object,
+    sender: str,
+    event_id: str | None,
+    correlation_id: str | None,
+    head: Object,
+    *,
+    may_be_reworded: bool = False,
+) -> list[str]:
+    """One task for each subscriber, so that each gets the event durably and once."""
+    head = head | {"envelope": {"message_type": "event", "sender_id": sender, "correlation_id": correlation_id}}
     subscribers = [card.agent_id for card in ledger.fleet.fresh().cards.values() if matches(topic, card.subscribes)]
-    return [
-        _deliver(ledger, agent_id, topic, occasion, event.payload, head, is_system=False) for agent_id in subscribers
-    ]
+    occasion, task_ids = f"event {sender} {event_id}", []
+    for agent_id in subscribers:
+        with ignoring(*["idempotency_conflict"] * may_be_reworded):
+            task_ids.append(_deliver(ledger, agent_id, topic, occasion, payload, head, is_system=False))
+    return task_ids
 
 
 def respond(task: TaskView, asker: Object) -> None:

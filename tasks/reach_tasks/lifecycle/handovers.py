@@ -39,7 +39,7 @@ def page(
 
 
 def row(task: TaskView, step: Step) -> Object:
-    spec, step = task.plan.node(step.id).spec, _where_it_ran(step)
+    spec, step = step.node_in(task.plan).spec, _where_it_ran(step)
     assert step.handover
     capability = step.capability or spec.capability
     return {
@@ -53,7 +53,7 @@ def row(task: TaskView, step: Step) -> Object:
         "params": task.shown(step),
         "may_have_happened": doubt.may_have_happened(step) or step.handover.reason == "possible_repeat",
         "already_happened": doubt.already_happened(step),
-        "idempotency_key": spec.capability and idempotency_key(task.id, step.id, capability, _sent(task, step)),
+        "idempotency_key": spec.capability and idempotency_key(task.id, step.run_id, capability, _sent(task, step)),
         "created_at": step.handover.at,
         "expires_at": step.handover.expires_at,
     }
@@ -83,7 +83,7 @@ def show(ledger: Ledger, handover_id: str) -> Object:
     if detail["already_happened"]:
         detail["result"] = json.loads(task.text(f"unaccepted:{step.id}") or "null")
     if detail["reason"] == "possible_repeat":
-        earlier = task.calls_beside(step.id, task.plan.node(step.id).spec.capability or "", only_read=True)
+        earlier = task.calls_beside(step.id, step.node_in(task.plan).spec.capability or "", only_read=True)
         detail["earlier_calls"] = [_earlier_call(ledger, *each) for each in earlier[:_CALLS_SHOWN]]
     return detail
 
@@ -105,7 +105,7 @@ def _earlier_call(ledger: Ledger, task_id: str, step: Step) -> Object:
     task = ledger.tasks.open(task_id)
     return {
         "task_id": task_id,
-        "capability": task.plan.node(step.id).spec.capability,
+        "capability": step.node_in(task.plan).spec.capability,
         "params": _sent(task, step),
         "status": step.status.value,
         "result": task.result(step.id),

@@ -72,7 +72,7 @@ def _checked_for_repeats(task: TaskView, step: Step) -> Step:
     """While it lay failed, its caller may have made the call in other words. Then it starts as a new call would."""
     if not (task.state.caller and step.error and step.history.prepared) or doubt.may_have_happened(step):
         return step
-    others = task.calls_beside(step.id, task.plan.node(step.id).spec.capability or "", only_read=True)
+    others = task.calls_beside(step.id, step.node_in(task.plan).spec.capability or "", only_read=True)
     if not doubt.could_repeat(other for _, other in others):
         return step
     return step.model_copy(update={"history": step.history.but(prepared=False, approved=False)})

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from reach_routing.common.errors import ReachError, StoreUnavailable, suggest
 from reach_routing.common.payload import encode
 from reach_routing.fleet.access import DIRECT, Caller, denied
+from reach_routing.model.outcomes import short_text
 from reach_routing.model.steps import Step
 from reach_routing.model.tenants import DEFAULT_TENANT
 from reach_routing.workflows.submissions import Submission
@@ -46,11 +47,15 @@ class Attempt:
         """Store a checkpoint."""
         self.ledger.journals.add_checkpoint(self.task, self.step, name, entry, replayed)
 
+    def warn(self, text: str) -> None:
+        self.ledger.attempts.add_warning(self.task, self.step, short_text(text))
+
     def call(self, submission: Submission, repeat: int, origin: Origin | None = None) -> str:
         """The same call, made for the `repeat`th time in any attempt at the step, is the same task."""
         task, agent_id, origin = self.task, self.step.agent or "", origin or Origin()
         callers = (*task.callers, agent_id)
-        hops_left = min(task.hops_left, origin.head.get("hops_left", task.hops_left) + 1)
+        forwards = len(self.step.history.forwards)
+        hops_left = min(task.hops_left - forwards, origin.head.get("hops_left", task.hops_left) + 1)
         if hops_left <= 0:
             limit = f"calls nest at most {settings().max_hops} deep (REACH_MAX_HOPS)"
             raise ReachError("max_hop_exceeded", f"{limit}: {' → '.join([*callers, submission.capability or '…'])}")
@@ -61,9 +66,11 @@ class Attempt:
         origin.head |= tracing.under(tracing.of_attempt(task.head, self.step.lease))
         origin.head |= {"callers": callers, "hops_left": hops_left - 1, "agents_own": task.head.agents_own}
         origin.head |= {"for_tenant": task.head.tenant, "is_scoped": _needs_scope(task, submission.session_id)}
+        own_earlier = task.calling_tools if task.callers[-1:] == (agent_id,) else ()
+        origin.head["calling_tools"] = (*own_earlier, self.step.capability or "")
         changes = {
             "tenant": None,
-            "idempotency_key": submission.idempotency_key or f"{submission.fingerprint()}#{repeat}",
+            "idempotency_key": submission.idempotency_key or f"{submission.fingerprint()}#{repeat}{'>' * forwards}",
             "metadata": task.metadata | submission.metadata,  # a route may depend on it
             "session_id": submission.session_id and _kept_apart(submission.session_id, task.head.owner),
         }

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from reach_routing.common.errors import StoreUnavailable
+from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.payload import encode
 from reach_routing.model.cards import CONTROL
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.observations import Observation, signal_of
-from reach_routing.model.orders import End, Order, Retry
+from reach_routing.model.orders import End, Forward, Order, Retry
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.steps import Status, Step
-from reach_routing.policy import sessions
+from reach_routing.policy import forwarding, sessions
 from reach_routing.policy.verdicts import Terms, checked, sent_params, verdict
 from reach_tasks.ledger.attempts import Ending
 from reach_tasks.ledger.records import Progress, TaskView
@@ -78,11 +79,13 @@ def record(
     if_expired: bool = False,
 ) -> Settled:
     """It is safe to repeat."""
-    outcome, terms, writes = judged.outcome, judged.terms, None
+    outcome, terms, writes = forwarding.vetted(task, step, judged.outcome, catalog), judged.terms, None
+    meta, outcome = _kept_meta(outcome)
     card = terms.offer.card
     if task.session_id and outcome.kind is Kind.SUCCESS and not outcome.planned:
         writes, outcome = _session_writes(task, step, terms, outcome)
     order = verdict(task, step, terms, outcome, catalog)
+    order.meta = meta
     if in_worker and isinstance(order, Retry) and order.delay_ms <= LONGEST_COUNTDOWN_MS:
         order.grace_ms = _COUNTDOWN_GRACE_MS
     succeeded = isinstance(order, End) and order.status == Status.SUCCEEDED
@@ -91,13 +94,15 @@ def record(
         agent_ms=agent_ms,
         agent_version=terms.agent_version,
         closes_breaker=judged.closes_breaker,
-        session=writes if succeeded else None,
+        session=writes if succeeded or isinstance(order, Forward) else None,
         if_expired=if_expired,
         observation=None if if_expired else _observation(step, outcome, catalog),
     )
     progress = task.ledger.attempts.finish(task, step, order, outcome, ending)
     if progress.recorded and isinstance(order, End) and order.result is not None:
         task.known[f"result:{step.id}"] = order.result
+    if isinstance(order, Forward):
+        task.forget(f"shown:{step.id}")
     tracing.attempt_ended(progress, step, outcome, agent_ms)
     log.info(
         "attempt ended" if progress.recorded else "stale attempt dropped",
@@ -112,6 +117,14 @@ def record(
     return Settled(progress, order, outcome)
 
 
+def _kept_meta(outcome: Outcome) -> tuple[str | None, Outcome]:
+    """A `meta` that cannot be stored costs a warning, and not the result."""
+    try:
+        return None if outcome.meta is None else encode(outcome.meta, "meta", settings()), outcome
+    except ReachError as error:
+        return None, replace(outcome, warnings=(*outcome.warnings, f"its reply's meta was dropped: {error.message}"))
+
+
 def _observation(step: Step, outcome: Outcome, catalog: Catalog) -> Observation | None:
     """Only a first attempt is a fair sample: retries and fallbacks get the hard cases."""
     is_first = step.attempts == 1 and outcome.kind not in (Kind.UNSERVED, Kind.SUSPENDED) and not outcome.is_excused
@@ -121,8 +134,11 @@ def _observation(step: Step, outcome: Outcome, catalog: Catalog) -> Observation 
 
 
 def _session_writes(task: TaskView, step: Step, terms: Terms, outcome: Outcome) -> tuple[sessions.Writes, Outcome]:
-    # The items of a fan-out and the calls between agents are not turns of the conversation.
-    asked = None if "]" in step.id or task.callers else task.text("request") or sent_params(task, step, terms.offer)
+    # The items of a fan-out and the calls between agents are not turns of the conversation, nor is a forward.
+    asked: object = None
+    if not ("]" in step.id or task.callers or outcome.forward_to):
+        first_params = task.params(step.id) if step.history.forwards else sent_params(task, step, terms.offer)
+        asked = task.text("request") or first_params
     session = task.ledger.sessions.seen_by(task)
     writes, warnings = sessions.writes(session, terms.offer.card, outcome, task.id, asked, settings())
     return writes, replace(outcome, warnings=(*outcome.warnings, *warnings))

@@ -20,6 +20,8 @@ def get_step(ledger: Ledger, task_id: str, step_id: str, caller: Caller = DIRECT
         raise ReachError("step_not_found", f"the task has no step {step_id[:200]!r}{_hint(task, step_id)}")
     shown: Object = outcome([step], {}, [step.id], None, step.status)["steps"][step.id]
     params = task.shown(step) if step.history.prepared else None
+    if step.has_meta:
+        shown["meta"] = task.meta(step.id)
     return {"task_id": task.id, "step_id": step.id, **shown, "params": params, "result": task.result(step.id)}
 
 

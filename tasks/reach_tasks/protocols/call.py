@@ -147,13 +147,13 @@ class Call(AgentRequest):
 
     @cached_property
     def idempotency_key(self) -> str:
-        return idempotency_key(self.task.id, self.step.id, self.step.capability, self.params)
+        return idempotency_key(self.task.id, self.step.run_id, self.step.capability, self.params)
 
     @cached_property
     def stand_in(self) -> str | None:
         """For the default agent, sent a name that it does not offer: the one capability on its card."""
         offered = self.card.capabilities
-        is_default = len(offered) == 1 and self.task.plan.node(self.step.id).agent_id is not None
+        is_default = len(offered) == 1 and self.step.node_in(self.task.plan).agent_id is not None
         return offered[0].name if is_default and offered[0].name != self.step.capability else None
 
     @property

@@ -71,7 +71,7 @@ def _objection(call: Call, claim: Claim, catalog: Catalog, pool: Pool) -> Outcom
     if claim.upstream is None:
         cause = settings().refusal("max_gather_bytes", "the results gathered for one join").message
         return Outcome(Kind.REFUSED, "too_large", cause, did_not_happen=True)
-    is_named = call.task.plan.node(step.id).agent_id is not None
+    is_named = step.node_in(call.task.plan).agent_id is not None
     if pool.version:
         is_guess = is_named and not call.stand_in and step.agent not in catalog.offers.get(step.capability or "", ())
         tool, params = (call.stand_in, None) if call.stand_in else (step.capability or "", call.params)

@@ -109,6 +109,17 @@ function ORDERS.reroute(task, step, order, event)
   emit(task, step, event)
 end
 
+function ORDERS.forward(task, step, order, event)
+  put(task, 'shown:' .. step.id, order.shown)
+  make_ready(task, step)
+  event.type, event.capability = 'forwarded', order.capability
+  emit(task, step, event)
+  if step.stream and not keep_chunks(task, step) then reset_stream(task, step) end
+  step.edits = (step.edits or 0) + 1 -- so that even this same agent would start afresh
+  step.journals, step.checkpoints, step.resumes_at, step.waits_ended, step.wait_bytes = nil, nil, nil, nil, nil
+  step.agent, step.capability, step.agent_version, step.throttles, step.front, step.waiting_since = nil, nil, nil, nil, nil, nil
+end
+
 function ORDERS.defer(task, step, order)
   call('ZREM', KEY.LEASES, ref_of(task, step))
   step.place, task.state.running = 'deferred', task.state.running - 1
@@ -126,6 +137,10 @@ local function carry_out(task, step, order, event)
   store_blobs(task)
   step.history = order.history or step.history
   if order.params then put(task, 'params:' .. step.id, order.params) end
+  if order.meta then
+    put(task, 'meta:' .. step.id, order.meta)
+    step.has_meta = true
+  end
   if order.unaccepted then put(task, 'unaccepted:' .. step.id, order.unaccepted) end
   if task.state.has_halted then halt_step(task, step) end
   return true

@@ -2,6 +2,7 @@
 -- A task's stream. An entry is either `step ID chunks LINES`, with one chunk's JSON a line, or `event JSON`.
 -- A step that has streamed has `stream`: {run, count, bytes, first, last, at, digest, is_cut}. The task sums their `stream_bytes`.
 
+local MOST_ENTRIES_READ = 5000
 local STREAM_CUT = 'later chunks were dropped: a task streams at most 4 MiB'
 
 local function add_to_stream(task, ...)
@@ -24,7 +25,33 @@ local function reset_stream(task, step)
   end
   step.warnings = step.warnings and some(step.warnings)
   add_stream_event(task, '{"type":"reset","step_id":' .. encode(step.id) .. '}')
-  if old.first then start_job(task, {kind = 'drop_chunks', step = step.id, from = old.first, to = old.last}) end
+  local kept = step.kept_chunks or {}
+  if old.first or kept.first then
+    start_job(task, {kind = 'drop_chunks', step = step.id, from = kept.first or old.first, to = old.last or kept.last})
+  end
+  if kept.first then
+    local id = add_to_stream(task, 'step', step.id, 'chunks', get(task, 'chunks:' .. step.id))
+    step.kept_chunks = {first = id, last = id}
+  end
+end
+
+-- What an agent streamed before it forwarded the step stays, and comes again after any later reset.
+-- False if other steps' entries lie so thick between them that one run cannot read them.
+local function keep_chunks(task, step)
+  local stream, lines = step.stream, {get(task, 'chunks:' .. step.id)}
+  if stream.first then
+    local entries = call('XRANGE', KEY.STREAM .. task.id, stream.first, stream.last, 'COUNT', MOST_ENTRIES_READ)
+    if #entries == MOST_ENTRIES_READ then return false end
+    spend(#entries / 10)
+    for _, entry in ipairs(entries) do
+      local fields = entry[2]
+      if fields[1] == 'step' and fields[2] == step.id then lines[#lines + 1] = fields[4] end
+    end
+    put(task, 'chunks:' .. step.id, table.concat(lines, '\n'))
+    step.kept_chunks = {first = (step.kept_chunks or stream).first, last = stream.last}
+  end
+  step.stream = nil
+  return true
 end
 
 function JOBS.drop_chunks(task, job)
