@@ -53,7 +53,7 @@ class _Membership:
         self._token, self._pause_s = joined["token"], joined["heartbeat_ms"] / 1000
         self.verifier, self.client = Webhook(joined["webhook_secret"]), ReachClient(self._gateway, joined["token"])
 
-    def _post(self, path: str, body: Object, token: str) -> Object:
+    def _post(self, path: str, body: object, token: str) -> Object:
         response = None
         with suppress(httpx.RequestError):
             response = self._http.post(path, json=body, headers={"Authorization": f"Bearer {token}"})
@@ -63,6 +63,9 @@ class _Membership:
     def report(self, reply_to: str, text: str) -> None:
         with suppress(httpx.TransportError):  # a lost report should not fail the work
             self._http.post(f"/v1/replies/{reply_to.rpartition('/')[2]}/progress", content=text)
+
+    def report_usage(self, reply_to: str, reports: list[Object]) -> None:
+        self._post(f"/v1/replies/{reply_to.rpartition('/')[2]}/usage", reports, self._token)
 
     def beat_for_ever(self) -> None:
         while True:
@@ -87,6 +90,9 @@ class _GatewayLink:
 
     def stream(self, chunk: str | None) -> None:
         self._run.stream(chunk)
+
+    def usage(self, reports: list[Object]) -> None:
+        self._membership.report_usage(self._reply_to, reports)
 
     def progress(self, data: Any) -> None:
         self._membership.report(self._reply_to, encode(data, "progress", settings()))

@@ -112,6 +112,12 @@ def show_table(
         console().print(made if rows else if_empty, crop=False)
 
 
+def dollars(amount: float) -> str:
+    """To the cent, and below a dollar to the millionth."""
+    whole, _, fraction = f"{amount:,.{2 if amount >= 1 else 6}f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
+
+
 def percent(share: float | None) -> str | None:
     return None if share is None else f"{share:.1%}".replace(".0%", "%")
 

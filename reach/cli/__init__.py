@@ -16,6 +16,7 @@ from reach.cli import (
     processes,
     rollouts,
     tasks,
+    usage,
     waits,
 )
 from reach.terminal import complain
@@ -31,6 +32,7 @@ for commands in (processes.app, tasks.app, waits.app, fleet.app, overview.app, o
     app.add_typer(commands)
 app.add_typer(handovers.app, name="handover", rich_help_panel="Tasks")
 app.add_typer(rollouts.app, name="rollout", rich_help_panel=operating.PANEL)
+app.add_typer(usage.app)
 app.add_typer(identity.app)
 
 

@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 from reach.cli.streamed_text import StreamedText, write
-from reach.terminal import cell, console, safe, say, table
+from reach.terminal import cell, console, dollars, safe, say, table
 from reach_routing.common.durations import duration
 from reach_routing.common.errors import ReachError, StoreUnavailable, ignoring
 from reach_routing.common.payload import Object
@@ -36,6 +36,9 @@ def show_task(document: Object) -> None:
     console().print(Text.assemble(cell(document["status"]), f"{by}{took or ''}  ", (document["task_id"], "dim")))
     if len(document["steps"]) > 1 or any(step.keys() & _COUNTS for step in document["steps"].values()):
         console().print(_steps(document))
+    if any((used := document["usage"]).values()):
+        tokens = f"{used['input_tokens']:,} tokens in, {used['output_tokens']:,} out"
+        say(f"Usage: {tokens}, {dollars(used['cost_usd'])}", "dim")
     for warning in document["warnings"][:20]:
         say(f"Warning: {warning}", "yellow")
     if (more := len(document["warnings"]) - 20) > 0:

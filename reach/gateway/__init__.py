@@ -23,6 +23,7 @@ from reach.gateway import (
     streams,
     tasks,
     tokens,
+    usage,
     waits,
 )
 from reach.gateway.answering import answer
@@ -68,7 +69,7 @@ def create_app() -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     of_tasks = (tasks, streams, waits, handovers)
-    for module in (*of_tasks, fleet, agents, tokens, operating, metrics, interop, console, health):
+    for module in (*of_tasks, fleet, agents, tokens, operating, usage, metrics, interop, console, health):
         app.include_router(module.router)
 
     @app.get("/openapi.json", include_in_schema=False)

@@ -22,7 +22,7 @@ from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 
 router = APIRouter(tags=["agents"])
-_ANY_JSON: dict[str, Any] = {"requestBody": {"required": True, "content": {"application/json": {"schema": {}}}}}
+ANY_JSON: dict[str, Any] = {"requestBody": {"required": True, "content": {"application/json": {"schema": {}}}}}
 
 
 def _body_of(model: type[Model]) -> dict[str, Any]:
@@ -66,7 +66,7 @@ async def envelope_schema(caller: Anyone) -> Response:
     return answer(Envelope.published_schema())
 
 
-@router.post("/v1/replies/{ticket}", response_model=Done, openapi_extra=_ANY_JSON)
+@router.post("/v1/replies/{ticket}", response_model=Done, openapi_extra=ANY_JSON)
 async def deferred_reply(ticket: str, request: Request) -> Response:
     """The `reply_to` of an attempt. The URL is its own credential, and is good once."""
     await for_stranger(replies.attempt_of, ticket)  # before a stranger's body is read
@@ -74,7 +74,7 @@ async def deferred_reply(ticket: str, request: Request) -> Response:
     return answer({"ok": True})
 
 
-@router.post("/v1/replies/{ticket}/progress", response_model=Done, openapi_extra=_ANY_JSON)
+@router.post("/v1/replies/{ticket}/progress", response_model=Done, openapi_extra=ANY_JSON)
 async def progress(ticket: str, request: Request) -> Response:
     """Add an event to the trace of a running attempt."""
     attempt = await for_stranger(replies.attempt_of, ticket)

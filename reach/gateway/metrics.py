@@ -13,6 +13,7 @@ from reach.gateway.blocking import blocking
 from reach.gateway.guard import Monitor
 from reach_routing.model.cards import CONTROL, Card
 from reach_routing.model.outcomes import Kind
+from reach_routing.model.usage import MICROS, Usage
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.agents import AgentState
 from reach_tasks.ledger.constants import DURATION_BUCKETS_MS
@@ -42,6 +43,7 @@ class _Collector(Collector):
         health, counts = self.ledger.agents.states(ids), self.ledger.agents.attempt_counts(ids)
         yield from _attempts(cards, counts)
         yield from _agents(health)
+        yield from _usage("agent", ids, self.ledger.usage.of_agents(ids))
         yield from _inbox(self.ledger)
         yield from _memory(self.ledger)
 
@@ -89,6 +91,16 @@ def _agents(health: dict[str, AgentState]) -> Iterator[Metric]:
         for state in ("closed", "open", "half-open"):
             breaker.add_metric([agent_id, state], agent.breaker == state)
     yield breaker
+
+
+def _usage(label: str, names: list[str], totals: list[Usage]) -> Iterator[Metric]:
+    tokens = CounterMetricFamily(f"reach_{label}_tokens", "Tokens used.", labels=[label, "direction"])
+    cost = CounterMetricFamily(f"reach_{label}_cost_usd", "Dollars spent.", labels=[label])
+    for name, total in zip(names, totals, strict=True):
+        tokens.add_metric([name, "input"], total.input_tokens)
+        tokens.add_metric([name, "output"], total.output_tokens)
+        cost.add_metric([name], total.cost_micros / MICROS)
+    yield from (tokens, cost)
 
 
 def _inbox(ledger: Ledger) -> Iterator[Metric]:

@@ -58,12 +58,19 @@ class Question(BaseModel):
     answer_schema: dict[str, Any] | None = Field(alias="schema")
 
 
+class UsageTotal(BaseModel):
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float
+
+
 class TaskDocument(TaskSummary):
     questions: list[Question] = Field([], description="While it has any open; at most 100 of them.")
     result: Any
     error: Failure | None
     warnings: list[str]
     steps: dict[str, StepDocument]
+    usage: UsageTotal = Field(description="Over every attempt and nested call.")
 
 
 class HandoverRow(BaseModel):

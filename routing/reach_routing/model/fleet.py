@@ -10,6 +10,7 @@ from reach_routing.common.fields import (
     Model,
     Name,
     Positive,
+    Text,
     Url,
     Weight,
     distinct_in_any_case,
@@ -18,6 +19,7 @@ from reach_routing.common.fields import (
 from reach_routing.model.cards import Card
 from reach_routing.model.policies import BreakerPolicy, RetryPolicy
 from reach_routing.model.schedules import Schedule
+from reach_routing.model.usage import Price
 from reach_routing.model.workflows import Cel, Workflow
 
 
@@ -70,9 +72,10 @@ class Fleet(Model):
     routes: list[Route] = []
     handover: HandoverPolicy = HandoverPolicy()
     workflows: dict[Name, Workflow] = {}
+    prices: dict[Text, Price] = {}
     schedules: dict[Name, Schedule] = {}
 
-    @field_validator("aliases", mode="before")
+    @field_validator("aliases", "prices", mode="before")
     @classmethod
-    def _each_once(cls, aliases: object) -> object:
-        return distinct_in_any_case(aliases)
+    def _each_once(cls, given: object) -> object:
+        return distinct_in_any_case(given)

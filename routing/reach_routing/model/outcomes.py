@@ -10,6 +10,7 @@ from reach_routing.common.payload import Object, with_whole_characters
 from reach_routing.model.plans import Planned
 from reach_routing.model.policies import RetryPolicy
 from reach_routing.model.steps import Remote
+from reach_routing.model.usage import usage_in
 from reach_routing.model.waits import Suspension
 
 _LONGEST_CAUSE = 500
@@ -63,6 +64,8 @@ class Outcome:
     warnings: tuple[str, ...] = ()
     state: Object = field(default_factory=dict)
     private: bool = False
+    #: As the reply wrote it.
+    usage: Any = None
     planned: Planned | None = None
     #: What a suspended step waits for: what its agent asked, or else the end of this nested call.
     suspension: Suspension | None = None
@@ -126,7 +129,8 @@ def of_status(status: int, body: bytes, policy: RetryPolicy, retry_after_ms: int
     said = "a redirect, which Reach does not follow" if 300 <= status < 400 else _said(body)
     cause = f"HTTP {status}: {said}" if said else f"HTTP {status}"
     code, refused = "throttled" if status == 429 else "agent_failed", 400 <= status < 500
-    return Outcome(kind, code, cause, did_not_happen=refused, retry_after_ms=retry_after_ms, status=status, body=body)
+    outcome = Outcome(kind, code, cause, did_not_happen=refused, retry_after_ms=retry_after_ms)
+    return replace(outcome, status=status, body=body, usage=usage_in(body))
 
 
 _STATUSES = {"failed_retryable": Kind.RETRYABLE, "failed_final": Kind.REFUSED, "need_handover": Kind.HANDOVER}
@@ -146,7 +150,7 @@ def of_reply(reply: object) -> Outcome:
     outcome, meta = _by_status(reply), reply.get("meta")
     if isinstance(meta, dict):
         meta = {key: each for key, each in meta.items() if key != "reach"} or None
-    outcome.meta = meta
+    outcome.meta, outcome.usage = meta, reply.get("usage")
     return outcome
 
 

@@ -75,7 +75,8 @@ def checked(step: Step, outcome: Outcome, offer: Offer, limits: Limits) -> Outco
     except ReachError as error:
         if mended := outcome.with_whole_characters():
             return checked(step, mended, offer, limits)
-        return replace(outcomes.invalid(error.message, error.code), remote=outcome.remote, meta=outcome.meta)
+        invalid = outcomes.invalid(error.message, error.code)
+        return replace(invalid, remote=outcome.remote, meta=outcome.meta, usage=outcome.usage)
     return outcome
 
 

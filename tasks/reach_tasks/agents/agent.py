@@ -11,6 +11,7 @@ from reach_routing.common.payload import Object
 from reach_routing.model.outcomes import short_text
 from reach_tasks.agents.chunks import Chunks
 from reach_tasks.agents.forwards import Forward
+from reach_tasks.metering import Meter
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 TOOL = "__reach_tool__"
@@ -66,6 +67,9 @@ class Link(Protocol):
     def progress(self, data: Any) -> None: ...
     def publish(self, event: Object) -> None: ...
     def warn(self, text: str) -> None: ...
+    def usage(self, reports: list[Object]) -> None:
+        """Raises `ReachError` unless they are stored."""
+
     def stream(self, chunk: str | None) -> None:
         """A chunk's JSON; None takes back every chunk so far."""
 
@@ -75,6 +79,7 @@ class Context:
 
     def __init__(self, request: Object, link: Link) -> None:
         self._link, self._chunks = link, Chunks(link.stream)
+        self._meter = Meter(link.usage)
         context = request["context"]
         self.task_id: str = request["task_id"]
         self.step_id: str = request["step_id"]
@@ -126,6 +131,18 @@ class Context:
     def progress(self, data: Any) -> None:
         """Add an event to the task's trace."""
         self._link.progress(data)
+
+    def usage(
+        self,
+        *,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        model: str | None = None,
+        cost_usd: float | None = None,
+    ) -> None:
+        """Add to the task's usage. It counts even if the tool then crashes. With no cost, the tokens are priced."""
+        tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+        self._meter.add(tokens | {"model": model, "cost_usd": cost_usd})
 
     def stream(self, data: Any) -> None:
         """Send any JSON to the task's readers. It does not wait, so an `async` tool calls it too."""

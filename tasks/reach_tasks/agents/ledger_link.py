@@ -75,6 +75,9 @@ class LedgerLink:
                 return action(self._attempt())
             time.sleep(0.2)
 
+    def usage(self, reports: list[Object]) -> None:
+        self._attempt().add_usage(reports)
+
     @property
     def ledger(self) -> "Ledger":
         from reach_tasks.ledger import open_ledger

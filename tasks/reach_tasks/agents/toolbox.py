@@ -124,9 +124,10 @@ class Toolbox:
             result = tool.call(agent, arguments, context)
             if inspect.isawaitable(result):
                 result = wait(_awaited(result))
-            return _success(tool, result, context, request["context"]["state"])
+            reply = _success(tool, result, context, request["context"]["state"])
         except (Exception, asyncio.CancelledError, SystemExit) as error:
-            return raised(error, request, midway=True)
+            reply = raised(error, request, midway=True)
+        return reply | {"usage": context._meter.unsent} if context._meter.unsent else reply
 
 
 def _tool_name(request: Object) -> str:

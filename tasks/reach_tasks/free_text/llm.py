@@ -7,6 +7,7 @@ from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object, dumps
 from reach_routing.model import outcomes
 from reach_routing.model.outcomes import Outcome
+from reach_routing.model.usage import usage_in
 from reach_tasks.ledger import Ledger
 from reach_tasks.protocols.call import Call, Failed
 from reach_tasks.protocols.http_transport import Answer, send
@@ -92,6 +93,9 @@ def ask(call: Call, messages: list[Object]) -> Choice:
             answer.cause = f"HTTP {answer.status}; check REACH_LLM_API_KEY"
         answer.cause = f"the model: {answer.cause}"
         raise Failed(answer)
+    if isinstance(usage := usage_in(answer.body), dict):
+        tokens = {"input_tokens": usage.get("prompt_tokens"), "output_tokens": usage.get("completion_tokens")}
+        call.meter.add(tokens | {"model": options.llm_model})
     try:
         return _Completion.model_validate_json(answer.body).choices[0]
     except ValidationError:

@@ -22,6 +22,7 @@ from reach_tasks.ledger.streams import Streams
 from reach_tasks.ledger.sweeps import Sweeps
 from reach_tasks.ledger.tasks import Tasks
 from reach_tasks.ledger.tokens import Tokens
+from reach_tasks.ledger.usage import UsageTotals
 from reach_tasks.ledger.waits import Waits
 from reach_tasks.ledger.workers import Workers
 from reach_tasks.settings import settings
@@ -46,6 +47,7 @@ class Ledger:
         self.sessions = Sessions(redis)
         self.sweeps = Sweeps(redis, self)
         self.workers = Workers(redis)
+        self.usage = UsageTotals(redis, self)
         self.tokens = Tokens(redis)
         self.learning = Learning(redis)
         self.dedup = RequestDedup(redis)

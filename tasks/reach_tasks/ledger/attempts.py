@@ -113,6 +113,7 @@ class Attempts:
             "session": ending.session,
             "if_expired": ending.if_expired,
             "remote": remote,
+            "usage": self._ledger.usage.priced(outcome.usage) if outcome.usage else None,
         }
         return Progress.of(task, task.payloads.run("finish", args, parcel))
 

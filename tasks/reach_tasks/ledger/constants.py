@@ -20,6 +20,8 @@ LEASE_MS = 3500
 STREAM_KEPT_MS = 3_600_000
 #: The notice that a task's stream has grown.
 STREAMED = "STREAMED"
+#: Usage is totalled by the minute, hour and day: each period's length in ms, and how many of them are kept.
+USAGE_PERIODS = ((60_000, 120), (3_600_000, 72), (86_400_000, 1100))
 
 _SHARED: dict[str, object] = {
     "DEFAULT_TENANT": DEFAULT_TENANT,
@@ -37,6 +39,7 @@ _SHARED: dict[str, object] = {
     "MOST_CHECKPOINTS": MOST_CHECKPOINTS,
     "MOST_JOURNAL_BYTES": MOST_JOURNAL_BYTES,
     "MOST_SIGNALS": MOST_SIGNALS,
+    "USAGE_PERIODS": USAGE_PERIODS,
     "PATIENCE_MS": PATIENCE_MS,
 }
 

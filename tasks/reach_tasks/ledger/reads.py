@@ -117,7 +117,7 @@ class Reads:
             task.preload([f"meta:{step_id}" for step_id in with_meta])
             for step_id in with_meta:
                 outcome["steps"][step_id]["meta"] = task.meta(step_id)
-        return _summary(task_id, head, state) | outcome
+        return _summary(task_id, head, state) | outcome | {"usage": state.usage.shown()}
 
     def events(self, task: TaskView, after: int) -> tuple[list[Object], bool]:
         """A page of them, bounded in count and bytes, and whether there may be more."""

@@ -13,6 +13,7 @@ from reach_routing.common.payload import Object
 from reach_routing.model.plans import Plan, digest_of, scope_of
 from reach_routing.model.steps import FINAL, Failure, Status, Step
 from reach_routing.model.tenants import own_tenant
+from reach_routing.model.usage import Usage
 from reach_routing.workflows.inputs import own_params
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.packing import unpacked_size
@@ -109,6 +110,8 @@ class State(BaseModel, frozen=True):
     #: How often `reach retry` has reopened it.
     round: int = 0
     fanned_out: int = 0
+    #: Over every attempt and nested call.
+    usage: Usage = Usage()
     #: None until it has a stream.
     stream_bytes: int | None = None
     #: The key of its session, and the snapshot of it that the task holds.

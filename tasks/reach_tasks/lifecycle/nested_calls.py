@@ -50,6 +50,9 @@ class Attempt:
     def warn(self, text: str) -> None:
         self.ledger.attempts.add_warning(self.task, self.step, short_text(text))
 
+    def add_usage(self, written: object) -> None:
+        self.ledger.usage.add(self.task.id, self.step, written)
+
     def call(self, submission: Submission, repeat: int, origin: Origin | None = None) -> str:
         """The same call, made for the `repeat`th time in any attempt at the step, is the same task."""
         task, agent_id, origin = self.task, self.step.agent or "", origin or Origin()

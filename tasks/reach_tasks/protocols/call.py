@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -20,6 +20,7 @@ from reach_routing.model.steps import Remote, Step
 from reach_routing.policy.verdicts import Terms, idempotency_key
 from reach_tasks import event_loop
 from reach_tasks.ledger.records import TaskView
+from reach_tasks.metering import Meter
 from reach_tasks.protocols.stream_writer import StreamWriter
 from reach_tasks.settings import agent_secret, settings
 from reach_tasks.telemetry import tracing
@@ -128,6 +129,14 @@ class Call(AgentRequest):
     def stream(self) -> StreamWriter:
         """Takes the attempt's chunks, on the event loop."""
         return StreamWriter(self.task, self.step)
+
+    @cached_property
+    def meter(self) -> Meter:
+        """Takes the usage of a protocol that calls a model itself."""
+        return Meter(partial(self.task.ledger.usage.add, self.task.id, self.step))
+
+    def with_unsent_usage(self, outcome: Outcome) -> Outcome:
+        return replace(outcome, usage=self.meter.unsent) if "meter" in vars(self) else outcome
 
     def flush_stream(self) -> None:
         if "stream" in vars(self):

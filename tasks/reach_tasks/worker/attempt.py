@@ -107,6 +107,10 @@ def _await_durability(call: Call, pool: Pool) -> None:
 
 
 def _call_agent(call: Call) -> Outcome:
+    return call.with_unsent_usage(_outcome_of(call))
+
+
+def _outcome_of(call: Call) -> Outcome:
     try:
         return adapter_for(call.card)(call)
     except Failed as failed:

@@ -1,9 +1,9 @@
 -- Ends an attempt, if its lease is still the step's, and carries out the order that follows from it.
--- In:     task, step, lease, order, session (writes), if_expired, closes_breaker, remote,
+-- In:     task, step, lease, order, session (writes), if_expired, closes_breaker, remote, usage,
 --         attempt {outcome, label, agent_version, agent_ms, error, blamed, excused, observation}
 -- Out:    progress, and `recorded` unless the attempt was stale
 -- Events: that of the order, with the attempt's times and error
--- Uses: orders, pace, tally
+-- Uses: orders, pace, tally, usage
 
 local function count(agent, attempt)
   local bucket = 'inf'
@@ -53,6 +53,7 @@ if not step or step.lease ~= args.lease then return progress(task) end
 if args.order.kind == 'defer' and step.place == 'deferred' then return progress(task) end
 if args.if_expired and (tonumber(call('ZSCORE', KEY.LEASES, ref_of(task, step))) or math.huge) > now then return progress(task) end
 
+if args.usage then add_reports(task, step, args.usage) end
 local agent, event = open_agent(step.agent), {}
 if attempt.outcome == 'unserved' and args.order.kind == 'reroute' then -- no tool ran, so it was no attempt
   event = {attempt = step.attempts, outcome = attempt.outcome, agent_ms = 0}

@@ -22,6 +22,7 @@ local function vacate(task, step)
     if place == 'running' then state.running = state.running - 1 end
     step.lease, step.secret, step.probe, step.started_at, step.once, step.paced_at = nil, nil, nil, nil, nil, nil
     step.reports, step.report_bytes, step.reports_capped = nil, nil, nil
+    step.usage = nil
     agent.freed = true
   elseif place == 'suspended' then
     unlist_waiter(task, step)

@@ -1,0 +1,41 @@
+"""Routes for usage: an attempt's reports, and the totals."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from reach.gateway.agents import ANY_JSON, json_body
+from reach.gateway.answering import answer
+from reach.gateway.blocking import blocking, for_stranger, slowly
+from reach.gateway.guard import Anyone
+from reach.gateway.shapes import Done, UsageTotal
+from reach_tasks.lifecycle import replies
+from reach_tasks.reports import usage
+
+router = APIRouter(prefix="/v1", tags=["usage"])
+
+
+class UsageRow(UsageTotal):
+    """It has one of these four keys: the one that `by` names."""
+
+    tenant: str | None = None
+    agent: str | None = None
+    capability: str | None = None
+    model: str | None = None
+
+
+@router.get("/usage", response_model=list[UsageRow])
+async def get_usage(
+    caller: Anyone, by: usage.By = "tenant", since_ms: Annotated[int, Query(ge=0)] = usage.DEFAULT_SPAN_MS
+) -> Response:
+    """Tokens and cost in the last `since_ms`, the dearest first. A producer sees those of its own tenants."""
+    return answer(await slowly(usage.usage, by, since_ms, caller))
+
+
+@router.post("/replies/{ticket}/usage", response_model=Done, openapi_extra=ANY_JSON)
+async def report_usage(ticket: str, request: Request) -> Response:
+    """Add to the usage of a running attempt. The body is like a reply's `usage`."""
+    attempt = await for_stranger(replies.attempt_of, ticket)
+    written = await json_body(request)
+    await blocking(lambda _: attempt.add_usage(written))
+    return answer({"ok": True})
