@@ -33,7 +33,7 @@ class Meter:
 
 
 def _as_json(value: object) -> object:
-    """A bad number becomes text, which earns the task a warning. It is no reason to fail work that has been paid for."""
+    """A bad number becomes text, which earns the task a warning. It is no reason to fail paid work."""
     if isinstance(value, Real | Decimal) and not isinstance(value, bool):
         with suppress(OverflowError, ValueError):
             if math.isfinite(value):

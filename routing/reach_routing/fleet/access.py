@@ -61,6 +61,10 @@ class Caller(BaseModel, frozen=True):
     def sees_all(self) -> bool:
         return self.role in ("operator", "admin")
 
+    def sees_tenant(self, tenant: str) -> bool:
+        is_named = not tenant.startswith(RESERVED_PREFIX) and any(fnmatchcase(tenant, each) for each in self.tenants)
+        return self.sees_all or is_named or tenant == own_tenant(self.owner)
+
     def sees(self, owner: str) -> bool:
         return self.sees_all or owner == self.owner
 

@@ -17,7 +17,7 @@ def usage(ledger: Ledger, by: By, since_ms: int, caller: Caller) -> list[Object]
     """The dearest first. A caller that does not see every task gets the usage of its own tenants."""
     totals: defaultdict[str | None, Usage] = defaultdict(Usage)
     for source, used in ledger.usage.since(since_ms):
-        if caller.sees(source.tenant):
+        if caller.sees_tenant(source.tenant):
             totals[getattr(source, by)] += used
     rows = [{by: name} | total.shown() for name, total in totals.items()]
     return sorted(rows, key=lambda row: (-row["cost_usd"], -row["input_tokens"] - row["output_tokens"], row[by] or ""))

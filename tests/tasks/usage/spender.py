@@ -6,7 +6,7 @@ import reach
 
 class Spender(reach.Agent):
     name = "spender"
-    may_call = ["spend.*"]
+    may_call = ["ask"]
     retry_policy = {"max_retries": 1, "backoff_base_ms": 10}
 
     @reach.tool("spend.crash")
@@ -24,9 +24,8 @@ class Spender(reach.Agent):
         ctx.usage(input_tokens=-5, cost_usd=float("nan"))
 
     @reach.tool("spend.nested")
-    def nested(self, depth: int, ctx: reach.Context) -> None:
+    def nested(self, ctx: reach.Context) -> None:
         ctx.usage(cost_usd=0.1)
-        if depth:
-            ctx.call("spend.nested", {"depth": depth - 1})
-        elif ctx.attempt == 1:
+        ctx.call("ask")
+        if ctx.attempt == 1:
             raise RuntimeError("once")

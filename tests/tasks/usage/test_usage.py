@@ -114,9 +114,10 @@ def test_a_tools_reports_add_up_and_outlive_its_crash(shared):
 
 
 def test_a_nested_call_counts_for_each_task_above_it_and_once_in_the_totals(shared):
-    assert spent(run(shared, "spend.nested", {"depth": 2})) == (0, 0, 0.4)
+    shared.fakes["remote"].answers(replying(TOKENS))
+    assert spent(run(shared, "spend.nested")) == (1000, 100, 0.2007)  # the second attempt rejoins the call
     rows = Cli(shared.folder).json("usage", "--by", "capability")
-    assert {row["capability"]: row["cost_usd"] for row in rows}["spend.nested"] == 0.4
+    assert {row["capability"]: row["cost_usd"] for row in rows}["spend.nested"] == 0.2
 
 
 def test_totals_outlast_tasks_and_a_producer_sees_only_its_own(shared):

@@ -17,7 +17,7 @@ end
 
 -- Every charge passes through here: to the task, to each task above it, and to the totals that outlast them.
 local function charge(task, step, amount, model)
-  local link, tenant = task, task.state.tenant or 'default'
+  local link, tenant = task, tenant_of(task)
   while link do
     link.state.usage, link.touched = plus(link.state.usage, amount), true
     link = link.state.caller and open_task(link.state.caller)
