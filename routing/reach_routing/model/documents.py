@@ -46,6 +46,12 @@ class QuestionDocument(TypedDict):
     schema: Object | None
 
 
+class UsageDocument(TypedDict):
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float
+
+
 class TaskDocument(TypedDict):
     task_id: str
     trace_id: str
@@ -58,6 +64,8 @@ class TaskDocument(TypedDict):
     error: ErrorDocument | None
     warnings: list[str]
     steps: dict[str, StepDocument]
+    #: Over every attempt and nested call.
+    usage: UsageDocument
     questions: NotRequired[list[QuestionDocument]]
     #: While a step is suspended: the latest wait's `kind` and `since`.
     waiting: NotRequired[Object]
