@@ -7,7 +7,7 @@ from importlib import import_module
 
 from reach_tasks.ledger import open_ledger
 from tests.bench.peers import BATCH
-from tests.bench.rig import bench_stack, cpu_s, machine, median_ms, memory_mb, redis_bytes
+from tests.bench.rig import bench_stack, cpu_s, machine, median_ms, memory_mb, redis_bytes, timed_ms
 
 #: Each with how often it runs in one round.
 SCENARIOS = {
@@ -21,9 +21,12 @@ SYSTEMS = {
     "Celery, prefork": ("celery", "prefork"),
     "Celery, threads": ("celery", "threads"),
     "Dramatiq": ("dramatiq",),
+    "taskiq": ("taskiq",),
+    "streaq": ("streaq",),
     "DBOS": ("dbos",),
     "Temporal": ("temporal",),
 }
+COSTS = ["requests to Redis", "Redis CPU, µs", "worker CPU, µs", "producer CPU, µs", "bytes kept", "worker memory, MB"]
 TOGETHER = ["Reach", "Celery, prefork", "Celery, threads"]
 
 
@@ -32,14 +35,14 @@ def compare(peers, busy, rounds, chart):
     medians = {}
     with bench_stack() as stack:
         print(f"{machine()}; AOF on, synced every second\n")
-        for names in [TOGETHER, *([name] for name in SYSTEMS if peers and name not in TOGETHER)]:
+        for names in [TOGETHER, *([name] for name in peers)]:
             with ExitStack() as stack.cleanup:
                 running = {name: _start(stack, name) for name in names}
                 if busy and names is TOGETHER:
                     import_module("tests.bench.peers.reach").keep_busy(stack)
                 medians |= _rounds(running, rounds if names is TOGETHER else 2, 1 if names is TOGETHER else 4)
                 if names is TOGETHER:
-                    costs = {name: _costs(stack, each) for name, each in running.items()}
+                    costs = {name: costs_of(stack, each, each.batch, BATCH)[1:] for name, each in running.items()}
     _print(medians, costs)
     if chart:
         import_module("tests.bench.chart").draw(medians, chart)
@@ -63,14 +66,25 @@ def _rounds(running, rounds, fewer):
     return medians
 
 
-def _costs(stack, system):
+def costs_of(stack, system, run, tasks):
+    """The run's time in ms, and then its `COSTS`."""
+
     def read():
         reads = open_ledger().server.client().info("stats")["total_reads_processed"]
         return [reads, cpu_s(stack.redis) * 1e6, cpu_s(system.worker) * 1e6, time.process_time() * 1e6, redis_bytes()]
 
     before = read()
-    system.batch()
-    return [(after - first) / BATCH for first, after in zip(before, read(), strict=True)] + [memory_mb(system.worker)]
+    ms = timed_ms(run)
+    return [
+        ms,
+        *((after - first) / tasks for first, after in zip(before, read(), strict=True)),
+        memory_mb(system.worker),
+    ]
+
+
+def table(title, columns, rows):
+    lines = [[title, *columns], ["---"] * (len(columns) + 1), *([name, *cells] for name, cells in rows.items())]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _print(medians, costs):
@@ -78,8 +92,7 @@ def _print(medians, costs):
     print("|---" * 5 + "|")
     for name, times in medians.items():
         cells = [
-            f"{_figure(statistics.median(each))} ({_figure(min(each))} to {_figure(max(each))})"
-            for each in times.values()
+            f"{figure(statistics.median(each))} ({figure(min(each))} to {figure(max(each))})" for each in times.values()
         ]
         print(f"| {name} | {' | '.join(cells)} |")
 
@@ -91,14 +104,8 @@ def _print(medians, costs):
     rivals = {"the faster Celery": TOGETHER[1:]} | {name: [name] for name in medians if name not in TOGETHER}
     for title, others in rivals.items():
         print(f"| Reach over {title} | {' | '.join(f'{ratio(scenario, others):.2f}' for scenario in SCENARIOS)} |")
-    print(
-        "\n| per task of a batch | requests to Redis | Redis CPU, µs | worker CPU, µs | producer "
-        "CPU, µs | bytes kept | worker memory, MB |"
-    )
-    print("|---" * 7 + "|")
-    for name, figures in costs.items():
-        print(f"| {name} | {' | '.join(map(_figure, figures))} |")
+    print("\n" + table("per task of a batch", COSTS, {name: map(figure, each) for name, each in costs.items()}))
 
 
-def _figure(number):
+def figure(number):
     return f"{number:,.0f}" if number >= 100 else f"{number:.1f}" if number >= 5 else f"{number:.2f}"

@@ -75,7 +75,7 @@ def idle_fleet(stack):
     pools.terminate(), pools.wait()
     yield (
         f"50 idle agents: {share:.1%} of a core with Redis, {fifty:,.0f} MB, and "
-        f"{(fifty - forty) / 10:.0f} MB for one more"
+        f"{(fifty - forty) / 10:.1f} MB for one more"
     )
 
 

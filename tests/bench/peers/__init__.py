@@ -1,5 +1,6 @@
 """One module for each system. `start(stack)` gives its worker process and its four scenarios."""
 
+import asyncio
 import os
 import threading
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any
 import httpx
 
 BATCH, CHAIN, FAN_OUT = 1000, 10, 100
+LANES = 8
 _local = threading.local()
 _tls = cache(httpx.create_ssl_context)
 
@@ -21,6 +23,22 @@ class Running:
     batch: Callable
     chain: Callable
     fan_out: Callable
+    #: For those that can: so many quick calls, sent the fastest way; and so many sleeps of so many seconds.
+    in_bulk: Callable | None = None
+    think: Callable | None = None
+
+
+async def in_lanes(function, arguments):
+    """An async producer is faster with a few calls under way than with one, or with all."""
+    results = [None] * len(arguments)
+    left = enumerate(arguments)
+
+    async def lane():
+        for place, argument in left:
+            results[place] = await function(argument)
+
+    await asyncio.gather(*(lane() for _ in range(LANES)))
+    return results
 
 
 def call_agent(params):

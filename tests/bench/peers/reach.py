@@ -4,7 +4,7 @@ import threading
 
 import httpx
 
-from reach import submit_task
+from reach import get_all, submit_task
 from reach_routing.rollouts.rollouts import Proposal
 from reach_tasks.fleet import rolling_out
 from reach_tasks.ledger import open_ledger
@@ -22,15 +22,21 @@ WORKFLOWS = {
 }
 
 
-def start(stack):
+def in_bulk(capability, params, count):
+    tasks = get_all(submit_task.delay_many([{"capability": capability, "params": params}] * count), timeout=120)
+    assert all(task["status"] == "SUCCEEDED" for task in tasks)
+
+
+def start(stack, slots=CONCURRENCY):
     apply(card(stack, "bench", ["ask"]), workflows=WORKFLOWS)
-    [worker] = stack.workers("bench", concurrency=CONCURRENCY)
+    [worker] = stack.workers("bench", concurrency=slots)
     return Running(
         worker,
         round_trip=lambda: submit_task.delay("ask", PARAMS).get(timeout=60),
         batch=lambda: [result.get(timeout=60) for result in [submit_task.delay("ask", PARAMS) for _ in range(BATCH)]],
         chain=lambda: submit_task.delay(workflow="chain", params=PARAMS).get(timeout=60),
         fan_out=lambda: submit_task.delay(workflow="fan", params={"items": ["Oslo"] * FAN_OUT}).get(timeout=60),
+        in_bulk=lambda count: in_bulk("ask", PARAMS, count),
     )
 
 

@@ -1,0 +1,59 @@
+"""streaq on uvloop, with `enqueue_many`, and `then` for a chain. The producer joins a fan-out."""
+
+import asyncio
+from concurrent.futures import Future
+
+from reach_tasks.event_loop import complete, shared_loop
+from tests.bench.apps.streaq import ask, think, worker
+from tests.bench.peers import BATCH, CHAIN, FAN_OUT, Running, in_lanes
+from tests.bench.rig import CONCURRENCY, PARAMS, ROOT, module
+
+
+async def result_of(handle):
+    return (await handle.result(timeout=120)).result
+
+
+async def chain(length, params):
+    task = ask.enqueue(params)
+    for _ in range(length - 1):
+        task = task.then(ask)
+    return await result_of(await task)
+
+
+async def many(task, argument, count):
+    handles = [task.enqueue(argument) for _ in range(count)]
+    await worker.enqueue_many(handles)
+    await result_of(handles[-1])
+    return await in_lanes(result_of, handles)
+
+
+async def fan_out():
+    return await chain(1, await many(ask, PARAMS, FAN_OUT))
+
+
+def connect(stack):
+    """Its connection must be opened and closed by one task."""
+    opened, done = Future(), Future()
+
+    async def hold():
+        async with worker:
+            opened.set_result(None)
+            await asyncio.wrap_future(done)
+
+    held = asyncio.run_coroutine_threadsafe(hold(), shared_loop())
+    stack.cleanup.callback(lambda: (done.set_result(None), held.result(30)))
+    opened.result(30)
+
+
+def start(stack, slots=CONCURRENCY):
+    process = stack.run(module("tests.bench.apps.streaq", slots), "streaq", ROOT)
+    connect(stack)
+    return Running(
+        process,
+        round_trip=lambda: complete(chain(1, PARAMS)),
+        batch=lambda: complete(many(ask, PARAMS, BATCH)),
+        chain=lambda: complete(chain(CHAIN, PARAMS)),
+        fan_out=lambda: complete(fan_out()),
+        in_bulk=lambda count: complete(many(ask, PARAMS, count)),
+        think=lambda count, seconds: complete(many(think, seconds, count)),
+    )
