@@ -33,6 +33,12 @@ _label = _like(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "up to 63 lower-case lette
 _image = _like(r"\w[\w./:@-]*", "an image, such as REGISTRY/NAME:TAG")
 Out = Annotated[Path, typer.Option(help="The folder to write to.")]
 Image = Annotated[str | None, typer.Option(callback=_image, help="Reach's image. Default: agent-reach:VERSION.")]
+Share = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=AGENT,…", help="Serve these remote agents from one service; * is a wildcard. May be repeated."
+    ),
+]
 
 
 @commands.command()
@@ -43,12 +49,13 @@ def compose(
     name: Annotated[str | None, typer.Option(callback=_label, help="Of the project. Default: this folder's.")] = None,
     image: Image = None,
     concurrency: Concurrency = None,
+    share: Share = None,
     as_json: AsJson = False,
 ) -> None:
     """Write compose.yaml: Redis, the gateway, Flower, the control pool and a pool per agent."""
     from reach.deploy import compose, services, writing
 
-    deployment, image = _read(file, agents, concurrency), image or _versioned("agent-reach")
+    deployment, image = _read(file, agents, concurrency, share), image or _versioned("agent-reach")
     context, dockerfile = os.path.relpath(".", out.resolve()), os.path.relpath(out / writing.AGENTS_DOCKERFILE)
     document = compose.document(deployment, name or services.label(Path.cwd().name), image, context, dockerfile)
     then = [f"docker compose -f {out / 'compose.yaml'} up --detach --build"]
@@ -66,13 +73,14 @@ def kubernetes(
         str | None, typer.Option(callback=_image, help="The Python agents' image. Default: reach-agents:VERSION.")
     ] = None,
     concurrency: Concurrency = None,
+    share: Share = None,
     as_json: AsJson = False,
 ) -> None:
     """Write kubernetes.yaml: the same, with a KEDA scaler for each agent."""
     from reach.deploy.kubernetes import SECRET, Manifests
     from reach.deploy.writing import AGENTS_DOCKERFILE
 
-    deployment, image = _read(file, agents, concurrency), image or _versioned("agent-reach")
+    deployment, image = _read(file, agents, concurrency, share), image or _versioned("agent-reach")
     manifests = Manifests(deployment, namespace, image, agents_image or _versioned("reach-agents"))
     build = f"docker build --push -t {manifests.agents_image} -f {out / AGENTS_DOCKERFILE} ."
     then = [
@@ -86,22 +94,22 @@ def kubernetes(
 
 @commands.command()
 def probe(
-    agent: Annotated[str, typer.Argument(help="An agent's id, or reach.control.")],
+    agents: Annotated[list[str], typer.Argument(help="Agents' ids, or reach.control.")],
     or_redis_is_away: Annotated[
         bool, flag("--or-redis-is-away", "Pass when Redis cannot be asked, as a liveness probe should.")
     ] = False,
 ) -> None:
-    """A container's health check: exit with 0 if this host has a live worker for the agent."""
+    """A container's health check: exit with 0 if this host has a live worker for any of the agents."""
     from reach.deploy.probe import has_worker_here
 
     try:
-        is_here = has_worker_here(agent)
+        is_here = any(map(has_worker_here, agents))
     except ReachError:
         if or_redis_is_away:
             return
         raise
     if not is_here:
-        raise ReachError("agent_unavailable", f"{agent} has no live worker on this host")
+        raise ReachError("agent_unavailable", f"{' or '.join(agents)} has no live worker on this host")
 
 
 def _versioned(image: str) -> str:
@@ -110,13 +118,22 @@ def _versioned(image: str) -> str:
     return f"{image}:{version('agent-reach-celery')}"
 
 
-def _read(file: Path, agents: list[str] | None, concurrency: int | None) -> "Deployment":
+def _read(file: Path, agents: list[str] | None, concurrency: int | None, share: list[str] | None) -> "Deployment":
     from reach.deploy.services import Deployment
     from reach.files import reading
     from reach_tasks.fleet.changing import FleetFile
 
+    shared = [pair for given in share or () for pair in _patterns(given)]
     with reading(file) as data:
-        return Deployment.of(FleetFile.read(data), agents or [], concurrency)
+        return Deployment.of(FleetFile.read(data), agents or [], concurrency, shared)
+
+
+def _patterns(given: str) -> list[tuple[str, str]]:
+    name, _, listed = given.partition("=")
+    patterns = [each.strip() for each in listed.split(",")]
+    if not name or not all(patterns):
+        raise typer.BadParameter("should be a name and agents, such as tools=search,maps", param_hint="--share")
+    return [(name, pattern) for pattern in patterns]
 
 
 def _write(
@@ -128,7 +145,7 @@ def _write(
     paths = writing.save(out, files | (writing.agents_image_files(image) if deployment.has_python else {}))
     return {
         "files": list(map(str, paths)),
-        "pools": {pool.agent_id: pool.name for pool in deployment.pools},
+        "pools": {agent_id: pool.name for pool in deployment.pools for agent_id in pool.agent_ids},
         "image": image,
         "secrets": deployment.secrets,
         "secrets_file": str(out / ".env"),

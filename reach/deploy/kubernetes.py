@@ -1,4 +1,4 @@
-"""A fleet as Kubernetes manifests, with a KEDA scaler for each agent."""
+"""A fleet as Kubernetes manifests, with a KEDA scaler for each service of agents."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -102,22 +102,27 @@ class Manifests:
             startupProbe=run() | {"periodSeconds": 5, "failureThreshold": 120},
             livenessProbe=run("--or-redis-is-away") | {"periodSeconds": 60},
         )
-        pod["metadata"]["annotations"] = {"reach/agent": pool.agent_id}
+        pod["metadata"]["annotations"] = {"reach/agent": ",".join(pool.agent_ids)}
         return self._deployment(pool, pod, replicas)
 
     def _scaler(self, pool: Pool) -> Object:
-        """One worker for each `concurrency` steps, queued or running.
+        """One worker for each `concurrency` steps, queued or running. Slots are per agent, so the busiest decides.
 
         The ledger's sorted set has an entry for every step in any of the queue's priority lists. KEDA reads its size,
         and that of a hash, as it would a list's. Steps held by a limit are left out: no worker could start them.
         """
+        is_shared = len(pool.agent_ids) > 1
+        suffixes = {agent_id: f"_{place}" if is_shared else "" for place, agent_id in enumerate(pool.agent_ids)}
+        loads = ", ".join(f"queued{suffix} + running{suffix}" for suffix in suffixes.values())
+        formula = f"max({loads})" if is_shared else loads
         triggers = [
             {
                 "type": "redis",
-                "name": name,
-                "metadata": {"address": f"{self._host('redis')}:6379", "listName": key + pool.agent_id},
+                "name": name + suffix,
+                "metadata": {"address": f"{self._host('redis')}:6379", "listName": key + agent_id},
                 "authenticationRef": {"name": _name("redis")},
             }
+            for agent_id, suffix in suffixes.items()
             for name, key in (("queued", keys.QUEUED), ("running", keys.RUNNING))
         ]
         spec = {
@@ -125,7 +130,7 @@ class Manifests:
             # Routing passes over an agent with no worker if it has any other, so at zero its queue would stay empty.
             "minReplicaCount": 1,
             "maxReplicaCount": _MOST_WORKERS,
-            "advanced": {"scalingModifiers": {"formula": "queued + running", "target": str(pool.concurrency)}},
+            "advanced": {"scalingModifiers": {"formula": formula, "target": str(pool.concurrency)}},
             "triggers": triggers,
         }
         return self._object("keda.sh/v1alpha1", "ScaledObject", pool.name, spec=spec)

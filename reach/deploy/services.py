@@ -4,10 +4,11 @@ import hashlib
 import math
 import re
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
 from reach.local.pools import cards_of
-from reach_routing.common.errors import Mistake, ReachError
+from reach_routing.common.errors import Mistake, ReachError, suggest
 from reach_routing.fleet import changes
 from reach_routing.fleet.writing import as_yaml
 from reach_routing.model.cards import CONTROL, Card
@@ -53,14 +54,15 @@ class Server(Service):
 
 @dataclass(frozen=True, kw_only=True)
 class Pool(Service):
-    agent_id: str
+    agent_ids: tuple[str, ...]
+    #: For each of its agents.
     concurrency: int | None = None
     #: It runs the user's code, and registers its own card.
     is_python: bool = False
 
     @property
     def probe(self) -> list[str]:
-        return ["reach", "deploy", "probe", self.agent_id]
+        return ["reach", "deploy", "probe", *self.agent_ids]
 
 
 def _server(name: str, port: int, secret: str, alive_path: str, ready_path: str) -> Server:
@@ -82,8 +84,13 @@ class Deployment:
     warnings: list[str]
 
     @classmethod
-    def of(cls, file: FleetFile, targets: list[str], concurrency: int | None) -> "Deployment":
-        """Checks the fleet as an empty Redis would: the Python agents first, and then the file."""
+    def of(
+        cls, file: FleetFile, targets: list[str], concurrency: int | None, shared: list[tuple[str, str]]
+    ) -> "Deployment":
+        """Checks the fleet as an empty Redis would: the Python agents first, and then the file.
+
+        `shared` pairs the name of a service with a pattern for the remote agents that it is to serve.
+        """
         if file.revision is not None:
             raise Mistake(
                 ("revision",), "remove this line: a deployment applies the file to whatever revision it finds"
@@ -102,9 +109,9 @@ class Deployment:
         ]
         # Planning may ask the model twice.
         control_s = _longest_attempt_s(CONTROL, fleet) + math.ceil(2 * settings().llm_timeout_ms / 1000) + _SPARE_S
-        control = Pool("control", ["reach", "worker", "--control"], grace_s=control_s, agent_id=CONTROL.agent_id)
+        control = Pool("control", ["reach", "worker", "--control"], grace_s=control_s, agent_ids=(CONTROL.agent_id,))
         warnings = [text for card in fleet.agents if card.agent_id not in classes and (text := _warning(card))]
-        return cls(as_yaml(given.written()) or "{}\n", control, pools, warnings)
+        return cls(as_yaml(given.written()) or "{}\n", control, _sharing(pools, shared), warnings)
 
     @property
     def secrets(self) -> list[str]:
@@ -164,9 +171,37 @@ def _pool(card: Card, fleet: Fleet, target: str | None, concurrency: int | None)
         ["reach", "worker", *([target] if target else ["--agent", card.agent_id]), "--concurrency", str(concurrency)],
         tuple(sorted({header.env for header in card.headers.values() if header.env})),
         _longest_attempt_s(card, fleet) + _SPARE_S,
-        agent_id=card.agent_id,
+        agent_ids=(card.agent_id,),
         concurrency=concurrency,
         is_python=bool(target),
+    )
+
+
+def _sharing(pools: list[Pool], shared: list[tuple[str, str]]) -> list[Pool]:
+    """An agent goes to the first service that matches it."""
+    remote = {pool.agent_ids[0]: pool for pool in pools if not pool.is_python}
+    homes: dict[str, str] = {}
+    for name, pattern in shared:
+        if not (matched := [agent_id for agent_id in remote if fnmatchcase(agent_id, pattern)]):
+            cause = f"--share {name}: no remote agent in the file matches {pattern!r}{suggest(pattern, remote)}"
+            raise ReachError("agent_not_found", cause)
+        homes = dict.fromkeys(matched, name) | homes
+    members: dict[str, list[Pool]] = {}
+    for agent_id in sorted(homes):
+        members.setdefault(homes[agent_id], []).append(remote[agent_id])
+    return [pool for pool in pools if pool.agent_ids[0] not in homes] + [_merged(*each) for each in members.items()]
+
+
+def _merged(name: str, pools: list[Pool]) -> Pool:
+    agent_ids, concurrency = tuple(pool.agent_ids[0] for pool in pools), pools[0].concurrency
+    named = (word for agent_id in agent_ids for word in ("--agent", agent_id))
+    return Pool(
+        f"agents-{label(name)}",
+        ["reach", "worker", *named, "--concurrency", str(concurrency)],
+        tuple(sorted({secret for pool in pools for secret in pool.secrets})),
+        max(pool.grace_s for pool in pools),
+        agent_ids=agent_ids,
+        concurrency=concurrency,
     )
 
 

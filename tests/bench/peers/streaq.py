@@ -1,30 +1,35 @@
 """streaq on uvloop, with `enqueue_many`, and `then` for a chain. The producer joins a fan-out."""
 
 import asyncio
+import time
 from concurrent.futures import Future
 
 from reach_tasks.event_loop import complete, shared_loop
 from tests.bench.apps.streaq import ask, think, worker
-from tests.bench.peers import BATCH, CHAIN, FAN_OUT, Running, in_lanes
+from tests.bench.peers import BATCH, CHAIN, FAN_OUT, Running
 from tests.bench.rig import CONCURRENCY, PARAMS, ROOT, module
-
-
-async def result_of(handle):
-    return (await handle.result(timeout=120)).result
 
 
 async def chain(length, params):
     task = ask.enqueue(params)
     for _ in range(length - 1):
         task = task.then(ask)
-    return await result_of(await task)
+    return (await (await task).result(timeout=120)).result
 
 
 async def many(task, argument, count):
     handles = [task.enqueue(argument) for _ in range(count)]
     await worker.enqueue_many(handles)
-    await result_of(handles[-1])
-    return await in_lanes(result_of, handles)
+    results, ends = [], time.monotonic() + 120
+    # `result()` opens a subscription each time, which would take far longer than the tasks. So read its keys.
+    while page := [worker.results_key + each.id for each in handles[len(results) : len(results) + 100]]:
+        if all(found := await worker.redis.mget(page)):
+            results += [await worker.deserialize(each) for each in found]
+        else:
+            assert time.monotonic() < ends
+            await asyncio.sleep(0.005)
+    assert all(each["s"] for each in results)
+    return [each["r"] for each in results]
 
 
 async def fan_out():

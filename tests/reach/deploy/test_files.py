@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import kubernetes_validate
@@ -16,6 +17,7 @@ from reach import submit_task
 from reach.deploy.services import label
 from reach.local.fakes import Answer
 from reach.local.stack import eventually
+from reach.local.supervisor import reach
 from reach_routing.common.limits import Limits
 from reach_routing.fleet.source import Source
 from reach_tasks.ledger import open_ledger
@@ -114,18 +116,45 @@ def test_only_agents_are_scaled_so_something_always_sweeps(written):
     assert fixed == {"reach-gateway": 2, "reach-flower": 1, "reach-control": 1} | dict.fromkeys(scaled)
 
 
+def scaled_by(spec):
+    """KEDA's Redis scaler gives the size of a key, of whichever type. Its formulas here are also Python."""
+    server, sizes = open_ledger().server.client(), {}
+    for trigger in spec["triggers"]:
+        key = trigger["metadata"]["listName"]
+        size = {b"zset": server.zcard, b"hash": server.hlen, b"none": server.llen}[server.type(key)]
+        sizes[trigger["name"]] = size(key)
+    return eval(spec["advanced"]["scalingModifiers"]["formula"], sizes)
+
+
+def test_agents_that_share_a_service_are_served_by_it_and_the_busiest_scales_it(cli, stack):
+    bots = {name: stack.agent(name, f"ask.{name}", Answer({}, after_s=30)) for name in ("map-a", "map-b", "web", "own")}
+    stack.apply()
+    cards = [agent(name) for name in bots]
+    cards[0] |= {"timeout_ms": 200_000, "headers": {"X-Key": {"env": "REACH_AGENT_KEY"}}}
+    (cli.folder / "reach.yaml").write_text(json.dumps({"agents": cards}))
+    options = ["--share", "tools=map-*", "--share", "tools=web", "--share", "late=map-a", "--concurrency", 2]
+    pools = cli.json("deploy", "compose", *options)["pools"]
+    assert pools == {"own": "agent-own"} | dict.fromkeys(("map-a", "map-b", "web"), "agents-tools")
+    cli("deploy", "kubernetes", *options)
+    [compose], cli.manifests = (read(cli.folder / "deploy" / f"{name}.yaml") for name in ("compose", "kubernetes"))
+    service, spec = compose["services"]["agents-tools"], of_kind(cli, "ScaledObject")["reach-agents-tools"]["spec"]
+    assert service["stop_grace_period"] == "230s" and "REACH_AGENT_KEY" in service["environment"]
+    kubernetes_validate.validate(of_kind(cli, "Deployment")["reach-agents-tools"], "1.33", strict=True)
+
+    submit_task.delay_many([{"capability": f"ask.{name}"} for name in ["map-a"] * 3 + ["web"] * 5 + ["own"] * 9])
+    assert (scaled_by(spec), spec["advanced"]["scalingModifiers"]["target"]) == (5, "2")
+    stack.run(reach(*service["command"][1:]))
+    eventually(lambda: [len(bot.calls) for bot in bots.values()] == [2, 0, 2, 0], 60)
+    assert scaled_by(spec) == 5
+    cli(*service["healthcheck"]["test"][2:])
+    assert "did you mean web?" in cli("deploy", "compose", "--share", "tools=wab", status=1).stderr
+    assert "tools=search,maps" in cli("deploy", "compose", "--share", "web", status=2).stderr
+
+
 def test_a_scaler_counts_every_priority_and_what_is_running_but_not_what_is_held(written, stack):
     spec = of_kind(written, "ScaledObject")[f"reach-{written.report['pools']['天气']}"]["spec"]
 
-    def metric():
-        """KEDA's Redis scaler gives the size of a key, of whichever type."""
-        server, sizes = open_ledger().server.client(), {}
-        for trigger in spec["triggers"]:
-            key = trigger["metadata"]["listName"]
-            size = {b"zset": server.zcard, b"hash": server.hlen, b"none": server.llen}[server.type(key)]
-            sizes[trigger["name"]] = size(key)
-        return sum(sizes[name] for name in spec["advanced"]["scalingModifiers"]["formula"].split(" + "))
-
+    metric = partial(scaled_by, spec)
     bot = stack.agent("天气", "ask", Answer({}, after_s=30), max_concurrency=5)
     stack.apply()
     assert metric() == 0
