@@ -1,6 +1,8 @@
 """Whether the parts of a fleet fit together."""
 
+import re
 from collections.abc import Collection
+from urllib.parse import urlsplit
 
 from reach_routing.common.errors import Absent, Mistake, Path, ReachError, suggest
 from reach_routing.common.limits import Limits
@@ -29,6 +31,8 @@ def check_card(card: Card) -> None:
         raise Mistake(("capabilities",), "an agent should offer at least one")
     if card.subscribes and card.protocol != "envelope":
         raise Mistake(("subscribes",), "only an agent with `protocol: envelope` receives events")
+    if card.protocol == "openai":
+        _check_model(card)
     _check_schemas(card, ())
     places = {capability.name: index for index, capability in enumerate(card.capabilities)}
     for index, capability in enumerate(card.capabilities):
@@ -40,6 +44,17 @@ def check_card(card: Card) -> None:
         if capability.fallback and (capability.fallback == capability.name or capability.fallback not in places):
             hint = suggest(capability.fallback, places.keys() - {capability.name})
             raise Mistake(("capabilities", index, "fallback"), f"should be another capability of this agent{hint}")
+
+
+def _check_model(card: Card) -> None:
+    if not card.model.strip():
+        raise Mistake(("model",), "is required")
+    path = urlsplit(card.endpoint or "").path.rstrip("/")
+    if not re.search(r"/v\d", path) or path.endswith("/completions"):  # some have more after it, as in /v1beta/openai
+        raise Mistake(("endpoint",), "should end in /v1, as https://api.openai.com/v1 does")
+    for name, field in (("model", "model"), ("messages", "instructions")):
+        if name in card.model_options:
+            raise Mistake(("model_options", name), f"Reach writes this; use the card's `{field}`")
 
 
 def _check_schemas(holder: Card | Capability, path: Path) -> None:

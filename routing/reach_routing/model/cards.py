@@ -9,6 +9,7 @@ from reach_routing.common.fields import (
     CapabilityName,
     Count,
     Integer,
+    JsonObject,
     Model,
     Name,
     Patterns,
@@ -27,6 +28,8 @@ _PERIOD_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _CREDENTIAL_HEADERS = ("authorization", "proxy-authorization", "cookie")
 _OWN_HEADERS = ("content-length", "content-type", "idempotency-key", "traceparent", "tracestate", "transfer-encoding")
 _LISTING_PROTOCOLS = ("a2a", "mcp")
+#: The fields of a card with `protocol: openai`.
+MODEL_FIELDS = ("model", "instructions", "model_options")
 
 
 class Capability(Model):
@@ -82,9 +85,13 @@ class Card(Model):
     name: Text = ""
     description: Text = ""
     version: Text = ""
-    protocol: Literal["http", "envelope", "a2a", "mcp", "python"] = "http"
+    protocol: Literal["http", "envelope", "a2a", "mcp", "openai", "python"] = "http"
     endpoint: Url | None = None
     headers: dict[str, Annotated[Header, _or_just("value")]] = {}
+    model: Annotated[Text, Field(max_length=200)] = ""
+    instructions: Text = ""
+    #: More fields for the body of each request.
+    model_options: JsonObject = {}
     capabilities: Annotated[list[Annotated[Capability, _or_just("name")]], one_or_many] = []
     input_schema: WrittenSchema | None = None
     output_schema: WrittenSchema | None = None
@@ -119,6 +126,13 @@ class Card(Model):
     def _needs_a_list(cls, given: object, info: ValidationInfo) -> object:
         if given is not None and info.data.get("protocol") not in _LISTING_PROTOCOLS:
             raise ValueError(f"is for an agent that lists its own capabilities: {' or '.join(_LISTING_PROTOCOLS)}")
+        return given
+
+    @field_validator(*MODEL_FIELDS)
+    @classmethod
+    def _needs_a_model(cls, given: object, info: ValidationInfo) -> object:
+        if given and info.data.get("protocol") != "openai":
+            raise ValueError("is for an agent with `protocol: openai`")
         return given
 
     @field_validator("attempts_per_process")

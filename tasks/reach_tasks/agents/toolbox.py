@@ -15,7 +15,7 @@ from pydantic import PydanticUserError, ValidationError
 
 from reach_routing.common.errors import Mistake, ReachError, spell, suggest
 from reach_routing.common.payload import Object, dumps, encode, with_whole_characters
-from reach_routing.model.cards import Card
+from reach_routing.model.cards import MODEL_FIELDS, Card
 from reach_routing.model.outcomes import HALF_A_CHARACTER, Kind
 from reach_tasks.agents.agent import TOOL, Agent, Context, Link
 from reach_tasks.agents.failures import failure, raised
@@ -69,6 +69,7 @@ class Toolbox:
         if not tools or not getattr(agent_class, "name", None):
             raise ReachError("invalid_agent", f"{title} needs a `name`, and at least one method marked with @tool")
         own = (Card.model_fields.keys() | Card.synonyms) - {"agent_id", "name", "protocol", "endpoint", "capabilities"}
+        own -= set(MODEL_FIELDS)  # many a class has a `model` or `instructions` of its own
         _check_attributes(agent_class, own)
         given = {name: getattr(agent_class, name) for name in sorted(own) if hasattr(agent_class, name)}
         fields = {name: value for name, value in given.items() if not callable(value)}

@@ -59,9 +59,9 @@ def _ask(call: Call, request: Request, messages: list[Object]) -> tuple[Answer, 
         try:
             if reply.is_cut_off:
                 raise Mistake((), "it was cut off")
-            answer = Answer.within(reply.text)
+            answer = Answer.within(reply.final_text)
             return answer, request.answered(answer)
         except (Mistake, ReachError) as error:
             cause = (error.message if isinstance(error, ReachError) else str(error))[:300]
-            messages = [*messages, *prompts.correction(reply.text, cause)]
+            messages = [*messages, *prompts.correction(reply.final_text, cause)]
     raise Unsure(f"the model's answer could not be used: {cause}", sorted(answer.names & set(request.allowed)))

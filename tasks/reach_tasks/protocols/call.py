@@ -136,7 +136,7 @@ class Call(AgentRequest):
         return Meter(partial(self.task.ledger.usage.add, self.task.id, self.step))
 
     def with_unsent_usage(self, outcome: Outcome) -> Outcome:
-        return replace(outcome, usage=self.meter.unsent) if "meter" in vars(self) else outcome
+        return replace(outcome, usage=self.meter.unsent) if "meter" in vars(self) and self.meter.unsent else outcome
 
     def flush_stream(self) -> None:
         if "stream" in vars(self):

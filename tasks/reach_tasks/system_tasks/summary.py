@@ -19,7 +19,7 @@ def run(call: Call) -> Outcome:
         older = older[: max(sum(size <= prompts.LONGEST_HISTORY for size in accumulate(map(len, older))), 1)]
         turns = [Turn.model_validate_json(text) for text in older]
         reply = llm.ask(call, prompts.for_summary(session.summary, turns))
-        if reply.is_cut_off or not reply.text:
+        if reply.is_cut_off or not reply.final_text:
             return outcomes.invalid("the model gave no whole summary")
-        call.task.ledger.sessions.summarize(call.params["session"], older, reply.text[:_LONGEST_SUMMARY])
+        call.task.ledger.sessions.summarize(call.params["session"], older, reply.final_text[:_LONGEST_SUMMARY])
     return Outcome(Kind.SUCCESS)

@@ -15,9 +15,9 @@ from reach_tasks.lifecycle import managing
 from reach_tasks.metering import Meter
 from reach_tasks.pricing import cost_micros
 from tests.conftest import Cli
+from tests.tasks.usage.model_server import PRICES, spent
 
 HERE = Path(__file__).parent
-PRICES = {"mine": {"input_usd": 0.5, "output_usd": 2}}
 TOKENS = {"input_tokens": 1000, "output_tokens": 100, "model": "mine"}
 
 
@@ -33,11 +33,6 @@ def shared(tmp_path_factory):
 
 def run(stack, capability, params=None, **options):
     return stack.wait(submit_task.delay(capability, params or {}, **options).id)
-
-
-def spent(holder):
-    used = holder.get("usage", holder)
-    return used["input_tokens"], used["output_tokens"], used["cost_usd"]
 
 
 def replying(usage, **reply):
