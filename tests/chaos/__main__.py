@@ -29,6 +29,8 @@ print(f"{faults.total()} faults in {time.monotonic() - began:.0f} s: {dict(sorte
 print(f"{verdict.repeats} calls repeated after a fault; {record.unknown_outcomes} payments went to a person")
 throttles = sum(call["mood"] == "throttle" for call in record.journal)
 print(f"{record.held_repeats} reworded payments were held back; {throttles} answers of 429")
+resets = sum(story["resets"] for story in record.stories.values())
+print(f"{len(record.stories):,} streams were read to their end, through {resets} resets")
 times = sorted(verdict.restarts)
 p99 = times[math.ceil(0.99 * len(times)) - 1] if times else 0
 if times:

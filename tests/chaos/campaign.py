@@ -3,13 +3,14 @@
 import json
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 
 from reach.local.listening import free_port, is_open
 from reach.local.stack import Stack, eventually
 from reach_routing.common.errors import StoreUnavailable
+from reach_tasks.ledger.redis_errors import translated
 from tests.bench.rig import ROOT, module
 from tests.chaos import jobs
 from tests.chaos.checker import judge
@@ -24,6 +25,8 @@ class Record:
     journal: list
     faults: list
     approved_at: dict
+    #: What the reader of each job that streams was left with, if it got to the end.
+    stories: dict
     unknown_outcomes: int
     #: Reworded payments that were put to a person, and not sent.
     held_repeats: int
@@ -31,7 +34,7 @@ class Record:
     unfinished: int
 
     def verdict(self):
-        return judge(self.accepted, self.journal, self.faults, self.approved_at)
+        return judge(self.accepted, self.journal, self.faults, self.approved_at, self.stories)
 
 
 def run(folder, system_class, seed, count, most_per_s):
@@ -57,7 +60,13 @@ def run(folder, system_class, seed, count, most_per_s):
             each.result()
         calls = [json.loads(line) for line in journal.read_text().splitlines()]
         counts = system.unknown_outcomes, system.held_repeats, system.unfinished()
-        return Record(accepted, calls, saboteur.faults, system.approved_at, *counts)
+        return Record(accepted, calls, saboteur.faults, system.approved_at, _stories(system), *counts)
+
+
+def _stories(system):
+    for unfinished in wait(system.readers.values(), timeout=20).not_done:
+        unfinished.cancel()
+    return {job: each.result() for job, each in system.readers.items() if not (each.cancelled() or each.exception())}
 
 
 def _produce(system, share, most_per_s, over):
@@ -72,7 +81,7 @@ def _produce(system, share, most_per_s, over):
 
 
 def _has_room(system):
-    with suppress(StoreUnavailable):
+    with suppress(StoreUnavailable), translated():
         return system.unfinished() < _MOST_UNFINISHED
 
 

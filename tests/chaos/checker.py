@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from tests.chaos.agent import RETRY_AFTER_S
-from tests.chaos.jobs import PAYMENT, SHAPES, SHOP_DOES, TURNS, agent_of
+from tests.chaos.jobs import PAYMENT, SHAPES, SHOP_DOES, STORY_CHUNKS, TURNS, agent_of
 
 #: How long after its answer a call can still be lost with its worker: the time to record a result on a busy machine.
 RECORDING_S = 1.0
@@ -33,7 +33,7 @@ class Verdict:
     restarts: list = field(default_factory=list)
 
 
-def judge(accepted, journal, faults, approved_at):
+def judge(accepted, journal, faults, approved_at, stories):
     """`accepted` gives each job's kind, and `approved_at` when a person first let each job's held step through."""
     calls, verdict = defaultdict(list), Verdict()
     for call in sorted(journal, key=lambda call: call["began"]):
@@ -46,6 +46,8 @@ def judge(accepted, journal, faults, approved_at):
             verdict.violations["paid twice"].append(job)
         if any(call["began"] < approved_at.get(job, float("inf")) for call in calls[job, "send"]):
             verdict.violations["ran without approval"].append(job)
+        if kind == "story" and not _is_one_run(stories.get(job)):
+            verdict.violations["wrong stream"].append(job)
         for step, needs in SHAPES[kind].items():
             if any(not _saw_done(call, need, done[need]) for call in calls[job, step] for need in needs):
                 verdict.violations["ran before a dependency"].append(job)
@@ -60,6 +62,11 @@ def judge(accepted, journal, faults, approved_at):
                 verdict.violations["ignored Retry-After"].append(job)
             _judge_repeats(calls[job, step], faults, verdict)
     return verdict
+
+
+def _is_one_run(story):
+    """Its reader has all the chunks of the run that gave the result, and no others."""
+    return story and story["chunks"] == [[story["result"], number] for number in range(STORY_CHUNKS)]
 
 
 def _took_effect(call):

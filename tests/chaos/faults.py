@@ -14,6 +14,7 @@ QUIET_S = 5
 ROUND = [
     ("kill", "work"),
     ("kill", "shop"),
+    ("kill", "writer"),
     ("kill", "bank"),
     ("kill", "redis"),
     ("freeze", "work"),
@@ -25,6 +26,7 @@ ROUND = [
     ("kill", "provider"),
     ("restart", "shop"),
     ("freeze", "bank"),
+    ("freeze", "writer"),
     ("freeze", "gateway"),
     ("restart", "redis"),
 ]

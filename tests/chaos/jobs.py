@@ -10,19 +10,21 @@ _WORKFLOWS = {
     "payment": {"check": [], "pay": ["check"], "ship": ["pay"]},
 }
 PAYMENT, PURCHASE, LIMITED, TURNS = "pay", "buy", "ask", ["turn1", "turn2", "turn3"]
+STORY, STORY_CHUNKS = "tell", 20
 #: The kinds that are one task for each step, sent one straight after another: their capabilities and further params.
 _TASKS = {
     "purchase": {PURCHASE: ("shop.buy", {})},
     "refund": {"refund": ("shop.refund", {})},
     "new tools": {"status": ("shop.status", {}), "part": ("shop.refund", {"share": "half"})},
     "limited": {LIMITED: ("provider", {})},
+    "story": {STORY: ("writer.tell", {})},
     "chat": dict.fromkeys(TURNS, ("work", {})),
 }
 SHAPES = _WORKFLOWS | {kind: {step: [] for step in steps} for kind, steps in _TASKS.items()}
 SHAPES["purchase"][PAYMENT] = []  # the shop's own call
 #: What the shop must do for each of its steps.
 SHOP_DOES = {PURCHASE: "buy", "refund": "refund all", "status": "status", "part": "refund half"}
-_WEIGHTS = {"single": 78, "graph": 5, "approval": 3, "payment": 4} | dict.fromkeys(_TASKS, 2)
+_WEIGHTS = {"single": 73, "graph": 5, "approval": 3, "payment": 4} | dict.fromkeys(_TASKS, 2) | {"story": 5}
 #: The first jobs need nothing of the new shop, so that they flow while it is deployed.
 _BEFORE_DEPLOY = 150
 
@@ -33,7 +35,7 @@ def kinds(seed, count, among=tuple(SHAPES)):
 
 
 def agent_of(step):
-    return "shop" if step in SHOP_DOES else {PAYMENT: "bank", LIMITED: "provider"}.get(step, "work")
+    return "shop" if step in SHOP_DOES else {PAYMENT: "bank", LIMITED: "provider", STORY: "writer"}.get(step, "work")
 
 
 def tasks(job, kind):

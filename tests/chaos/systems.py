@@ -1,5 +1,6 @@
 """What the campaign is run on: Reach, or bare Celery for comparison."""
 
+import asyncio
 import os
 import signal
 import threading
@@ -8,15 +9,16 @@ from contextlib import suppress
 
 import httpx
 
-from reach import ReachClient, ReachError, submit_task
+from reach import AsyncReachClient, ReachClient, ReachError, submit_task
 from reach.local.listening import free_port
 from reach.local.stack import eventually
 from reach.local.supervisor import reach
 from reach_routing.common.errors import StoreUnavailable, ignoring
+from reach_tasks.event_loop import shared_loop
 from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.lifecycle import decisions, handovers
 from tests.bench.rig import ROOT, apply, module
-from tests.chaos import jobs
+from tests.chaos import jobs, writer
 
 CONCURRENCY, SHOP_CONCURRENCY = 16, 4
 #: A person looks at the bank's books only once a call that may be under way has surely arrived.
@@ -30,6 +32,8 @@ class System:
         self.stack, self._commands = stack, commands
         self.processes = {name: [None] * len(each) for name, each in commands.items()}
         self.approved_at, self.unknown_outcomes, self.held_repeats = {}, 0, 0
+        #: For each job that streams, a future of what its reader is left with.
+        self.readers = {}
         self.deployed = threading.Event()
         self.start_what_has_died()
 
@@ -69,10 +73,14 @@ class Reach(System):
         ports = [free_port(), free_port()]
         commands = {name: [reach("worker", "--agent", name, "--concurrency", CONCURRENCY)] * 2 for name in offers}
         commands["shop"] = [_shop("Shop")] * 2
+        commands["writer"] = [reach("worker", "tests.chaos.writer:Writer")] * 2
         super().__init__(stack, commands | {"gateway": [reach("gateway", "--port", port) for port in ports]})
         self._bank = httpx.Client(base_url=agent_url, trust_env=False)
         self._clients = [ReachClient(f"http://127.0.0.1:{port}", stack.admin_token, patience=0) for port in ports]
-        eventually(lambda: "shop.refund" in open_ledger().fleet.fresh().offers, 120)
+        self._followers = [
+            AsyncReachClient(f"http://127.0.0.1:{port}", stack.admin_token, patience=120) for port in ports
+        ]
+        eventually(lambda: {"shop.refund", "writer.tell"} <= set(open_ledger().fleet.fresh().offers), 120)
 
     def deploy(self):
         """A new shop starts, and another replaces an old one. The other old one restarts as it was, and stays."""
@@ -91,7 +99,16 @@ class Reach(System):
             self.deployed.wait()
         for task in jobs.tasks(job, kind):
             with ignoring("capability_not_found", "invalid_params"):  # an old card is back: the checker finds it lost
-                self._send(job, task)
+                sent = self._send(job, task)
+                if kind == "story":
+                    self._follow(job, sent["task_id"] if isinstance(sent, dict) else sent.id)
+
+    def _follow(self, job, task_id):
+        """Two readers in three go through a gateway."""
+        events = (
+            self._followers[job % 2].stream(task_id) if job % 3 else submit_task.AsyncResult(task_id).stream_async()
+        )
+        self.readers[job] = asyncio.run_coroutine_threadsafe(writer.read(events), shared_loop())
 
     def _send(self, job, task):
         """One job in five goes through a gateway. A producer that gets no answer sends the same key again."""

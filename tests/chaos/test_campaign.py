@@ -15,7 +15,9 @@ def record(tmp_path_factory):
 
 
 def test_nothing_is_lost_under_fire(record):
-    assert {"work", "shop", "bank", "redis"} <= {fault.target for fault in record.faults if fault.action == "kill"}
+    assert {"work", "shop", "writer", "bank", "redis"} <= {
+        fault.target for fault in record.faults if fault.action == "kill"
+    }
     verdict = record.verdict()
     # How late a result is recorded depends on the machine's load, so only the full campaign judges repeats.
     verdict.violations.pop("repeated with no fault", None)
@@ -27,6 +29,13 @@ def test_each_caller_met_its_trouble(record):
     assert record.held_repeats
     assert any(call["mood"] == "throttle" for call in record.journal)
     assert {call["version"] for call in record.journal if "version" in call} == {"1", "2"}
+
+
+def test_the_checker_finds_a_wrong_stream(record):
+    job, story = next(iter(record.stories.items()))
+    chunks = story["chunks"]
+    for wrong in (None, story | {"chunks": chunks[:-1]}, story | {"chunks": chunks * 2}, story | {"result": "other"}):
+        assert replace(record, stories=record.stories | {job: wrong}).verdict().violations["wrong stream"] == [job]
 
 
 def later(call):
