@@ -1,5 +1,6 @@
 """The HTTP gateway. It keeps no state, so any number of them serve one Redis."""
 
+import gc
 import socket
 import warnings
 from collections.abc import AsyncIterator
@@ -106,4 +107,5 @@ def run(host: str, port: int) -> None:
         timeout_keep_alive=65,
         backlog=4096,
     )
+    gc.freeze()  # or each full collection walks all that has been imported, while every stream waits
     _Server(config).run([listener])

@@ -1,6 +1,7 @@
 """Streams from an HTTP agent, through a worker and a gateway, to one reader each."""
 
 import asyncio
+import gc
 import json
 import statistics
 import time
@@ -19,6 +20,7 @@ def streams(stack):
     [worker], gateway = stack.workers("writer", concurrency=STREAMS), stack.gateway()
     parts = {"the worker": worker, "the gateway": gateway, "Redis": stack.redis}
     uvloop.run(_lags(stack, 1))  # so that each process has loaded what it needs
+    gc.freeze()  # or the readers' own pauses would count as lag
     before = {name: cpu_s(each) for name, each in parts.items()}
     lags = uvloop.run(_lags(stack, STREAMS))
     assert len(lags) == STREAMS * CHUNKS_A_SECOND * SECONDS

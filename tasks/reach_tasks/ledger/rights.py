@@ -11,8 +11,8 @@ from redis.exceptions import ExecAbortError, NoPermissionError
 
 from reach_tasks.ledger import keys
 
-#: It serves as any argument: a key, a channel or a value.
-_ANY = f"{keys.EVENTS}id"
+#: It serves as any argument: a key, a channel, a pattern or a value.
+_ANY = "reach:*"
 KINDS = {"+": "commands", "~": "keys", "&": "channels"}
 #: The commands of the ledger and of Celery, by the fewest arguments that each takes. Redis counts those first.
 COMMANDS = {
