@@ -11,6 +11,7 @@ from reach_routing.common.limits import Limits
 Object = dict[str, Any]
 
 dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_CONTAINERS = (dict, list, tuple)
 _half_a_character = re.compile("[\ud800-\udfff]").search
 
 
@@ -62,9 +63,12 @@ class _Walk:
         elif isinstance(value, float):
             if not math.isfinite(value):
                 raise _NotJson(f"is {'NaN' if math.isnan(value) else 'infinite'}, which JSON cannot hold")
-        elif isinstance(value, dict | list | tuple):
-            self.limits.check("max_depth", depth + 1, self.name)
+        elif isinstance(value, _CONTAINERS):
+            if depth >= self.limits.max_depth:
+                raise self.limits.refusal("max_depth", self.name)
             self._visit_members(value, depth + 1)
+            if self.room < 0:
+                raise self.limits.refusal(self.limit, self.name)
         elif value is not None and not isinstance(value, int):
             raise _NotJson(f"is a {type(value).__name__}, which JSON cannot hold")
 
@@ -73,8 +77,18 @@ class _Walk:
             for key in value:
                 if not isinstance(key, str):
                     raise _NotJson(f"has a key of type {type(key).__name__}, and JSON keys are text")
-                self.visit(key, depth)
+                if key.isascii():
+                    self.room -= len(key) + 2
+                else:
+                    self.visit(key, depth)
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            # Most members need no closer look, and a call for each would double the time.
+            if type(member) is str and member.isascii():
+                self.room -= len(member) + 2
+                continue
+            if type(member) is int or member is None or (type(member) is float and math.isfinite(member)):
+                self.room -= 1
+                continue
             try:
                 self.visit(member, depth)
             except _NotJson as fault:

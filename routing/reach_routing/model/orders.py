@@ -32,8 +32,13 @@ class Order:
 
     def size_of_texts(self) -> int:
         """Roughly how much it carries."""
-        size = sum(len(getattr(self, name, None) or "") for name in ("history", *PAYLOADS))
-        return size + sum(len(child.item or "") for child in getattr(self, "children", ()))
+        size = len(self.history or "")
+        for name in PAYLOADS:
+            if text := getattr(self, name, None):
+                size += len(text)
+        for child in getattr(self, "children", ()):
+            size += len(child.item or "")
+        return size
 
 
 @dataclass(kw_only=True, slots=True)

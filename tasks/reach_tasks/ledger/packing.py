@@ -45,15 +45,16 @@ def unpacked_size(packed: str) -> int:
 
 
 def _packed(value: Any, blobs: dict[str, str]) -> str:
-    if isinstance(value, _Number):
-        return value
-    if isinstance(value, str):
+    if type(value) is str:
         text = encode_basestring(value)
-    elif isinstance(value, list):
-        text = f"[{','.join([_packed(each, blobs) for each in value])}]"
-    elif isinstance(value, dict):
+    elif type(value) is _Number:
+        return value
+    elif type(value) is dict:
         members = [f"{encode_basestring(key)}:{_packed(each, blobs)}" for key, each in value.items()]
-        text = f"{{{_in_runs(members, blobs)}}}"
+        text = ",".join(members)
+        text = f"{{{text if len(text) < SMALLEST_BLOB else _in_runs(members, blobs)}}}"
+    elif type(value) is list:
+        text = f"[{','.join([_packed(each, blobs) for each in value])}]"
     else:
         return "null" if value is None else "true" if value else "false"
     return text if len(text) < SMALLEST_BLOB else _reference(text, blobs)
