@@ -35,7 +35,8 @@ class SubmitOptions(TypedDict, total=False):
 
     intent: str | None
     workflow: str | None
-    steps: Sequence[Mapping[str, Any]] | None
+    #: A list of steps, or a Celery canvas, which is a mapping.
+    steps: Sequence[Mapping[str, Any]] | Mapping[str, Any] | None
     request: str | None
     session_id: str | None
     session_mode: SessionMode | None
@@ -44,6 +45,7 @@ class SubmitOptions(TypedDict, total=False):
     priority: Priority | None
     deadline_ms: int | None
     callback_url: str | None
+    tenant: str | None
 
 
 class TaskRequest(SubmitOptions, total=False):
