@@ -11,7 +11,7 @@ from tests.chaos.systems import Reach
 
 @pytest.fixture(scope="module")
 def record(tmp_path_factory):
-    return campaign.run(tmp_path_factory.mktemp("campaign"), Reach, seed=7, count=800, most_per_s=30)
+    return campaign.run(tmp_path_factory.mktemp("campaign"), Reach, seed=7, count=1000, most_per_s=30)
 
 
 def test_nothing_is_lost_under_fire(record):
