@@ -1,6 +1,9 @@
 """An httpx transport on aiohttp. httpx's own takes four times the CPU, and slows further under hundreds of calls."""
 
+import asyncio
+import atexit
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from functools import lru_cache
 
 import aiohttp
@@ -26,6 +29,12 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
             auto_decompress=False,
             max_field_size=65_536,
         )
+        atexit.register(self._close, asyncio.get_running_loop())
+
+    def _close(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Or aiohttp complains, on a command's output, as the process ends."""
+        with suppress(TimeoutError, RuntimeError):
+            asyncio.run_coroutine_threadsafe(self._session.close(), loop).result(timeout=1)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         headers = [(name.decode(), value.decode()) for name, value in request.headers.raw]
