@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from reach_tasks.celery_app.step import step
     from reach_tasks.celery_app.submit_task import submit_task
     from reach_tasks.celery_app.task_result import TaskResult, get_all
+    from reach_tasks.files.file import File
 
 __all__ = [
     "Agent",
     "AsyncReachClient",
     "Context",
+    "File",
     "Final",
     "NeedHandover",
     "ReachClient",
@@ -42,6 +44,7 @@ __all__ = [
 
 _HOMES = {
     "AsyncReachClient": "reach.client",
+    "File": "reach_tasks.files.file",
     "ReachClient": "reach.client",
     "ReachError": "reach_routing.common.errors",
     "SubmitOptions": "reach_routing.workflows.submissions",

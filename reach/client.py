@@ -10,12 +10,14 @@ from typing import Any, Self, TypeVar, Unpack, cast
 import httpx
 
 from reach import client_stream
+from reach.client_files import GatewayAccess
 from reach.conversations import Conversation, Conversations
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
 from reach_routing.model.documents import TaskDocument
 from reach_routing.workflows.submissions import SubmitOptions, TaskRequest
 from reach_tasks import iterating
+from reach_tasks.files.file import Content, File
 
 T = TypeVar("T")
 Params = Mapping[str, Any] | None
@@ -85,6 +87,14 @@ class ReachClient:
     def stream(self, task_id: str, timeout: float | None = None) -> Generator[Object]:
         """The task's chunks and resets, and last `end`. Raises `TimeoutError` after `timeout` seconds of waiting."""
         return iterating.blocking(client_stream.events(self._gateway, task_id, timeout))
+
+    def upload(self, content: Content, name: str | None = None, *, media_type: str | None = None) -> File:
+        """Store a path, bytes or an open binary file. Put what this gives anywhere in params."""
+        return GatewayAccess(self._gateway).upload(content, name, media_type)
+
+    def file(self, reference: Object) -> File:
+        """A file in a result, which can then be read through the gateway."""
+        return File(reference, GatewayAccess(self._gateway))
 
     def close(self) -> None:
         self._http.close()
@@ -159,6 +169,13 @@ class AsyncReachClient:
     def stream(self, task_id: str, timeout: float | None = None) -> AsyncGenerator[Object]:
         """For `async for`."""
         return client_stream.events(self._gateway, task_id, timeout)
+
+    async def upload(self, content: Content, name: str | None = None, *, media_type: str | None = None) -> File:
+        return await asyncio.to_thread(GatewayAccess(self._gateway).upload, content, name, media_type)
+
+    def file(self, reference: Object) -> File:
+        """Reading it blocks, as for any file: `await asyncio.to_thread(file.read)`."""
+        return File(reference, GatewayAccess(self._gateway))
 
     async def close(self) -> None:
         for http in self._idle.pop(asyncio.get_running_loop(), ()):

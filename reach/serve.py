@@ -22,6 +22,7 @@ from starlette.routing import Route
 
 from reach import client_stream
 from reach.client import ReachClient
+from reach.client_files import GatewayAccess
 from reach.conversations import gateway_url, read_answer
 from reach.local.listening import listen
 from reach.serve_runs import RESET, Reply, Run, as_response
@@ -33,6 +34,7 @@ from reach_routing.model.policies import RetryPolicy
 from reach_tasks import iterating, network
 from reach_tasks.agents.failures import failure
 from reach_tasks.agents.toolbox import Toolbox, load
+from reach_tasks.files.access import during_attempt
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 from reach_tasks.telemetry.logs import log, start_logging
@@ -179,6 +181,10 @@ class _Server:
         run = self._running[key] = Run()
         link = _GatewayLink(self.membership, traceparent, call["reply_to"], run)
         job = partial(tracing.run_under, traceparent, self._toolbox.run, self._agent, call, link, self._wait)
+        files = GatewayAccess(
+            self.membership.client._gateway, f"/v1/replies/{call['reply_to'].rpartition('/')[2]}/files"
+        )
+        job = partial(during_attempt(files)(job))
         # In a context of its own, or a context variable would stay on the thread for the next task.
         running = asyncio.wrap_future(self._threads.submit(contextvars.Context().run, job))
         running.add_done_callback(partial(self._end, key))

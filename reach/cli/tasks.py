@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from reach.cli.options import AsJson, ByAgent, Limit, Since, flag, json_object, json_value, span_ms
+from reach.cli.uploads import with_uploads
 from reach.terminal import clock, emit, say, show_table
 from reach_routing.common.durations import duration
 
@@ -18,6 +19,7 @@ Json = Annotated[str, typer.Option(metavar="JSON", help="A JSON object; - reads 
 def submit(
     capability: Annotated[str | None, typer.Argument(help="Such as weather.query.")] = None,
     params: Json = "{}",
+    file: Annotated[list[str] | None, typer.Option(metavar="PARAM=PATH", help="Upload a file as this param.")] = None,
     workflow: Annotated[str | None, typer.Option(help="Run this workflow instead of one capability.")] = None,
     steps: Annotated[str | None, typer.Option(metavar="JSON", help="Run this list of steps.")] = None,
     request: Annotated[str | None, typer.Option(metavar="TEXT", help="Say what you need in a plain sentence.")] = None,
@@ -50,7 +52,7 @@ def submit(
                 "workflow": workflow,
                 "steps": steps and json_value(steps, "--steps"),
                 "request": request,
-                "params": json_object(params, "--params"),
+                "params": with_uploads(json_object(params, "--params"), file or []),
                 "session_id": session_id,
                 "session_mode": session_mode,
                 "metadata": json_object(metadata, "--metadata"),

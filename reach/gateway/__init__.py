@@ -15,6 +15,7 @@ from reach.gateway import (
     agents,
     console,
     errors,
+    files,
     fleet,
     handovers,
     health,
@@ -69,7 +70,7 @@ def create_app() -> FastAPI:
         # Its own spans would hold reply_to URLs, which are credentials.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    of_tasks = (tasks, streams, waits, handovers)
+    of_tasks = (tasks, files, streams, waits, handovers)
     for module in (*of_tasks, fleet, agents, tokens, operating, usage, metrics, interop, console, health):
         app.include_router(module.router)
 

@@ -17,7 +17,7 @@ _STATUSES = {
     401: "unauthenticated",
     403: "permission_denied",
     404: """not_found agent_not_found capability_not_found handover_not_found revision_not_found rollout_not_found
-        step_not_found task_not_found token_not_found""",
+        file_not_found step_not_found task_not_found token_not_found""",
     405: "method_not_allowed",
     409: """agent_in_use already_happened call_cycle cancelled capability_conflict idempotency_conflict
         max_hop_exceeded question_closed rollout_running session_busy stale_reply task_finished task_not_failed

@@ -1,5 +1,6 @@
 """Who may come in. A token is checked before any body is read, and a route is closed unless it is named here."""
 
+import re
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -11,12 +12,14 @@ from reach.gateway import errors
 from reach.gateway.blocking import for_stranger
 from reach_routing.common.errors import ReachError
 from reach_routing.fleet.access import Caller, denied
+from reach_tasks.files import links
 from reach_tasks.fleet import tokens
 from reach_tasks.settings import settings
 
 OPEN_PATHS = ("/", "/healthz", "/readyz")
 TICKETS = "/v1/streams/"
-OPEN_PREFIXES = ("/console/", "/v1/replies/", TICKETS)
+OPEN_PREFIXES = ("/console/", "/v1/replies/", TICKETS, links.PATH)
+_is_upload = re.compile(r"/v1/(replies/[^/]+/)?files").fullmatch
 #: A body holds params, metadata and JSON's escapes, so it may be this many times the payload limit.
 BODY_SLACK = 4
 
@@ -45,11 +48,14 @@ class Guard:
             await self.app(scope, receive, send)
             return
         headers, path = MutableHeaders(scope=scope), scope["path"]
-        most = settings().max_fleet_bytes if path == "/v1/fleet" else BODY_SLACK * settings().max_payload_bytes
+        limit = (
+            "max_fleet_bytes" if path == "/v1/fleet" else "max_file_bytes" if _is_upload(path) else "max_payload_bytes"
+        )
+        most = getattr(settings(), limit) * (BODY_SLACK if limit == "max_payload_bytes" else 1)
         size = 0
 
         def too_large() -> ReachError:
-            return settings().refusal("max_fleet_bytes" if path == "/v1/fleet" else "max_payload_bytes", "the body")
+            return settings().refusal(limit, "the body")
 
         async def receive_within_limit() -> Message:
             nonlocal size
@@ -68,8 +74,9 @@ class Guard:
         except ReachError as error:
             await errors.reply(error)(scope, receive, send)
             return
-        # Every body is JSON, whatever `curl -d` calls it. There are no cookies, so no form can be forged.
-        headers["content-type"] = "application/json"
+        # Every other body is JSON, whatever `curl -d` calls it. There are no cookies, so no form can be forged.
+        if not _is_upload(path):
+            headers["content-type"] = "application/json"
         await self.app(scope, receive_within_limit, send)
 
 

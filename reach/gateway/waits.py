@@ -38,7 +38,7 @@ async def send_signal(task_id: str, name: str, caller: Anyone, body: Signal | No
     """Wake a step that waits for this signal. If none does yet, the signal is kept."""
     body = body or Signal()
     await blocking(nested_calls.owned, task_id, caller)
-    await blocking(waking.signal, task_id, name, body.data, caller.name, body.idempotency_key)
+    await blocking(waking.signal, task_id, name, body.data, caller.name, body.idempotency_key, caller)
     return answer(await blocking(reading.get_task, task_id))
 
 
@@ -46,7 +46,7 @@ async def send_signal(task_id: str, name: str, caller: Anyone, body: Signal | No
 async def answer_question(task_id: str, body: Answer, caller: Anyone) -> Response:
     """Answer one of the task's `questions`. The id is needed only among several."""
     await blocking(nested_calls.owned, task_id, caller)
-    await blocking(waking.answer, task_id, body.answer, caller.name, body.question_id)
+    await blocking(waking.answer, task_id, body.answer, caller.name, body.question_id, caller)
     return answer(await blocking(reading.get_task, task_id))
 
 

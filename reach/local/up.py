@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shlex
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -100,15 +101,21 @@ def _remember_secrets_and_ports() -> dict[str, str]:
         local[name] = str(claim_port(int(old.get(name, default))))
     local["REACH_PUBLIC_URL"] = f"http://127.0.0.1:{local['GATEWAY_PORT']}"
     local["REACH_FLOWER_URL"] = f"http://127.0.0.1:{local['FLOWER_PORT']}"
+    local["REACH_FILES_URL"] = str(LOCAL_STATE.resolve() / "files")
     given, remembered = Settings(_env_file=".env").redis_url, old.get("REACH_REDIS_URL", "")
     if given is None or given.get_secret_value() == remembered:  # as in a shell that has sourced this very file
         before = urlsplit(remembered)
         port = claim_port(before.port) if before.port else free_port()
         local["REACH_REDIS_URL"] = redis_server.url(port, before.password or secrets.token_hex(16))
     with os.fdopen(os.open(LOCAL_ENV, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        file.writelines(f"{name}={value}\n" for name, value in local.items())
+        file.writelines(f"{name}={_quoted(value)}\n" for name, value in local.items())
     settings.cache_clear()
     return local
+
+
+def _quoted(value: str) -> str:
+    """So that a shell and dotenv read the same."""
+    return value if value == shlex.quote(value) else '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def _announce(ports: dict[str, int], local: dict[str, str], waiting: list[str]) -> None:

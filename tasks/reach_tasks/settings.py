@@ -41,6 +41,9 @@ class Settings(BaseSettings, Limits):
     #: New tasks are refused above this share of `maxmemory`. The rest is for accepted tasks' results.
     memory_share: Annotated[float, Field(gt=0, le=1)] = 0.75
 
+    #: A folder, or a bucket: `s3://`, `gs://` or `az://`.
+    files_url: str | None = None
+
     admin_token: SecretStr | None = None
     #: What `reach serve` registers with; without it, the admin token.
     token: SecretStr | None = None

@@ -13,6 +13,7 @@ MOST_STREAM_BYTES = 4 * 2**20
 class Limits(BaseModel):
     max_payload_bytes: PositiveInt = MIB
     max_gather_bytes: PositiveInt = 16 * MIB
+    max_file_bytes: PositiveInt = 1024 * MIB
     max_depth: PositiveInt = 64
     max_steps: PositiveInt = 1000
     max_items: PositiveInt = 10_000

@@ -18,6 +18,7 @@ from reach_tasks import host_frames
 from reach_tasks.agents.ledger_link import LedgerLink
 from reach_tasks.agents.shared_instance import SharedInstance
 from reach_tasks.agents.toolbox import Wait, load
+from reach_tasks.files.access import StepAccess, during_attempt
 from reach_tasks.host_frames import Frame
 from reach_tasks.telemetry import tracing
 from reach_tasks.telemetry.logs import start_logging
@@ -85,7 +86,8 @@ class _Host:
 
     def _attempt(self, lease: str, traceparent: str, request: Object, wait: Wait) -> None:
         link = LedgerLink(self._toolbox.card.agent_id, lease, partial(self._worker.send, Frame.CHUNK, lease))
-        reply = tracing.run_under(traceparent, self._toolbox.run, self._agent, request, link, wait)
+        with during_attempt(StepAccess(request["task_id"], request["step_id"], request["trace_id"])):
+            reply = tracing.run_under(traceparent, self._toolbox.run, self._agent, request, link, wait)
         self._worker.send(Frame.REPLY, lease, reply)
 
 

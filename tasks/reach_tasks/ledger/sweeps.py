@@ -57,6 +57,12 @@ class Sweeps:
     def release_holds(self, holds: str) -> None:
         self._redis.run("release_holds", {"holds": holds})
 
+    def take_files_turn(self, seconds: int) -> bool:
+        return bool(self._redis.ask("SET", keys.FILES_TURN, "taken", "NX", "EX", seconds))
+
+    def end_files_turn(self, pause_s: float) -> None:
+        self._redis.ask("SET", keys.FILES_TURN, "done", "PX", int(pause_s * 1000))
+
     def done(self, *entries: str) -> None:
         """These do not come due again."""
         self._redis.exchange(("ZREM", keys.DUE, *entries), ("ZREM", keys.LEASES, *entries))

@@ -6,6 +6,7 @@ from typing import Any
 
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object, encode
+from reach_routing.fleet.access import DIRECT
 from reach_routing.model.catalog import Offer
 from reach_routing.model.orders import End, Reroute
 from reach_routing.model.steps import Failure, Status, Step
@@ -15,7 +16,7 @@ from reach_routing.selection.candidates import Need, candidates, sendable
 from reach_routing.workflows.inputs import params_text
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import Progress, TaskView
-from reach_tasks.lifecycle import handovers
+from reach_tasks.lifecycle import file_rights, handovers
 from reach_tasks.lifecycle.catching_up import catch_up
 from reach_tasks.lifecycle.launch import launch
 from reach_tasks.settings import settings
@@ -40,6 +41,7 @@ def resume(ledger: Ledger, handover_id: str, edits: Object, by: str, *, repeat: 
         advice = "`complete` takes a result without a call, and `resume --repeat` makes a second call"
         raise ReachError("already_happened", f"this at-most-once call has already succeeded; {advice}")
     encode(edits, "params", settings())
+    edits = file_rights.sent_in(ledger, task.id, edits, "params", DIRECT)
     shown = task.shown(step) | edits
     history, node = doubt.after_resume(step), step.node_in(task.plan)
     order = Reroute(shown=params_text(task, step.id, shown, settings()), is_edited=shown != task.shown(step))
@@ -68,6 +70,7 @@ def complete(ledger: Ledger, handover_id: str, result: Any, by: str) -> str:
     catalog, capability = ledger.fleet.fresh(), step.capability or step.node_in(task.plan).spec.capability or ""
     offers = catalog.offers.get(catalog.canonical(capability), {})
     judges = [offers[step.agent]] if step.agent in offers else list(offers.values())
+    result = file_rights.sent_in(ledger, task.id, result, "result", DIRECT, is_result=True)
     order = End(status=Status.SUCCEEDED, result=_taken_by_any(result, judges))
     return _follow(ledger.handovers.decide(task, step, "complete", by, order=order.about(step, step.history)), step)
 

@@ -12,7 +12,7 @@ from reach_routing.workflows.submissions import Submission
 from reach_tasks.fleet import registration
 from reach_tasks.ledger import Ledger, keys
 from reach_tasks.ledger.records import TaskView
-from reach_tasks.lifecycle import nested_calls, replies
+from reach_tasks.lifecycle import file_rights, nested_calls, replies
 from reach_tasks.lifecycle.submit import submit
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import settings
@@ -75,6 +75,10 @@ def _publish(ledger: Ledger, event: Envelope, sender: str, caller: Caller) -> li
     # A request's correlation_id would let a subscriber answer that request.
     serving = replies.find(ledger, event.correlation_id) if event.correlation_id else None
     correlation_id = serving.task.head.trace_id if serving else event.correlation_id or event.message_id
+    allows = file_rights.of_caller(ledger, caller)
+    if serving and serving.step.agent == sender:
+        allows = file_rights.of_step(serving.task.id, serving.step.id, sender)
+    file_rights.named(event.payload, "payload", allows)
     topic, head = event.target_capability or "", {"owner": caller.owner}
     return deliver_event(ledger, topic, event.payload, sender, event.message_id, correlation_id, head)
 

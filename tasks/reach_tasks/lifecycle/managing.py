@@ -12,6 +12,7 @@ from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.reads import Filter
 from reach_tasks.ledger.records import State, TaskView
 from reach_tasks.lifecycle.catching_up import catch_up
+from reach_tasks.lifecycle.file_erasure import with_its_files
 from reach_tasks.lifecycle.launch import launch
 from reach_tasks.lifecycle.reading import checked_id
 
@@ -128,7 +129,8 @@ def _failed_by(ledger: Ledger, task_id: str, step_id: str | None = None) -> str 
 
 
 def delete(ledger: Ledger, task_id: str) -> None:
-    state, behind = ledger.tasks.delete(checked_id(task_id))
-    catch_up(ledger, behind)
+    with with_its_files(ledger, task_id):
+        state, behind = ledger.tasks.delete(checked_id(task_id))
+        catch_up(ledger, behind)
     if state:
         raise ReachError("task_unfinished", f"task {task_id} is {state.status}; cancel it first")

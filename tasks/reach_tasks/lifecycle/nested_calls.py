@@ -12,10 +12,11 @@ from reach_routing.model.outcomes import short_text
 from reach_routing.model.steps import Step
 from reach_routing.model.tenants import DEFAULT_TENANT
 from reach_routing.workflows.submissions import Submission
+from reach_tasks.files import references
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
 from reach_tasks.ledger.tasks import ParentAttempt
-from reach_tasks.lifecycle import managing, reading
+from reach_tasks.lifecycle import file_rights, managing, reading, submitted_files
 from reach_tasks.lifecycle.lease_ids import is_lease_of
 from reach_tasks.lifecycle.submit import Outcome, read_batch, submit, submit_many
 from reach_tasks.lifecycle.task_record import Origin
@@ -41,10 +42,11 @@ class Attempt:
 
     def note(self, data: str) -> bool:
         """False once its reports are no longer kept."""
-        return self.ledger.attempts.add_progress(self.task, self.step, data)
+        return self.ledger.attempts.add_progress(self.task, self.step, references.text_without_urls(data))
 
     def keep(self, name: str, entry: str, replayed: list[str]) -> None:
         """Store a checkpoint."""
+        entry = file_rights.from_attempt(self.task, self.step, entry, "checkpoint")
         self.ledger.journals.add_checkpoint(self.task, self.step, name, entry, replayed)
 
     def warn(self, text: str) -> None:
@@ -56,7 +58,7 @@ class Attempt:
     def call(self, submission: Submission, repeat: int, origin: Origin | None = None) -> str:
         """The same call, made for the `repeat`th time in any attempt at the step, is the same task."""
         task, agent_id, origin = self.task, self.step.agent or "", origin or Origin()
-        callers = (*task.callers, agent_id)
+        callers, submission = (*task.callers, agent_id), submitted_files.without_urls(submission)
         forwards = len(self.step.history.forwards)
         hops_left = min(task.hops_left - forwards, origin.head.get("hops_left", task.hops_left) + 1)
         if hops_left <= 0:
@@ -100,7 +102,7 @@ def work_of(submission: Submission) -> str:
     """Equal for calls that ask the same. Refuses what JSON cannot hold."""
     for name in ("params", "metadata", "steps"):
         encode(getattr(submission, name), name, settings())
-    return submission.fingerprint()
+    return submitted_files.without_urls(submission).fingerprint()
 
 
 def is_nested(caller: Caller, traceparent: str | None) -> bool:

@@ -4,6 +4,7 @@ from reach_routing.common.payload import encode
 from reach_routing.fleet.access import Caller
 from reach_routing.model.envelope import Event
 from reach_tasks.ledger import keys
+from reach_tasks.lifecycle import file_rights
 from reach_tasks.lifecycle.envelopes import deliver_event
 from reach_tasks.lifecycle.nested_calls import Attempt
 from reach_tasks.settings import settings
@@ -12,7 +13,7 @@ from reach_tasks.settings import settings
 def publish(attempt: Attempt, event: Event) -> None:
     """Safe to repeat. Each delivery has an id that follows from the event, so a kill halfway sends none twice."""
     task, step, sender = attempt.task, attempt.step, attempt.step.agent or ""
-    payload = encode(event.payload, "payload", settings())
+    payload = file_rights.from_attempt(task, step, encode(event.payload, "payload", settings()), "payload")
     mark = keys.owned(sender, ascii([task.id, step.run_id, event.name, event.key or payload]))
     if task.ledger.attempts.has_published(task, mark):
         return

@@ -13,8 +13,13 @@ from reach_tasks.lifecycle.settle import settle
 _STALE = ("stale_reply", "no attempt waits for this reply: it has been answered, has timed out or was cancelled")
 
 
+def parts_of(ticket: str) -> list[str]:
+    """Its agent, lease and secret."""
+    return [*ticket.encode(errors="replace").decode().split("~", 2), "", ""][:3]
+
+
 def find(ledger: Ledger, ticket: str, only_from: str | None = None) -> Attempt | None:
-    agent_id, lease, secret = [*ticket.encode(errors="replace").decode().split("~", 2), "", ""][:3]
+    agent_id, lease, secret = parts_of(ticket)
     attempt = Attempt.find(ledger, agent_id, lease) if only_from in (None, agent_id) else None
     return attempt if attempt and hmac.compare_digest(secret.encode(), (attempt.step.secret or "").encode()) else None
 

@@ -16,6 +16,7 @@ from reach_routing.policy import forwarding, sessions
 from reach_routing.policy.verdicts import Terms, checked, sent_params, verdict
 from reach_tasks.ledger.attempts import Ending
 from reach_tasks.ledger.records import Progress, TaskView
+from reach_tasks.lifecycle import file_rights
 from reach_tasks.lifecycle.breaker import Breaker
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
@@ -44,6 +45,7 @@ class Judged:
 
 def settle(task: TaskView, step: Step, outcome: Outcome, catalog: Catalog, *, if_expired: bool = False) -> Settled:
     """For an outcome that comes after the attempt's worker has let go of it."""
+    outcome = file_rights.vetted(task, step, outcome)
     judged = judge(task, step, Terms.of(step, catalog), catalog, lambda: outcome)
     return record(task, step, judged, catalog, if_expired=if_expired)
 

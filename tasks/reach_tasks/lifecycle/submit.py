@@ -19,6 +19,7 @@ from reach_tasks.ledger.records import TaskView
 from reach_tasks.ledger.tasks import NewTask, Stored
 from reach_tasks.lifecycle import task_record
 from reach_tasks.lifecycle.launch import forget_changes, health_reader, launch
+from reach_tasks.lifecycle.submitted_files import SubmittedFiles, names_files
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
@@ -64,6 +65,9 @@ def submit_many(ledger: Ledger, batch: Sequence[Asked]) -> list[Outcome]:
         for each in entries:
             if isinstance(each, _Entry) and each.outcome is None:
                 each.outcome = type(outage)(outage.code, outage.message)
+    for each in entries:
+        if isinstance(each, _Entry) and each.files:
+            each.files.settle(each.outcome)
     return [each if isinstance(each, ReachError) else each.outcome or "" for each in entries]
 
 
@@ -100,6 +104,7 @@ class _Entry:
         #: What to send, and the fleet's refusal of it, as worked out under `_catalog`.
         self.record: tuple[TaskView, NewTask] | None = None
         self.refusal: ReachError | None = None
+        self.files: SubmittedFiles | None = None
         self._catalog: Catalog | None = None
         self._began_ns, self._times_late = time.time_ns(), 0
 
@@ -108,7 +113,7 @@ class _Entry:
             return
         self._catalog, self.record, self.refusal = catalog, None, None
         try:
-            params = self._checked_params()
+            params = self._checked_params(ledger)
         except ReachError as error:
             self.outcome = error
             return
@@ -116,6 +121,8 @@ class _Entry:
             self.record = task_record.routed(
                 ledger, self.task_id, self.submission, params, self.origin, catalog, agents
             )
+            if self.files:
+                self.files.hold(self.record[0])
         except StoreUnavailable:
             raise
         except ReachError as error:
@@ -124,7 +131,7 @@ class _Entry:
     def cost(self) -> float:
         return self.record[1].cost(self.record[0].head) if self.record else 1
 
-    def _checked_params(self) -> str:
+    def _checked_params(self, ledger: Ledger) -> str:
         submission, origin = self.submission, self.origin
         if origin.task_id and not re.fullmatch(r"[\w.:@=+-]{1,200}", origin.task_id):
             raise ReachError("invalid_params", "a task_id should be up to 200 letters, digits and _ . : @ = + -")
@@ -138,6 +145,10 @@ class _Entry:
             from reach_tasks.lifecycle.callbacks import check
 
             check(submission.callback_url)
+        if not (self.files or origin.is_system) and names_files(submission, params):
+            self.files = SubmittedFiles(ledger, submission, origin)
+            self.submission = self.files.submission
+            return encode(self.submission.params, "params", settings())
         return params
 
     def _recall(self, ledger: Ledger, catalog: Catalog) -> tuple[TaskView, NewTask] | None:

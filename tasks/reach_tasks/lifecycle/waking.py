@@ -7,11 +7,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import encode
+from reach_routing.fleet.access import DIRECT, Caller
 from reach_routing.model.schemas import answer_schema
 from reach_routing.model.waits import MOST_SIGNALS, SignalName
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import Progress
 from reach_tasks.ledger.waits import Question
+from reach_tasks.lifecycle import file_rights
 from reach_tasks.lifecycle.launch import launch
 from reach_tasks.lifecycle.reading import checked_id
 from reach_tasks.settings import settings
@@ -25,12 +27,20 @@ _REFUSALS = {
 _NOT_OPEN = ("question_closed", "the task has no such question open; it may have been answered, or have timed out")
 
 
-def signal(ledger: Ledger, task_id: str, name: str, data: Any, by: str, idempotency_key: str | None = None) -> None:
+def signal(
+    ledger: Ledger,
+    task_id: str,
+    name: str,
+    data: Any,
+    by: str,
+    idempotency_key: str | None = None,
+    sender: Caller = DIRECT,
+) -> None:
     try:
         _names.validate_python(name)
     except ValidationError:
         raise ReachError("invalid_params", "a signal's name should be 1 to 200 printable characters") from None
-    text = encode(data, "data", settings())
+    text = encode(file_rights.sent_in(ledger, checked_id(task_id), data, "data", sender), "data", settings())
     progress, refused = ledger.waits.signal(checked_id(task_id), name, text, by, idempotency_key)
     _launch(progress)
     if refused:
@@ -52,9 +62,12 @@ def open_question(ledger: Ledger, task_id: str, question_id: str | None = None) 
     return questions[0]
 
 
-def answer(ledger: Ledger, task_id: str, value: Any, by: str, question_id: str | None = None) -> None:
-    text = encode(value, "answer", settings())
+def answer(
+    ledger: Ledger, task_id: str, value: Any, by: str, question_id: str | None = None, sender: Caller = DIRECT
+) -> None:
     question = open_question(ledger, task_id, question_id)
+    value = file_rights.sent_in(ledger, question.task_id, value, "answer", sender)
+    text = encode(value, "answer", settings())
     if objection := answer_schema(question.schema or {}).objection(value, "answer"):
         raise ReachError("invalid_params", objection)
     progress = ledger.waits.answer(question, text, by)

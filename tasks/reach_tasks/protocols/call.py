@@ -19,6 +19,7 @@ from reach_routing.model.policies import RetryPolicy
 from reach_routing.model.steps import Remote, Step
 from reach_routing.policy.verdicts import Terms, idempotency_key
 from reach_tasks import event_loop
+from reach_tasks.files import links, references
 from reach_tasks.ledger.records import TaskView
 from reach_tasks.metering import Meter
 from reach_tasks.protocols.stream_writer import StreamWriter
@@ -120,6 +121,8 @@ class Call(AgentRequest):
     signing_secret: str | None = None
     #: The step's `checkpoints` and `waits`, if it has any.
     journal: Object = field(default_factory=dict)
+    #: The true reference of each file that it is given, by id.
+    files: dict[str, Object] = field(default_factory=dict)
 
     @property
     def is_once(self) -> bool:
@@ -175,18 +178,34 @@ class Call(AgentRequest):
         """Names this attempt, and proves that its holder was sent it."""
         return f"{self.step.agent}~{self.step.lease}~{self.step.secret}"
 
+    @property
+    def reply_to(self) -> str:
+        return f"{settings().public_url.rstrip('/')}/v1/replies/{quote(self.ticket)}"
+
+    def with_files(self, value: Object) -> Object:
+        """As it is sent: each reference is true, and for a remote agent has a `url`."""
+        if not self.files:
+            return value
+        urls = {each: {"url": links.url(self.step, each)} for each in self.files if self.card.is_remote}
+        sent: Object = references.completed(value, {each: it | urls.get(each, {}) for each, it in self.files.items()})
+        return sent
+
+    def upload_url(self) -> Object:
+        """For a protocol with no `reply_to`: where its agent can upload a file for its result."""
+        return {"upload_url": f"{self.reply_to}/files"} if settings().files_url else {}
+
     def request(self) -> Object:
         return {
             "task_id": self.task.id,
             "step_id": self.step.id,
             "attempt": self.step.attempts,
             "intent": self.step.capability,
-            "params": self.params,
-            "context": self.context,
+            "params": self.with_files(self.params),
+            "context": self.with_files(self.context),
             "idempotency_key": self.idempotency_key,
             "trace_id": self.task.head.trace_id,
-            "reply_to": f"{settings().public_url.rstrip('/')}/v1/replies/{quote(self.ticket)}",
-            **self.journal,
+            "reply_to": self.reply_to,
+            **self.with_files(self.journal),
         } | ({"stand_in": self.stand_in} if self.stand_in else {})
 
 

@@ -25,7 +25,7 @@ class Adapter(Protocol):
             "target_capability": call.task.head.name if one_way else call.step.capability,
             "reply_to": f"{settings().public_url.rstrip('/')}/agent/message",
             "correlation_id": call.ticket,
-            "payload": _response(call.task.ledger, answer_of) if answer_of else call.params,
+            "payload": _response(call.task.ledger, answer_of) if answer_of else call.with_files(call.params),
             "idempotency_key": call.idempotency_key,
             "max_hop": call.task.hops_left,
         }

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import time
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from reach_routing.common.limits import MOST_STREAM_BYTES
 from reach_routing.common.payload import dumps
 from reach_routing.model.steps import Step
 from reach_tasks import event_loop
+from reach_tasks.files import references
 from reach_tasks.ledger.records import TaskView
 
 #: All attempts write on the same beat, so that one run of the script serves many. Shorter costs CPU; longer, lag.
@@ -38,6 +40,8 @@ class StreamWriter:
         """`chunk` is one line of JSON."""
         if self._overflows or self._is_refused:
             return
+        if b'"$file"' in chunk:
+            chunk = as_chunk(references.without_urls(json.loads(chunk)))
         self._size += len(chunk)
         self._overflows = self._size > MOST_STREAM_BYTES
         if not self._overflows:

@@ -16,6 +16,7 @@ from reach_routing.selection.candidates import permitted
 from reach_tasks.ledger import Ledger, fitness, keys, location
 from reach_tasks.ledger.agents import AgentState
 from reach_tasks.network import proxy_for
+from reach_tasks.reports import file_store
 from reach_tasks.reports.schedules import schedules
 from reach_tasks.settings import settings
 
@@ -43,6 +44,9 @@ def diagnose(ledger: Ledger, capability: str | None = None) -> list[Object]:
             findings.extend(_schedules(ledger) if capability is None else ())
     except StoreUnavailable as error:
         findings.append(Finding("problem", "Redis", error.message, "reach up"))
+    if settings().files_url and capability is None:
+        trouble = file_store.trouble()
+        findings.append(Finding("problem" if trouble else "ok", "files", trouble or "they can be written and read"))
     return [asdict(each) for each in sorted(findings, key=lambda each: _LEVELS.index(each.level))]
 
 

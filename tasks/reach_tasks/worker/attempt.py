@@ -16,6 +16,7 @@ from reach_routing.policy.verdicts import Terms, sent_params
 from reach_tasks import event_loop
 from reach_tasks.ledger.attempts import Claim
 from reach_tasks.ledger.records import Progress, TaskView
+from reach_tasks.lifecycle import file_rights
 from reach_tasks.lifecycle.lease_ids import new_lease
 from reach_tasks.lifecycle.settle import Settled, judge, record
 from reach_tasks.protocols.call import Call, Failed
@@ -44,7 +45,11 @@ def attempt(task_id: str, step_id: str, pool: Pool) -> Settled | Progress:
         call = _patiently(pool, lambda: _call(task, claim, catalog, version))
         pool.leases[lease] = call
         judged = judge(
-            task, claim.step, call.terms, catalog, lambda: _objection(call, claim, catalog, pool) or _call_agent(call)
+            task,
+            claim.step,
+            call.terms,
+            catalog,
+            lambda: _objection(call, claim, catalog, pool) or _call_agent(call, pool),
         )
         agent_ms = round((time.monotonic() - call.began) * 1000, 1)
         _patiently(pool, call.flush_stream)
@@ -106,8 +111,20 @@ def _await_durability(call: Call, pool: Pool) -> None:
         event_loop.sleep(0.002)
 
 
-def _call_agent(call: Call) -> Outcome:
-    return call.with_unsent_usage(_outcome_of(call))
+def _call_agent(call: Call, pool: Pool) -> Outcome:
+    task, step, besides = call.task, call.step, [call.context["upstream"], call.context["state"], call.journal]
+    try:
+        call.files = _patiently(
+            pool, lambda: {} if call.aborted else file_rights.give(task, step, call.params, besides)
+        )
+    except StoreUnavailable:
+        raise
+    except ReachError as error:
+        return Outcome(Kind.REFUSED, "invalid_params", error.message, did_not_happen=True, is_no=True)
+    if call.aborted:
+        return Outcome(Kind.LOST, "worker_lost", "its claim did not last", did_not_happen=True)
+    outcome = call.with_unsent_usage(_outcome_of(call))
+    return _patiently(pool, lambda: file_rights.vetted(task, step, outcome))
 
 
 def _outcome_of(call: Call) -> Outcome:

@@ -25,6 +25,7 @@ from reach_tasks.lifecycle.launch import launch
 from reach_tasks.lifecycle.settle import settle
 from reach_tasks.telemetry.logs import frames, log
 from reach_tasks.worker.backlogs import Backlogs
+from reach_tasks.worker.file_eraser import erase_in_turn
 from reach_tasks.worker.loop import run_for_ever
 
 _TICK_S, _STANDBY_S = 0.2, 1.0
@@ -50,6 +51,7 @@ class Sweeper:
 
     def start(self) -> None:
         run_for_ever("sweeper", self._sweep_or_wait)
+        run_for_ever("file eraser", partial(erase_in_turn, self.ledger))
 
     def _sweep_or_wait(self) -> float:
         try:

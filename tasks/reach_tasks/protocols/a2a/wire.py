@@ -14,6 +14,7 @@ from a2a.utils.constants import VERSION_HEADER
 from reach_routing.common.payload import Object, dumps
 from reach_routing.fleet.discovery import printable
 from reach_routing.model.outcomes import Kind, Outcome
+from reach_tasks.files import references
 from reach_tasks.protocols.a2a.replies import as_object
 from reach_tasks.protocols.call import AgentRequest, Call, Failed
 from reach_tasks.protocols.http_transport import Answer, send
@@ -71,8 +72,10 @@ class Interface:
 
     def send(self, call: Call, message: Object, text: str, data: Object | None) -> Object:
         """Gives a task or a message. The agent is asked not to wait for the task's end."""
-        parts: list[Object] = [{"text": text}, *([] if data is None else [{"data": data}])]
-        about = {"task_id": call.task.id, "step_id": call.step.id, "context": call.context}
+        parts: list[Object] = [{"text": text}, *([] if data is None else [{"data": (data := call.with_files(data))}])]
+        parts += [self._file_part(each) for each in references.found_in(data).values() if "url" in each]
+        about = {"task_id": call.task.id, "step_id": call.step.id, "context": call.with_files(call.context)}
+        about |= call.upload_url()
         message = message | {
             "role": "ROLE_USER",
             "parts": parts,
@@ -87,6 +90,11 @@ class Interface:
         configuration = {"blocking": False} if self.is_old else {"returnImmediately": True}
         reply = self.ask(call, "SendMessage", {"message": message, "configuration": configuration})
         return reply if self.is_old else as_object(reply.get("task") or reply.get("message"))
+
+    def _file_part(self, file: Object) -> Object:
+        if self.is_old:
+            return {"file": {"uri": file["url"], "name": file["name"], "mimeType": file["media_type"]}}
+        return {"url": file["url"], "filename": file["name"], "mediaType": file["media_type"]}
 
 
 def exchange(outgoing: AgentRequest, url: str, headers: dict[str, str], body: Object | None = None) -> Object:

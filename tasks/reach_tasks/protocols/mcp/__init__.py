@@ -38,9 +38,9 @@ class Adapter(Protocol):
         return self._run(Notes(outgoing), list_tools, keep=self._is_worker)
 
     def __call__(self, call: Call) -> Outcome:
-        meta: Any = tracing.headers(call.traceparent)
-        notes = Notes(call, call.headers())
-        result = self._run(notes, lambda client: client.call_tool(call.remote_name, call.params, meta=meta), keep=True)
+        meta: Any = tracing.headers(call.traceparent) | ({"reach": about} if (about := call.upload_url()) else {})
+        notes, params = Notes(call, call.headers()), call.with_files(call.params)
+        result = self._run(notes, lambda client: client.call_tool(call.remote_name, params, meta=meta), keep=True)
         text = "\n".join(block.text for block in result.content if block.type == "text")
         if result.is_error:
             # The SDK also sends this for an exception, which may have come after the tool had acted.

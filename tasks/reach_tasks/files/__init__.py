@@ -1,0 +1,1 @@
+"""Files, which live in an object store and travel through tasks as references."""

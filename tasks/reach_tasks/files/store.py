@@ -1,0 +1,96 @@
+"""The folder or bucket that `REACH_FILES_URL` names. Only this module uses obstore, and only once it is needed."""
+
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.limits import MIB
+from reach_tasks import event_loop
+from reach_tasks.settings import settings
+
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore, RetryConfig
+
+T = TypeVar("T")
+#: S3's smallest part. An upload holds about four in memory.
+_PART_BYTES, _PARTS_AT_ONCE = 5 * MIB, 2
+
+
+def open_store() -> "Store":
+    if not (url := settings().files_url):
+        cause = "files need REACH_FILES_URL: a folder, or a bucket such as s3://NAME, that every process shares"
+        raise ReachError("invalid_settings", cause)
+    return event_loop.in_thread(_opened, url)
+
+
+@cache
+def _opened(url: str) -> "Store":
+    from obstore.exceptions import BaseError
+    from obstore.store import LocalStore, from_url
+
+    retries: RetryConfig = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
+    try:
+        if "://" not in url:
+            return Store(LocalStore(Path(url).expanduser().resolve(), mkdir=True, automatic_cleanup=True))
+        return Store(from_url(url, retry_config=retries))
+    except (BaseError, OSError, ValueError) as error:
+        raise ReachError("invalid_settings", f"REACH_FILES_URL: {_first_line(error)}") from None
+
+
+class Store:
+    """Every method may raise `StoreUnavailable`, and none blocks the event loop."""
+
+    def __init__(self, objects: "ObjectStore") -> None:
+        self._objects = objects
+
+    def read(self, key: str) -> bytes | None:
+        return self._ask(lambda: bytes(self._objects.get(key).bytes()))
+
+    def read_range(self, key: str, start: int, length: int) -> bytes | None:
+        return self._ask(lambda: bytes(self._objects.get_range(key, start=start, length=length)))
+
+    def write(self, key: str, content: bytes) -> None:
+        self._write(key, content, use_multipart=False)
+
+    def write_stream(self, key: str, chunks: Iterator[bytes]) -> None:
+        """If `chunks` raises, nothing is stored."""
+        first = bytearray()
+        for chunk in chunks:
+            first += chunk
+            if len(first) > _PART_BYTES:
+                self._write(key, chain([first], chunks), chunk_size=_PART_BYTES, max_concurrency=_PARTS_AT_ONCE)
+                return
+        self.write(key, bytes(first))
+
+    def delete(self, key: str) -> None:
+        self._ask(lambda: self._objects.delete(key))
+
+    def under(self, prefix: str) -> Iterator[tuple[str, float]]:
+        """Each key, and when it was written."""
+        pages = self._objects.list(prefix, chunk_size=200)
+        while page := self._ask(lambda: next(pages, None)):
+            yield from ((each["path"], each["last_modified"].timestamp()) for each in page)
+
+    def _write(self, key: str, content: Any, **options: Any) -> None:
+        if self._ask(lambda: self._objects.put(key, content, **options)) is None:
+            raise StoreUnavailable(message="the file store (REACH_FILES_URL) cannot be used: there is no such bucket")
+
+    def _ask(self, action: Callable[[], T]) -> T | None:
+        """None if there is no such object."""
+        from obstore.exceptions import BaseError, NotFoundError
+
+        try:
+            return event_loop.in_thread(action)
+        except (FileNotFoundError, NotFoundError):
+            return None
+        except (BaseError, OSError) as error:
+            cause = f"the file store (REACH_FILES_URL) cannot be used: {_first_line(error)}"
+            raise StoreUnavailable(message=cause) from None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0][:300]
