@@ -57,6 +57,7 @@ class TaskDocument(TypedDict):
     trace_id: str
     status: TaskStatus
     name: str
+    tenant: str
     agent_id: str | None
     created_at: int
     ended_at: int | None

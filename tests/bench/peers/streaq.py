@@ -10,26 +10,30 @@ from tests.bench.peers import BATCH, CHAIN, FAN_OUT, Running
 from tests.bench.rig import CONCURRENCY, PARAMS, ROOT, module
 
 
-async def chain(length, params):
-    task = ask.enqueue(params)
-    for _ in range(length - 1):
-        task = task.then(ask)
-    return (await (await task).result(timeout=120)).result
-
-
-async def many(task, argument, count):
-    handles = [task.enqueue(argument) for _ in range(count)]
-    await worker.enqueue_many(handles)
+async def results_of(handles, poll_s):
+    """`result()` opens a subscription each time, which takes far longer than the task. So this reads their keys."""
     results, ends = [], time.monotonic() + 120
-    # `result()` opens a subscription each time, which would take far longer than the tasks. So read its keys.
     while page := [worker.results_key + each.id for each in handles[len(results) : len(results) + 100]]:
         if all(found := await worker.redis.mget(page)):
             results += [await worker.deserialize(each) for each in found]
         else:
             assert time.monotonic() < ends
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(poll_s)
     assert all(each["s"] for each in results)
     return [each["r"] for each in results]
+
+
+async def chain(length, params):
+    task = ask.enqueue(params)
+    for _ in range(length - 1):
+        task = task.then(ask)
+    return await results_of([await task], 0.001)
+
+
+async def many(task, argument, count):
+    handles = [task.enqueue(argument) for _ in range(count)]
+    await worker.enqueue_many(handles)
+    return await results_of(handles, 0.005)
 
 
 async def fan_out():
