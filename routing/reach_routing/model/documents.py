@@ -35,7 +35,9 @@ class StepDocument(TypedDict):
     error: ErrorDocument | None
     #: For a for_each: how many of its items there are in `total`, and have `finished`, `succeeded` and `failed`.
     progress: NotRequired[dict[str, int]]
+    rounds: NotRequired[int]
     checkpoints: NotRequired[int]
+    meta: NotRequired[Any]
     #: While it is suspended: the wait's `kind`, `name`, `since` and `ends_at`.
     waiting: NotRequired[Object]
 

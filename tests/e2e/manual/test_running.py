@@ -122,7 +122,7 @@ def test_deploy(reader):
         shutil.copy(ROOT / "deploy" / name, name)
     reader.follow(DOCS / "deploy.md")
     compose = Path("deploy/compose.yaml").read_text()
-    assert "agent-weather-bot" in YAML(typ="safe").load(compose)["services"]
+    assert "weather-bot" in YAML(typ="safe").load(compose)["services"]["agents-remote"]["command"]
     assert set(re.findall(r"\$\{(?!REACH_AGENT_)(\w+):\?", compose)) == set(dotenv_values("deploy/.env"))
     assert "REGISTRY/agents:1" in Path("deploy/kubernetes.yaml").read_text()
 
