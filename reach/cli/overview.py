@@ -47,7 +47,12 @@ def agents_table(rows: list[dict[str, Any]]) -> "RenderableType":
     troubled = [
         row for row in rows if row["last_error"] and (row["backing_off"] or row["success_rate"] not in (None, 1))
     ]
-    return Group(_agents(rows), *(Text(_last_error(row), "yellow") for row in troubled))
+    suspended = [
+        Text(safe(f"{row['agent_id']} has {row['suspended']:,} suspended; `reach tasks` shows what for."), "dim")
+        for row in rows
+        if row["suspended"]
+    ]
+    return Group(_agents(rows), *suspended, *(Text(_last_error(row), "yellow") for row in troubled))
 
 
 def _last_error(row: dict[str, Any]) -> str:

@@ -114,6 +114,7 @@ def tasks(
     as_json: AsJson = False,
 ) -> None:
     """List tasks, newest first."""
+    from reach.cli.questions import waiting_words
     from reach_tasks.ledger import open_ledger
     from reach_tasks.ledger.reads import Filter
 
@@ -127,7 +128,9 @@ def tasks(
                 row["name"],
                 row["agent_id"],
                 clock(row["created_at"]),
-                duration(row["ended_at"] and row["ended_at"] - row["created_at"]),
+                duration(row["ended_at"] and row["ended_at"] - row["created_at"])
+                or ("waiting" in row and f"waits {waiting_words(row['waiting'])}")
+                or None,
             ]
             for row in rows
         ]

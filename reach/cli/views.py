@@ -10,17 +10,19 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
+from reach.cli import questions
 from reach.cli.streamed_text import StreamedText, write
 from reach.terminal import cell, console, dollars, safe, say, table
 from reach_routing.common.durations import duration
 from reach_routing.common.errors import ReachError, StoreUnavailable, ignoring
 from reach_routing.common.payload import Object
+from reach_routing.model.event_text import waits_for
 from reach_routing.model.steps import FINAL, Status
 from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import reading, step_details
 
 _BAR = 20
-_COUNTS = {"progress", "rounds"}
+_COUNTS = {"progress", "rounds", "waiting", "checkpoints"}
 _LATER = {Status.FAILED: 1, Status.PENDING: 2, Status.SUCCEEDED: 3, Status.SKIPPED: 3}
 _HINTS = {
     Status.NEED_HANDOVER: "It waits for a person: see `reach handover list`.",
@@ -54,8 +56,14 @@ def show_task(document: Object) -> None:
         say("A task keeps the workflow that it began with: mend that, `reach apply` it, and submit again.", "dim")
     elif document["status"] == Status.FAILED:
         say(f"`reach retry {document['task_id']}` runs what failed again.", "dim")
-    elif hint := _HINTS.get(document["status"]):
+    elif hint := _hint(document):
         say(hint)
+
+
+def _hint(document: Object) -> str:
+    if document["status"] == Status.WAITING and "waiting" in document:
+        return "\n".join(questions.advice(document))
+    return "\n".join(filter(None, [_HINTS.get(document["status"]), *questions.advice(document)]))
 
 
 def _too_large_to_gather(document: Object) -> str | None:
@@ -89,7 +97,13 @@ def _steps(document: Object, most: int | None = None) -> RenderableType:
     return Group(table(["Step", "Status", "Agent", "Attempts", ""], rows), *counts)
 
 
-def _progress(step: Object) -> Text:
+def _progress(step: Object, *, is_live: bool = True) -> Text:
+    """Unless it `is_live`, it has nothing that changes with time alone."""
+    kept = f"{step['checkpoints']:,} checkpoint{'s' * (step['checkpoints'] != 1)}" if "checkpoints" in step else ""
+    if wait := step.get("waiting"):
+        return cell(", ".join(filter(None, [questions.waiting_words(wait) if is_live else waits_for(wait), kept])))
+    if kept and not step["error"]:
+        return cell(kept)
     if "rounds" in step:
         return Text(f"round {step['rounds']}" + (f", {step['error']['code']}" if step["error"] else ""))
     if not (count := step.get("progress")) or not count["total"]:
@@ -112,6 +126,7 @@ def follow(task_id: str) -> Object:
 
 def _follow(task_id: str) -> Object:
     seen: dict[str, str] = {}
+    may_ask = questions.can_ask()
     streamed, is_live = StreamedText(task_id), console().is_terminal
     if not console().is_terminal:
         print(f"task {task_id}", file=sys.stderr, flush=True)
@@ -130,13 +145,20 @@ def _follow(task_id: str) -> Object:
             if document["status"] in FINAL:
                 write(streamed.end_line())
                 return document
-            hint = f"{_HINTS[status]}\n{_LEAVING}" if (status := document["status"]) in _HINTS else ""
+            if may_ask and (asked := document.get("questions")):
+                live.stop()
+                write(streamed.end_line())
+                may_ask = questions.ask(task_id, asked[0])
+                if is_live:
+                    live.start()
+                continue
+            hint = (said := safe(_hint(document))) and f"{said}\n{_LEAVING}"
             if is_live:
                 steps = _steps(document, console().height - 5)
                 live.update(Group(Text(task_id, "dim"), steps, Text(hint)), refresh=True)
                 continue
             lines = {
-                name: f"{name}: {step['status']} {_progress(step)}".strip() for name, step in document["steps"].items()
+                name: f"{name}: {step['status']} {_progress(step, is_live=False)}".strip() for name, step in document["steps"].items()
             }
             for name, line in (({} if console().is_terminal else lines) | {"": hint}).items():
                 if line and seen.get(name) != line:

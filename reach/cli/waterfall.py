@@ -25,10 +25,10 @@ def show_trace(document: Object, events: list[Object]) -> None:
     rows = [
         [
             span.step_id,
-            span.agent_id or "a person",
+            "a person" if span.kind == "person" else span.agent_id,
             span.attempt,
             duration(span.started_at - span.queued_at) if span.attempt and span.started_at else None,
-            duration(span.agent_ms if span.kind != "person" else (span.ended_at or ended) - span.queued_at),
+            duration(span.agent_ms if span.kind not in ("person", "wait") else (span.ended_at or ended) - span.queued_at),
             _bar(span, began, ended, width),
             Text(span.outcome or ("waiting" if span.kind != "attempt" else "running"), _colour(span)),
         ]
@@ -69,6 +69,7 @@ def _show_story(events: list[Object], shown: list[Span], began: int) -> None:
     """What the bars cannot say: why each agent was chosen, and what went wrong."""
     steps = {span.step_id for span in shown}
     notes = [(span.ended_at or span.queued_at, 0, span.step_id, span.note) for span in shown if span.note]
+    notes += [(span.started_at or 0, 0, span.step_id, _stored(span)) for span in shown if span.checkpoints]
     for event in events:
         if (text := _note(event)) and (event["type"] != "routed" or event["step_id"] in steps):
             notes.append((event["at"], event["id"], event["step_id"] or "task", text))
@@ -82,12 +83,18 @@ def _show_story(events: list[Object], shown: list[Span], began: int) -> None:
         )
 
 
+def _stored(span: Span) -> str:
+    return f"attempt {span.attempt} stored {span.checkpoints:,} checkpoint{'s' * (span.checkpoints != 1)}"
+
+
 def _note(event: Object) -> str | None:
     """None for an event that the bars, or their own notes, already show."""
     match event["type"]:
         case "routed" if event["lost"] or event.get("waits"):
             return str(sentence(event))
         case "rescued" | "waiting_for_turn" | "skipped" | "progress" | "planned" | "feedback" | "reopened":
+            return str(sentence(event))
+        case "signalled" | "asked":
             return str(sentence(event))
         case "stopped" | "failed" if event.get("outcome") in (None, "success"):
             cause = event["error"]["message"]

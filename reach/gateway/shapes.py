@@ -49,7 +49,7 @@ class TaskSummary(BaseModel):
     agent_id: str | None
     created_at: int
     ended_at: int | None
-    waiting: CurrentWait | None = Field(None, description="While a step is suspended: the latest wait.")
+    waiting: dict[str, Any] | None = Field(None, description="While a step is suspended: the latest wait's `kind` and `since`.")
 
 
 class Question(BaseModel):
@@ -113,6 +113,7 @@ class AgentRow(BaseModel):
     breaker: str
     oldest_wait_ms: int
     backing_off: int
+    suspended: int
     success_rate: float | None
     has_recovered: bool
     last_error: LastError | None

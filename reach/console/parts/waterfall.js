@@ -1,10 +1,10 @@
-// Where a task's time went: a bar for each attempt, and for each wait on a person.
+// Where a task's time went: a bar for each attempt, and for each wait on a person and each suspension.
 
 import { h } from "../lib/dom.js";
 import { count, duration } from "../lib/format.js";
 import { badge, card, empty, toneOf } from "./widgets.js";
 
-const UNDER_WAY = { queue: "queued", attempt: "running", person: "need_handover" };
+const UNDER_WAY = { queue: "queued", attempt: "running", person: "need_handover", wait: "waiting" };
 const DECISIONS = { resume: "resumed", complete: "completed", reject: "rejected", expire: "expired" };
 
 export function waterfall({ spans, spans_left_out, task, now }) {
@@ -17,6 +17,8 @@ export function waterfall({ spans, spans_left_out, task, now }) {
 
   function row(span) {
     const [state, last] = [span.outcome ?? UNDER_WAY[span.kind], span.ended_at ?? ended];
+    const isWork = ["queue", "attempt"].includes(span.kind);
+    const who = { person: "a person", wait: "suspended" }[span.kind] ?? span.agent_id;
     const started = span.started_at ?? last;
     return h(
       "li.span",
@@ -24,7 +26,7 @@ export function waterfall({ spans, spans_left_out, task, now }) {
       h(
         "div.who",
         h("span.name", span.step_id),
-        h("small", span.agent_id ?? "a person", span.attempt > 1 && `, attempt ${span.attempt}`),
+        h("small", who, span.attempt > 1 && `, attempt ${span.attempt}`),
       ),
       h(
         "div.track",
@@ -35,10 +37,11 @@ export function waterfall({ spans, spans_left_out, task, now }) {
       h(
         "div.figure",
         span.started_at && duration(span.agent_ms ?? last - started),
-        span.kind !== "person" && h("small", `${duration(started - span.queued_at)} queued`),
+        isWork && h("small", `${duration(started - span.queued_at)} queued`),
+        span.checkpoints > 0 && h("small", count(span.checkpoints, "checkpoint")),
       ),
       h("div.outcome", badge(state, DECISIONS[state])),
-      span.note && h(span.kind === "person" ? "p.remark" : "p.cause", span.note),
+      span.note && h(isWork ? "p.cause" : "p.remark", span.note),
     );
   }
 

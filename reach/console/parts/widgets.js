@@ -8,11 +8,11 @@ import { pretty } from "../lib/json.js";
 const TONES = {
   good: "succeeded success idle promoted ok resume complete",
   busy: "running dispatched routing",
-  warn: "retrying waiting paused retryable throttled half-open warning",
+  warn: "retrying waiting suspended paused retryable throttled half-open warning",
   bad: "failed dead offline blocked open final refused lost rolled_back problem",
-  person: "need_handover handover handed_over",
+  person: "need_handover need_input handover handed_over",
 };
-const LABELS = { need_handover: "needs a person" };
+const LABELS = { need_handover: "needs a person", need_input: "needs an answer" };
 const MOST_CHARACTERS = 10_000;
 
 export const toneOf = (state) =>

@@ -118,6 +118,7 @@ function agentRow(agent) {
     [
       number(agent.queued),
       agent.queued > 0 && h("small", duration(agent.oldest_wait_ms)),
+      agent.suspended > 0 && h("small", `${number(agent.suspended)} suspended`),
       agent.backing_off > 0 && h("small", `${number(agent.backing_off)} backing off`),
     ],
     [

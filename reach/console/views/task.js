@@ -8,6 +8,7 @@ import { ask } from "../parts/actions.js";
 import { graph } from "../parts/graph.js";
 import { story } from "../parts/story.js";
 import { stream } from "../parts/stream.js";
+import { sendSignal, waitNotices, waitWords } from "../parts/waits.js";
 import { waterfall } from "../parts/waterfall.js";
 import { agentLink, badge, card, empty, facts, failure, heading, json, labelled, loading } from "../parts/widgets.js";
 import { REASONS } from "./handover.js";
@@ -25,7 +26,7 @@ export function task({ id, caller, signal }) {
   const { redraw } = live(page, signal, {
     load: () => getExact(path`v1/tasks/${id}/trace`),
     render: (trace) => [
-      heading(h("bdi", trace.task.name), badge(trace.task.status), h("span.gap"), action(trace.task)),
+      heading(h("bdi", trace.task.name), badge(trace.task.status), h("span.gap"), actions(trace.task)),
       summary(trace),
       notices(trace, caller),
       streamed(trace),
@@ -56,6 +57,11 @@ const summary = ({ task, owner, session_id, now }) =>
     Session: session_id && h("bdi", session_id),
     Trace: h("span.id", task.trace_id),
   });
+
+const actions = (task) => [
+  !task.ended_at && h("button", { "data-key": "signal", onclick: () => sendSignal(task) }, "Signal…"),
+  action(task),
+];
 
 function action({ task_id: id, status, ended_at }) {
   const button = (label, verb, done, question) => {
@@ -107,6 +113,7 @@ function notices({ task, handovers, spans, events }, caller) {
     task.error && notice("error", "bad", h("p", explain(task.error))),
     cutShort.slice(0, MOST_NOTICES).map(partly),
     awaitsTurn && notice("turn", "warn", h("p", "It waits for its turn, behind an earlier task of its session.")),
+    waitNotices(task),
     handovers.slice(0, MOST_NOTICES).map(person),
     [...held.values()].slice(0, MOST_NOTICES).map(stuck),
     task.warnings.slice(0, MOST_NOTICES).map((text) => notice("warning", "warn", h("p", text))),
@@ -126,6 +133,8 @@ function step({ task, graph: nodes }, id) {
       Agent: agent_id && agentLink(agent_id),
       Version: agent_version ? h("bdi", agent_version) : null,
       Attempts: attempts || null,
+      Checkpoints: task.steps[id].checkpoints,
+      "Waits for": task.steps[id].waiting && waitWords(task.steps[id].waiting),
       Items: progress && items(progress),
       Rounds: rounds,
       After: node.depends_on.join(", ") || null,

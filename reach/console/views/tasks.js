@@ -5,9 +5,10 @@ import { h, morph } from "../lib/dom.js";
 import { duration, now } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { submitButton } from "../parts/submit.js";
+import { waitWords } from "../parts/waits.js";
 import { ago, badge, empty, heading, loading, stateName, table, taskHref } from "../parts/widgets.js";
 
-const STATUSES = "PENDING ROUTING DISPATCHED RUNNING RETRYING WAITING NEED_HANDOVER SUCCEEDED FAILED TERMINATED";
+const STATUSES = "PENDING ROUTING DISPATCHED RUNNING RETRYING WAITING NEED_HANDOVER NEED_INPUT SUCCEEDED FAILED TERMINATED";
 const PAGE = 50;
 /** A search that needs more requests than this is not repeated until someone asks. */
 const MOST_LIVE_REQUESTS = 5;
@@ -128,7 +129,7 @@ const listing = (rows) =>
     rows.map((task) => [
       task.task_id,
       h("a.task", { href: taskHref(task.task_id) }, h("bdi.clipped", task.name), h("small.id", task.task_id)),
-      badge(task.status),
+      [badge(task.status), task.waiting && h("small", `on ${waitWords(task.waiting)}`)],
       task.agent_id ?? "–",
       ago(task.created_at),
       h(task.ended_at ? "span" : "span.muted", duration((task.ended_at ?? now()) - task.created_at)),

@@ -3,7 +3,7 @@
 from reach_routing.common.payload import Object
 from reach_routing.model.event_text import progress_text, sentence
 
-_TOLD = ("started", "succeeded", "failed", "skipped", "retrying", "handed_over")
+_TOLD = ("started", "succeeded", "failed", "skipped", "retrying", "handed_over", "suspended")
 
 
 def progress_of(event: Object) -> str | None:

@@ -13,10 +13,13 @@ _WAITS = {
     "throttled": "was throttled, which spends no retry",
     "busy": "found the agent still at work on this call, which spends no retry",
 }
+_WAKINGS = {"time": "woke up", "signal": "was signalled", "answer": "was answered", "call": "its call has ended"}
+_AWAITED = {"time": "a time", "signal": "a signal", "answer": "an answer", "call": "a call"}
 _FIXED = {
     "waiting_for_turn": "waits for an earlier task of its session",
     "deferred": "the agent will reply later",
     "released": "its agent has room again",
+    "question_closed": "the question of a call below it is closed",
     "rescued": "its message was lost, and was sent again",
 }
 
@@ -44,6 +47,11 @@ def sentence(event: Object) -> Sentence:
 def progress_text(event: Object) -> str:
     """What the agent reported, whole."""
     return event["data"] if isinstance(event["data"], str) else dumps(event["data"])
+
+
+def waits_for(wait: Object) -> str:
+    """To follow "waits"."""
+    return f"for {_AWAITED[wait['kind']]}" + (f": {wait['name']}" if wait.get("name") else "")
 
 
 def _routed(event: Object) -> str:
@@ -80,6 +88,17 @@ def _text(event: Object) -> str:
         case "decided":
             edited = f", who edited {', '.join(event['edited'])}" if event.get("edited") else ""
             return f"{_DECISIONS[event['decision']]}{by}{edited}"
+        case "checkpoint":
+            return f"stored the checkpoint {event['name']}"
+        case "suspended":
+            limit = event.get("ends_at") and duration(event["ends_at"] - event["at"])
+            return f"sleeps for {limit}" if event["kind"] == "time" else f"waits {waits_for(event)}" + f", at most {limit}" * bool(limit)
+        case "woken":
+            return "its wait ran out" if event.get("timed_out") else f"{_WAKINGS[event['kind']]}{by}"
+        case "signalled":
+            return f"the signal {event['name']} was sent{by}"
+        case "asked":
+            return f"a call below it asks: {event['name']}"
         case "feedback":
             return f"rated {event['rating']}{by}"
         case "reopened":

@@ -1,5 +1,6 @@
 """Input and output schemas: full JSON Schema, or the short form that expands to it."""
 
+import json
 from itertools import islice
 from typing import Any
 
@@ -51,6 +52,16 @@ def answer_schema(written: Object) -> Schema:
     """An answer need not be an object, so the short form is only for what has none of JSON Schema's keywords."""
     is_short = bool(written) and not written.keys() & (_KEYWORDS | {"$schema", "$defs", "if"})
     return Schema(written if is_short else {"$schema": _DRAFT} | written, closed=True)
+
+
+def typed_answer(text: str, schema: Object | None) -> Any:
+    """What a person means by these words: the words themselves, unless the schema wants something else."""
+    if not answer_schema(schema or {}).objection(text, ""):
+        return text
+    try:
+        return json.loads({"yes": "true", "no": "false"}.get(text.strip().lower(), text))
+    except (ValueError, RecursionError):
+        return text
 
 
 def _expand(short: Object, closed: bool) -> Object:

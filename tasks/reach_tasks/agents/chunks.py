@@ -2,7 +2,9 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import AsyncGenerator, Callable, Hashable, Iterable
+from contextlib import aclosing
+from dataclasses import dataclass
 from typing import Any
 
 from reach_routing.common.errors import ReachError
@@ -14,13 +16,20 @@ Sink = Callable[[str | None], None]
 _ANY_SIZE = Limits(max_payload_bytes=2**40, max_depth=200)
 
 
+@dataclass(slots=True)
+class Chunk:
+    source: Hashable
+    text: str
+    is_taken_back: bool = False
+
+
 class Chunks:
     """Any thread may use it."""
 
-    def __init__(self, sink: Sink) -> None:
-        self._sink, self._lock = sink, threading.Lock()
+    def __init__(self, sink: Sink, on_added: Callable[[Chunk], None]) -> None:
+        self._sink, self._on_added, self._lock = sink, on_added, threading.Lock()
         #: Each chunk with its source, to send again when another source's are taken back.
-        self._kept: list[tuple[Hashable, str]] = []
+        self._kept: list[Chunk] = []
         self._sizes: Counter[Hashable] = Counter()
 
     def add(self, data: Any, source: Hashable = None) -> None:
@@ -28,31 +37,46 @@ class Chunks:
         with self._lock:
             if self._sizes[source] <= MOST_STREAM_BYTES:  # the one that passes it brings the task its warning
                 self._sizes[source] += len(text)
-                self._kept.append((source, text))
+                self._kept.append(chunk := Chunk(source, text))
+                self._on_added(chunk)
                 self._sink(text)
 
     def relay(self, events: Iterable[Object]) -> Any:
         """Pass on a call's stream. Gives its result, or raises its error."""
         call = object()
         for event in events:
-            if event["type"] == "chunk":
-                self.add(event["data"], (call, event["step_id"]))
-            elif event["type"] == "reset":
-                self._take_back((call, event["step_id"]))
-            elif event["type"] == "end":
-                if error := event["task"]["error"]:
-                    raise ReachError(error["code"], error["message"], event["task"])
-                return event["task"]["result"]
-        raise AssertionError("a stream ends with `end`")
+            self._pass_on(call, event)
+        return _result(event)
+
+    async def relay_async(self, events: AsyncGenerator[Object]) -> Any:
+        call = object()
+        async with aclosing(events):
+            async for event in events:
+                self._pass_on(call, event)
+        return _result(event)
+
+    def _pass_on(self, call: object, event: Object) -> None:
+        if event["type"] == "chunk":
+            self.add(event["data"], (call, event["step_id"]))
+        elif event["type"] == "reset":
+            self._take_back((call, event["step_id"]))
 
     def _take_back(self, source: Hashable) -> None:
         """Readers can only drop all of a step's chunks, so they get the others again."""
         with self._lock:
             if self._sizes.pop(source, 0):
-                self._kept = [each for each in self._kept if each[0] != source]
+                for chunk in self._kept:
+                    chunk.is_taken_back = chunk.source == source
+                self._kept = [chunk for chunk in self._kept if not chunk.is_taken_back]
                 self._sink(None)
-                for _, text in self._kept:
-                    self._sink(text)
+                for chunk in self._kept:
+                    self._sink(chunk.text)
+
+
+def _result(end: Object) -> Any:
+    if error := end["task"]["error"]:
+        raise ReachError(error["code"], error["message"], end["task"])
+    return end["task"]["result"]
 
 
 def _as_json(data: Any) -> str:

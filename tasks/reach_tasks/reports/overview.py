@@ -21,7 +21,8 @@ _MOST_PLOTTED = 60
 def agents(ledger: Ledger, cards: list[Card] | None = None) -> list[Object]:
     cards = sorted(ledger.fleet.fresh().cards.values(), key=lambda card: card.agent_id) if cards is None else cards
     health = ledger.agents.states([card.agent_id for card in cards])
-    return [_row(card, health[card.agent_id]) for card in cards]
+    suspended = ledger.waits.by_agent()
+    return [_row(card, health[card.agent_id]) | {"suspended": suspended.get(card.agent_id, 0)} for card in cards]
 
 
 def agent(ledger: Ledger, agent_id: str) -> Object:

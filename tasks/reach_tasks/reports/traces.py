@@ -12,7 +12,7 @@ from reach_tasks.lifecycle import reading
 
 MOST_SPANS, MOST_EVENTS = 200, 400
 #: The spans say all that there is to say of these.
-_ROUTINE = ("started", "succeeded", "rerouting")
+_ROUTINE = ("started", "succeeded", "rerouting", "checkpoint")
 
 
 def trace(ledger: Ledger, task_id: str, caller: Caller) -> Object:

@@ -1,4 +1,4 @@
-"""What a client's message does: it starts a task, clears up a request, or decides a handover."""
+"""What a client's message does: it starts a task, clears up a request, answers a question, or decides a handover."""
 
 import hashlib
 import json
@@ -13,10 +13,11 @@ from reach_routing.common.errors import Mistake, ReachError
 from reach_routing.common.fields import Model
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller, denied
+from reach_routing.model.schemas import typed_answer
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
-from reach_tasks.lifecycle import decisions, nested_calls
+from reach_tasks.lifecycle import decisions, nested_calls, waking
 from reach_tasks.lifecycle.task_record import Origin
 
 
@@ -82,6 +83,8 @@ def _answer(ledger: Ledger, said: Said, caller: Caller) -> str:
         return seen.id
     if seen.is_unclear:
         _clarify(ledger, seen.latest, said, caller)
+    elif seen.questions and "handover_id" not in said.data:
+        _answer_question(ledger, seen, said, caller)
     elif seen.handovers:
         _decide(ledger, seen.handovers, said, caller)
     else:
@@ -89,6 +92,17 @@ def _answer(ledger: Ledger, said: Said, caller: Caller) -> str:
         raise Unsupported("invalid_params", f"task {seen.id} {how}; send the message with its contextId and no taskId")
     memo.write("taken")
     return seen.id
+
+
+def _answer_question(ledger: Ledger, seen: Seen, said: Said, caller: Caller) -> None:
+    """The answer is a data part's `answer`, else the data part itself, else the words."""
+    data = dict(said.data)
+    named = data.pop("question_id", None)
+    question = waking.open_question(ledger, seen.latest.id, None if named is None else str(named))
+    if said.files or not (data or said.text):
+        raise ReachError("invalid_params", 'answer with a text part, or a data part like {"answer": …}')
+    value = data["answer"] if data.keys() == {"answer"} else data or typed_answer(said.text, question.schema)
+    waking.answer(ledger, seen.latest.id, value, caller.name, question.id)
 
 
 def _clarify(ledger: Ledger, unclear: TaskView, said: Said, caller: Caller) -> None:

@@ -124,6 +124,10 @@ def status(seen: Seen, not_before: int = 0) -> types.TaskStatus:
     parts = []
     if error := seen.error:
         parts = [types.Part(text=f"{error['code']}: {error['message']}"), _data({"error": error})]
+    elif seen.questions:
+        more = {"handovers": seen.handovers[:100]} if seen.handovers else {}
+        words = "\n".join(each["question"] for each in seen.questions)
+        parts = [types.Part(text=words), _data({"questions": seen.questions} | more)]
     elif seen.handovers:
         shown = seen.handovers[:100]
         parts = [types.Part(text="\n".join(map(_waiting, shown))), _data({"handovers": shown})]

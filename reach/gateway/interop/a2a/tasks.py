@@ -32,6 +32,7 @@ class Seen:
     #: Once it has ended.
     document: Object | None
     handovers: list[Object]
+    questions: list[Object]
 
     @property
     def context_id(self) -> str:
@@ -56,7 +57,7 @@ class Seen:
 
     @property
     def needs_input(self) -> bool:
-        return self.is_unclear or bool(self.handovers)
+        return self.is_unclear or bool(self.handovers or self.questions)
 
     @property
     def is_settled(self) -> bool:
@@ -85,7 +86,9 @@ def _seen(ledger: Ledger, task_id: str, task: TaskView, caller: Caller) -> Seen:
         for step in steps
         if step.handover and step.status == Status.NEED_HANDOVER
     ]
-    return Seen(task_id, task, document if document and document["ended_at"] else None, waiting)
+    asked = ledger.waits.questions(task.id)[1] if task.state.questions and not task.state.is_final else []
+    ended = document if document and document["ended_at"] else None
+    return Seen(task_id, task, ended, waiting, [each.shown() for each in asked])
 
 
 def page(

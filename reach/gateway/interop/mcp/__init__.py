@@ -156,7 +156,7 @@ class _Exchange(Response):
                 if words := progress_of(event):
                     await context.session.report_progress(event["id"], message=words)
             if watcher.closed or (
-                any(event["type"] == "handed_over" for event in batch)
+                any(event["type"] == "handed_over" or "question_id" in event for event in batch)
                 and (await blocking(nested_calls.owned, task_id, self.menu.caller)).state.status in SETTLED
             ):
                 return

@@ -46,6 +46,11 @@ def result(document: Object, *, any_json: bool) -> types.CallToolResult:
         return types.CallToolResult(content=_content(value), structured_content=structured, _meta=facts)
     if error := document["error"]:
         return _failure(f"{error['code']}: {error['message']} (task {task_id})", facts)
+    if questions := document.get("questions"):
+        facts["reach"]["questions"] = questions
+        asked = " ".join(each["question"] for each in questions)
+        how = f"Answer at POST /v1/tasks/{task_id}/answer; GET /v1/tasks/{task_id} will then have the result."
+        return _failure(f"There is no result yet: task {task_id} asks: {asked}\n{how}", facts)
     why = "waits for a person's decision" if document["status"] == Status.NEED_HANDOVER else "outlasts this gateway"
     again = "Calling the tool again would start another, unless both calls have the same idempotency_key"
     advice = f"{again}; GET /v1/tasks/{task_id} will have the result."

@@ -1,0 +1,129 @@
+"""One use of a checkpoint: replay what it holds, or run its function and store the value and the effects."""
+
+import inspect
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, partial
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from reach_routing.common.errors import ReachError
+from reach_routing.common.payload import Object, dumps, with_whole_characters
+from reach_routing.model.checkpoints import Checkpoint
+from reach_tasks.agents.journal import Recording, Suspended
+from reach_tasks.settings import settings
+
+if TYPE_CHECKING:
+    from reach_tasks.agents.agent import Context
+
+
+class CheckpointUse:
+    def __init__(self, context: "Context", name: str, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise ReachError("invalid_params", f"checkpoint {name} needs a function, and then its arguments")
+        self._context, self._journal, self._function = context, context._journal, function
+        self._name, self._adapter = self._journal.numbered("", str(name)), _adapter_of(function)
+
+    def run(self, args: tuple[Any, ...], kwargs: Object) -> Any:
+        if entry := self._journal.replay(self._name):
+            return self._replayed(entry)
+        before = _written_out(self._context.state)
+        with self._journal.recording(self._name) as recording:
+            if inspect.iscoroutine(value := self._function(*args, **kwargs)):
+                value.close()
+                raise ReachError("invalid_params", f"checkpoint {self._name} is async: await ctx.checkpoint_async(…)")
+            if self._journal.suspension:  # its function may have caught that, on any thread
+                raise Suspended
+            text = self._entry(value, recording, before)
+            self._context._link.keep(self._name, text, self._journal.newly_replayed())
+        return self._rebuilt(json.loads(text)["value"])
+
+    async def run_async(self, args: tuple[Any, ...], kwargs: Object) -> Any:
+        if entry := self._journal.replay(self._name):
+            return self._replayed(entry)
+        before = _written_out(self._context.state)
+        with self._journal.recording(self._name) as recording:
+            if inspect.isawaitable(value := self._function(*args, **kwargs)):
+                value = await value
+            if recording.is_cut_short:
+                raise Suspended
+            text = self._entry(value, recording, before)
+            await self._context._link.keep_async(self._name, text, self._journal.newly_replayed())
+        return self._rebuilt(json.loads(text)["value"])
+
+    def _entry(self, value: Any, recording: Recording, before: dict[str, str]) -> str:
+        state = self._context.state.copy()
+        effects = {
+            "state": {key: new for key, new in state.items() if before.get(key) != repr(new)},
+            "removed": [key for key in before if key not in state],
+            "private": self._context.private,
+            "chunks": [chunk.text for chunk in recording.chunks if not chunk.is_taken_back],
+            "has_inner": recording.has_inner,
+        }
+        effects = {name: each for name, each in effects.items() if each}
+        effects = with_whole_characters(effects) or effects
+        checkpoint = Checkpoint.model_construct(name=self._name, value=self._as_json(value), effects=effects, replayed=[])
+        return checkpoint.entry(settings(), "invalid_result")
+
+    def _as_json(self, value: Any) -> Any:
+        value = with_whole_characters(value) or value
+        try:
+            if self._adapter:
+                return self._adapter.dump_python(value, mode="json", by_alias=True, round_trip=True, warnings=False)
+            return to_jsonable_python(value)
+        except ValueError as error:
+            raise ReachError("invalid_result", f"checkpoint {self._name} is not JSON: {error}") from None
+
+    def _replayed(self, entry: Object) -> Any:
+        context, effects = self._context, entry.get("effects", {})
+        for key, new in effects.get("state", {}).items():
+            _set_in_place(context.state, key, new)
+        for key in effects.get("removed", ()):
+            context.state.pop(key, None)
+        context.private = context.private or effects.get("private", False)
+        for text in effects.get("chunks", ()):
+            context.stream(json.loads(text))
+        return self._rebuilt(entry["value"])
+
+    def _rebuilt(self, value: Any) -> Any:
+        """A value that is not what its hint says stays plain JSON."""
+        with suppress(ValidationError):
+            return self._adapter.validate_json(dumps(value)) if self._adapter else value
+        return value
+
+
+def _written_out(state: Object) -> dict[str, str]:
+    return {key: repr(value) for key, value in state.copy().items()}
+
+
+def _set_in_place(state: Object, key: str, new: Any) -> None:
+    """The tool may hold the list or the dict that the checkpoint's function changed."""
+    old = state.get(key)
+    if isinstance(old, list) and isinstance(new, list):
+        old[:] = new
+    elif isinstance(old, dict) and isinstance(new, dict):
+        old.clear()
+        old.update(new)
+    else:
+        state[key] = new
+
+
+def _adapter_of(function: Callable[..., Any]) -> TypeAdapter[Any] | None:
+    """None if it has no return hint that pydantic can use."""
+    while isinstance(function, partial):
+        function = function.func
+    with suppress(Exception):  # resolving a hint runs any code
+        if inspect.isclass(function):
+            return _adapter_for(function)
+        function = inspect.unwrap(function if inspect.isroutine(function) else type(function).__call__)
+        if (hint := function.__annotations__.get("return", Any)) is not Any:
+            alone = SimpleNamespace(__annotations__={"return": hint})  # its params' hints need not resolve
+            return _adapter_for(get_type_hints(alone, function.__globals__, include_extras=True)["return"])
+    return None
+
+
+_adapter_for = lru_cache(256)(TypeAdapter[Any])
