@@ -63,10 +63,6 @@ class Conversations:
         request = self._request("POST", f"/v1/tasks/{quote(task_id, safe='')}/answer", body=body)
         return cast(TaskDocument, (yield from self._ask(request)))
 
-    def checkpoint(self, ticket: str, body: str) -> Conversation[Object]:
-        """From an attempt, whose `reply_to` ends with this ticket."""
-        return self._ask(self._request("POST", f"/v1/replies/{ticket}/checkpoints", body=body))
-
     def report(self, ticket: str, route: str, body: Object) -> Conversation[Object]:
         """An attempt's event or warning."""
         return self._ask(self._request("POST", f"/v1/replies/{ticket}/{route}", body=dumps(body)))

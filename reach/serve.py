@@ -3,10 +3,11 @@
 import asyncio
 import contextvars
 import json
+import math
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -21,9 +22,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from reach import client_stream
-from reach.client import ReachClient
+from reach.client import AsyncReachClient, ReachClient
 from reach.client_files import GatewayAccess
-from reach.conversations import gateway_url, read_answer
+from reach.conversations import Conversation, Conversations, gateway_url, read_answer
 from reach.local.listening import listen
 from reach.serve_runs import RESET, Reply, Run, as_response
 from reach_routing.common.errors import ReachError
@@ -54,6 +55,9 @@ class _Membership:
         joined = self._post("/agent/register", card, token)
         self._token, self._pause_s = joined["token"], joined["heartbeat_ms"] / 1000
         self.verifier, self.client = Webhook(joined["webhook_secret"]), ReachClient(self._gateway, joined["token"])
+        self.async_client = AsyncReachClient(self._gateway, joined["token"])
+        #: For checkpoints, whose work is paid for: it sits out any outage.
+        self.patient = Conversations(self._gateway, joined["token"], math.inf)
 
     def _post(self, path: str, body: object, token: str) -> Object:
         response = None
@@ -89,6 +93,26 @@ class _GatewayLink:
         client = self._membership.client
         document = client.submit(capability, params, traceparent=self.traceparent, **options)
         return iterating.blocking(client_stream.events(client._gateway, document["task_id"], None, is_relay=True))
+
+    async def call_async(self, capability: str | None, params: Object, options: Object) -> Any:
+        return await self._membership.async_client.call(capability, params, traceparent=self.traceparent, **options)
+
+    async def call_streaming_async(
+        self, capability: str | None, params: Object, options: Object
+    ) -> AsyncGenerator[Object]:
+        client = self._membership.async_client
+        document = await client.submit(capability, params, traceparent=self.traceparent, **options)
+        return client_stream.events(client._gateway, document["task_id"], None, is_relay=True)
+
+    def keep(self, name: str, entry: str, replayed: list[str]) -> None:
+        self._membership.client._run(self._checkpoint(name, entry, replayed))
+
+    async def keep_async(self, name: str, entry: str, replayed: list[str]) -> None:
+        await self._membership.async_client._run(self._checkpoint(name, entry, replayed))
+
+    def _checkpoint(self, name: str, entry: str, replayed: list[str]) -> Conversation[Any]:
+        body = {"name": name, "replayed": replayed, **json.loads(entry)}
+        return self._membership.patient.report(self._reply_to.rpartition("/")[2], "checkpoints", body)
 
     def stream(self, chunk: str | None) -> None:
         self._run.stream(chunk)

@@ -1,6 +1,6 @@
 """A pytest fixture with a real Redis, real workers and scripted agents.
 
-Put `pytest_plugins = ["reach.testing"]` in your `conftest.py`, and ask for `reach_stack`.
+Put `pytest_plugins = ["reach.testing"]` in your `conftest.py`, and ask for `reach_stack`. `run_tool` needs neither.
 """
 
 from collections.abc import Iterator
@@ -8,9 +8,10 @@ from collections.abc import Iterator
 import pytest
 
 from reach.local.fakes import Answer, FakeAgent
+from reach.local.run_tool import run_tool
 from reach.local.stack import Stack, eventually
 
-__all__ = ["Answer", "FakeAgent", "Stack", "eventually", "reach_stack"]
+__all__ = ["Answer", "FakeAgent", "Stack", "eventually", "reach_stack", "run_tool"]
 
 
 @pytest.fixture

@@ -33,7 +33,10 @@ def advice(document: Object) -> list[str]:
         lines += [f"It asks: {_in_full(each)}", f"Answer with `reach answer {task_id} JSON{which}`."]
     waits = [step["waiting"] for step in document["steps"].values() if "waiting" in step]
     names = list(dict.fromkeys(wait["name"] for wait in waits if wait["kind"] == "signal"))[:_MOST_SHOWN]
-    return [*lines, *(f"It waits for a signal: `reach signal {task_id} {shlex.quote(name)} --data JSON`." for name in names)]
+    return [
+        *lines,
+        *(f"It waits for a signal: `reach signal {task_id} {shlex.quote(name)} --data JSON`." for name in names),
+    ]
 
 
 def can_ask() -> bool:

@@ -158,7 +158,8 @@ def _follow(task_id: str) -> Object:
                 live.update(Group(Text(task_id, "dim"), steps, Text(hint)), refresh=True)
                 continue
             lines = {
-                name: f"{name}: {step['status']} {_progress(step, is_live=False)}".strip() for name, step in document["steps"].items()
+                name: f"{name}: {step['status']} {_progress(step, is_live=False)}".strip()
+                for name, step in document["steps"].items()
             }
             for name, line in (({} if console().is_terminal else lines) | {"": hint}).items():
                 if line and seen.get(name) != line:

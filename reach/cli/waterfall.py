@@ -28,7 +28,9 @@ def show_trace(document: Object, events: list[Object]) -> None:
             "a person" if span.kind == "person" else span.agent_id,
             span.attempt,
             duration(span.started_at - span.queued_at) if span.attempt and span.started_at else None,
-            duration(span.agent_ms if span.kind not in ("person", "wait") else (span.ended_at or ended) - span.queued_at),
+            duration(
+                span.agent_ms if span.kind not in ("person", "wait") else (span.ended_at or ended) - span.queued_at
+            ),
             _bar(span, began, ended, width),
             Text(span.outcome or ("waiting" if span.kind != "attempt" else "running"), _colour(span)),
         ]

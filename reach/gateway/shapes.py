@@ -49,7 +49,9 @@ class TaskSummary(BaseModel):
     agent_id: str | None
     created_at: int
     ended_at: int | None
-    waiting: dict[str, Any] | None = Field(None, description="While a step is suspended: the latest wait's `kind` and `since`.")
+    waiting: dict[str, Any] | None = Field(
+        None, description="While a step is suspended: the latest wait's `kind` and `since`."
+    )
 
 
 class Question(BaseModel):

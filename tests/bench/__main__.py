@@ -5,7 +5,7 @@ import resource
 import subprocess
 from contextlib import ExitStack
 
-from tests.bench import backlog, growth, interfaces, load, matching, mcp_call, scaling, streams, throttling
+from tests.bench import backlog, durable, growth, interfaces, load, matching, mcp_call, scaling, streams, throttling
 from tests.bench.compare import SYSTEMS, TOGETHER, compare
 from tests.bench.rig import bench_stack, machine, module
 
@@ -13,6 +13,7 @@ MEASUREMENTS = {
     each.__name__: each
     for each in (
         *growth.ALL,
+        *durable.ALL,
         backlog.backlog,
         scaling.scaling,
         streams.streams,

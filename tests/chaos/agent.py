@@ -11,7 +11,7 @@ from collections import Counter, deque
 from contextlib import suppress
 from pathlib import Path
 
-from tests.chaos.jobs import LIMITED, PAYMENT, PURCHASE, TURNS
+from tests.chaos.jobs import LIMITED, PAYMENT, PURCHASE, SLEEPER, TURNS
 
 #: `refuse` says that it did nothing. `drop` does the work, and hangs up without a word.
 _MOODS = {"answer": 97, "refuse": 2, "drop": 1}
@@ -57,6 +57,8 @@ class Agent:
 
     async def work(self, call):
         job, step = call["params"]["job"], call["params"].get("step") or call["step_id"]
+        if step == SLEEPER and "reply_to" in call and "waits" not in call:
+            return _ok({"status": "suspend", "wait": {"id": "nap", "sleep_ms": 500}})
         serial, began, context = next(self.serials), time.time(), call.get("context", {})
         self.calls[job, step] += 1
         dice = random.Random(f"{self.seed} {job} {step} {self.calls[job, step]}")

@@ -11,6 +11,8 @@ _WORKFLOWS = {
 }
 PAYMENT, PURCHASE, LIMITED, TURNS = "pay", "buy", "ask", ["turn1", "turn2", "turn3"]
 STORY, STORY_CHUNKS = "tell", 20
+#: Its agent suspends it once.
+SLEEPER = "c"
 #: The kinds that are one task for each step, sent one straight after another: their capabilities and further params.
 _TASKS = {
     "purchase": {PURCHASE: ("shop.buy", {})},

@@ -92,7 +92,11 @@ def _text(event: Object) -> str:
             return f"stored the checkpoint {event['name']}"
         case "suspended":
             limit = event.get("ends_at") and duration(event["ends_at"] - event["at"])
-            return f"sleeps for {limit}" if event["kind"] == "time" else f"waits {waits_for(event)}" + f", at most {limit}" * bool(limit)
+            return (
+                f"sleeps for {limit}"
+                if event["kind"] == "time"
+                else f"waits {waits_for(event)}" + f", at most {limit}" * bool(limit)
+            )
         case "woken":
             return "its wait ran out" if event.get("timed_out") else f"{_WAKINGS[event['kind']]}{by}"
         case "signalled":

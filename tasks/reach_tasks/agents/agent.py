@@ -1,19 +1,21 @@
 """What the author of a Python agent uses: `Agent`, `@tool`, `Context`, and the exceptions that pick an outcome."""
 
-import asyncio
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextvars import ContextVar
 from copy import deepcopy
-from itertools import count
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from reach_routing.common.payload import Object
 from reach_routing.model.outcomes import short_text
+from reach_tasks.agents.checkpoints import CheckpointUse
 from reach_tasks.agents.chunks import Chunks
 from reach_tasks.agents.forwards import Forward
+from reach_tasks.agents.journal import Journal, Seconds
 from reach_tasks.metering import Meter
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+P = ParamSpec("P")
+T = TypeVar("T")
 TOOL = "__reach_tool__"
 
 
@@ -64,6 +66,14 @@ class Link(Protocol):
     def call_streaming(self, capability: str | None, params: Object, options: Object) -> Iterator[Object]:
         """The events of the call's stream."""
 
+    async def call_async(self, capability: str | None, params: Object, options: Object) -> Any: ...
+    async def call_streaming_async(
+        self, capability: str | None, params: Object, options: Object
+    ) -> AsyncGenerator[Object]: ...
+    def keep(self, name: str, entry: str, replayed: list[str]) -> None:
+        """Store a checkpoint, whose entry is JSON text."""
+
+    async def keep_async(self, name: str, entry: str, replayed: list[str]) -> None: ...
     def progress(self, data: Any) -> None: ...
     def publish(self, event: Object) -> None: ...
     def warn(self, text: str) -> None: ...
@@ -78,7 +88,8 @@ class Context:
     """The attempt that a tool is serving. Changes to `state` are saved to the session if the tool succeeds."""
 
     def __init__(self, request: Object, link: Link) -> None:
-        self._link, self._chunks = link, Chunks(link.stream)
+        self._link, self._journal = link, Journal(request)
+        self._chunks = Chunks(link.stream, self._journal.note_chunk)
         self._meter = Meter(link.usage)
         context = request["context"]
         self.task_id: str = request["task_id"]
@@ -95,7 +106,6 @@ class Context:
         self.tenant: str = context.get("tenant", "default")
         #: Set this to keep the reply out of other agents' `messages`.
         self.private = False
-        self._published: dict[str, Iterator[int]] = {}
 
     def call(
         self, capability: str | None, params: Object | None = None, *, stream: bool = False, **options: Any
@@ -104,16 +114,43 @@ class Context:
 
         With `stream`, its chunks go on to this task's readers.
         """
+        options = self._journal.call_options(capability, params or {}, options)
         if stream:
             return self._chunks.relay(self._link.call_streaming(capability, params or {}, options))
         return self._link.call(capability, params or {}, options)
 
-    async def call_async(self, capability: str | None, params: Object | None = None, **options: Any) -> Any:
-        # A thread of its own: in a shared pool, calls that wait could leave none for those that they wait on.
-        thread = ThreadPoolExecutor(1)
-        pending = thread.submit(self.call, capability, params, **options)
-        thread.shutdown(wait=False)
-        return await asyncio.wrap_future(pending)
+    async def call_async(
+        self, capability: str | None, params: Object | None = None, *, stream: bool = False, **options: Any
+    ) -> Any:
+        options = self._journal.call_options(capability, params or {}, options)
+        if stream:
+            return await self._chunks.relay_async(
+                await self._link.call_streaming_async(capability, params or {}, options)
+            )
+        return await self._link.call_async(capability, params or {}, options)
+
+    def checkpoint(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """What `function` returns, through JSON. If an earlier run of this step got this far, it is not called."""
+        value: T = CheckpointUse(self, name, function).run(args, kwargs)
+        return value
+
+    async def checkpoint_async(
+        self, name: str, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        value: T = await CheckpointUse(self, name, function).run_async(args, kwargs)
+        return value
+
+    def sleep(self, seconds: Seconds) -> None:
+        """Suspend the step, which then holds no slot. Afterwards the tool runs again from the top."""
+        self._journal.sleep(seconds)
+
+    def wait_for(self, name: str, timeout: Seconds | None = None) -> Any:
+        """The data of the next signal with this name, or `TimeoutError`. It suspends the step, as `sleep` does."""
+        return self._journal.wait_for(name, timeout)
+
+    def ask(self, question: str, schema: Object | None = None, timeout: Seconds | None = None) -> Any:
+        """The answer of the task's owner, or `TimeoutError`. It suspends the step, as `sleep` does."""
+        return self._journal.ask(question, schema, timeout)
 
     def forward(self, capability: str, params: Object | None = None) -> Any:
         """Return this to hand the step to another capability, whose result is then the step's."""
@@ -121,7 +158,7 @@ class Context:
 
     def publish(self, name: str, payload: Object | None = None) -> None:
         """Send an event to its subscribers. The nth event of a name is sent once, whatever runs again."""
-        key = str(next(self._published.setdefault(name, count(1))))
+        key = self._journal.numbered("event:", str(name).lower())
         self._link.publish({"name": name, "payload": payload, "key": key})
 
     def warn(self, text: str) -> None:
@@ -147,3 +184,7 @@ class Context:
     def stream(self, data: Any) -> None:
         """Send any JSON to the task's readers. It does not wait, so an `async` tool calls it too."""
         self._chunks.add(data)
+
+
+#: The attempt whose tool the current code runs in.
+running_context = ContextVar[Context | None]("running_context", default=None)

@@ -66,7 +66,9 @@ class CheckpointUse:
         }
         effects = {name: each for name, each in effects.items() if each}
         effects = with_whole_characters(effects) or effects
-        checkpoint = Checkpoint.model_construct(name=self._name, value=self._as_json(value), effects=effects, replayed=[])
+        checkpoint = Checkpoint.model_construct(
+            name=self._name, value=self._as_json(value), effects=effects, replayed=[]
+        )
         return checkpoint.entry(settings(), "invalid_result")
 
     def _as_json(self, value: Any) -> Any:
@@ -126,4 +128,4 @@ def _adapter_of(function: Callable[..., Any]) -> TypeAdapter[Any] | None:
     return None
 
 
-_adapter_for = lru_cache(256)(TypeAdapter[Any])
+_adapter_for: Callable[[Any], TypeAdapter[Any]] = lru_cache(256)(TypeAdapter[Any])

@@ -1,14 +1,14 @@
 """A tool's way back to Reach, in a worker's host process."""
 
 import threading
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from reach_routing.common.errors import ReachError, ignoring
 from reach_routing.common.payload import Object, encode
+from reach_tasks import event_loop
 from reach_tasks.agents.chunks import Sink
 from reach_tasks.settings import settings
 
@@ -27,6 +27,7 @@ class LedgerLink:
         self._repeats: Counter[str] = Counter()
         self._counting = threading.Lock()
         self._keeps_progress = True
+        self._found: Attempt | None = None
 
     def call(self, capability: str | None, params: Object, options: Object) -> Any:
         from reach_tasks.lifecycle import reading
@@ -38,6 +39,26 @@ class LedgerLink:
         from reach_tasks.lifecycle import streams
 
         return streams.events(streams.follow(self.ledger, self._submit(capability, params, options), is_relay=True))
+
+    async def call_async(self, capability: str | None, params: Object, options: Object) -> Any:
+        from reach_tasks.lifecycle import reading
+
+        task_id = await event_loop.run(self._submit, capability, params, options)
+        return reading.raise_if_failed(await reading.wait_for_async(self.ledger, task_id, None) or {})["result"]
+
+    async def call_streaming_async(
+        self, capability: str | None, params: Object, options: Object
+    ) -> AsyncGenerator[Object]:
+        from reach_tasks.lifecycle import streams
+
+        task_id = await event_loop.run(self._submit, capability, params, options)
+        return streams.events_async(streams.follow(self.ledger, task_id, is_relay=True))
+
+    def keep(self, name: str, entry: str, replayed: list[str]) -> None:
+        self._patiently(lambda attempt: attempt.keep(name, entry, replayed), self._found)
+
+    async def keep_async(self, name: str, entry: str, replayed: list[str]) -> None:
+        await event_loop.run(self.keep, name, entry, replayed)
 
     def stream(self, chunk: str | None) -> None:
         self._sink(chunk)
@@ -69,11 +90,12 @@ class LedgerLink:
         with ignoring("cancelled"):
             self._patiently(lambda attempt: attempt.warn(text))
 
-    def _patiently(self, action: Callable[["Attempt"], T]) -> T:
+    def _patiently(self, action: Callable[["Attempt"], T], known: "Attempt | None" = None) -> T:
+        """`known` saves looking the attempt up, for an action that checks its lease anyway."""
         while True:  # until the attempt's own timeout
             with ignoring("store_unavailable", "overloaded"):
-                return action(self._attempt())
-            time.sleep(0.2)
+                return action(known or self._attempt())
+            event_loop.sleep(0.2)
 
     def usage(self, reports: list[Object]) -> None:
         self._attempt().add_usage(reports)
@@ -88,5 +110,6 @@ class LedgerLink:
         from reach_tasks.lifecycle.nested_calls import Attempt
 
         if attempt := Attempt.find(self.ledger, self._agent_id, self._lease):
+            self._found = attempt
             return attempt
         raise ReachError("cancelled", "this attempt has ended")

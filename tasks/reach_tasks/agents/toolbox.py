@@ -17,9 +17,10 @@ from reach_routing.common.errors import Mistake, ReachError, spell, suggest
 from reach_routing.common.payload import Object, dumps, encode, with_whole_characters
 from reach_routing.model.cards import MODEL_FIELDS, Card
 from reach_routing.model.outcomes import HALF_A_CHARACTER, Kind
-from reach_tasks.agents.agent import TOOL, Agent, Context, Link
+from reach_tasks.agents.agent import TOOL, Agent, Context, Link, running_context
 from reach_tasks.agents.failures import failure, raised
 from reach_tasks.agents.forwards import Forward
+from reach_tasks.agents.journal import Suspended
 from reach_tasks.agents.signatures import Signature
 from reach_tasks.settings import settings
 from reach_tasks.telemetry.logs import frames
@@ -121,14 +122,26 @@ class Toolbox:
         except (Exception, SystemExit) as error:  # from a validator of the user's
             return raised(error, request, midway=False)
         context = Context(request, link)
+        token = running_context.set(context)
         try:
             result = tool.call(agent, arguments, context)
             if inspect.isawaitable(result):
-                result = wait(_awaited(result))
-            reply = _success(tool, result, context, request["context"]["state"])
-        except (Exception, asyncio.CancelledError, SystemExit) as error:
-            reply = raised(error, request, midway=True)
+                result = wait(_awaited(result, context))
+            reply = _suspension(context) or _success(tool, result, context, request["context"]["state"])
+        except BaseException as error:
+            is_the_tools = isinstance(error, Exception | asyncio.CancelledError | SystemExit | Suspended)
+            if not (is_the_tools or _suspension(context)):
+                raise
+            reply = _suspension(context) or raised(error, request, midway=True)
+        finally:
+            running_context.reset(token)
         return reply | {"usage": context._meter.unsent} if context._meter.unsent else reply
+
+
+def _suspension(context: Context) -> Object | None:
+    """Whatever the tool made of the exception that it was given."""
+    wait = context._journal.suspension
+    return {"status": "suspend", "wait": wait} if wait else None
 
 
 def _tool_name(request: Object) -> str:
@@ -136,11 +149,13 @@ def _tool_name(request: Object) -> str:
     return name
 
 
-async def _awaited(pending: Awaitable[Any]) -> Any:
+async def _awaited(pending: Awaitable[Any], context: Context) -> Any:
     try:
         return await pending
     except SystemExit as error:  # it would stop the loop, and with it every other tool
         raise RuntimeError(f"the tool called sys.exit({error.code!r})") from None
+    finally:
+        await context._journal.let_checkpoints_finish()
 
 
 def _success(tool: Signature, result: Any, context: Context, state_before: Object) -> Object:

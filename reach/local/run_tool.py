@@ -1,0 +1,128 @@
+"""One tool, run in a test's own process through all its suspensions, with no Redis."""
+
+import json
+import uuid
+from collections import deque
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from typing import Any
+
+from reach_routing.common.errors import ReachError
+from reach_routing.common.payload import Object, dumps, encode
+from reach_routing.fleet.access import Caller
+from reach_routing.model import outcomes
+from reach_routing.model.cards import Card
+from reach_routing.model.schemas import answer_schema
+from reach_routing.model.waits import MOST_CHECKPOINTS, MOST_WAITS, too_many_checkpoints
+from reach_tasks import event_loop
+from reach_tasks.agents.agent import Agent
+from reach_tasks.agents.toolbox import Toolbox
+from reach_tasks.settings import settings
+
+
+def run_tool(
+    instance: Agent,
+    capability: str,
+    params: Object | None = None,
+    *,
+    answers: Iterable[Any] = (),
+    signals: Mapping[str, Iterable[Any]] | None = None,
+    calls: Mapping[str, Any] | None = None,
+) -> Any:
+    """The tool's result. Raises `ReachError` if it fails.
+
+    Its questions get `answers` in turn, and its waits the `signals` of their names. When those run out, a wait with
+    a timeout times out. `calls` has the result, or the exception, of each capability that it calls or forwards to.
+    """
+    toolbox, task_id = Toolbox(type(instance)), str(uuid.uuid4())
+    link, script = _ScriptedLink(toolbox.card, calls or {}), _Script(answers, signals or {})
+    context: Object = {"session_id": None, "messages": [], "summary": "", "state": {}, "upstream": {}, "metadata": {}}
+    request = {"task_id": task_id, "step_id": "main", "trace_id": uuid.uuid4().hex, "idempotency_key": task_id}
+    request |= {"intent": (capability := capability.lower())}
+    waits: Object = {}
+    for attempt in range(1, MOST_WAITS + 2):
+        kept = {"context": context, "params": params or {}, "checkpoints": link.checkpoints, "waits": waits}
+        reply = toolbox.run(
+            instance, request | _copy(kept, "request") | {"attempt": attempt}, link, event_loop.complete
+        )
+        if reply["status"] == "success":
+            return _copy(reply["result"], "result")
+        if reply["status"] == "forward":
+            return link.call(reply["capability"], reply["params"], {})
+        if reply["status"] != "suspend":
+            failure = outcomes.of_reply(reply)
+            raise ReachError(failure.code, failure.cause)
+        if any(each.name == capability and each.at_most_once for each in toolbox.card.capabilities):
+            raise ReachError("outcome_unknown", f"{capability} is at_most_once, and tried to suspend")
+        waits[reply["wait"]["id"]] = script.end_of(reply["wait"])
+    raise ReachError("too_large", f"a step waits at most {MOST_WAITS:,} times")
+
+
+def _copy(value: Any, name: str) -> Any:
+    return json.loads(encode(value, name, settings(), limit="max_gather_bytes"))
+
+
+class _Script:
+    def __init__(self, answers: Iterable[Any], signals: Mapping[str, Iterable[Any]]) -> None:
+        self._answers, self._signals = deque(answers), {name: deque(each) for name, each in signals.items()}
+
+    def end_of(self, wait: Object) -> Object:
+        if "sleep_ms" in wait:
+            return {"value": None}
+        if given := self._signals.get(wait["signal"]) if "signal" in wait else self._answers:
+            value = _copy(given.popleft(), "answer")
+            if objection := answer_schema(wait.get("schema") or {}).objection(value, "answer"):
+                raise ReachError("invalid_params", objection)
+            return {"value": value}
+        if "timeout_ms" in wait:
+            return {"timed_out": True}
+        lack = f"signals[{wait['signal']!r}]" if "signal" in wait else f"answers, for {dumps(wait['question'])}"
+        raise AssertionError(f"the tool would wait for ever: it needs one more in {lack}")
+
+
+class _ScriptedLink:
+    def __init__(self, card: Card, calls: Mapping[str, Any]) -> None:
+        self._caller, self._calls = Caller.of_agent(card), {name.lower(): each for name, each in calls.items()}
+        self.checkpoints: Object = {}
+
+    def call(self, capability: str | None, params: Object, options: Object) -> Any:
+        _copy(params, "params")
+        self._caller.check_calls([capability.lower()] if capability else [])
+        if (name := str(capability or options.get("workflow") or "steps").lower()) not in self._calls:
+            raise ReachError("capability_not_found", f"the tool calls {name}; give run_tool its result in `calls`")
+        if isinstance(result := self._calls[name], BaseException):
+            raise result
+        return _copy(result, "result")
+
+    def call_streaming(self, capability: str | None, params: Object, options: Object) -> Iterator[Object]:
+        yield {"type": "end", "task": {"error": None, "result": self.call(capability, params, options)}}
+
+    async def call_async(self, capability: str | None, params: Object, options: Object) -> Any:
+        return self.call(capability, params, options)
+
+    async def call_streaming_async(
+        self, capability: str | None, params: Object, options: Object
+    ) -> AsyncGenerator[Object]:
+        async def events() -> AsyncGenerator[Object]:
+            yield next(self.call_streaming(capability, params, options))
+
+        return events()
+
+    def keep(self, name: str, entry: str, replayed: list[str]) -> None:
+        if len(self.checkpoints) >= MOST_CHECKPOINTS:
+            raise too_many_checkpoints()
+        self.checkpoints[name] = json.loads(entry)
+
+    async def keep_async(self, name: str, entry: str, replayed: list[str]) -> None:
+        self.keep(name, entry, replayed)
+
+    def progress(self, data: Any) -> None:
+        _copy(data, "progress")
+
+    def publish(self, event: Object) -> None:
+        _copy(event, "event")
+
+    def warn(self, text: str) -> None:
+        """It has no task to warn."""
+
+    def stream(self, chunk: str | None) -> None:
+        """It has no readers."""
