@@ -121,6 +121,9 @@ class _ScriptedLink:
     def publish(self, event: Object) -> None:
         _copy(event, "event")
 
+    def usage(self, reports: list[Object]) -> None:
+        """Nothing is charged."""
+
     def warn(self, text: str) -> None:
         """It has no task to warn."""
 

@@ -194,6 +194,11 @@ def test_workflows(reader):
     reader.follow(DOCS / "workflows.md").shows("forecasts +SUCCEEDED.*3/3", "again +SUCCEEDED", "flowchart")
 
 
+def test_durable(reader):
+    reader.follow(DOCS / "durable.md").shows("It asks: Which order", "attempt 1 stored 1 checkpoint")
+    eventually(lambda: reach_json("tasks")[0]["status"] == "SUCCEEDED")
+
+
 def test_schedules(reader):
     reader.follow(DOCS / "schedules.md").shows("hourly +every 3600000 ms", "morning")
 

@@ -48,6 +48,9 @@ class Fleet(Stack):
     def act(self, call):
         params = call["params"]
         match call["intent"]:
+            case "echo" if "schema" in params:
+                wait = {"id": "q", "question": "How many?", "schema": params["schema"]}
+                return call["waits"]["q"] if "waits" in call else Answer(body={"status": "suspend", "wait": wait})
             case "give":
                 return Answer(body={"result": params["value"]})
             case "echo" if "events" in params:

@@ -333,3 +333,14 @@ async def test_bad_messages_are_refused_and_never_logged(fleet, peer):
         reply = await ann.http.post(f"{ann.url}/a2a", json=body, headers={"A2A-Version": version})
         assert reply.json()["error"]["code"] == -32602
     assert "s3cret" not in fleet.log_of(fleet.first_gateway)
+
+
+async def test_an_agents_question_is_answered_by_the_tasks_owner(fleet, keys):
+    ann = await Peer(fleet, keys["ann"]).connect()
+    for answer, value in (("3", 3), ({"answer": 4}, 4)):
+        asked = await ann.send(call("echo", schema={"type": "integer"}))
+        assert (state(asked), said(asked)) == ("INPUT_REQUIRED", "How many?")
+        with pytest.raises(errors.InvalidParamsError):
+            await ann.send("a few", task_id=asked.id)
+        assert result(await ann.send(answer, task_id=asked.id)) == {"value": value}
+    await ann.http.aclose()

@@ -226,3 +226,13 @@ def test_without_the_extras_the_gateway_runs_and_says_what_to_install(fleet):
     for extra in ("mcp", "a2a"):
         refusal = post(fleet, "{}", f"http://127.0.0.1:{port}/{extra}")
         assert refusal.status_code == 501 and f"pip install '.[{extra}]'" in refusal.json()["error"]["message"]
+
+
+async def test_an_agents_question_comes_back_at_once(fleet):
+    async def on_progress(*_):
+        pass
+
+    async with connect(fleet) as client:
+        asked = await client.call_tool("echo", {"schema": {"type": "integer"}}, progress_callback=on_progress)
+    assert asked.is_error and "How many?" in asked.content[0].text
+    assert asked.meta["reach"]["questions"][0]["schema"] == {"type": "integer"}
