@@ -35,7 +35,10 @@ class StepDocument(TypedDict):
     error: ErrorDocument | None
     #: For a for_each: how many of its items there are in `total`, and have `finished`, `succeeded` and `failed`.
     progress: NotRequired[dict[str, int]]
+    #: For a step with `repeat`: how many it has begun.
     rounds: NotRequired[int]
+    #: That of its agent's latest reply that had one.
+    meta: NotRequired[Any]
     checkpoints: NotRequired[int]
     meta: NotRequired[Any]
     #: While it is suspended: the wait's `kind`, `name`, `since` and `ends_at`.

@@ -23,7 +23,13 @@ from tests.reach.cli.inline import reach, reach_json
 DOCS = ROOT / "docs"
 #: These tests run every command in these pages, and check what it does.
 RUN_ELSEWHERE = {
-    "tests/tasks/lifecycle/test_examples.py": ["examples/quotes", "examples/refund", "examples/review"],
+    "tests/tasks/lifecycle/test_examples.py": [
+        "examples/quotes",
+        "examples/refund",
+        "examples/review",
+        "examples/support",
+        "examples/research",
+    ],
     "tests/tasks/protocols/test_example.py": ["examples/pydantic_ai"],
 }
 

@@ -9,7 +9,7 @@ import reach
 from reach.cli import app
 
 PUBLIC = """Agent AsyncReachClient Context Final NeedHandover ReachClient ReachError Retryable SubmitOptions
-    TaskDocument TaskRequest TaskResult Throttled app get_all get_task submit_task tool""".split()
+    TaskDocument TaskRequest TaskResult Throttled app get_all get_task step submit_task tool""".split()
 HEAVY = set(
     "a2a fastapi flower huggingface_hub mcp numpy onnxruntime openai starlette tokenizers tornado uvicorn".split()
 )

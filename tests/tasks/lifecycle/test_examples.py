@@ -11,9 +11,20 @@ from reach.testing import eventually
 from reach_tasks.ledger import open_ledger
 from reach_tasks.ledger.reads import Filter
 from reach_tasks.lifecycle import handovers, reading
+from reach_tasks.reports.schedules import schedules
 from tests.reach.cli.inline import reach
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
+
+
+def first_task():
+    return min(open_ledger().reads.search(Filter()), key=lambda row: row["created_at"])["task_id"]
+
+
+PLACEHOLDERS = {
+    "ID": lambda: eventually(lambda: handovers.page(open_ledger(), 1)[0])[0]["handover_id"],
+    "TASK": first_task,
+}
 
 
 @pytest.fixture
@@ -21,7 +32,8 @@ def follow(stack, tmp_path, monkeypatch):
     def up(targets):
         for target in targets:
             stack.python_agent(target, concurrency=2)
-        reach("apply")
+        if Path("reach.yaml").exists():
+            reach("apply")
 
     def run(line):
         command, _, file = line.partition("#")[0].partition(" < ")
@@ -31,10 +43,9 @@ def follow(stack, tmp_path, monkeypatch):
         elif words[0] == "up":
             up(words[1:])
         else:
-            words = [
-                eventually(lambda: handovers.page(open_ledger(), 1)[0])[0]["handover_id"] if w == "ID" else w
-                for w in words
-            ]
+            if words[0] == "answer":
+                stack.wait(first_task(), "NEED_INPUT")
+            words = [PLACEHOLDERS[word]() if word in PLACEHOLDERS else word for word in words]
             reach(*words, stdin=file and Path(file.strip()).read_text(), status=int(line.endswith("# fails")))
 
     def follow(name):
@@ -83,3 +94,16 @@ def test_review(follow):
     assert mended["result"] == "An invoice for 90 EUR, at high risk."
     later = [(name, "backoffice") for name in ("risk_check", "data_extract", "data_extract", "summary")]
     assert started(mended) == [("risk_check", "risk-v2"), *later]
+
+
+def test_support(follow):
+    chat, payment = follow("support")
+    assert chat["result"] == "Sorry that it broke. We have refunded 49.99 for order A-12."
+    assert started(chat) == [("main", "triage"), ("main", "refunds"), ("main", "refunds")]
+    assert started(payment) == [("pay", "refunds")]
+
+
+def test_research(follow):
+    report = follow("research")[0]
+    assert (report["result"]["score"], report["steps"]["report"]["rounds"]) == (10, 3)
+    assert [row["runs"] for row in schedules(open_ledger())] == ["research"]
