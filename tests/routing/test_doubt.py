@@ -50,7 +50,7 @@ RULES = [[], [{"fallback_agent": "b"}], [{"action": "NEED_HANDOVER"}]]
 class Payment:
     """A task of one step, which carries out orders as the ledger would."""
 
-    id, metadata, session_id, callers, is_agents_own = "t", {}, None, (), False
+    id, metadata, session_id, callers, calling_tools, is_agents_own = "t", {}, None, (), (), False
 
     def __init__(self, on_fail):
         spec = StepSpec(id="main", capability="pay", require="result", on_fail=on_fail)
