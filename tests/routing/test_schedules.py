@@ -33,3 +33,7 @@ def test_missed_runs_are_passed_over_and_an_interval_keeps_its_beat():
     assert poll.next_at(poll.caught_up(250, 9700)) == 10_250
     now = ms("2027-06-10 12:00")
     assert NIGHTLY.next_at(NIGHTLY.caught_up(ms("2027-06-01 12:00"), now)) == ms("2027-06-11 00:30")
+
+
+def test_a_shorthand():
+    assert Schedule(cron="@monthly", capability="x").next_at(ms("2027-06-10 12:00")) == ms("2027-07-01 00:00")

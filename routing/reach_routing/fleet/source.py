@@ -26,6 +26,7 @@ _PASTED = {
     rb"^\s*```": "a Markdown fence, which is no part of the file",
     rb"^\s*(//|/\*)": "a comment that YAML and JSON lack; start one with #",
     rb"(^[\s-]*|:)\xc2\xa0": "a no-break space where a plain one belongs",
+    rb"\bcron:\s*[*@]": "a cron line that needs quotes around it",
 }
 _SYNONYMS = {"capability": "intent", "name": "display_name", "input_schema": "params"}
 

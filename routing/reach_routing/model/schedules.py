@@ -10,6 +10,13 @@ from pydantic import Field, model_validator
 from reach_routing.common.fields import CapabilityName, JsonObject, Model, Name, Positive, Text
 
 _TIMING = {"cron", "timezone", "every_ms", "overlap"}
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
 
 
 class Schedule(Model):
@@ -57,6 +64,6 @@ class Schedule(Model):
 def _next_of_cron(cron: str, timezone: str, after: int) -> int | None:
     from cronsim import CronSim  # a producer reads the fleet too, and never needs it
 
-    times = CronSim(cron, datetime.fromtimestamp(after // 1000, ZoneInfo(timezone)))
+    times = CronSim(_SHORTHANDS.get(cron, cron), datetime.fromtimestamp(after // 1000, ZoneInfo(timezone)))
     # In the second pass of a repeated hour, it gives the times of the first.
     return next((at for each in times if (at := int(each.timestamp()) * 1000) > after), None)

@@ -27,7 +27,7 @@ def vetted(task: Task, step: Step, outcome: Outcome, catalog: Catalog) -> Outcom
             path = " → ".join([*task.callers, *(each.agent for each in step.history.forwards), agent_id, capability])
             raise ReachError("max_hop_exceeded", f"too many calls and forwards in a row (REACH_MAX_HOPS): {path}")
     except ReachError as error:
-        return Outcome(Kind.REFUSED, error.code, error.message, is_no=True, meta=outcome.meta, remote=outcome.remote)
+        return replace(outcome, kind=Kind.REFUSED, code=error.code, cause=error.message, is_no=True, forward_to=None)
     return replace(outcome, forward_to=capability)
 
 

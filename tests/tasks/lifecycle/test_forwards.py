@@ -87,6 +87,11 @@ def test_an_at_most_once_forwarder_does_not_run_again(rig, front, to, reason):
     assert (rig.handover()["reason"], len(front.calls)) == (reason, 1)
 
 
+def test_a_refused_forward_still_counts_its_usage(rig, front):
+    front.answers(forward("shared", usage={"input_tokens": 7, "cost_usd": 0.5}))
+    assert rig.run(capability="triage")["usage"]["input_tokens"] == 7
+
+
 def test_a_replys_meta_is_kept_on_its_step(rig):
     meta = {"model": "m", "notes": "x" * 5000, "tags": []}
     rig.script(

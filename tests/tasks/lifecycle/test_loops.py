@@ -98,6 +98,14 @@ def test_the_next_hop_inherits_from_the_last_round(rig):
     assert rig.run(workflow="w")["result"] == {"at": 2, "x": 2}
 
 
+def test_each_round_of_a_wait_takes_one_signal(rig, cli):
+    task_id = rig.submit({"id": "reply", "wait_for": "verdict", **until("result == 'yes'")})
+    for data in ('"no"', '"yes"'):
+        cli("signal", task_id, "verdict", "--data", data)
+    task = rig.end(task_id)
+    assert (task["result"], task["steps"]["reply"]["rounds"]) == ("yes", 2)
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [

@@ -85,6 +85,7 @@ schedules:
     ("good", "bad", "line", "cause"),
     [
         ("0 2 * * *", "0 25 * * *", 6, "bad hour"),
+        ('"0 2 * * *"', "*/5 * * * *", 6, "needs quotes"),
         ("Europe/Oslo", "Europe/Olso", 7, "did you mean Europe/Oslo"),
         ("capability: x", "workflow: x", 5, "no workflow x"),
         ("{n: 1}", "{n: one}", 8, "params.n"),
