@@ -91,7 +91,7 @@ class Payment:
 
     def attempt(self, catalog, outcome):
         self.change(attempts=self.step.attempts + 1, once=True, started_at=self.now)
-        self.carry_out(verdict(self, self.step, Terms.of(self.step, catalog), outcome, catalog, LIMITS)[0])
+        self.carry_out(verdict(self, self.step, Terms.of(self.step, catalog), outcome, catalog))
 
     def resume(self):
         self.change(status="ROUTING", history=doubt.after_resume(self.step), handover=None)
