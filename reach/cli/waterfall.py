@@ -102,4 +102,6 @@ def _note(event: Object) -> str | None:
             cause = event["error"]["message"]
             told = cause.startswith("attempt ")  # each attempt has its own line
             return f"{sentence(event)}: {event['error']['code']}: {'no agent is left to try' if told else cause}"[:300]
+        case "forwarded" | "published":
+            return str(sentence(event))
     return None

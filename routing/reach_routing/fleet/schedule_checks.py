@@ -14,7 +14,12 @@ _SHORTEST_MS = 100
 def check_schedule(schedule: Schedule, catalog: Catalog, limits: Limits, *, is_written_now: bool) -> None:
     """Like a workflow, a stored schedule may outlive a provider. It may not outlive its workflow."""
     if schedule.workflow and schedule.workflow not in (workflows := catalog.fleet.workflows):
-        raise Mistake(("workflow",), f"there is no workflow {schedule.workflow}{suggest(schedule.workflow, workflows)}")
+        hint = (
+            suggest(schedule.workflow, workflows)
+            if is_written_now
+            else "; this stored schedule runs it, so change that too"
+        )
+        raise Mistake(("workflow",), f"there is no workflow {schedule.workflow}{hint}")
     if is_written_now:
         _check_timing(schedule)
         _check_work(schedule, catalog, limits)

@@ -27,11 +27,12 @@ def front(shared_front, rig):
     return shared_front
 
 
-def test_the_step_goes_on_under_the_new_schema_with_its_session(rig, front):
+def test_the_step_goes_on_under_the_new_schema_with_its_session(rig, front, cli):
     front.answers(forward("city", {"city": "Oslo"}, state={"topic": "travel"}, warnings=["unsure"]))
     task = rig.run(capability="triage", params={"text": "hi"}, session_id="s")
     assert (task["result"], task["agent_id"], task["warnings"]) == ({"city": "Oslo"}, "main", ["step main: unsure"])
     assert rig.main.calls[0]["context"]["state"] == {"topic": "travel"}
+    assert "front forwarded it to city" in cli("trace", task["task_id"]).stdout
     rig.run(capability="do", session_id="s")
     assert [each["content"] for each in rig.main.calls[1]["context"]["messages"]] == [
         '{"text":"hi"}',
