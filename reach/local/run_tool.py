@@ -11,6 +11,7 @@ from reach_routing.common.payload import Object, dumps, encode
 from reach_routing.fleet.access import Caller
 from reach_routing.model import outcomes
 from reach_routing.model.cards import Card
+from reach_routing.model.envelope import Event
 from reach_routing.model.schemas import answer_schema
 from reach_routing.model.waits import MOST_CHECKPOINTS, MOST_WAITS, too_many_checkpoints
 from reach_tasks import event_loop
@@ -27,14 +28,17 @@ def run_tool(
     answers: Iterable[Any] = (),
     signals: Mapping[str, Iterable[Any]] | None = None,
     calls: Mapping[str, Any] | None = None,
+    published: list[tuple[str, Object]] | None = None,
+    warnings: list[str] | None = None,
 ) -> Any:
     """The tool's result. Raises `ReachError` if it fails.
 
     Its questions get `answers` in turn, and its waits the `signals` of their names. When those run out, a wait with
     a timeout times out. `calls` has the result, or the exception, of each capability that it calls or forwards to.
+    Each event's name and payload is added to `published`, and each warning to `warnings`.
     """
     toolbox, task_id = Toolbox(type(instance)), str(uuid.uuid4())
-    link, script = _ScriptedLink(toolbox.card, calls or {}), _Script(answers, signals or {})
+    link, script = _ScriptedLink(toolbox.card, calls or {}, published, warnings), _Script(answers, signals or {})
     context: Object = {"session_id": None, "messages": [], "summary": "", "state": {}, "upstream": {}, "metadata": {}}
     request = {"task_id": task_id, "step_id": "main", "trace_id": uuid.uuid4().hex, "idempotency_key": task_id}
     request |= {"intent": (capability := capability.lower())}
@@ -80,9 +84,18 @@ class _Script:
 
 
 class _ScriptedLink:
-    def __init__(self, card: Card, calls: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        card: Card,
+        calls: Mapping[str, Any],
+        published: list[tuple[str, Object]] | None,
+        warnings: list[str] | None,
+    ) -> None:
         self._caller, self._calls = Caller.of_agent(card), {name.lower(): each for name, each in calls.items()}
         self.checkpoints: Object = {}
+        self._published = [] if published is None else published
+        self._warnings = [] if warnings is None else warnings
+        self._event_keys: set[str | None] = set()
 
     def call(self, capability: str | None, params: Object, options: Object) -> Any:
         _copy(params, "params")
@@ -119,13 +132,17 @@ class _ScriptedLink:
         _copy(data, "progress")
 
     def publish(self, event: Object) -> None:
-        _copy(event, "event")
+        read = Event.of(_copy(event, "event"))
+        if read.key not in self._event_keys:
+            self._event_keys.add(read.key)
+            self._published.append((read.name, read.payload))
 
     def usage(self, reports: list[Object]) -> None:
         """Nothing is charged."""
 
     def warn(self, text: str) -> None:
-        """It has no task to warn."""
+        if text not in self._warnings:
+            self._warnings.append(text)
 
     def stream(self, chunk: str | None) -> None:
         """It has no readers."""

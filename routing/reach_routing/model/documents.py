@@ -40,7 +40,6 @@ class StepDocument(TypedDict):
     #: That of its agent's latest reply that had one.
     meta: NotRequired[Any]
     checkpoints: NotRequired[int]
-    meta: NotRequired[Any]
     #: While it is suspended: the wait's `kind`, `name`, `since` and `ends_at`.
     waiting: NotRequired[Object]
 

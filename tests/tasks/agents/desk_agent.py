@@ -37,3 +37,17 @@ class Desk(Agent):
             raise Retryable("once more")
         ctx.publish("order.seen", {"item": "c", "attempt": ctx.attempt})
         return "done"
+
+    @tool(name="desk.remind")
+    def remind(self, ctx: Context) -> int:
+        ctx.checkpoint("first", ctx.publish, "order.late", {"n": 1})
+        ctx.publish("order.late", {"n": 2})
+        ctx.warn("it is late")
+        ctx.sleep(0.05)
+        ctx.publish("order.late", {"n": 3})
+        return ctx.forward("desk.double", {"n": 4})
+
+    @tool(name="desk.relay")
+    def relay(self, got: list[str], ctx: Context) -> list[str]:
+        got = [*got, ctx.checkpoint("seen", len, got) * "+" + ctx.wait_for("word")]
+        return ctx.forward("desk.relay", {"got": got}) if len(got) < 2 else got

@@ -8,8 +8,9 @@ import pytest
 from reach import ReachError, submit_task
 from reach.local.listening import free_port
 from reach.local.supervisor import reach
-from reach.testing import Stack, eventually
+from reach.testing import Stack, eventually, run_tool
 from reach_tasks.ledger.reads import Filter
+from tests.tasks.agents.desk_agent import Desk
 
 HERE = Path(__file__).parent
 
@@ -29,6 +30,11 @@ def desk(request, tmp_path_factory):
         yield stack
 
 
+def payloads(stack, name):
+    sent = [row["task_id"] for row in stack.ledger.reads.search(Filter()) if row["name"] == name]
+    return sorted(tuple(stack.ledger.tasks.open(each).params("").values()) for each in sent)
+
+
 def test_a_planner_with_one_slot_runs_a_canvas_of_its_own_tools(desk):
     assert submit_task.delay("desk.plan").get(timeout=60)["result"] == 12
 
@@ -44,9 +50,25 @@ def test_a_retry_after_a_forward_repeats_no_event_warning_or_chunk(desk):
         chunks = [] if event["type"] == "reset" else [*chunks, event.get("data")]
     assert chunks == ["One moment.", "Try 3.", None]
     assert (event["task"]["result"], event["task"]["warnings"]) == ("done", ["step main: stock is low"])
-    sent = [row["task_id"] for row in desk.ledger.reads.search(Filter()) if row["name"] == "order.seen"]
-    payloads = sorted(tuple(desk.ledger.tasks.open(each).params("").values()) for each in sent)
-    assert payloads == [("a", 2), ("b", 2), ("c", 3)]
+    assert payloads(desk, "order.seen") == [("a", 2), ("b", 2), ("c", 3)]
+
+
+def test_a_replay_past_a_checkpoint_neither_repeats_nor_loses_an_event(desk):
+    assert submit_task.delay("desk.remind").get(timeout=60)["result"] == 8
+    assert payloads(desk, "order.late") == [(1,), (2,), (3,)]
+
+
+def test_checkpoints_and_signals_start_afresh_after_a_forward(desk, cli):
+    handle = submit_task.delay("desk.relay", {"got": []})
+    for word in ('"a"', '"b"'):
+        cli("signal", handle.id, "word", "--data", word)
+    assert handle.get(timeout=60)["result"] == ["a", "+b"]
+
+
+def test_run_tool_collects_events_and_warnings_and_follows_a_forward():
+    published, warnings = [], []
+    assert run_tool(Desk(), "desk.remind", calls={"desk.double": 8}, published=published, warnings=warnings) == 8
+    assert (published, warnings) == ([("order.late", {"n": n}) for n in (1, 2, 3)], ["it is late"])
 
 
 def test_an_http_agent_publishes_and_warns_through_its_reply_url(stack):
