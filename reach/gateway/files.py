@@ -20,7 +20,7 @@ from reach_routing.common.limits import MIB
 from reach_routing.common.payload import Object
 from reach_tasks import event_loop
 from reach_tasks.files import contents, links
-from reach_tasks.files.access import StepAccess
+from reach_tasks.files.access import OwnerAccess, StepAccess
 from reach_tasks.files.contents import ANY_BYTES, Record
 from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import file_rights, replies
@@ -56,7 +56,7 @@ _UPLOAD: dict[str, Any] = {
 @router.post("/v1/files", **_UPLOAD)
 async def upload(caller: Anyone, request: Request, name: Name = "file") -> Response:
     """The body is the file. Put the answer anywhere in a task's params."""
-    return await _upload(request, name, lambda *file: contents.save(*file, caller.owner).reference)
+    return await _upload(request, name, OwnerAccess(caller.owner).save)
 
 
 @router.get("/v1/files/{file_id}", **_DOWNLOAD)

@@ -21,11 +21,14 @@ class Access(Protocol):
     def open(self, file_id: str) -> BinaryIO: ...
 
 
-class DirectAccess:
+@dataclass(frozen=True)
+class OwnerAccess:
     """For whoever can reach the store."""
 
+    owner: str = DIRECT.owner
+
     def save(self, chunks: Iterable[bytes], name: str, media_type: str | None) -> Object:
-        return contents.save(chunks, name, media_type, DIRECT.owner).reference
+        return contents.save(chunks, name, media_type, self.owner).reference
 
     def open(self, file_id: str) -> BinaryIO:
         if not (record := contents.find(file_id)):
@@ -84,7 +87,7 @@ def current() -> Access:
     """A thread that a tool starts has no context, so it acts for the only attempt that is running."""
     match of_this_context(), _running[:]:
         case None, []:
-            return DirectAccess()
+            return OwnerAccess()
         case (None, [access]) | (access, _) if access:
             return access
     advice = "start it with `asyncio.to_thread`, or `contextvars.copy_context().run`"
