@@ -106,7 +106,7 @@ class Consumer(CeleryConsumer):  # type: ignore[misc]
     def deliver(self, pool: Pool, text: bytes) -> None:
         """On the event loop: hand a message from the pool's queue to Celery."""
         try:
-            raw = from_json(text, cache_strings="keys")
+            raw = from_json(text)
             raw["properties"]["delivery_info"] = {"exchange": "", "routing_key": keys.queue(pool.agent_id)}
             message = self._channel.Message(raw, channel=self._channel)
             due = message.headers.get("task") == RUN_STEP and message.headers.get("eta")

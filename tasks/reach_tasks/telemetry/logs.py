@@ -3,31 +3,28 @@
 import logging
 import sys
 import traceback
+from datetime import UTC, datetime
+from functools import partialmethod
 from typing import Any
 
-import structlog
 from pydantic_core import to_json
 
 from reach_tasks.settings import settings
 
 
-def _render(logger: object, level: str, event: Any) -> str:
-    return to_json(event, fallback=repr).decode()
-
-
-_STAMP: list[Any] = [structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso")]
-
-
 class _Log:
-    """Reach's own logger. It leaves structlog's global settings to the user's program, and is silent in a producer."""
+    """Reach's own logger. It leaves the settings of `logging` to the user's program, and is silent in a producer."""
 
-    def __init__(self) -> None:
-        self.open(logging.CRITICAL)
+    level = logging.CRITICAL
 
-    def open(self, level: int) -> None:
-        wrapper = structlog.make_filtering_bound_logger(level)
-        bound = wrapper(structlog.WriteLogger(sys.stderr), [*_STAMP, _render], {})  # type: ignore[call-arg]
-        self.info, self.warning, self.error = bound.info, bound.warning, bound.error
+    def _write(self, level: int, name: str, event: str, /, **fields: object) -> None:
+        if level >= self.level:
+            line = to_json(fields | {"event": event, "level": name, "timestamp": datetime.now(UTC)}, fallback=repr)
+            sys.stderr.write(f"{line.decode()}\n")  # in one piece, since threads and processes share it
+
+    info = partialmethod(_write, logging.INFO, "info")
+    warning = partialmethod(_write, logging.WARNING, "warning")
+    error = partialmethod(_write, logging.ERROR, "error")
 
 
 log = _Log()
@@ -59,5 +56,5 @@ class _Foreign(logging.Handler):
 
 def start_logging() -> None:
     """For Reach's own processes."""
-    log.open(logging.getLevelNamesMapping()[settings().log_level])
+    log.level = logging.getLevelNamesMapping()[settings().log_level]
     logging.basicConfig(level=logging.WARNING, handlers=[_Foreign()], force=True)

@@ -112,4 +112,5 @@ else
 end
 local reply = progress(task)
 reply.agent_was_down, reply.recorded = task.agent_was_down, true
+if not (reply.ready or state.session or #woken > 0) then reply.state = nil end -- the producer has nothing to launch
 return reply
