@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from reach_routing.model.documents import TaskDocument
     from reach_routing.workflows.submissions import SubmitOptions, TaskRequest
     from reach_tasks.agents.agent import Agent, Context, Final, NeedHandover, Retryable, Throttled, tool
+    from reach_tasks.agents.model_clients import async_model_client, model_client
     from reach_tasks.celery_app.app import app
     from reach_tasks.celery_app.step import step
     from reach_tasks.celery_app.submit_task import submit_task
@@ -35,8 +36,10 @@ __all__ = [
     "TaskResult",
     "Throttled",
     "app",
+    "async_model_client",
     "get_all",
     "get_task",
+    "model_client",
     "step",
     "submit_task",
     "tool",
@@ -52,8 +55,10 @@ _HOMES = {
     "TaskRequest": "reach_routing.workflows.submissions",
     "TaskResult": "reach_tasks.celery_app.task_result",
     "app": "reach_tasks.celery_app.app",
+    "async_model_client": "reach_tasks.agents.model_clients",
     "get_all": "reach_tasks.celery_app.task_result",
     "get_task": "reach.reading",
+    "model_client": "reach_tasks.agents.model_clients",
     "step": "reach_tasks.celery_app.step",
     "submit_task": "reach_tasks.celery_app.submit_task",
 }

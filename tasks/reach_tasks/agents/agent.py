@@ -91,6 +91,8 @@ class Context:
         self._link, self._journal = link, Journal(request)
         self._chunks = Chunks(link.stream, self._journal.note_chunk)
         self._meter = Meter(link.usage)
+        #: The checkpoint of the last answer that a `model_client` has given the tool.
+        self._last_answer: str | None = None
         context = request["context"]
         self.task_id: str = request["task_id"]
         self.step_id: str = request["step_id"]

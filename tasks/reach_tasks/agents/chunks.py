@@ -59,9 +59,9 @@ class Chunks:
         if event["type"] == "chunk":
             self.add(event["data"], (call, event["step_id"]))
         elif event["type"] == "reset":
-            self._take_back((call, event["step_id"]))
+            self.take_back((call, event["step_id"]))
 
-    def _take_back(self, source: Hashable) -> None:
+    def take_back(self, source: Hashable) -> None:
         """Readers can only drop all of a step's chunks, so they get the others again."""
         with self._lock:
             if self._sizes.pop(source, 0):

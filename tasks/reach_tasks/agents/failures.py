@@ -27,6 +27,8 @@ def raised(error: BaseException, request: Object, *, midway: bool) -> Object:
     if isinstance(error, ReachError):
         return failure("failed_final", error.message, code=error.code, midway=midway)
     for cause in _causes(error):
+        if isinstance(cause, ReachError) and cause.code == "budget_exceeded":
+            return raised(cause, request, midway=midway)
         if isinstance(cause, Throttled):
             return _throttled(str(cause) or "the tool is throttled", _milliseconds(cause.retry_after), midway)
         if _status_of(cause) == 429:

@@ -55,6 +55,7 @@ class Journal:
         self._checkpoints: Object = request.get("checkpoints", {})
         self._waits: Object = request.get("waits", {})
         self._uses: Counter[str] = Counter()
+        self._given_back: dict[str, list[str]] = {}
         self._replayed: list[str] = []
         self._lock = threading.Lock()
         self._under_way: set[Recording] = set()
@@ -70,8 +71,15 @@ class Journal:
         if len(whole) > _LONGEST_NAME or not whole.isprintable():
             whole = f"{whole[:40]!a}{_digest(whole)}"
         with self._lock:
+            if spare := self._given_back.get(whole):
+                return spare.pop(0)
             self._uses[whole] += 1
             return f"{whole}#{self._uses[whole]}"
+
+    def give_back(self, numbered: str) -> None:
+        """A use that stored nothing. The next use of its name gets its number."""
+        with self._lock:
+            self._given_back.setdefault(numbered.rpartition("#")[0], []).append(numbered)
 
     def call_options(self, capability: str | None, params: Object, options: Object) -> Object:
         """A call inside a checkpoint gets a key, or a replay would take it for an equal call that comes later."""

@@ -21,6 +21,7 @@ from reach_tasks.agents.agent import TOOL, Agent, Context, Link, running_context
 from reach_tasks.agents.failures import failure, raised
 from reach_tasks.agents.forwards import Forward
 from reach_tasks.agents.journal import Suspended
+from reach_tasks.agents.model_calls import reject_last_answer
 from reach_tasks.agents.signatures import Signature
 from reach_tasks.settings import settings
 from reach_tasks.telemetry.logs import frames
@@ -133,6 +134,8 @@ class Toolbox:
             if not (is_the_tools or _suspension(context)):
                 raise
             reply = _suspension(context) or raised(error, request, midway=True)
+            if not (_suspension(context) or isinstance(error, asyncio.CancelledError)):
+                reject_last_answer(context, reply)
         finally:
             running_context.reset(token)
         return reply | {"usage": context._meter.unsent} if context._meter.unsent else reply

@@ -36,14 +36,14 @@ class Reader:
 
     def __init__(self, monkeypatch, **ports):
         self.saw, self._monkeypatch, self._servers = "", monkeypatch, []
-        self._ports = defaultdict(free_port, ports)
+        self.ports = defaultdict(free_port, ports)
         self._unused_files, self._samples = set(), []
         monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
 
     def follow(self, page):
         for language, code, file in blocks(page):
             code = re.sub(r"https://[\w.]+\.example\.com", "http://127.0.0.1:443", code)
-            code = re.sub(r"(127\.0\.0\.1:|--port |port=)(\d+)", lambda at: f"{at[1]}{self._ports[at[2]]}", code)
+            code = re.sub(r"(127\.0\.0\.1:|--port |port=)(\d+)", lambda at: f"{at[1]}{self.ports[at[2]]}", code)
             if file:
                 Path(file).write_text(code)
                 self._unused_files.add(file)
@@ -59,6 +59,9 @@ class Reader:
     def sample(self):
         """The page's next JSON block, for the test to compare with the real thing."""
         return self._samples.pop(0)
+
+    def leave_to_another_test(self, *files):
+        self._unused_files -= set(files)
 
     def check_nothing_is_left(self):
         assert not self._unused_files, f"no command uses {self._unused_files}"
@@ -102,8 +105,8 @@ class Reader:
         if any(re.match(start, line) for start in NOT_RUN):
             return self._run(["bash", "-nc", line])
         line = self._filled_in(line.removeprefix("uv run "))  # it would pick the environment that this test is in
-        if variable := re.fullmatch(r"export (\w+)=(\S+)", line):
-            return self._monkeypatch.setenv(*variable.groups())
+        if variable := re.fullmatch(r'export (\w+)=(\S+|".*")', line):
+            return self._monkeypatch.setenv(variable[1], variable[2].strip('"'))
         if _SERVER.match(line):
             return self._serve(line)
         if _INLINE.match(line):

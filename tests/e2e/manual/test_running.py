@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import httpx
@@ -19,6 +19,7 @@ from reach_tasks.ledger import close_ledger
 from tests.e2e.manual.pages import PAGES, ROOT, blocks, commands, title
 from tests.e2e.manual.reader import NOT_RUN, Reader
 from tests.reach.cli.inline import reach, reach_json
+from tests.tasks.usage.model_server import says
 
 DOCS = ROOT / "docs"
 #: These tests run every command in these pages, and check what it does.
@@ -166,6 +167,19 @@ def test_interop(reader):
 @pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
 def test_monitoring(reader):
     reader.follow(DOCS / "monitoring.md").shows("SUCCESS")
+
+
+def test_models(reader, monkeypatch):
+    with closing(FakeAgent().answers(says("It boils."))) as model:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}v1")
+        reader.ports["8080"] = model.server_port
+        reader.follow(DOCS / "models.md").shows("SUCCEEDED by writer", "SUCCEEDED by openai-bot", "2,000 tokens in")
+    # tests/tasks/usage/test_model_clients.py runs each of them, and kills it.
+    reader.leave_to_another_test(*(block.file for block in blocks(DOCS / "models.md")))
+
+
+def test_usage(reader):
+    reader.follow(DOCS / "usage.md").shows("Usage: 1,200 tokens in, 80 out", '"agent": "summarizer"')
 
 
 def test_protocols(reader):

@@ -1,23 +1,17 @@
 """`protocol: openai`, and the same calls made by the planner."""
 
 import json
-from functools import partial
 
 import pytest
 
-from reach import submit_task
 from reach.testing import Answer, Stack
 from reach_routing.common.errors import Mistake
 from reach_routing.fleet.checks import check_card
 from reach_routing.model.cards import Card
-from tests.tasks.usage.model_server import PRICES, chat, events, spent
+from tests.tasks.usage.model_server import PRICES, chat, events, run, says, spent
 
 KEY = "sk-0123456789abcdef"
 SCORE = {"name": "score", "output_schema": {"score": {"type": "number", "required": True}}}
-
-
-def says(text, **how):
-    return partial(chat, text=text, **how)
 
 
 @pytest.fixture(scope="module")
@@ -39,14 +33,6 @@ def shared(tmp_path_factory):
 def model(shared):
     shared.fakes["model"].calls.clear()
     return shared.fakes["model"]
-
-
-def run(*work, **options):
-    """The task, and the text that its stream ends with."""
-    chunks = []
-    for event in submit_task.delay(*work, **options).stream(timeout=30):
-        chunks = [] if event["type"] == "reset" else [*chunks, event["data"]] if event["type"] == "chunk" else chunks
-    return event["task"], "".join(chunks)
 
 
 def test_a_card_holds_a_conversation_streams_it_and_reports_its_usage(model):

@@ -2,7 +2,9 @@
 
 import json
 import re
+from functools import partial
 
+from reach import submit_task
 from reach.testing import Answer
 
 PRICES = {"mine": {"input_usd": 0.5, "output_usd": 2}}
@@ -12,6 +14,18 @@ _JSON = {"Content-Type": "application/json"}
 def spent(holder):
     used = holder.get("usage", holder)
     return used["input_tokens"], used["output_tokens"], used["cost_usd"]
+
+
+def says(text, **how):
+    return partial(chat, text=text, **how)
+
+
+def run(*work, **options):
+    """The task, and the text that its stream ends with."""
+    chunks = []
+    for event in submit_task.delay(*work, **options).stream(timeout=30):
+        chunks = [] if event["type"] == "reset" else [*chunks, event["data"]] if event["type"] == "chunk" else chunks
+    return event["task"], "".join(chunks)
 
 
 def events(*each):

@@ -1,0 +1,234 @@
+"""HTTP clients for a model's SDK, which make whatever is built on it durable. Anthropic's SDK takes only httpx2."""
+
+import asyncio
+import json
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any
+
+import httpx2
+
+from reach_routing.common.errors import ReachError
+from reach_tasks.agents.agent import running_context
+from reach_tasks.agents.model_calls import ModelCall, read_request
+
+_EVENTS = "text/event-stream"
+#: As in the SDKs' own clients. They replace httpx2's default timeout themselves.
+_DEFAULTS: dict[str, Any] = {"follow_redirects": True, "limits": httpx2.Limits(max_connections=1000)}
+_SDK_ERRORS = {"openai": "OpenAIError", "anthropic": "AnthropicError"}
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+_SHORTEST_KEY = 8
+_OF_THE_WIRE = ("content-encoding", "content-length", "transfer-encoding")
+
+
+def model_client(*, stream: bool = False, **options: Any) -> httpx2.Client:
+    """For `OpenAI(http_client=…)` and `Anthropic(http_client=…)`. Make it once, in the agent's `__init__`.
+
+    Inside an attempt, each whole answer is a checkpoint, and its usage is reported. With `stream`, the text of
+    streamed answers goes to `ctx.stream`. `options` are those of `httpx2.Client`.
+    """
+    return _Client(stream, **_DEFAULTS | options)
+
+
+def async_model_client(*, stream: bool = False, **options: Any) -> httpx2.AsyncClient:
+    """`model_client`, for `AsyncOpenAI` and `AsyncAnthropic`."""
+    return _AsyncClient(stream, **_DEFAULTS | options)
+
+
+class _Client(httpx2.Client):
+    def __init__(self, streams: bool, **options: Any) -> None:
+        super().__init__(**options)
+        self._streams = streams
+
+    def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
+        if not (call := _call_of(request, self._streams)):
+            return super().send(request, stream=stream, **options)
+        with _past_the_sdk():
+            try:
+                response = _replayed(call, request) or super().send(_to_send(call, request), stream=True, **options)
+                if _is_stream(response):
+                    response = _like(response, stream=_Events(call, response))
+                else:
+                    response.read()
+                    return _taken(call, response)
+            except BaseException:
+                call.end()
+                raise
+        if not stream:
+            response.read()
+        return response
+
+
+class _AsyncClient(httpx2.AsyncClient):
+    """What may block runs on a thread, where a cancel does not keep a paid answer from being stored."""
+
+    def __init__(self, streams: bool, **options: Any) -> None:
+        super().__init__(**options)
+        self._streams = streams
+
+    async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
+        if not (call := _call_of(request, self._streams)):
+            return await super().send(request, stream=stream, **options)
+        with _past_the_sdk():
+            try:
+                if not (response := _replayed(call, request)):
+                    response = await super().send(_to_send(call, request), stream=True, **options)
+                if not _is_stream(response):
+                    await response.aread()
+            except BaseException:
+                call.end()  # with no answer, it has nothing to store
+                raise
+            if not _is_stream(response):
+                return await asyncio.to_thread(_taken, call, response)
+        response = _like(response, stream=_AsyncEvents(call, response))
+        if not stream:
+            await response.aread()
+        return response
+
+
+class _Events(httpx2.SyncByteStream):
+    """An SDK stops reading at the last event, so the answer is stored before that one is passed on."""
+
+    def __init__(self, call: ModelCall, source: httpx2.Response) -> None:
+        self._call, self._source = call, source
+        self._events = iter(httpx2.EventSource(source, max_event_size=None))
+
+    def __iter__(self) -> Iterator[bytes]:
+        with _past_the_sdk():
+            try:
+                for event in self._events:
+                    written = self._call.take_event(event.event, event.data)
+                    if self._call.is_over:
+                        self._call.end()
+                    yield written
+                _check_end(self._call, self._source)
+            except Exception:
+                self._call.end(is_broken=True)
+                raise
+
+    def close(self) -> None:
+        with suppress(httpx2.HTTPError):
+            if _lacks_only_its_usage(self._call):
+                for _ in self:
+                    pass
+        self._source.close()
+        self._call.end()
+
+
+class _AsyncEvents(httpx2.AsyncByteStream):
+    def __init__(self, call: ModelCall, source: httpx2.Response) -> None:
+        self._call, self._source = call, source
+        self._events = aiter(httpx2.EventSource(source, max_event_size=None))
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with _past_the_sdk():
+            try:
+                async for event in self._events:
+                    written = self._call.take_event(event.event, event.data)
+                    if self._call.is_over:
+                        await asyncio.to_thread(self._call.end)
+                    yield written
+                _check_end(self._call, self._source)
+            except Exception:
+                await asyncio.to_thread(self._call.end, is_broken=True)
+                raise
+
+    async def aclose(self) -> None:
+        with suppress(httpx2.HTTPError):
+            if _lacks_only_its_usage(self._call):
+                async for _ in self:
+                    pass
+        await self._source.aclose()
+        await asyncio.to_thread(self._call.end)
+
+
+def _call_of(request: httpx2.Request, streams: bool) -> ModelCall | None:
+    if (context := running_context.get()) and request.method == "POST":
+        with suppress(httpx2.RequestNotRead):  # an upload
+            if body := read_request(request.url.path, request.content):
+                return ModelCall(context, request.url.path, body, streams=streams)
+    return None
+
+
+def _to_send(call: ModelCall, request: httpx2.Request) -> httpx2.Request:
+    if not call.new_body:
+        return request
+    content, headers = json.dumps(call.new_body).encode(), _for_new_body(request.headers)
+    return httpx2.Request("POST", request.url, headers=headers, content=content, extensions=request.extensions)
+
+
+def _replayed(call: ModelCall, request: httpx2.Request) -> httpx2.Response | None:
+    if not (stored := call.replay()):
+        return None
+    body, is_stream = stored
+    headers = {"Content-Type": _EVENTS if is_stream else "application/json"}
+    response = httpx2.Response(200, headers=headers, content=body, request=request)
+    response.elapsed = timedelta()
+    return response
+
+
+def _is_stream(response: httpx2.Response) -> bool:
+    return response.is_success and response.headers.get("content-type", "").lower().startswith(_EVENTS)
+
+
+def _taken(call: ModelCall, response: httpx2.Response) -> httpx2.Response:
+    """For a response that has been read whole."""
+    if response.is_success:
+        call.take_body(response.content)
+        return response
+    call.end()
+    if response.status_code == 429:
+        raise _with_sdk_bases(ModelThrottled)(response)
+    body = response.content  # it becomes an exception's text, and so the task's error
+    for name in _KEY_HEADERS:
+        if len(key := response.request.headers.get(name, "").rpartition(" ")[2]) >= _SHORTEST_KEY:
+            body = body.replace(key.encode(), b"[key]")
+    return _like(response, content=body)
+
+
+def _like(response: httpx2.Response, **body: Any) -> httpx2.Response:
+    headers = _for_new_body(response.headers)
+    made = httpx2.Response(response.status_code, headers=headers, request=response.request, **body)
+    made.elapsed = timedelta()
+    return made
+
+
+def _for_new_body(headers: httpx2.Headers) -> list[tuple[str, str]]:
+    return [(name, value) for name, value in headers.multi_items() if name not in _OF_THE_WIRE]
+
+
+def _check_end(call: ModelCall, source: httpx2.Response) -> None:
+    """Both SDKs would take half an answer for a whole one."""
+    if not (call.is_over or call.answer.finish_reason):
+        raise httpx2.RemoteProtocolError("the model's stream ended in mid-answer", request=source.request)
+
+
+def _lacks_only_its_usage(call: ModelCall) -> bool:
+    """Its reader has stopped at a chat's `finish_reason`."""
+    return bool(call.answer.finish_reason) and not call.is_over
+
+
+class ModelThrottled(Exception):
+    """A 429. The step waits, holding no slot, and then replays its answers so far."""
+
+    status_code = 429
+
+    def __init__(self, response: httpx2.Response) -> None:
+        Exception.__init__(self, f"HTTP 429 from {response.request.url.host}")
+        self.response = response
+
+
+@contextmanager
+def _past_the_sdk() -> Iterator[None]:
+    try:
+        yield
+    except ReachError as error:
+        raise _with_sdk_bases(ReachError)(error.code, error.message) from None
+
+
+def _with_sdk_bases(kind: type[Exception]) -> type[Exception]:
+    """An SDK passes its own errors on. Any other it would retry, and then wrap."""
+    bases = [getattr(sys.modules[sdk], name) for sdk, name in _SDK_ERRORS.items() if sdk in sys.modules]
+    return type(kind.__name__, (kind, *bases), {})

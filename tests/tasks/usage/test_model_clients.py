@@ -1,0 +1,126 @@
+"""`reach.model_client`, under the real SDKs and frameworks, against a stand-in server."""
+
+import json
+import threading
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+import reach
+from reach import submit_task
+from reach.local.supervisor import reach as command
+from reach.testing import Answer, Stack, eventually
+from tests.e2e.manual.pages import ROOT, blocks
+from tests.tasks.usage.model_server import PRICES, chat, message, response, run, says, spent
+
+KEY = "sk-0123456789abcdef"
+THROTTLES = Answer(status=429, headers={"retry-after-ms": "20"})
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("clients")) as stack:
+        stack.configure(agent_model_url=stack.fake("model").url)
+        stack.apply(prices=PRICES)
+        stack.python_agent("thinker:Thinker", cwd=Path(__file__).parent)
+        yield stack
+
+
+@pytest.fixture
+def model(shared):
+    shared.fakes["model"].calls.clear()
+    return shared.fakes["model"]
+
+
+def test_after_a_tool_raises_only_its_last_answer_is_asked_afresh(model):
+    model.answers(says("first"), says("not a number"), says("nor this"), says("7"))
+    task, _ = run("numbers", {})
+    assert (task["result"], len(model.calls), spent(task)) == (["first", 7], 4, (4000, 400, 0.0028))
+
+
+def test_a_429_ends_the_attempt_and_keeps_every_answer(model):
+    model.answers(partial(message, text="a"), THROTTLES, THROTTLES, THROTTLES, partial(message, text="b"))
+    task, _ = run("claude", {})
+    assert (task["result"], task["steps"]["main"]["attempts"], spent(task)) == (["a", "b"], 4, (2000, 200, 0.0014))
+
+
+def test_an_answer_to_the_sdks_own_retry_is_replayed(model):
+    model.answers(Answer(status=500, headers={"retry-after-ms": "1"}), says("once"), says("twice"))
+    task, _ = run("napping", {})
+    assert (task["result"], len(model.calls)) == ("once", 2)
+
+
+def test_a_stream_is_kept_only_whole_and_its_text_is_streamed_again(model):
+    model.answers(says("Half of", cut=True), says("Hello there, 世界"), says("paid again"))
+    task, streamed = run("streaming", {})
+    assert task["result"] == streamed == "Hello there, 世界"
+    assert (len(model.calls), spent(task)) == (2, (1000, 100, 0.0007))
+
+
+def test_concurrent_streams_are_replayed_each_to_its_own_request(model):
+    model.answers(lambda call: response(call, call["input"]))
+    task, streamed = run("responding", {})
+    assert (task["result"], streamed) == (["one two", "three four"], "")
+    assert (len(model.calls), spent(task)) == (2, (2000, 200, 0.0014))
+
+
+def test_no_key_or_header_is_stored(shared, model):
+    def with_a_cookie(call):
+        answer = chat(call, "first")
+        return Answer(body=answer.body, headers=answer.headers | {"Set-Cookie": "crumb=s3cret"})
+
+    model.answers(with_a_cookie, Answer(status=401, body={"error": {"message": f"Incorrect API key: {KEY}"}}))
+    assert "Incorrect API key: [key]" in run("numbers", {})[0]["error"]["message"]
+    stored = b"".join(path.read_bytes() for path in (shared.folder / "redis").rglob("*.aof"))
+    assert b"model:" in stored and KEY.encode() not in stored and b"s3cret" not in stored
+
+
+def test_outside_an_attempt_it_is_a_plain_client(model):
+    model.answers(THROTTLES)
+    with reach.model_client(trust_env=False) as client:
+        assert client.post(f"{model.url}v1/chat/completions", json={"messages": []}).status_code == 429
+
+
+def test_each_of_the_manuals_frameworks_resumes_after_a_kill_without_paying_again(stack, monkeypatch):
+    files = {each.file: each.code for each in blocks(ROOT / "docs/models.md") if each.language == "python"}
+    for name, code in files.items():
+        (stack.folder / name).write_text(code)
+    names, paid, waiting = ["openai", "anthropic", "pydantic", "agents", "langgraph"], Counter(), set()
+    killed = threading.Event()
+
+    def answer(call):
+        """Each loop makes two calls. The second hangs until the kill, and is never answered."""
+        name = next(each for each in names if f"<{each}>" in call.text)
+        api = response if "input" in call else message if name == "anthropic" else chat
+        is_second = "Improve" in call.text or "call-1" in call.text
+        if is_second and not killed.is_set():
+            waiting.add(name)
+            killed.wait(120)
+            return Answer(hang_up=True)
+        paid[name] += 1
+        if is_second or not call.get("tools"):
+            return api(call, "done" if is_second else f"<{name}>")
+        return api(call, tool=("call-1", call["tools"][0].get("function", call["tools"][0])["name"], {}))
+
+    url = stack.fake("model", answer).url
+    variables = {"OPENAI_BASE_URL": f"{url}v1", "ANTHROPIC_BASE_URL": url, "OPENAI_AGENTS_DISABLE_TRACING": "1"}
+    for name, value in (variables | {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}).items():
+        monkeypatch.setenv(name, value)
+
+    def start():
+        return [stack.run(command("worker", f"{name}:Bot", "--concurrency", 1), name) for name in files]
+
+    workers = start()
+    eventually(lambda: len(stack.ledger.fleet.fresh().cards) == 5, 120)
+    ids = [submit_task.delay(f"{name}.answer", {"text": f"<{name}>"}).id for name in names]
+    eventually(lambda: len(waiting) == 5, 120)
+    for worker in workers:
+        stack.kill(worker)
+    killed.set()
+    start()
+    for task in [stack.wait(task_id, seconds=120) for task_id in ids]:
+        assert task["result"] == "done", json.dumps(task)
+        assert spent(task)[:2] == (2000, 200) and spent(task)[2] > 0
+    assert paid == dict.fromkeys(names, 2)
