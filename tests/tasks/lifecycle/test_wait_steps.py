@@ -3,7 +3,7 @@
 import pytest
 
 from reach import ReachError, get_task, submit_task
-from reach.testing import eventually
+from reach.testing import Answer, eventually
 from reach_routing.common.errors import Mistake
 from reach_routing.model.workflows import StepSpec
 from reach_tasks.lifecycle import managing, waking
@@ -78,3 +78,21 @@ def test_a_wait_lets_the_sessions_next_task_go_and_ends_at_a_deadline(stack):
 def test_a_wait_that_makes_no_sense_is_refused(step, cause):
     with pytest.raises(Mistake, match=cause):
         StepSpec.read({"id": "w", **step})
+
+
+def test_a_woken_step_goes_back_to_its_agent_and_a_signal_follows_it_to_the_next(stack):
+    def wait_for_it(call):
+        if "waits" not in call:
+            return Answer(body={"status": "suspend", "wait": {"id": "w", "signal": "reply"}})
+        return call["waits"]["w"]["value"]
+
+    stack.agent("first", "x.y", wait_for_it, Answer(status=500))
+    stack.start(retry_policy={"max_retries": 0})
+    task_id = submit_task.delay("x.y").id
+    eventually(lambda: "waiting" in get_task(task_id))
+    better = stack.agent("better", "x.y", wait_for_it, priority=10)
+    stack.apply(retry_policy={"max_retries": 0})
+    stack.workers("better")
+    signal(stack, task_id, "yes")
+    assert stack.wait(task_id)["result"] == "yes"
+    assert (len(stack.fakes["first"].calls), len(better.calls)) == (2, 1)
