@@ -31,6 +31,7 @@ def submit(
     deadline_ms: Annotated[int | None, typer.Option(help="Fail the task after this long.")] = None,
     callback_url: Annotated[str | None, typer.Option(help="Gets the final document, signed.")] = None,
     tenant: Annotated[str | None, typer.Option(help="Whom the task is for.")] = None,
+    budget_usd: Annotated[float | None, typer.Option(help="The most that it may cost, with its nested calls.")] = None,
     wait: Annotated[bool, flag("--wait", "Show progress until the task ends, through any handover.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -61,6 +62,7 @@ def submit(
                 "deadline_ms": deadline_ms,
                 "callback_url": callback_url,
                 "tenant": tenant,
+                "budget_usd": budget_usd,
             }
         ),
     )
@@ -165,6 +167,7 @@ def retry(
     failed: Annotated[bool, flag("--failed", "Every failed task that the filters match.")] = False,
     agent: ByAgent = None,
     since: Since = None,
+    budget_usd: Annotated[float | None, typer.Option(help="The task's new budget, with what it has spent.")] = None,
     dry_run: Annotated[bool, flag("--dry-run", "Only say what would run again.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -179,7 +182,7 @@ def retry(
         raise typer.BadParameter("give a task id, or --failed with any of --agent and --since")
     author, verb = local_author(), "Would retry" if dry_run else "Retrying"
     if task_id:
-        steps = managing.retry(open_ledger(), task_id, author, dry_run=dry_run)
+        steps = managing.retry(open_ledger(), task_id, author, dry_run=dry_run, budget_usd=budget_usd)
         emit(
             reading.get_task(open_ledger(), task_id) | {"retried_steps": steps},
             as_json,
@@ -193,7 +196,9 @@ def retry(
         say(f"{verb} {len(rows)} task{'s' * (len(rows) != 1)}.")
 
     emit(
-        managing.retry_failed(open_ledger(), Filter(Status.FAILED, agent, span_ms(since)), author, dry_run=dry_run),
+        managing.retry_failed(
+            open_ledger(), Filter(Status.FAILED, agent, span_ms(since)), author, dry_run=dry_run, budget_usd=budget_usd
+        ),
         as_json,
         show,
     )

@@ -15,6 +15,7 @@ from reach_routing.common.fields import mistake_of
 _STATUSES = {
     400: "invalid_json invalid_query",
     401: "unauthenticated",
+    402: "budget_exceeded",
     403: "permission_denied",
     404: """not_found agent_not_found capability_not_found handover_not_found revision_not_found rollout_not_found
         file_not_found step_not_found task_not_found token_not_found""",

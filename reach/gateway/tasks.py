@@ -26,6 +26,7 @@ from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.telemetry import tracing
 
 router = APIRouter(prefix="/v1/tasks", tags=["tasks"])
+NewBudget = Annotated[float | None, Query(description="The task's new budget, which includes what it has spent.")]
 Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the task to end or need a person.")]
 
 
@@ -110,10 +111,10 @@ async def cancel(task_id: str, caller: Anyone) -> Response:
 
 
 @router.post("/{task_id}/retry", response_model=TaskDocument)
-async def retry(task_id: str, caller: Anyone) -> Response:
+async def retry(task_id: str, caller: Anyone, budget_usd: NewBudget = None) -> Response:
     """Run again only what failed."""
     await _check_owner(task_id, caller)
-    await blocking(managing.retry_as, task_id, caller)
+    await blocking(managing.retry_as, task_id, caller, budget_usd)
     return answer(await blocking(reading.get_task, task_id))
 
 

@@ -112,7 +112,7 @@ def own_card(caller: Caller, new: Card, old: Card | None) -> Card:
     if new.agent_id != caller.name:
         raise denied(f"this token registers {caller.name} only")
     old = old or Card.read({"agent_id": caller.name, "may_call": list(caller.card_may_call)})
-    granted = old.model_fields_set & {"may_call", "scopes", "subscribes", "headers", "priority"}
+    granted = old.model_fields_set & {"may_call", "scopes", "subscribes", "headers", "priority", "quota"}
     new = new.model_copy(update={field: getattr(old, field) for field in sorted(granted - new.model_fields_set)})
     before = {each.name: each for each in old.capabilities}
     for each in new.capabilities:
@@ -124,6 +124,8 @@ def own_card(caller: Caller, new: Card, old: Card | None) -> Card:
             raise denied(f"only an admin adds to {field}: {', '.join(sorted(added))}")
     if any(old.headers.get(name) != header for name, header in new.headers.items()):
         raise denied("only an admin adds to headers")
+    if new.quota != old.quota:
+        raise denied("only an admin sets quota")
     if new.priority > old.priority:
         raise denied("only an admin raises priority")
     capabilities = [_marked(each, before.get(each.name)) for each in new.capabilities]

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from reach_routing.common.errors import Mistake, ReachError
 from reach_routing.common.limits import Limits
-from reach_routing.fleet.checks import Conflict, check_card, check_exclusive, check_references
+from reach_routing.fleet.checks import Conflict, check_card, check_exclusive, check_quota, check_references
 from reach_routing.model.cards import Card
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.fleet import Fleet
@@ -24,6 +24,7 @@ def apply(current: Fleet, given: Fleet, limits: Limits, remove: Collection[str] 
             seen.add(card.agent_id)
             check_card(card.completed())
             check_exclusive(card.completed(), catalog)
+            check_quota(card.completed(), catalog)
         except Mistake as mistake:
             raise mistake.under("agents", index) from None
     check_references(catalog, sections, limits)

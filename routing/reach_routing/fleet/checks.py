@@ -74,11 +74,29 @@ def check_exclusive(card: Card, catalog: Catalog) -> None:
             raise Conflict(("capabilities", index), f"{capability.name} is exclusive, and {other} offers it too")
 
 
+def check_quota(card: Card, catalog: Catalog) -> None:
+    quotas = catalog.fleet.quotas
+    if card.quota is None:
+        return
+    if card.quota not in quotas:
+        raise Absent(("quota",), f"the fleet has no quota {card.quota}{suggest(card.quota, quotas)}")
+    rate = quotas[card.quota].token_rate
+    for index, capability in enumerate(card.capabilities):
+        if rate and (capability.max_tokens or 0) > rate.most:
+            cause = f"{capability.name} could never start: the quota {card.quota} allows {quotas[card.quota].tokens}"
+            raise Mistake(("capabilities", index, "max_tokens"), cause)
+
+
 def check_references(catalog: Catalog, sections: Collection[str], limits: Limits) -> None:
     """Routes must always hold. Aliases and workflows are checked when written, and may outlive a provider."""
     fleet = catalog.fleet
     if (default := fleet.routing.default_agent) and default not in catalog.cards:
         raise Absent(("routing", "default_agent"), f"unknown agent {default}{suggest(default, catalog.cards)}")
+    for card in catalog.cards.values() if "quotas" in sections else ():
+        try:
+            check_quota(card, catalog)
+        except Mistake as mistake:
+            raise Mistake(("quotas",), f"the agent {card.agent_id}: {mistake}") from None
     for alias in fleet.aliases if "aliases" in sections else ():
         _check_alias(alias, catalog)
     for index, route in enumerate(fleet.routes):

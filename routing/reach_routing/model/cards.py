@@ -20,11 +20,11 @@ from reach_routing.common.fields import (
     distinct_in_any_case,
     one_or_many,
 )
+from reach_routing.common.rates import read_rate
 from reach_routing.model.policies import BreakerPolicy, RetryPolicy
+from reach_routing.model.usage import Dollars
 
 SECRET_PREFIX = "REACH_AGENT_"
-_RATE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*/\s*(s|sec|second|m|min|minute|h|hour|d|day)\s*", re.I)
-_PERIOD_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _CREDENTIAL_HEADERS = ("authorization", "proxy-authorization", "cookie")
 _OWN_HEADERS = ("content-length", "content-type", "idempotency-key", "traceparent", "tracestate", "transfer-encoding")
 _LISTING_PROTOCOLS = ("a2a", "mcp")
@@ -45,6 +45,9 @@ class Capability(Model):
     fallback: CapabilityName | None = None
     at_most_once: bool = False
     exclusive: bool = False
+    #: What an attempt reserves of a budget, and of its agent's quota.
+    max_cost_usd: Dollars | None = None
+    max_tokens: Count | None = None
     #: The MCP tool or the A2A skill that it stands for, spelt as its server spells it.
     remote_name: Annotated[Text, Field(max_length=256)] = ""
 
@@ -101,6 +104,7 @@ class Card(Model):
     #: How many attempts share one instance of a Python agent's class, in a worker.
     attempts_per_process: Positive = 1
     rate_limit: Text | None = None
+    quota: Name | None = None
     retry_policy: RetryPolicy | None = None
     circuit_breaker: BreakerPolicy | None = None
     heartbeat_ms: Positive = 30_000
@@ -145,7 +149,7 @@ class Card(Model):
     @field_validator("rate_limit")
     @classmethod
     def _check_rate(cls, rate: str | None) -> str | None:
-        if rate is not None and not ((match := _RATE.fullmatch(rate)) and float(match[1]) > 0):
+        if rate is not None and not read_rate(rate):
             raise ValueError("should be a rate above zero, such as 5/s, 100/m, 1000/h or 5000/d")
         return rate
 
@@ -167,8 +171,8 @@ class Card(Model):
     @property
     def call_interval_ms(self) -> float | None:
         """The time between two calls under `rate_limit`."""
-        match = _RATE.fullmatch(self.rate_limit or "")
-        return _PERIOD_MS[match[2][0].lower()] / float(match[1]) if match else None
+        rate = read_rate(self.rate_limit)
+        return rate.window_ms / rate.most if rate else None
 
     @property
     def is_remote(self) -> bool:

@@ -18,7 +18,9 @@ from reach_routing.common.fields import (
 )
 from reach_routing.model.cards import Card
 from reach_routing.model.policies import BreakerPolicy, RetryPolicy
+from reach_routing.model.quotas import Quota
 from reach_routing.model.schedules import Schedule
+from reach_routing.model.tenants import Tenant, TenantName
 from reach_routing.model.usage import Price
 from reach_routing.model.workflows import Cel, Workflow
 
@@ -72,6 +74,8 @@ class Fleet(Model):
     routes: list[Route] = []
     handover: HandoverPolicy = HandoverPolicy()
     workflows: dict[Name, Workflow] = {}
+    tenants: dict[TenantName, Tenant] = {}
+    quotas: dict[Name, Quota] = {}
     prices: dict[Text, Price] = {}
     schedules: dict[Name, Schedule] = {}
 

@@ -17,10 +17,10 @@ _LONGEST_CAUSE = 500
 HALF_A_CHARACTER = "half of a surrogate pair in the reply was replaced with U+FFFD"
 #: Codes reach Flower and the logs, so an agent cannot make up its own.
 CODES = tuple(
-    """agent_failed agent_timeout agent_unavailable call_cycle cancelled capability_not_found deadline_exceeded
-    expression_failed idempotency_conflict invalid_params invalid_result invalid_workflow max_hop_exceeded
-    needs_clarification overloaded permission_denied rejected repeat_exhausted require_failed session_busy
-    throttled too_large wait_timeout worker_lost""".split()
+    """agent_failed agent_timeout agent_unavailable budget_exceeded call_cycle cancelled capability_not_found
+    deadline_exceeded expression_failed idempotency_conflict invalid_params invalid_result invalid_workflow
+    max_hop_exceeded needs_clarification overloaded permission_denied rejected repeat_exhausted require_failed
+    session_busy throttled too_large wait_timeout worker_lost""".split()
 )
 
 

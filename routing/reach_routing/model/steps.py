@@ -8,6 +8,7 @@ from pydantic import BaseModel, Json
 from reach_routing.common.payload import Object
 from reach_routing.model.plans import Node, Plan
 from reach_routing.model.policies import RetryPolicy
+from reach_routing.model.tenants import Overrun
 from reach_routing.model.waits import CurrentWait
 
 
@@ -201,6 +202,8 @@ class Step(BaseModel, frozen=True):
     warnings: tuple[str, ...] = ()
     #: It ended without a result that its dependents can use.
     blocks: bool = False
+    #: Its claim found that it does not fit this budget, and has nothing to wait for.
+    over_budget: Overrun | None = None
     blocked_by: str | None = None
     #: For a for_each or a nested workflow: how many steps it has, and how many are unfinished or failed.
     size: int | None = None

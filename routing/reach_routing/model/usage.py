@@ -24,14 +24,24 @@ _LARGEST = {
 #: So that an agent can pass on the `usage` of a chat completion as it is.
 _SYNONYMS = {"input_tokens": "prompt_tokens", "output_tokens": "completion_tokens"}
 
-_Dollars = Annotated[Weight, Field(le=10**6)]
+Dollars = Annotated[Weight, Field(le=10**7)]
+
+
+def micros(usd: float) -> int:
+    return round(usd * MICROS)
+
+
+def dollars(amount: int) -> str:
+    """Millionths as `$0.25`, with more than two decimals only where they say something."""
+    whole, _, decimals = f"{amount / MICROS:,.6f}".partition(".")
+    return f"${whole}.{decimals.rstrip('0'):0<2}"
 
 
 class Price(Model):
     """For a million tokens."""
 
-    input_usd: _Dollars
-    output_usd: _Dollars
+    input_usd: Dollars
+    output_usd: Dollars
 
 
 class Usage(BaseModel, frozen=True):

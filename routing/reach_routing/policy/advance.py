@@ -28,6 +28,8 @@ def next_order(task: Task, step: Step, catalog: Catalog, agents: HealthReader, l
     node, history, stored = step.node_in(task.plan), step.history, None
     order: Order | None = None
     try:
+        if step.over_budget:
+            raise step.over_budget.error
         if step.made is not None and not step.halted:
             return next_piece(task, step, node).about(step, history)
         if step.is_loop:

@@ -15,6 +15,7 @@ from reach_routing.common.payload import encode
 from reach_routing.model.catalog import TO_BE_PLANNED, Catalog, Resolved
 from reach_routing.model.plans import Plan
 from reach_routing.model.tenants import TenantName
+from reach_routing.model.usage import Dollars
 from reach_routing.model.workflows import Workflow
 from reach_routing.workflows.compiler import check_rules, compile_workflow
 from reach_routing.workflows.signatures import as_steps
@@ -23,7 +24,7 @@ Label = Annotated[str, Field(min_length=1, max_length=512)]
 #: The most tasks in one request to the gateway.
 MOST_IN_A_BATCH = 1000
 _KINDS = ("capability", "workflow", "steps", "request")
-_NOT_THE_WORK = ("idempotency_key", "priority", "deadline_ms", "session_mode", "tenant")
+_NOT_THE_WORK = ("idempotency_key", "priority", "deadline_ms", "session_mode", "tenant", "budget_usd")
 
 
 SessionMode = Literal["queue", "parallel", "interrupt", "reject"]
@@ -46,6 +47,7 @@ class SubmitOptions(TypedDict, total=False):
     deadline_ms: int | None
     callback_url: str | None
     tenant: str | None
+    budget_usd: float | None
 
 
 class TaskRequest(SubmitOptions, total=False):
@@ -77,6 +79,7 @@ class Submission(Model):
     deadline_ms: Positive | None = None
     callback_url: Url | None = None
     tenant: TenantName | None = None
+    budget_usd: Dollars | None = None
 
     @classmethod
     def of(cls, given: object) -> "Submission":

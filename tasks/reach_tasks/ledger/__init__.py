@@ -21,6 +21,7 @@ from reach_tasks.ledger.sessions import Sessions
 from reach_tasks.ledger.streams import Streams
 from reach_tasks.ledger.sweeps import Sweeps
 from reach_tasks.ledger.tasks import Tasks
+from reach_tasks.ledger.tenants import Tenants
 from reach_tasks.ledger.tokens import Tokens
 from reach_tasks.ledger.usage import UsageTotals
 from reach_tasks.ledger.waits import Waits
@@ -48,6 +49,7 @@ class Ledger:
         self.sweeps = Sweeps(redis, self)
         self.workers = Workers(redis)
         self.usage = UsageTotals(redis, self)
+        self.tenants = Tenants(redis)
         self.tokens = Tokens(redis)
         self.learning = Learning(redis)
         self.dedup = RequestDedup(redis)

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
 from reach_routing.model.observations import Observation
 from reach_routing.model.orders import Order, Suspend
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.steps import Step
+from reach_routing.model.tenants import Overrun
 from reach_routing.policy.sessions import Writes
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
@@ -99,6 +101,7 @@ class Attempts:
             "agent_version": ending.agent_version,
             "error": {"code": outcome.code, "message": outcome.cause} if has_failed else None,
             "blamed": outcome.blames_agent,
+            "unanswered": outcome.is_unanswered,
             "excused": outcome.is_excused or None,
             "observation": ending.observation and ending.observation[:4],
         }
@@ -116,6 +119,18 @@ class Attempts:
             "usage": self._ledger.usage.priced(outcome.usage) if outcome.usage else None,
         }
         return Progress.of(task, task.payloads.run("finish", args, parcel))
+
+    def admit_request(self, task: TaskView, step: Step) -> int:
+        """Ask before each call that an attempt makes to a model. Gives the milliseconds to wait first, under its quota.
+
+        Raises `budget_exceeded` if a budget of its task is spent. The claim has counted the attempt's first request.
+        """
+        reply = self._redis.run("admit_request", {"task": task.id, "step": step.id, "lease": step.lease})
+        if "stale" in reply:
+            raise ReachError("cancelled", "the attempt that makes this call has ended")
+        if "over_budget" in reply:
+            raise Overrun(**reply["over_budget"]).error
+        return int(reply["wait_ms"])
 
     def find(self, agent_id: str, lease: str) -> tuple[TaskView, Step] | None:
         """The attempt with this lease, while it goes on."""

@@ -6,7 +6,7 @@ import re
 from reach_routing.common.limits import MOST_STREAM_BYTES
 from reach_routing.model.plans import ITEM_CLOSES, ITEM_OPENS, NESTS, ROUND
 from reach_routing.model.steps import FINAL, Status
-from reach_routing.model.tenants import DEFAULT_TENANT
+from reach_routing.model.tenants import DEFAULT_TENANT, RESERVED_PREFIX
 from reach_routing.model.waits import MOST_CHECKPOINTS, MOST_JOURNAL_BYTES, MOST_SIGNALS
 from reach_routing.policy.failure import PATIENCE_MS
 from reach_routing.policy.sessions import KEPT_TURNS
@@ -41,6 +41,7 @@ _SHARED: dict[str, object] = {
     "MOST_SIGNALS": MOST_SIGNALS,
     "USAGE_PERIODS": USAGE_PERIODS,
     "PATIENCE_MS": PATIENCE_MS,
+    "RESERVED_PREFIX": RESERVED_PREFIX,
 }
 
 

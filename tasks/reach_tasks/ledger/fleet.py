@@ -15,6 +15,7 @@ from reach_routing.model.fleet import Fleet
 from reach_routing.rollouts.rollouts import Rollout, Rollouts, overruled
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
+from reach_tasks.ledger.tenants import changed_limits, declared_usage
 from reach_tasks.settings import settings
 
 KEPT_REVISIONS = 500
@@ -126,6 +127,7 @@ class StoredFleet:
                 "handover_notifies": 1 if handover.notify_url else None,
                 "schedules": {name: each.timing for name, each in after.fleet.schedules.items()},
                 "kept_documents": KEPT_REVISIONS,
+                **changed_limits(before.fleet, after.fleet),
             }
             reply = self._redis.run("save_fleet", args)
             if "revision" in reply:
@@ -172,6 +174,8 @@ def _limits(card: Card, old: Catalog, new: Catalog, by_heartbeat: bool) -> Objec
         "interval_ms": card.call_interval_ms,
         "open_ms": breaker.open_timeout_ms,
         "max_probes": breaker.half_open_max_calls,
+        "quota": card.quota,
+        "declared": declared_usage(card),
         "rate_changed": before is not None and before.rate_limit != card.rate_limit,
         "stops_heartbeats": not by_heartbeat and before is not None and before.endpoint != card.endpoint,
     }

@@ -78,8 +78,25 @@ COUNTS = "reach:counts:"  # hash: an agent's attempts by capability, outcome and
 TALLY = "reach:tally:"  # hash: an agent's successes and failures in each of the last minutes
 RECENT = "reach:recent:"  # list: an agent's latest attempts
 
+LINE = "reach:line:"  # sorted set, under AGENT|TENANT: steps that wait for their tenant's turn
+ROTA = "reach:rota:"  # sorted set: the tenants that share an agent, by whose turn it is
+FRONT_ROTA = "reach:front-rota:"  # sorted set: those of them that have retries or nested calls waiting
+SET_ASIDE = "reach:set-aside:"  # list, under AGENT|BAND: one of Celery's lists, while tenants share its agent
+TENANTS = "reach:tenants"  # hash: tenant → its weight and limits
+TENANT_STEPS = "reach:tenant-steps"  # hash: how many of each tenant's steps wait, and run
+SPENT = "reach:spent:"  # hash per day and per month: tenant → millionths of a dollar
+DEAREST = "reach:dearest:"  # hash per tenant: capability → the most that its recent attempts used
+UNPRICED = "reach:unpriced"  # hash: agent → its latest tokens that had no price, under a budget
+QUOTA = "reach:quota:"  # hash: limits, and what its windows hold
+RESERVED = "reach:reserved"  # hash: limit → what running attempts hold of it
+PARKED = "reach:parked:"  # sorted set, under AGENT|LIMIT: steps that wait for room under a budget or a max_running
+ADMITTED = "reach:admitted:"  # sorted set, under AGENT|LIMIT: those that were let through, until they start
+PARKED_AGENTS = "reach:parked-agents:"  # set: the agents that have steps parked at a limit
+REACHED_LIMITS = "reach:reached-limits"  # sorted set: limits with parked steps, by when to look at them again
+
 QUEUE = "reach.agent."  # Celery's list, one per priority band
 CONTROL_QUEUE = CONTROL.agent_id
+FRONT_LISTS = 2
 
 
 def queue(agent_id: str) -> str:
@@ -87,8 +104,11 @@ def queue(agent_id: str) -> str:
 
 
 def queue_lists(queue: str) -> list[str]:
-    """kombu keeps a list for each priority. The first is the front band."""
-    return [queue, *(f"{queue}\x06\x16{priority}" for priority in (3, 6, 9))]
+    """In the order in which workers read them. The first `FRONT_LISTS` are the front band.
+
+    kombu keeps a list for each priority. Those named 1 and 2 have the steps whose tenant's turn has come.
+    """
+    return [f"{queue}\x06\x16{priority}" if priority else queue for priority in (1, 0, 2, 3, 6, 9)]
 
 
 def version_queue(agent_id: str, version: str) -> str:

@@ -13,6 +13,7 @@ from reach_routing.common.payload import Object, dumps
 from reach_routing.model.observations import Observation
 from reach_routing.model.orders import NewStep, Order
 from reach_routing.model.steps import Failure, Step
+from reach_routing.model.tenants import Overrun
 from reach_routing.policy.reopening import Reopened
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.batching import TIMEOUT_S
@@ -189,7 +190,9 @@ class Tasks:
             raise not_found(task_id)
         return State.model_validate(reply["state"]), reply.get("behind", ())
 
-    def reopen(self, task: TaskView, steps: list[Reopened], at_the_top: int, by: str, *, with_caller: bool) -> Progress:
+    def reopen(
+        self, task: TaskView, steps: list[Reopened], at_the_top: int, by: str, budget: int | None, *, with_caller: bool
+    ) -> Progress:
         """Recorded only if the task is as it was read."""
         name, firsts = os.urandom(16).hex(), range(0, len(steps), _RESETS_A_PAGE)
         for first in firsts:
@@ -197,7 +200,7 @@ class Tasks:
             self._redis.exchange(("LPUSH", keys.RESETS + name, page), ("PEXPIRE", keys.RESETS + name, _STAGED_MS))
         seen = {"task": task.id, "ended_at": task.state.ended_at, "handovers": task.state.handovers}
         args = {"list": name, "pages": len(firsts), "open": at_the_top, "by": by, "with_caller": with_caller}
-        reply = self._redis.run("reopen", seen | args | {"most_bytes": settings().max_gather_bytes})
+        reply = self._redis.run("reopen", seen | args | {"most_bytes": settings().max_gather_bytes, "budget": budget})
         if "recorded" not in reply:
             self._redis.ask("UNLINK", keys.RESETS + name)
         return Progress.of(task, reply)
@@ -242,6 +245,8 @@ def _stored(packed: _Packed, reply: Object) -> Stored:
         error.task_id = packed.view.id
         return Stored(error=error)
     packed.view.payloads.note_written(packed.parcel, reply)
+    if "over_budget" in reply:
+        return Stored(error=Overrun(**reply["over_budget"]).error)
     has_more = "state" in reply and ("ready" in reply or "woken" in reply)
     return Stored(reply.get("refused"), reply.get("existing"), Progress.of(packed.view, reply) if has_more else None)
 

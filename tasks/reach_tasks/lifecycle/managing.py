@@ -6,8 +6,10 @@ from reach_routing.common.errors import ReachError, StoreUnavailable, ignoring
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller
 from reach_routing.model.steps import Status, Step
+from reach_routing.model.usage import micros
 from reach_routing.policy import doubt
 from reach_routing.policy.reopening import in_safe_order, reopen
+from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.reads import Filter
 from reach_tasks.ledger.records import State, TaskView
@@ -44,8 +46,17 @@ def left_in_doubt(ledger: Ledger, task_id: str) -> bool:
     return False
 
 
-def retry(ledger: Ledger, task_id: str, by: str, *, dry_run: bool = False, with_caller: bool = False) -> list[str]:
+def retry(
+    ledger: Ledger,
+    task_id: str,
+    by: str,
+    *,
+    dry_run: bool = False,
+    with_caller: bool = False,
+    budget_usd: float | None = None,
+) -> list[str]:
     """Run again what failed, or was skipped by a failure. Gives those steps."""
+    budget = None if budget_usd is None else micros(Submission.of({"budget_usd": budget_usd}).budget_usd or 0)
     _caught_up(ledger, checked_id(task_id))
     progress, steps = ledger.tasks.with_steps(task_id, None)
     task, state = progress.task, progress.task.state
@@ -57,7 +68,9 @@ def retry(ledger: Ledger, task_id: str, by: str, *, dry_run: bool = False, with_
     if not at_the_top and not with_caller:
         raise ReachError("task_not_failed", f"task {task_id} has no step that could run again; submit it anew")
     if not dry_run:
-        progress = ledger.tasks.reopen(task, in_safe_order(resets, by_id), at_the_top, by, with_caller=with_caller)
+        progress = ledger.tasks.reopen(
+            task, in_safe_order(resets, by_id), at_the_top, by, budget, with_caller=with_caller
+        )
         if not progress.recorded:
             raise ReachError("task_not_failed", f"someone else has just retried task {task_id}")
         with suppress(StoreUnavailable):  # the task is reopened, and the sweeper will launch the rest
@@ -97,23 +110,27 @@ def retry_call(ledger: Ledger, task_id: str) -> None:
         retry(ledger, task_id, "its caller", with_caller=True)
 
 
-def retry_as(ledger: Ledger, task_id: str, caller: Caller) -> None:
+def retry_as(ledger: Ledger, task_id: str, caller: Caller, budget_usd: float | None = None) -> None:
     """A caller whose rights have shrunk cannot use an old task to get round that."""
     if not caller.sees_all:
         task = ledger.tasks.open(task_id)
         ledger.fleet.with_rights(caller).check_calls(
             task.head.may_call if task.plan.is_planning else task.plan.capabilities
         )
-    retry(ledger, task_id, caller.name)
+    retry(ledger, task_id, caller.name, budget_usd=budget_usd)
 
 
-def retry_failed(ledger: Ledger, wanted: Filter, by: str, *, dry_run: bool = False) -> list[Object]:
+def retry_failed(
+    ledger: Ledger, wanted: Filter, by: str, *, dry_run: bool = False, budget_usd: float | None = None
+) -> list[Object]:
     retried = []
     for task_id in dict.fromkeys(
         filter(None, (_failed_by(ledger, row["task_id"]) for row in ledger.reads.search(wanted)))
     ):
         with ignoring(*_PAST_RETRYING):
-            retried.append({"task_id": task_id, "steps": retry(ledger, task_id, by, dry_run=dry_run)})
+            retried.append(
+                {"task_id": task_id, "steps": retry(ledger, task_id, by, dry_run=dry_run, budget_usd=budget_usd)}
+            )
     return retried
 
 

@@ -10,6 +10,7 @@ from reach_routing.model.orders import End, Order, new_steps
 from reach_routing.model.plans import Plan
 from reach_routing.model.steps import Failure, Step
 from reach_routing.model.tenants import SYSTEM_TENANT, own_tenant
+from reach_routing.model.usage import micros
 from reach_routing.selection.router import HealthReader
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger, keys
@@ -116,6 +117,7 @@ def unrouted(
     state = {
         "plan": plan.digest,
         "tenant": head.tenant,
+        "budget": None if submission.budget_usd is None else micros(submission.budget_usd),
         "band": _BANDS[submission.priority],
         "deadline_ms": submission.deadline_ms,
         "keep_succeeded_ms": int(options.keep_succeeded_s * 1000),

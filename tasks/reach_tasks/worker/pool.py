@@ -97,7 +97,7 @@ class Pool:
         if self.running < self.slots:
             lists, free, wait_s = lists + bands, self.slots - self.running, float(_WAIT_S)
         else:
-            lists, free, wait_s = lists + bands[:1], self.slots + self.lent - self.running, _LENT_WAIT_S
+            lists, free, wait_s = lists + bands[: keys.FRONT_LISTS], self.slots + self.lent - self.running, _LENT_WAIT_S
         self._awaited = self.ledger.workers.take_messages(lists, min(free, _MOST_AT_ONCE), wait_s)
         if self.is_leaving:
             self._awaited.cancel()

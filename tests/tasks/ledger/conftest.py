@@ -9,6 +9,7 @@ from reach_tasks.ledger import keys
 from reach_tasks.lifecycle.launch import launch
 from reach_tasks.lifecycle.settle import settle
 from reach_tasks.worker.sweeper import Sweeper
+from tests.tasks.ledger.players import Players
 
 
 class ByHand:
@@ -58,3 +59,8 @@ def idle_stack(tmp_path_factory):
 @pytest.fixture
 def by_hand(idle_stack):
     return ByHand(idle_stack)
+
+
+@pytest.fixture
+def play(stack):
+    return Players(stack)

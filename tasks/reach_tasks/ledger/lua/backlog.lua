@@ -15,7 +15,7 @@ local function stays(ref)
 end
 
 if args.waited_ms then
-  for band = -1, 3 do
+  for _, band in ipairs({FRONT_TURN_BAND, TURN_BAND, -1, 0, 1, 2, 3, LINE_BAND, PARKED_BAND}) do
     local last = place_in_line(band, now - args.waited_ms)
     for _, ref in ipairs(call('ZRANGE', key, band * BAND_SPAN, last, 'BYSCORE', 'LIMIT', 0, 100)) do refs[#refs + 1] = ref end
   end

@@ -2,7 +2,7 @@
 -- In:     task, by
 -- Out:    progress, behind
 -- Events: stopped, and one for each unfinished step
--- Uses: queues, turns
+-- Uses: dispatch, turns
 
 local task = open_live_task(args.task)
 if not task then return {gone = true} end

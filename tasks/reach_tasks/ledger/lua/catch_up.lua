@@ -2,7 +2,7 @@
 -- In:     task
 -- Out:    progress and head, unless the task is gone; behind (the tasks that still have jobs)
 -- Events: those of the jobs
--- Uses: queues, reopening, erasing
+-- Uses: dispatch, reopening, erasing
 
 local task = open_live_task(args.task)
 if task then run_jobs(task) else call('ZREM', KEY.DUE, 'jobs|' .. args.task) end

@@ -1,25 +1,35 @@
--- Starts an attempt: takes a lease on a step and a slot of its agent. Succeeds once, however many messages ask.
+-- Starts an attempt: takes a lease, a slot of its agent and its reservations. Succeeds once, however many messages ask.
 -- In:     task, step, agent, lease, secret, worker, max_gather_bytes, once (what the worker's own class marks so)
 -- Out:    progress and head; if claimed, also step, fields (params and session), upstream, blobs, journals, wait_ms, signing_secret
 -- Events: started
--- Uses: queues, turns, payloads
+-- Uses: dispatch, turns, payloads
 
-local task = open_live_task(args.task)
+local task, agent = open_live_task(args.task), open_agent(args.agent)
+if agent.shared or agent.quota then agent.freed, agent.claims = true, (agent.claims or 0) + 1 end
 if not task then return {gone = true} end
 stop_if_interrupted(task)
-local step, agent = open_live_step(task, args.step), open_agent(args.agent)
+local step = open_live_step(task, args.step)
 
-local function start()
-  local wait_ms = math.max(step.not_before or now, (next_call(agent))) - now
+local function fits(found)
+  for _, each in ipairs(found) do
+    if each.free <= 0 then return false end
+  end
+  return room(agent, task.state.caller) > 0 and limits.quota_room(task, step, agent) > 0
+end
+
+local function start(found)
+  local pacer = pacer_of(agent)
+  local wait_ms = limits.reserve(task, step, agent, found, math.max(step.not_before or now, (next_call(agent)))) - now
   if agent.interval_ms then set_agent(agent, 'next_call_at', now + wait_ms + agent.interval_ms) end
-  if agent.pace then set_agent(agent, 'last_call_at', now + wait_ms) end
+  if pacer.pace then set_agent(pacer, 'last_call_at', now + wait_ms) end
   move(task, step, 'RUNNING')
   if step.stream then reset_stream(task, step) end
   step.place, step.lease, step.secret, step.started_at = 'running', args.lease, args.secret, now + math.ceil(wait_ms)
-  step.attempts, step.probe, step.paced_at = step.attempts + 1, agent.opened_at, agent.paced_at
+  step.attempts, step.probe, step.paced_at = step.attempts + 1, agent.opened_at, pacer.paced_at
   step.once = call('SISMEMBER', KEY.AT_MOST_ONCE, step.capability) == 1 or (args.once or {})[step.capability]
   if step.probe then set_agent(agent, 'probes', (agent.probes or 0) + 1) end
   task.state.running = task.state.running + 1
+  tenants.count(task, 'running', 1)
   call('HSET', KEY.RUNNING .. agent.id, args.lease, ref_of(task, step))
   call('ZADD', KEY.LEASES, now + LEASE_MS, ref_of(task, step))
   emit(task, step, {type = 'started', attempt = step.attempts, worker = args.worker, queue_wait_ms = math.max(step.started_at - step.queued_at, 0)})
@@ -38,7 +48,9 @@ end
 local ours = step and step.agent == agent.id
 local backed_off = ours and step.status == 'RETRYING' and step.not_before <= now + RATE_HORIZON_MS
 if ours and (step.place == 'queued' or backed_off) then
-  if room(agent, task.state.caller) > 0 then start() else make_ready(task, step) end
+  local found, overrun = limits.room(task, step)
+  if found and fits(found) then start(found) else make_ready(task, step) end
+  if overrun then step.over_budget, agent.freed = overrun, true end
 end
 
 local reply = progress(task)

@@ -1,9 +1,15 @@
 -- Ends an attempt, if its lease is still the step's, and carries out the order that follows from it.
 -- In:     task, step, lease, order, session (writes), if_expired, closes_breaker, remote, usage,
---         attempt {outcome, label, agent_version, agent_ms, error, blamed, excused, observation}
+--         attempt {outcome, label, agent_version, agent_ms, error, blamed, excused, unanswered, observation}
 -- Out:    progress, and `recorded` unless the attempt was stale
 -- Events: that of the order, with the attempt's times and error
 -- Uses: orders, pace, tally, usage
+
+local function add_to_recent(agent, attempt)
+  if call('LPUSH', KEY.RECENT .. agent.id, (attempt.blamed and 0 or 1) .. ' ' .. attempt.agent_ms .. ' ' .. now) > 250 then
+    call('LTRIM', KEY.RECENT .. agent.id, 0, 199)
+  end
+end
 
 local function count(agent, attempt)
   local bucket = 'inf'
@@ -13,17 +19,15 @@ local function count(agent, attempt)
   add_later(KEY.COUNTS .. agent.id, attempt.label .. '|' .. attempt.outcome .. '|' .. bucket, 1)
   add_later(KEY.COUNTS .. agent.id, attempt.label .. '|microseconds', math.floor(attempt.agent_ms * 1000))
   if attempt.outcome ~= 'success' and not attempt.blamed then return end
-  local score = attempt.blamed and 0 or 1
-  if call('LPUSH', KEY.RECENT .. agent.id, score .. ' ' .. attempt.agent_ms .. ' ' .. now) > 250 then
-    call('LTRIM', KEY.RECENT .. agent.id, 0, 199)
-  end
+  add_to_recent(agent, attempt)
+  if agent.quota then add_to_recent(pacer_of(agent), attempt) end
 end
 
 local NEITHER_WAY = {throttled = true, handover = true, busy = true, suspended = true}
 
 local function note_health(agent, task, step, attempt)
-  if attempt.outcome == 'throttled' then slow_down(agent, step) end
-  if attempt.outcome == 'success' then speed_up(agent, step) end
+  if attempt.outcome == 'throttled' then slow_down(pacer_of(agent), step) end
+  if attempt.outcome == 'success' then speed_up(pacer_of(agent), step) end
   if not (NEITHER_WAY[attempt.outcome] or attempt.excused) then add_to_tally(agent, attempt.outcome == 'success') end
   if attempt.error and attempt.outcome ~= 'handover' then
     call('HSET', agent.key, 'last_error', encode({code = attempt.error.code, task_id = task.id, at = now}))
@@ -76,9 +80,10 @@ if args.closes_breaker and step.probe == agent.opened_at then
   for _, field in ipairs({'failures', 'opened_at', 'probes'}) do set_agent(agent, field, nil) end
 end
 if args.session then write_session(task, args.session) end
+if not attempt.unanswered and args.order.kind ~= 'defer' then task.answer = {lease = step.lease, outcome = attempt.outcome} end
 carry_out(task, step, args.order, event)
 -- A rescued step is about to ask for its slot again, so the backlog does not get it yet.
-if attempt.outcome == 'lost' and args.order.kind == 'reroute' then agent.freed = nil end
+if attempt.outcome == 'lost' and args.order.kind == 'reroute' then agent.freed, step.rescued = nil, true end
 
 local reply = progress(task)
 reply.recorded = true

@@ -6,9 +6,9 @@
 local function oldest_wait_ms(agent)
   local oldest = now
   for _, key in ipairs({KEY.QUEUED .. agent.id, KEY.HELD .. agent.id}) do
-    for band = -1, VERSION_BAND do
+    for band = FRONT_TURN_BAND, PARKED_BAND do
       local first = band * BAND_SPAN
-      local score = call('ZRANGE', key, first, first + BAND_SPAN - 1, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
+      local score = call('ZRANGE', key, first, first + BAND_SPAN - 2, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
       if score then oldest = math.min(oldest, math.floor((score - first) / 1000) + EPOCH_MS) end
     end
   end
@@ -37,7 +37,7 @@ for _, id in ipairs(args.agents) do
   found[id] = args.in_detail and {
     outage = health.outage, workers = workers_of(agent), queued = queued, running = running, breaker = breaker_of(agent),
     failures = agent.failures or 0, oldest_wait_ms = oldest_wait_ms(agent), held = call('ZCARD', KEY.HELD .. id),
-    succeeded = succeeded, failed = failed, pace = pace_of(agent),
+    succeeded = succeeded, failed = failed, pace = pace_of(pacer_of(agent)),
     long_streak = math.abs(agent.streak or 0) == LONG_STREAK and agent.streak or 0,
     backing_off = call('ZCARD', KEY.BACKING_OFF .. id), last_error = last_error(agent),
     recent = some(call('LRANGE', KEY.RECENT .. id, 0, 199)),

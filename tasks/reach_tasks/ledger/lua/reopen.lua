@@ -1,5 +1,5 @@
 -- Runs the failed part of a failed task again, or goes on with a call that its caller's failure cancelled.
--- In:     task, ended_at and handovers (as they were read), list and pages (of staged resets), open, most_bytes, by,
+-- In:     task, ended_at and handovers (as they were read), list and pages (of staged resets), open, most_bytes, by, budget,
 --         with_caller (only if the task that called it has been reopened since it stopped)
 -- Out:    progress, and `recorded` if the task was reopened
 -- Events: reopened
@@ -23,6 +23,8 @@ state.status, state.open, state.failed, state.stopped, state.ended_at = 'PENDING
 state.round, state.reopened_at, state.follow_up = (state.round or 0) + 1, now, state.follows_up
 state.deadline_at = state.deadline_ms and now + state.deadline_ms
 if state.deadline_at then call('ZADD', KEY.DUE, state.deadline_at, 'deadline|' .. task.id) end
+state.budget = args.budget or state.budget
+reservations.call_began(task)
 retain(task, nil)
 call('DEL', KEY.DONE .. task.id)
 call('ZREM', KEY.DUE, 'ended|' .. task.id)

@@ -1,10 +1,10 @@
 -- Replaces the fleet, unless someone else has changed it since it was read.
 -- In:     revision (that was read), document, applied, entry (author and diff), limits {agent: {field: value}},
 --         removed (agents), at_most_once, handover_expires_ms, handover_notifies, kept_documents,
---         schedules {name: timing}
+--         schedules {name: timing}, tenants (names and limits in turn, if any has changed), quotas {name: limits}, removed_quotas
 -- Out:    revision, or nothing if the fleet had changed
 
-local LIMITS = {'registered', 'max_concurrency', 'interval_ms', 'open_ms', 'max_probes'}
+local LIMITS = {'registered', 'max_concurrency', 'interval_ms', 'open_ms', 'max_probes', 'quota', 'declared'}
 
 local function set(key, field, value)
   if value then call('HSET', key, field, value) else call('HDEL', key, field) end
@@ -30,6 +30,12 @@ for _, id in ipairs(args.removed) do
   call('HDEL', KEY.AGENT .. id, 'paused', 'alive_until', 'own_endpoint', 'failures', 'opened_at', 'probes', 'success_rate', unpack(LIMITS))
   call('DEL', KEY.COUNTS .. id, KEY.RECENT .. id, KEY.REMOTE .. id)
 end
+if args.tenants then
+  call('UNLINK', KEY.TENANTS)
+  call_in_parts('HSET', KEY.TENANTS, args.tenants)
+end
+for name, limits in pairs(args.quotas) do call('HSET', KEY.QUOTA .. name, 'limits', limits) end
+for _, name in ipairs(args.removed_quotas) do call('DEL', KEY.QUOTA .. name, KEY.AGENT .. 'quota:' .. name, KEY.RECENT .. 'quota:' .. name) end
 local records = call('HGETALL', KEY.SCHEDULES)
 for index = 1, #records, 2 do
   local name, record = records[index], decode(records[index + 1])

@@ -1,7 +1,7 @@
 -- Stores a task and queues its first steps, or changes nothing.
 -- In:     task, state, fields (head, plan, params…), blobs, new_steps, orders, revision, not_after, free_bytes,
 --         fingerprint, delay_ms or start_at, deadline_ms, caller {task, step, lease}, refusal
--- Out:    progress; or `existing`, the task that this repeats; or `refused` with the reason
+-- Out:    progress; or `existing`, the task that this repeats; or `refused` with the reason; or over_budget
 -- Events: submitted, and those of the orders
 -- Uses: orders
 
@@ -15,6 +15,7 @@ local function join_caller(task, parent, step)
     put(parent, 'call:' .. step.id .. ':' .. step.calls, task.id)
     touch(parent, step)
   end
+  reservations.call_began(task)
   call('SADD', KEY.CALLING .. step.agent, args.caller.lease)
 end
 
@@ -73,6 +74,8 @@ end
 if args.only_recall then return {refused = 'unknown'} end
 local is_delayed = (args.start_at or 0) > now or args.delay_ms
 if state.session_mode == 'reject' and not is_delayed and is_busy(state.session) then return {refused = 'session_busy'} end
+local spent = not (state.caller or state.chore or args.refusal) and limits.spent_budget({state = {tenant = state.tenant}})
+if spent then return {over_budget = spent} end
 local lack = not (state.caller or state.chore or args.refusal) and lack_of_room()
 if lack then return {refused = lack} end
 

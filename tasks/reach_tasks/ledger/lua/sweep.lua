@@ -2,9 +2,9 @@
 -- In:     sweeper (its id)
 -- Out:    nothing unless it is this sweeper's turn; then due, expired (leases), down {agent: ms}, observed, revision
 -- Events: released, rescued
--- Uses: queues, pulse
+-- Uses: dispatch, pulse
 
-local TURN_MS, LOAN_MS, SIGHTING_MS, MOST = 700, 2000, 750, 200
+local TURN_MS, LOAN_MS, SIGHTING_MS, MOST, MOST_LIMITS = 700, 2000, 750, 200, 50
 
 local too_soon = note_pulse()
 local holder = call('GET', KEY.SWEEPER)
@@ -32,7 +32,7 @@ local function rescue_lost(agent)
   local last = decode(call('HGET', agent.key, 'sighting') or '{"at": 0}')
   if now - last.at < SIGHTING_MS then return end
   local sighting = {at = now}
-  for band = 0, VERSION_BAND do
+  for _, band in ipairs({FRONT_TURN_BAND, TURN_BAND, 0, 1, 2, 3, VERSION_BAND}) do
     local name, first = 'band' .. band, band * BAND_SPAN
     local popped = last[name] and call('ZRANGE', KEY.QUEUED .. agent.id, first, first + last[name] - 1, 'BYSCORE', 'LIMIT', 0, 500)
     for _, ref in ipairs(popped or {}) do
@@ -40,7 +40,7 @@ local function rescue_lost(agent)
       local task, step = open_ref(ref)
       if step then
         move(task, step, 'ROUTING', now)
-        step.front = true
+        step.front, step.rescued = true, true
         emit(task, step, {type = 'rescued'})
       else
         call('ZREM', KEY.QUEUED .. agent.id, ref)
@@ -56,7 +56,7 @@ end
 
 -- Messages whose steps have moved on would make an autoscaler start a worker for nothing.
 local function drop_stale_messages(agent)
-  for band = 0, 3 do
+  for _, band in ipairs({FRONT_TURN_BAND, TURN_BAND, 0, 1, 2, 3}) do
     local list = queue_list(agent, band)
     while has_budget() do
       local seq = oldest_seq(list)
@@ -84,16 +84,19 @@ for _, id in ipairs(call('SMEMBERS', KEY.BUSY)) do
   local agent = open_agent(id)
   local down_ms = downtime(agent)
   if workers_of(agent) == 0 then drop_stale_messages(agent) end
-  if call('EXISTS', KEY.QUEUED .. id, KEY.HELD .. id) == 0 then
+  if call('EXISTS', KEY.QUEUED .. id, KEY.HELD .. id) == 0 and not agent.shared then
     call('SREM', KEY.BUSY, id)
   else
     if not too_soon then
       down[id] = down_ms or is_throttled(agent) and 0 or nil
       rescue_lost(agent)
     end
-    release(agent)
+    agent.freed = true
   end
 end
+local reached = call('ZRANGE', KEY.REACHED_LIMITS, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST_LIMITS)
+for _, limit in ipairs(reached) do reservations.changed[limit] = true end
+release_freed()
 
 for _, status in ipairs(FINAL_OF_TASKS) do forget_expired(KEY.INDEX .. status) end
 
@@ -101,7 +104,7 @@ local due = call('ZRANGE', KEY.DUE, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST)
 for _, entry in ipairs(due) do call('ZADD', KEY.DUE, now + LOAN_MS, entry) end
 local expired = too_soon and {} or call('ZRANGE', KEY.LEASES, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST)
 return {
-  turn = true, more = #due == MOST or #expired == MOST or not has_budget() or releases_left == 0,
+  turn = true, more = #due == MOST or #expired == MOST or not has_budget() or #reached == MOST_LIMITS or releases_left <= 0,
   due = some(due), expired = some(expired), down = down,
   observed = call('EXISTS', KEY.OBSERVATIONS) == 1, revision = fleet_revision(),
 }

@@ -5,7 +5,11 @@ local AGENT_FIELDS = {
   'registered', 'max_concurrency', 'interval_ms', 'open_ms', 'max_probes', 'paused', 'alive_until',
   'failures', 'opened_at', 'probes', 'next_call_at', 'seq', 'down_since', 'streak',
   'pace', 'paced_at', 'pace_streak', 'last_call_at', 'recovered_at', 'excused_at',
+  'shared', 'virtual_time', 'resident', 'quota',
 }
+local TEXT_FIELDS = {resident = true, quota = true}
+local BAND_SPAN = 2e15 -- the bands of its backlog, which queues.lua describes
+local FRONT_TURN_BAND, TURN_BAND, VERSION_BAND, LINE_BAND, PARKED_BAND = -3, -2, 4, 5, 6
 local FULL_PACE = 2000 -- calls a second at which a throttled agent has recovered
 local agents = {}
 
@@ -13,7 +17,7 @@ local function open_agent(id)
   if agents[id] then return agents[id] end
   local agent = {id = id, key = KEY.AGENT .. id, changed = {}}
   for index, value in ipairs(call('HMGET', agent.key, unpack(AGENT_FIELDS))) do
-    agent[AGENT_FIELDS[index]] = tonumber(value)
+    if value then agent[AGENT_FIELDS[index]] = TEXT_FIELDS[AGENT_FIELDS[index]] and value or tonumber(value) end
   end
   agent.registered = agent.registered or id == KEY.CONTROL_QUEUE
   agents[id] = agent
@@ -32,6 +36,14 @@ table.insert(before_reply, function()
     end
   end
 end)
+
+-- Whose pace a 429 cuts. The agents of a quota share one, which is kept like an agent's.
+local function pacer_of(agent)
+  if not agent.quota then return agent end
+  local pacer = open_agent('quota:' .. agent.quota)
+  pacer.registered = true
+  return pacer
+end
 
 local function breaker_of(agent)
   if not agent.opened_at then return 'closed' end
@@ -87,8 +99,8 @@ local function downtime(agent)
 end
 
 local function is_throttled(agent)
-  local pace = pace_of(agent)
-  return pace and (call('ZCARD', KEY.HELD .. agent.id) + 1) * 1000 / pace > PATIENCE_MS
+  local pace = pace_of(pacer_of(agent))
+  return pace and (call('ZCOUNT', KEY.HELD .. agent.id, '-inf', PARKED_BAND * BAND_SPAN - 2) + 1) * 1000 / pace > PATIENCE_MS
 end
 
 -- Why the agent should be given no more steps.

@@ -35,6 +35,7 @@ local function end_task(task, status)
   if state.stream_bytes and not state.caller then call('PEXPIRE', KEY.STREAM .. task.id, STREAM_KEPT_MS) end
   if state.deadline_at then call('ZREM', KEY.DUE, 'deadline|' .. task.id) end
   if state.is_awaited then wake_caller(task) end
+  if state.holds_up then reservations.call_ended(task) end
   if state.follow_up then call('ZADD', KEY.DUE, now, 'ended|' .. task.id) end
   if not state.chore then
     call('ZREM', KEY.INDEX .. 'OPEN', task.id)

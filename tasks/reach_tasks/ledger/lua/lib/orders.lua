@@ -1,4 +1,4 @@
--- Uses: queues, turns, payloads
+-- Uses: dispatch, turns, payloads
 -- Carrying out the orders of reach_routing/model/orders.py. `event` has what the caller wants recorded with it.
 
 local ORDERS = {}

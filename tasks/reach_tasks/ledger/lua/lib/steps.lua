@@ -1,20 +1,34 @@
--- Uses: waiters, retention, agents, streams
+-- Uses: waiters, retention, agents, streams, charges
 -- A step has one place at a time: an agent's queue or hold, an attempt, a person's inbox, a wait, or none.
 
 local LAUNCH_GRACE_MS = 1500 -- how long whoever readied a step has to route it, before the sweeper does
 local woken = {} -- steps that this run has made ready in other tasks than its own
 
+-- For a step that is queued or held. One that has a `line` is also in that sorted set, and its message is in the ledger.
+local function leave_backlog(task, step)
+  local ref = ref_of(task, step)
+  call('ZREM', (step.place == 'queued' and KEY.QUEUED or KEY.HELD) .. step.agent, ref)
+  if step.line then call('ZREM', step.line, ref) end
+  if step.line or step.place == 'held' then drop(task, 'message:' .. step.id) end
+  step.line = nil
+end
+
 local function vacate(task, step)
   local place, ref, state = step.place, ref_of(task, step), task.state
   if step.status == 'RETRYING' then
     call('ZREM', KEY.BACKING_OFF .. step.agent, ref)
-  elseif place == 'queued' then
-    call('ZREM', KEY.QUEUED .. step.agent, ref)
-  elseif place == 'held' then
-    call('ZREM', KEY.HELD .. step.agent, ref)
-    drop(task, 'message:' .. step.id)
+  elseif place == 'queued' or place == 'held' then
+    leave_backlog(task, step)
+    tenants.count(task, 'waiting', -1)
+    for _, limit in ipairs(step.admitted or {}) do
+      call('ZREM', KEY.ADMITTED .. step.agent .. '|' .. limit, ref)
+      reservations.changed[limit] = true
+    end
+    step.admitted = nil
   elseif place == 'running' or place == 'deferred' then
     local agent = open_agent(step.agent)
+    if step.holds or step.usage then settle_attempt(task, step) end
+    tenants.count(task, 'running', -1)
     call('HDEL', KEY.RUNNING .. agent.id, step.lease)
     call('ZREM', KEY.LEASES, ref)
     if state.calls then call('SREM', KEY.CALLING .. agent.id, step.lease) end
@@ -22,7 +36,7 @@ local function vacate(task, step)
     if place == 'running' then state.running = state.running - 1 end
     step.lease, step.secret, step.probe, step.started_at, step.once, step.paced_at = nil, nil, nil, nil, nil, nil
     step.reports, step.report_bytes, step.reports_capped = nil, nil, nil
-    step.usage = nil
+    step.usage, step.has_requested = nil, nil
     agent.freed = true
   elseif place == 'suspended' then
     unlist_waiter(task, step)
@@ -31,7 +45,7 @@ local function vacate(task, step)
     call('HDEL', KEY.HANDOVER_STEPS, step.handover.id)
     state.handovers, step.handover = state.handovers - 1, nil
   end
-  step.place = nil
+  step.place, step.over_budget = nil, nil
 end
 
 -- A change of status in place. `due` is when the sweeper should look at the step if nothing else has.
@@ -42,11 +56,6 @@ local function mark(task, step, status, due)
   step.status, step.version, task.state.steps_by_status = status, step.version + 1, counts
   task.changed[step.id], task.due[step.id], step.routings = step, due, nil
   spend(1)
-end
-
--- A change that is no change of status, and leaves the step due when it was.
-local function touch(task, step)
-  if not task.changed[step.id] then task.changed[step.id], task.due[step.id] = step, step.due_at end
 end
 
 local function move(task, step, status, due)

@@ -43,6 +43,11 @@ local function ref_of(task, step)
   return task.id .. '|' .. step.id
 end
 
+-- A change that is no change of status, and leaves the step due when it was.
+local function touch(task, step)
+  if not task.changed[step.id] then task.changed[step.id], task.due[step.id] = step, step.due_at end
+end
+
 local function put(task, field, value)
   task.writes[field] = value
 end
@@ -53,8 +58,7 @@ end
 
 -- A task that was stored with no tenant is its owner's.
 local function tenant_of(task)
-  task.state.tenant = task.state.tenant or decode(get(task, 'head')).owner or DEFAULT_TENANT
-  return task.state.tenant
+  return task.state.tenant or decode(get(task, 'head')).owner or DEFAULT_TENANT
 end
 
 local function drop(task, field)

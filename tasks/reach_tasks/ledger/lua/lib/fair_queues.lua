@@ -1,0 +1,233 @@
+-- Uses: queues
+-- Tenants take turns at an agent. While only its resident waits, that tenant's steps go straight to Celery's lists.
+-- Once another waits too, the agent is `shared`: those lists are renamed out of the workers' sight, and each other tenant's
+-- steps wait in a line of its own, and in LINE_BAND of `queued` or `held`. Steps then go to the workers a few at a time,
+-- through two lists (TURN_BAND, and FRONT_TURN_BAND for those of band 0).
+-- The rota orders tenants by virtual time, which each turn moves on by 1 / weight. A tenant stays in it until its next
+-- turn comes, so it gains nothing by letting its line run empty.
+
+local fair = {}
+do
+  local JUST_BEFORE, MOST_SENT_AHEAD = 1e-6, 200
+
+  local function resident_of(agent)
+    return agent.resident or DEFAULT_TENANT
+  end
+
+  local function line_of(agent, tenant)
+    return KEY.LINE .. agent.id .. '|' .. tenant
+  end
+
+  local function join_rota(agent, tenant, is_front)
+    call('ZADD', KEY.ROTA .. agent.id, 'NX', (agent.virtual_time or 0) - JUST_BEFORE, tenant)
+    if is_front then call('ZADD', KEY.FRONT_ROTA .. agent.id, 'NX', next_seq(agent), tenant) end
+    agent.freed = true
+  end
+
+  local function share(agent)
+    set_agent(agent, 'shared', 1)
+    call('ZADD', KEY.ROTA .. agent.id, 0, resident_of(agent))
+    for band = 0, 3 do
+      if call('EXISTS', celery_list(agent, band)) == 1 then
+        call('RENAME', celery_list(agent, band), queue_list(agent, band))
+        if band == 0 then join_rota(agent, resident_of(agent), true) end
+      end
+    end
+  end
+
+  local function stop_sharing(agent)
+    local set_aside = {}
+    for band = 0, 3 do
+      if call('EXISTS', queue_list(agent, band)) == 1 then
+        if call('EXISTS', celery_list(agent, band)) == 1 then return end -- Celery has sent a retry there meanwhile
+        set_aside[#set_aside + 1] = band
+      end
+    end
+    for _, band in ipairs(set_aside) do call('RENAME', queue_list(agent, band), celery_list(agent, band)) end
+    call('DEL', KEY.ROTA .. agent.id, KEY.FRONT_ROTA .. agent.id)
+    set_agent(agent, 'shared', nil)
+    set_agent(agent, 'virtual_time', nil)
+  end
+
+  local function resident_has_room(task, step, agent)
+    local band = band_of(task, step)
+    if agent.shared then return has_room_behind(task, step, agent, 0, band) end
+    return may_send(task, step, agent, band)
+  end
+
+  local function push_for_resident(task, step, agent, message)
+    push(task, step, agent, message, band_of(task, step))
+    if agent.shared then join_rota(agent, resident_of(agent), band_of(task, step) == 0) end
+  end
+
+  local function first_held(agent)
+    return first_in_bands(KEY.HELD .. agent.id, -1, 3)
+  end
+
+  local function line_up(task, step, agent, message)
+    local score = place_in_line(LINE_BAND, step.waiting_since)
+    if has_room_behind(task, step, agent, LINE_BAND, LINE_BAND) then
+      put(task, 'message:' .. step.id, message)
+      call('ZADD', KEY.QUEUED .. agent.id, score, ref_of(task, step))
+      step.place = 'queued'
+    else
+      hold(task, step, agent, message, score)
+    end
+    step.line = line_of(agent, tenant_of(task))
+    call('ZADD', step.line, held_score(task, step, agent), ref_of(task, step))
+    join_rota(agent, tenant_of(task), band_of(task, step) == 0)
+  end
+
+  function fair.add(task, step, agent, message)
+    local tenant, is_rescued = tenant_of(task), step.rescued
+    step.rescued = nil
+    if tenant ~= resident_of(agent) and not agent.shared then
+      if first_in_bands(KEY.QUEUED .. agent.id, 0, 3) or first_held(agent) then share(agent) else set_agent(agent, 'resident', tenant) end
+    end
+    if agent.shared and is_rescued and may_send(task, step, agent, FRONT_TURN_BAND) then
+      push(task, step, agent, message, FRONT_TURN_BAND)
+    elseif tenant ~= resident_of(agent) then
+      line_up(task, step, agent, message)
+    elseif not first_held(agent) and resident_has_room(task, step, agent) then
+      push_for_resident(task, step, agent, message)
+    else
+      hold(task, step, agent, message, held_score(task, step, agent))
+    end
+  end
+
+  -- Goes through the held steps of some bands, for as long as `release` finds room for them.
+  local function release_held(agent, first_band, last_band, release)
+    while releases_left > 0 do
+      local ref = first_in_bands(KEY.HELD .. agent.id, first_band, last_band)
+      if not ref then return end
+      local task, step = open_ref(ref)
+      if not step or step.place ~= 'held' then
+        call('ZREM', KEY.HELD .. agent.id, ref)
+      elseif release(task, step, agent) then
+        mark_released(task, step)
+      else
+        return
+      end
+      releases_left = releases_left - 1
+    end
+  end
+
+  local function release_of_resident(task, step, agent)
+    if not resident_has_room(task, step, agent) then return false end
+    push_for_resident(task, step, agent, take_out(task, step))
+    return true
+  end
+
+  -- It keeps its place in its line, and now waits only for a worker, as an autoscaler should see.
+  local function release_in_line(task, step, agent)
+    if not has_room_behind(task, step, agent, LINE_BAND, LINE_BAND) then return false end
+    call('ZREM', KEY.HELD .. agent.id, ref_of(task, step))
+    call('ZADD', KEY.QUEUED .. agent.id, place_in_line(LINE_BAND, step.waiting_since), ref_of(task, step))
+    step.place = 'queued'
+    return true
+  end
+
+  -- Messages whose steps have moved on are dropped on the way, and those that Celery itself sent go to the workers.
+  local function first_set_aside(agent)
+    for band = 0, 3 do
+      local list = queue_list(agent, band)
+      while releases_left > 0 do
+        local seq = oldest_seq(list)
+        if seq == false then break end
+        local ref = seq and call('ZRANGE', KEY.QUEUED .. agent.id, band * BAND_SPAN + seq, band * BAND_SPAN + seq, 'BYSCORE')[1]
+        local task, step = open_ref(ref or '|')
+        if step then return task, step, list end
+        local message = call('RPOP', list)
+        if not seq then call('LPUSH', celery_list(agent, band), message) end
+        releases_left = releases_left - 0.25
+      end
+    end
+  end
+
+  -- The tenant's next step, and the list that has its message unless the ledger has.
+  local function next_of(agent, tenant)
+    if tenant == resident_of(agent) then return first_set_aside(agent) end
+    while releases_left > 0 do
+      local ref = call('ZRANGE', line_of(agent, tenant), 0, 0)[1]
+      if not ref then return end
+      local task, step = open_ref(ref)
+      if step and step.line == line_of(agent, tenant) then return task, step end
+      call('ZREM', line_of(agent, tenant), ref)
+      releases_left = releases_left - 0.25
+    end
+  end
+
+  -- Gives the virtual time that the turn takes.
+  local function send(task, step, agent, list, tenant)
+    local was_held = step.place == 'held'
+    local message = list and call('RPOP', list):gsub('^{"seq":%d+,', '{', 1) or take_out(task, step)
+    push(task, step, agent, message, band_of(task, step) == 0 and FRONT_TURN_BAND or TURN_BAND)
+    if was_held then mark_released(task, step) end
+    releases_left = releases_left - 1
+    return 1 / (tenants.limits(tenant).weight or 1)
+  end
+
+  local function advance(agent, virtual_time)
+    set_agent(agent, 'virtual_time', math.max(agent.virtual_time or 0, virtual_time))
+  end
+
+  -- Enough are sent ahead to keep the workers busy, and so few that a newcomer waits for about half a round of slots.
+  local function take_turns(agent)
+    local rota = KEY.ROTA .. agent.id
+    local wanted = math.min(math.max(math.ceil(call('HLEN', KEY.RUNNING .. agent.id) / 2), agent.claims or 1), MOST_SENT_AHEAD)
+      - call('LLEN', queue_list(agent, TURN_BAND)) - call('LLEN', queue_list(agent, FRONT_TURN_BAND))
+    while releases_left > 0 do
+      local tenant, turn_at = unpack(call('ZRANGE', rota, 0, 0, 'WITHSCORES'))
+      if not tenant then return end
+      local task, step, list = next_of(agent, tenant)
+      if step then
+        if wanted <= 0 or not may_send(task, step, agent, TURN_BAND) then return end
+        local length = send(task, step, agent, list, tenant)
+        call('ZADD', rota, turn_at + length, tenant)
+        advance(agent, tonumber(turn_at))
+        -- Newcomers go first. Time passes as they are served, or a stream of them would starve the rest.
+        if not list and call('EXISTS', line_of(agent, tenant)) == 0 then advance(agent, agent.virtual_time + length / call('ZCARD', rota)) end
+        wanted = wanted - 1
+      elseif releases_left <= 0 or (tenant == resident_of(agent) and first_held(agent)) then
+        return
+      else
+        call('ZREM', rota, tenant)
+        advance(agent, tonumber(turn_at))
+        releases_left = releases_left - 0.25
+      end
+    end
+  end
+
+  -- Slots that wait on nested calls are lent to band 0 alone. It gets them out of turn, since all the other slots may be waiting for it.
+  local function fill_lent_slots(agent)
+    local front_rota = KEY.FRONT_ROTA .. agent.id
+    local wanted = call('SCARD', KEY.CALLING .. agent.id)
+    if wanted > 0 then wanted = math.ceil(wanted / 2) - call('LLEN', queue_list(agent, FRONT_TURN_BAND)) end
+    while wanted > 0 and releases_left > 0 do
+      local tenant = call('ZRANGE', front_rota, 0, 0)[1]
+      if not tenant then return end
+      local task, step, list = next_of(agent, tenant)
+      if step and band_of(task, step) == 0 then
+        if room(agent, true) <= count_in_bands(KEY.QUEUED .. agent.id, FRONT_TURN_BAND, FRONT_TURN_BAND) then return end
+        if task.state.caller and limits.quota_room(task, step, agent) <= 0 then return end
+        call('ZADD', KEY.ROTA .. agent.id, 'XX', 'INCR', send(task, step, agent, list, tenant), tenant)
+        call('ZADD', front_rota, next_seq(agent), tenant)
+        wanted = wanted - 1
+      elseif releases_left > 0 then
+        call('ZREM', front_rota, tenant)
+        releases_left = releases_left - 0.25
+      end
+    end
+  end
+
+  -- Sends the workers what the agent now has room for.
+  function fair.release(agent)
+    release_held(agent, -1, 3, release_of_resident)
+    if not agent.shared then return end
+    take_turns(agent)
+    fill_lent_slots(agent)
+    release_held(agent, LINE_BAND, LINE_BAND, release_in_line)
+    local first, second = unpack(call('ZRANGE', KEY.ROTA .. agent.id, 0, 1))
+    if not second and (not first or first == resident_of(agent)) then stop_sharing(agent) end
+  end
+end

@@ -1,0 +1,86 @@
+-- Uses: agents
+-- A quota's sliding windows, and the order in which its agents are served.
+-- A window is a list of {when it leaves the window, amount}, oldest first. Those that leave at nearly the same time are merged.
+
+local quotas = {}
+do
+  local SLOTS_IN_A_WINDOW = 100
+  local TURN_KEPT_MS = 600 -- the sweeper asks again for a waiting agent several times in this
+  local opened = {}
+
+  -- Its `limits` has max_concurrency, and for requests and tokens {most, window_ms}. Nil if the agent names none.
+  function quotas.of(agent)
+    local name = agent.quota
+    if name and not opened[name] then
+      local limits, state = unpack(call('HMGET', KEY.QUOTA .. name, 'limits', 'state'))
+      state = state and decode(state) or {requests = {}, tokens = {}, waiting = {}}
+      opened[name] = {name = name, limits = decode(limits or '{}'), state = state, released = 0}
+    end
+    return name and opened[name]
+  end
+
+  -- What the window will still hold at that time.
+  function quotas.used(quota, kind, at)
+    local sum = 0
+    for _, entry in ipairs(quota.state[kind]) do
+      if entry[1] > at then sum = sum + entry[2] end
+    end
+    return sum
+  end
+
+  -- When the window first has room for so much.
+  function quotas.free_at(quota, kind, amount)
+    local at, excess = now, quotas.used(quota, kind, 0) + amount - quota.limits[kind].most
+    for _, entry in ipairs(quota.state[kind]) do
+      if excess <= 0 then break end
+      at, excess = math.max(entry[1], now), excess - entry[2]
+    end
+    return at
+  end
+
+  function quotas.use(quota, kind, amount, at)
+    if not quota.limits[kind] or amount <= 0 then return end
+    local window, length_ms = quota.state[kind], quota.limits[kind].window_ms
+    while window[1] and window[1][1] <= now do table.remove(window, 1) end
+    local slot_ms, last = length_ms / SLOTS_IN_A_WINDOW, window[#window]
+    local leaves_at = math.ceil((at + length_ms) / slot_ms) * slot_ms
+    if last and last[1] >= leaves_at then last[2] = last[2] + amount else window[#window + 1] = {leaves_at, amount} end
+    quota.changed = true
+  end
+
+  function quotas.wake_first(quota)
+    local first = quota.state.waiting[1]
+    if first then open_agent(first.agent).freed = true end
+  end
+
+  function quotas.stop_waiting(quota, agent)
+    for index, each in ipairs(quota.state.waiting) do
+      if each.agent == agent.id then
+        table.remove(quota.state.waiting, index)
+        quota.changed = true
+        return quotas.wake_first(quota)
+      end
+    end
+  end
+
+  -- Agents that the quota has refused are served in turn, so that none starves another. True if this one may send a step.
+  function quotas.take_turn(quota, agent, has_room)
+    local waiting = quota.state.waiting
+    while waiting[1] and waiting[1].agent ~= agent.id and waiting[1].asked_at < now - TURN_KEPT_MS do table.remove(waiting, 1) end
+    if has_room and (not waiting[1] or waiting[1].agent == agent.id) then
+      quotas.stop_waiting(quota, agent)
+      quota.released, agent.released = quota.released + 1, (agent.released or 0) + 1
+      return true
+    end
+    local place = #waiting + 1
+    for index, each in ipairs(waiting) do place = each.agent == agent.id and index or place end
+    waiting[place], quota.changed = {agent = agent.id, asked_at = now}, true
+    return false
+  end
+
+  table.insert(before_reply, function()
+    for name, quota in pairs(opened) do
+      if quota.changed and next(quota.limits) then call('HSET', KEY.QUOTA .. name, 'state', encode(quota.state)) end
+    end
+  end)
+end

@@ -1,0 +1,129 @@
+-- Uses: tasks
+-- What running attempts hold of each limit: `usd|TENANT`, `task|ID`, `running|TENANT`, `tokens|QUOTA` and `slots|QUOTA`.
+-- A step's `holds` has, by limit, the `amount` that it has yet to use, what it has `drawn` from its callers, and whether
+-- its cost is `unknown`. A limit's sums are kept twice: over `all` its holders, and over those that are `active`, which
+-- means that they wait on no nested call.
+
+local reservations = {changed = {}} -- the limits under which waiting steps may now fit
+do
+  local opened, unsaved = {}, {}
+
+  local function sums_of(limit)
+    if not opened[limit] then
+      local text = call('HGET', KEY.RESERVED, limit)
+      opened[limit] = text and decode(text) or {all = {amount = 0, holders = 0, unknown = 0}, active = {amount = 0, holders = 0, unknown = 0}}
+    end
+    return opened[limit]
+  end
+
+  function reservations.all(limit)
+    return sums_of(limit).all
+  end
+
+  function reservations.active(limit)
+    return sums_of(limit).active
+  end
+
+  -- Those that a step of this task may wait for. A nested call that waited for a caller could wait for ever.
+  function reservations.in_the_way(limit, task)
+    return sums_of(limit)[task.state.caller and 'active' or 'all']
+  end
+
+  local function add(sums, hold, sign)
+    sums.amount, sums.holders = sums.amount + sign * hold.amount, sums.holders + sign
+    if hold.unknown then sums.unknown = sums.unknown + sign end
+  end
+
+  local function count(step, limit, sign)
+    add(sums_of(limit).all, step.holds[limit], sign)
+    if not step.open_calls then add(sums_of(limit).active, step.holds[limit], sign) end
+    unsaved[limit], reservations.changed[limit] = true, true
+  end
+
+  function reservations.resize(task, step, limit, by)
+    count(step, limit, -1)
+    step.holds[limit].amount = math.max(step.holds[limit].amount + by, 0)
+    count(step, limit, 1)
+    touch(task, step)
+  end
+
+  local function caller_of(task)
+    local caller = task.state.caller and open_task(task.state.caller)
+    return caller, caller and open_step(caller, task.state.caller_step)
+  end
+
+  -- Each attempt above the task that holds some of the limit, nearest first.
+  local function each_lender(task, limit, visit)
+    local caller, step = caller_of(task)
+    while caller do
+      if step and step.holds and step.holds[limit] then visit(caller, step, step.holds[limit]) end
+      caller, step = caller_of(caller)
+    end
+  end
+
+  function reservations.of_callers(limit, task)
+    local sum = 0
+    each_lender(task, limit, function(_, _, hold) sum = sum + hold.amount end)
+    return sum
+  end
+
+  -- With no amount, it is unknown.
+  function reservations.take(task, step, limit, amount)
+    local hold, lacking = {amount = amount or 0, unknown = not amount or nil}, amount or 0
+    each_lender(task, limit, function(caller, lender, held)
+      local drawn = math.min(held.amount, lacking)
+      if drawn == 0 then return end
+      hold.drawn, lacking = hold.drawn or {}, lacking - drawn
+      hold.drawn[lender.lease] = drawn
+      reservations.resize(caller, lender, limit, -drawn)
+    end)
+    step.holds = step.holds or {}
+    step.holds[limit] = hold
+    count(step, limit, 1)
+  end
+
+  -- What it drew and did not use goes back to its callers.
+  function reservations.release(task, step)
+    for limit, hold in pairs(step.holds) do
+      count(step, limit, -1)
+      each_lender(task, limit, function(caller, lender)
+        local returned = math.min(hold.amount, (hold.drawn or {})[lender.lease] or 0)
+        hold.amount = hold.amount - returned
+        if returned > 0 then reservations.resize(caller, lender, limit, returned) end
+      end)
+    end
+    step.holds, step.open_calls = nil, nil
+  end
+
+  local function count_calls(task, step, by)
+    for limit in pairs(step.holds) do count(step, limit, -1) end
+    local open = (step.open_calls or 0) + by
+    step.open_calls = open > 0 and open or nil
+    for limit in pairs(step.holds) do count(step, limit, 1) end
+    touch(task, step)
+  end
+
+  -- For a nested call that is made, rejoined or reopened. Its `holds_up` is the lease of the attempt that waits for it.
+  function reservations.call_began(task)
+    local caller, step = caller_of(task)
+    local is_awaited = step and step.holds and task.state.caller_attempt == step.attempts and not FINAL[task.state.status]
+    if is_awaited and task.state.holds_up ~= step.lease then
+      task.state.holds_up, task.touched = step.lease, true
+      count_calls(caller, step, 1)
+    end
+  end
+
+  function reservations.call_ended(task)
+    local caller, step = caller_of(task)
+    if step and step.holds and step.lease == task.state.holds_up then count_calls(caller, step, -1) end
+    task.state.holds_up = nil
+  end
+
+  table.insert(before_reply, function()
+    for limit in pairs(unsaved) do
+      if opened[limit].all.holders > 0 then call('HSET', KEY.RESERVED, limit, encode(opened[limit])) else call('HDEL', KEY.RESERVED, limit) end
+    end
+    -- Those that this script has not seen to itself are left to the sweeper.
+    for limit in pairs(reservations.changed) do call('ZADD', KEY.REACHED_LIMITS, 'XX', now, limit) end
+  end)
+end
