@@ -66,6 +66,20 @@ groups:
           summary: A step has waited more than a day for a person.
           description: See the console's inbox, or `reach handover list`.
 
+      - alert: ReachBudgetNearlySpent
+        expr: max by (tenant) (reach_tenant_budget_used_ratio) >= 0.8
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.tenant }} has spent {{ $value | humanizePercentage }} of its budget."
+          description: At 100% its tasks are refused. See the console's Tenants page, or `reach usage`.
+
+      - alert: ReachDefaultBudgetNearlySpent
+        expr: max(reach_other_tenants_budget_used_ratio) >= 0.8
+        labels: {severity: ticket}
+        annotations:
+          summary: "A tenant has spent {{ $value | humanizePercentage }} of the default budget."
+          description: The console's Tenants page, or `reach doctor`, says which.
+
       - alert: ReachRedisFilling
         expr: max(reach_redis_memory_bytes / (reach_redis_max_memory_bytes > 0)) > 0.65
         for: 5m

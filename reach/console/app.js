@@ -12,12 +12,14 @@ import { inbox } from "./views/inbox.js";
 import { signIn } from "./views/sign-in.js";
 import { task } from "./views/task.js";
 import { tasks } from "./views/tasks.js";
+import { tenants } from "./views/tenants.js";
 
 const PAGES = {
   fleet: { title: "Fleet", view: fleet, forOperators: true },
   tasks: { title: "Tasks", view: (place) => (place.id ? task(place) : tasks(place)) },
   inbox: { title: "Inbox", view: inbox, forOperators: true },
   changes: { title: "Changes", view: changes, forOperators: true },
+  tenants: { title: "Tenants", view: tenants, forOperators: true },
 };
 const app = document.getElementById("app");
 const WHY_SIGNED_OUT = "reach-why-signed-out";

@@ -24,6 +24,7 @@ from reach.gateway import (
     operating,
     streams,
     tasks,
+    tenants,
     tokens,
     usage,
     waits,
@@ -71,7 +72,7 @@ def create_app() -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     of_tasks = (tasks, files, streams, waits, handovers)
-    for module in (*of_tasks, fleet, agents, tokens, operating, usage, metrics, interop, console, health):
+    for module in (*of_tasks, fleet, agents, tokens, operating, usage, tenants, metrics, interop, console, health):
         app.include_router(module.router)
 
     @app.get("/openapi.json", include_in_schema=False)

@@ -17,6 +17,7 @@ from reach_routing.model.usage import MICROS, Usage
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.agents import AgentState
 from reach_tasks.ledger.constants import DURATION_BUCKETS_MS
+from reach_tasks.reports import tenants
 
 router = APIRouter(tags=["metrics"])
 
@@ -44,6 +45,7 @@ class _Collector(Collector):
         yield from _attempts(cards, counts)
         yield from _agents(health)
         yield from _usage("agent", ids, self.ledger.usage.of_agents(ids))
+        yield from _tenants(self.ledger)
         yield from _inbox(self.ledger)
         yield from _memory(self.ledger)
 
@@ -101,6 +103,28 @@ def _usage(label: str, names: list[str], totals: list[Usage]) -> Iterator[Metric
         tokens.add_metric([name, "output"], total.output_tokens)
         cost.add_metric([name], total.cost_micros / MICROS)
     yield from (tokens, cost)
+
+
+def _tenants(ledger: Ledger) -> Iterator[Metric]:
+    """Only those that the fleet file names. Of the rest, the nearest to the default budget stands for all."""
+    named, (waiting, running) = list(ledger.fleet.fresh().fleet.tenants), ledger.tenants.steps()
+    yield from _usage("tenant", named, ledger.usage.of_tenants(named))
+    budgets = {row["tenant"]: row["budget_used"] for row in tenants.under_budgets(ledger)}
+    for name, meaning, values in (
+        ("waiting_steps", "Its steps that wait for an agent.", {each: waiting[each] for each in named}),
+        ("running_attempts", "Its attempts under way.", {each: running[each] for each in named}),
+        (
+            "budget_used_ratio",
+            "1 when its budget is spent.",
+            {each: budgets.pop(each) for each in named if each in budgets},
+        ),
+    ):
+        gauge = GaugeMetricFamily(f"reach_tenant_{name}", meaning, labels=["tenant"])
+        for tenant, value in values.items():
+            gauge.add_metric([tenant], value)
+        yield gauge
+    meaning = "The highest among the tenants that the fleet file does not name."
+    yield GaugeMetricFamily("reach_other_tenants_budget_used_ratio", meaning, max(budgets.values(), default=0))
 
 
 def _inbox(ledger: Ledger) -> Iterator[Metric]:

@@ -16,6 +16,7 @@ from reach_tasks.fleet import pausing, rolling_out
 from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import feedback
 from reach_tasks.reports import doctor, overview, stats
+from reach_tasks.reports.findings import Finding
 
 router = APIRouter(prefix="/v1", tags=["operating"])
 
@@ -103,7 +104,7 @@ async def get_stats(caller: Operator, since_ms: Annotated[int, Query(ge=0)] = 24
     return answer(await blocking(stats.stats, since_ms))
 
 
-@router.get("/doctor", response_model=list[doctor.Finding])
+@router.get("/doctor", response_model=list[Finding])
 async def diagnose(caller: Operator, capability: str | None = None) -> Response:
     """Endpoints are tried from this gateway."""
     return answer(

@@ -37,6 +37,9 @@ export function percent(share) {
 }
 
 export const number = (value) => value.toLocaleString("en");
+/** Less than a cent keeps two figures. */
+export const dollars = (usd) =>
+  usd.toLocaleString("en", { style: "currency", currency: "USD", ...(usd > 0 && usd < 0.01 && { maximumSignificantDigits: 2 }) });
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const words = (name) => name.toLowerCase().replaceAll("_", " ");
 /** The one way that an error is shown, as on the command line. */

@@ -2,7 +2,7 @@
 
 import { getExact, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { clock, count, duration, explain, number } from "../lib/format.js";
+import { clock, count, dollars, duration, explain, number } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { ask } from "../parts/actions.js";
 import { graph } from "../parts/graph.js";
@@ -54,6 +54,8 @@ const summary = ({ task, owner, session_id, now }) =>
     Submitted: clock(task.created_at),
     [task.ended_at ? "Took" : "So far"]: duration((task.ended_at ?? now) - task.created_at),
     By: owner || null,
+    Tenant: task.tenant !== (owner || "default") && h("bdi", task.tenant),
+    Cost: task.usage.cost_usd > 0 && dollars(task.usage.cost_usd),
     Session: session_id && h("bdi", session_id),
     Trace: h("span.id", task.trace_id),
   });

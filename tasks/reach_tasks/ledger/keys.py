@@ -80,7 +80,7 @@ RECENT = "reach:recent:"  # list: an agent's latest attempts
 
 LINE = "reach:line:"  # sorted set, under AGENT|TENANT: steps that wait for their tenant's turn
 ROTA = "reach:rota:"  # sorted set: the tenants that share an agent, by whose turn it is
-FRONT_ROTA = "reach:front-rota:"  # sorted set: those of them that have retries or nested calls waiting
+FRONT_ROTA = "reach:front-rota:"  # sorted set: those of them that may have nested calls waiting
 SET_ASIDE = "reach:set-aside:"  # list, under AGENT|BAND: one of Celery's lists, while tenants share its agent
 TENANTS = "reach:tenants"  # hash: tenant → its weight and limits
 TENANT_STEPS = "reach:tenant-steps"  # hash: how many of each tenant's steps wait, and run

@@ -69,9 +69,7 @@ def changed_limits(old: Fleet, new: Fleet) -> Object:
     """For `save_fleet.lua`: the tenants' and the quotas' limits as the scripts read them."""
     words = (word for name in new.tenants for word in (name, _of_tenant(limits_of(name, new.tenants))))
     return {
-        "tenants": None
-        if names is None
-        else [word for name in names for word in (name, _of_tenant(limits_of(name, names)))],
+        "tenants": list(words) if old.tenants != new.tenants else None,
         "quotas": {name: _of_quota(quota) for name, quota in new.quotas.items() if old.quotas.get(name) != quota},
         "removed_quotas": list(old.quotas.keys() - new.quotas.keys()),
     }

@@ -4,7 +4,7 @@ import shlex
 import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -16,22 +16,14 @@ from reach_routing.selection.candidates import permitted
 from reach_tasks.ledger import Ledger, fitness, keys, location
 from reach_tasks.ledger.agents import AgentState
 from reach_tasks.network import proxy_for
-from reach_tasks.reports import file_store
+from reach_tasks.reports import file_store, tenants
+from reach_tasks.reports.findings import Finding
 from reach_tasks.reports.schedules import schedules
 from reach_tasks.settings import settings
 
 _LEVELS = ("ok", "warning", "problem")
 _OVERDUE_MS = 10_000
 _CONNECT_S, _PORTS = 2, {"http": 80, "https": 443}
-
-
-@dataclass
-class Finding:
-    level: Literal["ok", "warning", "problem"]
-    subject: str
-    cause: str
-    #: A command.
-    fix: str | None = None
 
 
 def diagnose(ledger: Ledger, capability: str | None = None) -> list[Object]:
@@ -42,6 +34,7 @@ def diagnose(ledger: Ledger, capability: str | None = None) -> list[Object]:
         if not _is_ill(findings):
             findings.extend(_fleet(ledger, ledger.fleet.fresh(), capability))
             findings.extend(_schedules(ledger) if capability is None else ())
+            findings.extend(tenants.findings(ledger))
     except StoreUnavailable as error:
         findings.append(Finding("problem", "Redis", error.message, "reach up"))
     if settings().files_url and capability is None:
@@ -159,7 +152,8 @@ def _agent(card: Card, health: AgentState, catalog: Catalog) -> Iterator[Finding
     if (count := _failing_attempts(health)) and (last := health.last_error):
         yield problem(f"{count} failed, the last with {last.code}: {last.message}", f"reach trace {last.task_id}")
     if health.pace and health.queued + health.backing_off:
-        yield Finding("warning", card.agent_id, f"it answers 429, so it gets about {health.pace:.2g} calls a second")
+        who = f"its quota {card.quota}" if card.quota else "it"
+        yield Finding("warning", card.agent_id, f"{who} answers 429, so it gets about {health.pace:.2g} calls a second")
     if health.breaker == "half-open":
         yield Finding("warning", card.agent_id, "its breaker was open after failures in a row; one success closes it")
     elif health.breaker == "open":

@@ -52,7 +52,9 @@ class Players:
     def take(self, agent_id, *, lent=False):
         """The next attempt that a free slot, or a lent one, would start; else None."""
         lists = keys.queue_lists(keys.queue(agent_id))[: keys.FRONT_LISTS if lent else None]
-        while found := self.redis.lmpop(len(lists), *lists, direction="RIGHT"):
+        for _ in range(500):
+            if not (found := self.redis.lmpop(len(lists), *lists, direction="RIGHT")):
+                return None
             task_id, step_id = json.loads(base64.b64decode(json.loads(found[1][0])["body"]))[0]
             lease = os.urandom(8).hex()
             progress, claim = self.ledger.attempts.claim(task_id, step_id, agent_id, lease, "s", "w", None)
@@ -62,7 +64,7 @@ class Players:
                 attempt.tenant, attempt.wait_ms = progress.task.head.tenant, claim.wait_ms
                 return attempt
             launch(progress)
-        return None
+        raise AssertionError("steps are sent to the workers again and again, and none starts")
 
     def take_all(self, agent_id):
         return list(iter(lambda: self.take(agent_id), None))

@@ -8,6 +8,7 @@ from importlib.resources import files
 import pytest
 
 from reach import ReachError
+from reach.testing import eventually
 from reach_routing.common.errors import ignoring
 from reach_routing.model import outcomes
 from reach_routing.model.outcomes import Kind, Outcome
@@ -161,9 +162,9 @@ def test_tokens_with_no_price_are_reported_under_a_budget(play):
     ids = [play.submit("a", "other"), play.submit("a", "t")]
     play.serve("a", 2, input_tokens=5, model="home-made")
     assert [len(play.document(each)["warnings"]) for each in ids] == [0, 1]
-    assert "home-made" in str(doctor.problems(play.ledger))
+    assert "home-made" in str(doctor.diagnose(play.ledger))
     play.fleet(prices={"home-made": {"input_usd": 1, "output_usd": 1}})
-    assert "home-made" not in str(doctor.problems(play.ledger))
+    assert "home-made" not in str(doctor.diagnose(play.ledger))
 
 
 def test_a_budget_counts_what_was_spent_before_it_was_set(play):
@@ -173,7 +174,7 @@ def test_a_budget_counts_what_was_spent_before_it_was_set(play):
     play.fleet(tenants={"default": {"budget": {"usd": 1, "per": "day"}}})
     with pytest.raises(ReachError, match="for this day"):
         play.submit("a", "t")
-    assert "the tenant t has spent" in str(doctor.problems(play.ledger))
+    assert "its tasks are refused" in str(doctor.diagnose(play.ledger))
     [row] = [each for each in report.standings(play.ledger) if each["tenant"] == "t"]
     assert (row["spent_usd"], row["budget_usd"], row["per"]) == (1, 1, "day")
     play.redis.delete(f"{keys.SPENT}day:{(datetime.now(UTC).date() - date(1970, 1, 1)).days}")
@@ -197,7 +198,7 @@ def test_no_order_of_events_overshoots_leaks_or_leaves_a_step_waiting(play, seed
         costing("a", 0.25) | {"quota": "q", "max_tokens": 10},
         costing("b", 0.5) | {"max_concurrency": 3},
         costing("c", 0.25) | {"quota": "q"},
-        tenants={"t": {"budget": {"usd": 8}}, "u": {"max_running": 2, "weight": 2}},
+        tenants={"t": {"budget": {"usd": 3}}, "u": {"max_running": 2, "weight": 2}},
         quotas={"q": {"max_concurrency": 3, "tokens": "100000/m"}},
         retry_policy={"max_retries": 0},
         circuit_breaker={"failure_threshold": 10**6},
@@ -209,7 +210,8 @@ def test_no_order_of_events_overshoots_leaks_or_leaves_a_step_waiting(play, seed
 
     def end(attempt):
         running.remove(attempt)
-        play.finish(attempt, dice.choice([None, None, outcomes.lost()]), cost_usd=0, input_tokens=3)
+        cost = 0.25 if attempt.step.agent == "c" else 0  # the others may have lent their reservations
+        play.finish(attempt, dice.choice([None, None, outcomes.lost()]), cost_usd=cost, input_tokens=3)
 
     for _ in range(400):
         roll, attempt = dice.random(), running and dice.choice(running)
@@ -226,11 +228,17 @@ def test_no_order_of_events_overshoots_leaks_or_leaves_a_step_waiting(play, seed
         elif ids and isinstance(victim := dice.choice(ids), str):
             with ignoring("task_finished"):
                 managing.cancel(play.ledger, victim, "test")
-        assert sum(standing(play)) <= 8
+        assert sum(standing(play)) <= 3
     while running:
         end(running[0])
-    while sum(len(play.serve(agent_id, 1000)) for agent_id in agents) or any(map(play.in_celery, agents)):
-        pass
+
+    def is_drained():
+        play.sweep()
+        while sum(len(play.serve(agent_id, 1000)) for agent_id in agents):
+            pass
+        return play.ledger.tenants.steps() == ({}, {})
+
+    eventually(is_drained, 10)
     endings = Counter(play.ending(each) for each in ids if isinstance(each, str))
     assert endings.keys() <= {"SUCCEEDED", "cancelled", "budget_exceeded", "worker_lost"} and endings["SUCCEEDED"] > 30
     assert not play.leftovers()

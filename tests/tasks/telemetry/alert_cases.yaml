@@ -82,6 +82,21 @@ tests:
           - {labels: '{alertname="ReachStepsWaiting", agent="slow"}', value: 1}
           - {labels: '{alertname="ReachHandoverWaiting"}', value: 1}
 
+  - name: budgets reach 80%
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'reach_tenant_budget_used_ratio{tenant="acme"}', values: 0.79x9 0.8x20}
+      - {series: 'reach_tenant_budget_used_ratio{tenant="thrifty"}', values: 0.1x30}
+      - {series: reach_other_tenants_budget_used_ratio, values: 0x9 1x20}
+    promql_expr_test:
+      - {eval_time: 9m, expr: *firing, exp_samples: []}
+      - eval_time: 11m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="ReachBudgetNearlySpent"}', value: 1}
+          - {labels: '{alertname="ReachDefaultBudgetNearlySpent"}', value: 1}
+
   - name: Redis fills, once it has a limit
     interval: 1m
     input_series:

@@ -18,9 +18,9 @@ do
     return KEY.LINE .. agent.id .. '|' .. tenant
   end
 
-  local function join_rota(agent, tenant, is_front)
+  local function join_rota(agent, tenant, has_calls)
     call('ZADD', KEY.ROTA .. agent.id, 'NX', (agent.virtual_time or 0) - JUST_BEFORE, tenant)
-    if is_front then call('ZADD', KEY.FRONT_ROTA .. agent.id, 'NX', next_seq(agent), tenant) end
+    if has_calls then call('ZADD', KEY.FRONT_ROTA .. agent.id, 'NX', next_seq(agent), tenant) end
     agent.freed = true
   end
 
@@ -57,7 +57,7 @@ do
 
   local function push_for_resident(task, step, agent, message)
     push(task, step, agent, message, band_of(task, step))
-    if agent.shared then join_rota(agent, resident_of(agent), band_of(task, step) == 0) end
+    if agent.shared then join_rota(agent, resident_of(agent), task.state.caller) end
   end
 
   local function first_held(agent)
@@ -75,7 +75,7 @@ do
     end
     step.line = line_of(agent, tenant_of(task))
     call('ZADD', step.line, held_score(task, step, agent), ref_of(task, step))
-    join_rota(agent, tenant_of(task), band_of(task, step) == 0)
+    join_rota(agent, tenant_of(task), task.state.caller)
   end
 
   function fair.add(task, step, agent, message)
@@ -207,9 +207,9 @@ do
       local tenant = call('ZRANGE', front_rota, 0, 0)[1]
       if not tenant then return end
       local task, step, list = next_of(agent, tenant)
-      if step and band_of(task, step) == 0 then
-        if room(agent, true) <= count_in_bands(KEY.QUEUED .. agent.id, FRONT_TURN_BAND, FRONT_TURN_BAND) then return end
-        if task.state.caller and limits.quota_room(task, step, agent) <= 0 then return end
+      -- A line has its nested calls first. In the resident's list they may be behind a retry, which is sent to clear the way.
+      if step and (task.state.caller or list == queue_list(agent, 0)) then
+        if task.state.caller and not may_send(task, step, agent, FRONT_TURN_BAND) then return end
         call('ZADD', KEY.ROTA .. agent.id, 'XX', 'INCR', send(task, step, agent, list, tenant), tenant)
         call('ZADD', front_rota, next_seq(agent), tenant)
         wanted = wanted - 1

@@ -63,21 +63,26 @@ do
     return found
   end
 
-  local function tokens_needed(task, step, quota)
+  -- Nil if it is unknown.
+  function limits.tokens_needed(task, step, quota)
+    if not quota.limits.tokens then return 0 end
     local needs = expected(task, step, 'tokens')
     return needs and math.min(needs, quota.limits.tokens.most)
   end
 
   -- How many steps like this one the quota has room for, now or within the time that a call may be booked ahead.
-  function limits.quota_room(task, step, agent)
+  -- `promised` has the steps and tokens to leave room for.
+  function limits.quota_room(task, step, agent, promised)
     local quota = quotas.of(agent)
     if not quota then return math.huge end
     local set, free, horizon = quota.limits, room(pacer_of(agent)), now + RATE_HORIZON_MS
     if set.max_concurrency then free = math.min(free, set.max_concurrency - reservations.in_the_way('slots|' .. quota.name, task).holders) end
     if set.requests then free = math.min(free, set.requests.most - quotas.used(quota, 'requests', horizon)) end
+    promised = promised or {steps = 0, tokens = 0}
+    free = free - promised.steps
     if not set.tokens then return free end
-    local needs, in_the_way = tokens_needed(task, step, quota), reservations.in_the_way('tokens|' .. quota.name, task)
-    local left = set.tokens.most - quotas.used(quota, 'tokens', horizon) - in_the_way.amount
+    local needs, in_the_way = limits.tokens_needed(task, step, quota), reservations.in_the_way('tokens|' .. quota.name, task)
+    local left = set.tokens.most - quotas.used(quota, 'tokens', horizon) - in_the_way.amount - promised.tokens
     if not needs then return math.min(free, left, 1 - in_the_way.unknown) end
     return needs == 0 and left > 0 and free or math.min(free, math.floor(left / math.max(needs, 1)))
   end
@@ -95,8 +100,9 @@ do
     local quota = quotas.of(agent)
     if not quota then return at end
     reservations.take(task, step, 'slots|' .. quota.name, 0)
+    local limit, needs = 'tokens|' .. quota.name, limits.tokens_needed(task, step, quota)
+    quotas.count_sent(quota, agent, -1, needs or 0)
     if quota.limits.tokens then
-      local limit, needs = 'tokens|' .. quota.name, tokens_needed(task, step, quota)
       at = math.max(at, quotas.free_at(quota, 'tokens', reservations.in_the_way(limit, task).amount + (needs or 1)))
       reservations.take(task, step, limit, needs)
     end

@@ -59,9 +59,12 @@ local function may_send(task, step, agent, last_band)
   local quota = not task.state.caller and quotas.of(agent)
   if not quota then return has_room_behind(task, step, agent, FRONT_TURN_BAND, last_band) end
   local ahead = count_in_bands(KEY.QUEUED .. agent.id, FRONT_TURN_BAND, last_band)
-  local free = limits.quota_room(task, step, agent) - (quota.released - (agent.released or 0))
-  local waits_for_workers = ahead > (agent.released or 0) and free <= ahead
-  if room(agent) > ahead and not waits_for_workers then return quotas.take_turn(quota, agent, free > ahead) end
+  local to_others, just_sent = quotas.sent(quota, agent)
+  local free = limits.quota_room(task, step, agent, to_others)
+  local waits_for_workers = ahead > just_sent and free <= ahead
+  if room(agent) > ahead and not waits_for_workers then
+    return quotas.take_turn(quota, agent, free > ahead, limits.tokens_needed(task, step, quota) or 0)
+  end
   quotas.stop_waiting(quota, agent)
   return false
 end

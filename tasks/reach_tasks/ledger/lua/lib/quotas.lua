@@ -6,6 +6,7 @@ local quotas = {}
 do
   local SLOTS_IN_A_WINDOW = 100
   local TURN_KEPT_MS = 600 -- the sweeper asks again for a waiting agent several times in this
+  local SENT_KEPT_MS = 300 -- a step that is not claimed by then waits for a worker, and no room is kept for it
   local opened = {}
 
   -- Its `limits` has max_concurrency, and for requests and tokens {most, window_ms}. Nil if the agent names none.
@@ -13,8 +14,8 @@ do
     local name = agent.quota
     if name and not opened[name] then
       local limits, state = unpack(call('HMGET', KEY.QUOTA .. name, 'limits', 'state'))
-      state = state and decode(state) or {requests = {}, tokens = {}, waiting = {}}
-      opened[name] = {name = name, limits = decode(limits or '{}'), state = state, released = 0}
+      state = state and decode(state) or {requests = {}, tokens = {}, waiting = {}, sent = {}}
+      opened[name] = {name = name, limits = decode(limits or '{}'), state = state}
     end
     return name and opened[name]
   end
@@ -48,6 +49,28 @@ do
     quota.changed = true
   end
 
+  -- The steps that have just been sent to the other agents' workers, with their tokens; and the number sent to this one's.
+  function quotas.sent(quota, agent)
+    local others, own = {steps = 0, tokens = 0}, 0
+    for id, sent in pairs(quota.state.sent) do
+      if sent.at < now - SENT_KEPT_MS then
+        quota.state.sent[id] = nil
+      elseif id == agent.id then
+        own = sent.steps
+      else
+        others = {steps = others.steps + sent.steps, tokens = others.tokens + sent.tokens}
+      end
+    end
+    return others, own
+  end
+
+  -- `by` is 1 for a step that is sent, and -1 for one that is claimed.
+  function quotas.count_sent(quota, agent, by, tokens)
+    local sent = quota.state.sent[agent.id] or {steps = 0, tokens = 0}
+    sent.steps, sent.tokens, sent.at = sent.steps + by, math.max(sent.tokens + by * tokens, 0), by > 0 and now or sent.at
+    quota.state.sent[agent.id], quota.changed = sent.steps > 0 and sent or nil, true
+  end
+
   function quotas.wake_first(quota)
     local first = quota.state.waiting[1]
     if first then open_agent(first.agent).freed = true end
@@ -64,12 +87,12 @@ do
   end
 
   -- Agents that the quota has refused are served in turn, so that none starves another. True if this one may send a step.
-  function quotas.take_turn(quota, agent, has_room)
+  function quotas.take_turn(quota, agent, has_room, tokens)
     local waiting = quota.state.waiting
     while waiting[1] and waiting[1].agent ~= agent.id and waiting[1].asked_at < now - TURN_KEPT_MS do table.remove(waiting, 1) end
     if has_room and (not waiting[1] or waiting[1].agent == agent.id) then
       quotas.stop_waiting(quota, agent)
-      quota.released, agent.released = quota.released + 1, (agent.released or 0) + 1
+      quotas.count_sent(quota, agent, 1, tokens)
       return true
     end
     local place = #waiting + 1
