@@ -58,7 +58,8 @@ class Journal:
         self._given_back: dict[str, list[str]] = {}
         self._replayed: list[str] = []
         self._lock = threading.Lock()
-        self._under_way: set[Recording] = set()
+        #: The checkpoints that are being made.
+        self.under_way: set[object] = set()
         #: The first wait that this run has come to and that has not ended, as its reply has it.
         self.suspension: Object | None = None
 
@@ -109,12 +110,12 @@ class Journal:
     @contextmanager
     def recording(self, name: str) -> Iterator[Recording]:
         recording = Recording(name, self, next(self._open(), None))
-        self._under_way.add(recording)
+        self.under_way.add(recording)
         token = _recording.set(recording)
         try:
             yield recording
         finally:
-            self._under_way.discard(recording)
+            self.under_way.discard(recording)
             _recording.reset(token)
 
     def note_chunk(self, chunk: Chunk) -> None:
@@ -136,7 +137,7 @@ class Journal:
     async def let_checkpoints_finish(self) -> None:
         """Their work is being paid for."""
         ends = asyncio.get_running_loop().time() + _FINISH_S
-        while self.suspension and self._under_way and asyncio.get_running_loop().time() < ends:
+        while self.suspension and self.under_way and asyncio.get_running_loop().time() < ends:
             await asyncio.sleep(0.01)
 
     def _wait(self, wait: Object, timeout: Seconds | None = None) -> Any:

@@ -45,6 +45,7 @@ class ModelCall:
         self.new_body = body | {"stream_options": options | {"include_usage": True}} if self._hides_usage else None
         self._events: list[bytes] = []
         self._has_ended = False
+        self._journal.under_way.add(self)
 
     def _look_up(self) -> tuple[str, Object | None]:
         name, tries = self._use, 1
@@ -86,8 +87,14 @@ class ModelCall:
 
     def _end(self, body: bytes, *, is_stream: bool) -> None:
         has_ended, self._has_ended = self._has_ended, True
-        if has_ended or self._entry:
-            return
+        if not has_ended:
+            try:
+                if not self._entry:
+                    self._record(body, is_stream=is_stream)
+            finally:
+                self._journal.under_way.discard(self)
+
+    def _record(self, body: bytes, *, is_stream: bool) -> None:
         if report := self.answer.report():  # first, since it has been paid for whether or not it is kept
             self._context._meter.add(report)
         if self.answer.is_whole:

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -64,6 +65,11 @@ def test_concurrent_streams_are_replayed_each_to_its_own_request(model):
     task, streamed = run("responding", {})
     assert (task["result"], streamed) == (["one two", "three four"], "")
     assert (len(model.calls), spent(task)) == (2, (2000, 200, 0.0014))
+
+
+def test_a_suspension_lets_another_branchs_call_finish(model):
+    model.answers(lambda call: replace(chat(call, "slow"), after_s=0.5), says("paid again"))
+    assert run("branching", {})[0]["result"] == "slow"
 
 
 def test_no_key_or_header_is_stored(shared, model):

@@ -54,6 +54,15 @@ class Thinker(reach.Agent):
         return text
 
     @reach.tool()
+    async def branching(self, ctx: reach.Context) -> str:
+        async def nap():
+            await asyncio.sleep(0.1)
+            ctx.sleep(0.01)
+
+        answer, _ = await asyncio.gather(self.quiet.chat.completions.create(**asking("go")), nap())
+        return answer.choices[0].message.content
+
+    @reach.tool()
     async def responding(self, ctx: reach.Context) -> list:
         async def respond(text):
             events = await self.quiet.responses.create(
