@@ -9,6 +9,7 @@ from reach.cli import (
     deploy,
     fleet,
     handovers,
+    history,
     identity,
     language,
     operating,
@@ -32,6 +33,8 @@ for commands in (processes.app, tasks.app, waits.app, fleet.app, overview.app, o
     app.add_typer(commands)
 app.add_typer(handovers.app, name="handover", rich_help_panel="Tasks")
 app.add_typer(rollouts.app, name="rollout", rich_help_panel=operating.PANEL)
+app.add_typer(history.app)
+app.add_typer(history.archive, name="archive", rich_help_panel=operating.PANEL)
 app.add_typer(usage.app)
 app.add_typer(identity.app)
 

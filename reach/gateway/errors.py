@@ -22,7 +22,7 @@ _STATUSES = {
     405: "method_not_allowed",
     409: """agent_in_use already_happened call_cycle cancelled capability_conflict idempotency_conflict
         max_hop_exceeded question_closed rollout_running session_busy stale_reply task_finished task_not_failed
-        task_unfinished token_exists""",
+        task_unfinished token_exists would_repeat""",
     412: "stale_revision",
     413: "too_large",
     428: "revision_required",
@@ -33,7 +33,7 @@ _STATUSES = {
 _STATUS_OF = {code: status for status, codes in _STATUSES.items() for code in codes.split()}
 RESPONSES: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorReply, "description": "Refused; the message gives the cause."},
-    503: {"model": ErrorReply, "description": "Redis is away or nearly full; try again."},
+    503: {"model": ErrorReply, "description": "Redis or the archive is away, or Redis is nearly full; try again."},
 }
 
 

@@ -14,12 +14,13 @@ _MAY_BE_EMPTY = ("cursor", "A2A-Version")
 async def check_query(request: Request) -> None:
     for name in request.query_params:
         known, values = set(_declared(request.scope["route"].dependant)), request.query_params.getlist(name)
-        if name not in known:
+        is_metadata = name.startswith("metadata.") and "agent_version" in known  # on a route that takes a filter
+        if name not in known and not is_metadata:
             hint = suggest(name, known) or "; this route takes none"
             raise ReachError("invalid_query", f"unknown query parameter {name[:100]!r}{hint}")
         if len(values) > 1:
             raise ReachError("invalid_query", f"the query parameter {name!r} is repeated; it takes one value")
-        if not values[0].strip() and name not in _MAY_BE_EMPTY:
+        if not values[0].strip() and name not in _MAY_BE_EMPTY and not is_metadata:
             raise ReachError("invalid_query", f"the query parameter {name!r} is empty; give a value, or leave it out")
 
 

@@ -54,6 +54,17 @@ class TaskSummary(BaseModel):
     )
 
 
+class TaskRow(TaskSummary):
+    caller_id: str | None = Field(description="For a nested call: the task that made it.")
+    usage: dict[str, int | float]
+    error: dict[str, str] | None = Field(description="With the start of its message.")
+
+
+class Rerun(BaseModel):
+    task_id: str
+    rerun_of: str
+
+
 class Question(BaseModel):
     question_id: str
     question: str

@@ -14,14 +14,14 @@ from sse_starlette import EventSourceResponse
 from reach.gateway import answering, batches
 from reach.gateway.answering import Cursor, Limit, answer
 from reach.gateway.blocking import blocking
+from reach.gateway.filters import Wanted
 from reach.gateway.guard import Anyone, authenticate
-from reach.gateway.shapes import RefusedTask, StepDetail, TaskDocument, TaskSummary
+from reach.gateway.shapes import RefusedTask, Rerun, StepDetail, TaskDocument, TaskRow
 from reach.gateway.waiting import SETTLED, event_batches, settled_document
 from reach_routing.common.errors import ReachError
 from reach_routing.fleet.access import Caller
 from reach_routing.workflows.submissions import MOST_IN_A_BATCH, Submission
-from reach_tasks.ledger.reads import Filter
-from reach_tasks.lifecycle import managing, nested_calls, reading, step_details
+from reach_tasks.lifecycle import managing, nested_calls, reading, reruns, step_details
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.telemetry import tracing
 
@@ -56,20 +56,11 @@ async def submit_batch(
     return answer(await blocking(batches.submit, batch, origin, traceparent, message_id), 202)
 
 
-@router.get("", response_model=list[TaskSummary])
-async def list_tasks(
-    caller: Anyone,
-    request: Request,
-    status: str | None = None,
-    agent: str | None = None,
-    since_ms: Annotated[int | None, Query(ge=0, le=10**13)] = None,
-    limit: Limit = 100,
-    cursor: Cursor = None,
-) -> Response:
-    """Tasks, newest first. A filtered page may be short and still have a next one."""
-    wanted = Filter(status, agent, since_ms, None if caller.sees_all else caller.owner)
+@router.get("", response_model=list[TaskRow])
+async def list_tasks(wanted: Wanted, request: Request, limit: Limit = 100, cursor: Cursor = None) -> Response:
+    """Tasks, newest first. Also takes `metadata.KEY=VALUE`. A filtered page may be short and still have a next one."""
     return answering.page(
-        *await blocking(lambda ledger: ledger.reads.page(wanted, limit, answering.position(cursor))), request
+        *await blocking(lambda ledger: ledger.search.page(wanted, limit, answering.position(cursor))), request
     )
 
 
@@ -116,6 +107,16 @@ async def retry(task_id: str, caller: Anyone, budget_usd: NewBudget = None) -> R
     await _check_owner(task_id, caller)
     await blocking(managing.retry_as, task_id, caller, budget_usd)
     return answer(await blocking(reading.get_task, task_id))
+
+
+@router.post("/{task_id}/rerun", status_code=202, response_model=Rerun)
+async def rerun(
+    task_id: str,
+    caller: Anyone,
+    repeat: Annotated[bool, Query(description="Even if it reached an at-most-once capability.")] = False,
+) -> Response:
+    """Submit a finished task's input again, as its owner and for its tenant."""
+    return answer(await blocking(partial(reruns.rerun, repeat=repeat, by=caller), task_id), 202)
 
 
 async def _check_owner(task_id: str, caller: Caller) -> None:

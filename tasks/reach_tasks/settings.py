@@ -44,6 +44,9 @@ class Settings(BaseSettings, Limits):
     #: A folder, or a bucket: `s3://`, `gs://` or `az://`.
     files_url: str | None = None
 
+    #: `sqlite:///PATH` or `postgresql://…`. Finished tasks are copied there.
+    archive_url: SecretStr | None = None
+
     admin_token: SecretStr | None = None
     #: What `reach serve` registers with; without it, the admin token.
     token: SecretStr | None = None
@@ -65,6 +68,8 @@ class Settings(BaseSettings, Limits):
 
     keep_succeeded_s: Kept = _DAY_S
     keep_finished_s: Kept = 7 * _DAY_S
+    #: Unset: 30 days, or the setting above that was given for a task's kind.
+    keep_archived_s: Kept | None = None
     keep_session_s: Kept = 7 * _DAY_S
 
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)] = "INFO"

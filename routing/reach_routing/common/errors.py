@@ -40,6 +40,10 @@ class StoreUnavailable(ReachError):
         super().__init__(code, message)
 
 
+class ArchiveUnavailable(StoreUnavailable):
+    """The archive cannot be used just now. Redis may well be fine."""
+
+
 class Mistake(Exception):
     """Something wrong at one place in a fleet, a card or a workflow."""
 

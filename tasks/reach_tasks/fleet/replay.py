@@ -14,7 +14,7 @@ from reach_routing.selection.ranking import Health
 from reach_routing.selection.router import HealthReader, decide
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger
-from reach_tasks.ledger.reads import Filter
+from reach_tasks.ledger.filters import Filter
 from reach_tasks.ledger.records import TaskView
 from reach_tasks.settings import settings
 
@@ -24,10 +24,10 @@ MOST_TASKS, _MOST_STEPS = 500, 50
 def replay(ledger: Ledger, old: Catalog, new: Catalog) -> Object:
     """Every agent counts as up and idle, so that only what the file changes shows."""
     count, groups = 0, dict[tuple[str | None, ...], Object]()
-    for row in islice(ledger.reads.search(Filter()), MOST_TASKS):
+    for row in islice(ledger.search.all(Filter()), MOST_TASKS):
         with ignoring("task_not_found"):  # expired since it was listed
-            progress, steps = ledger.tasks.with_steps(row["task_id"], None)
-            changes = _changes(progress.task, steps, old, new)
+            task, steps = ledger.history.with_steps(row["task_id"], None)
+            changes = _changes(task, steps, old, new)
             for key, change in {(each["name"], each["was"], each["now"]): each for each in changes}.items():
                 groups.setdefault(key, change | {"tasks": 0, "example": row["task_id"]})["tasks"] += 1
             count += 1

@@ -10,12 +10,15 @@ from reach_tasks.ledger.attempts import Attempts
 from reach_tasks.ledger.connection import Connection
 from reach_tasks.ledger.fleet import StoredFleet
 from reach_tasks.ledger.handovers import Handovers
+from reach_tasks.ledger.history import History
 from reach_tasks.ledger.journals import Journals
 from reach_tasks.ledger.learning import Learning
 from reach_tasks.ledger.notices import Notices
+from reach_tasks.ledger.outbox import Outbox
 from reach_tasks.ledger.reads import Reads
 from reach_tasks.ledger.request_dedup import RequestDedup
 from reach_tasks.ledger.schedules import Schedules
+from reach_tasks.ledger.search import Search
 from reach_tasks.ledger.server import Server
 from reach_tasks.ledger.sessions import Sessions
 from reach_tasks.ledger.streams import Streams
@@ -42,7 +45,10 @@ class Ledger:
         self.journals = Journals(redis)
         self.waits = Waits(redis, self)
         self.reads = Reads(redis, self)
-        self.streams = Streams(redis)
+        self.search = Search(redis, self)
+        self.history = History(redis, self)
+        self.outbox = Outbox(redis, self)
+        self.streams = Streams(redis, self)
         self.notices = Notices()
         self.schedules = Schedules(redis)
         self.sessions = Sessions(redis)
@@ -65,5 +71,6 @@ def close_ledger() -> None:
     """The next `open_ledger` reads the settings again."""
     if open_ledger.cache_info().currsize:
         open_ledger().server.disconnect()
+        open_ledger().history.close()
     open_ledger.cache_clear()
     settings.cache_clear()

@@ -1,5 +1,6 @@
 """Whether a Redis is fit to hold accepted tasks."""
 
+from contextlib import suppress
 from typing import Any
 
 import redis
@@ -14,6 +15,9 @@ def check(server: redis.Redis) -> None:
     """Raises `store_unsafe`, or marks the server with this release's format."""
     if objection := lacking_rights(server) or unfit(server_info(server)) or _of_a_later_release(server):
         raise ReachError("store_unsafe", f"Redis at {location.address()} {objection}")
+    if settings().archive_url:  # from now on no task expires unarchived, even while no control worker runs
+        with suppress(redis.ResponseError):  # it is full or read-only
+            server.hsetnx(keys.ARCHIVE, "on", 1)
 
 
 def _of_a_later_release(server: redis.Redis) -> str | None:

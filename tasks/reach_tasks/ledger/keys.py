@@ -44,6 +44,13 @@ QUESTIONS = "reach:questions:"  # hash: the open questions of a task and of its 
 WAITERS = "reach:waiters:"  # sorted set for a task and a signal's name: the steps that wait for it, by time
 SUSPENDED = "reach:suspended"  # hash: agent → how many of its steps are suspended
 
+ARCHIVE = "reach:archive"  # hash, present while there is an archive: which it is, and how far the archiver has got
+OUTBOX = "reach:outbox"  # sorted set: finished tasks whose copy is missing or behind, by when they ended
+LEAVING = "reach:leaving"  # sorted set: finished tasks, by when they leave Redis if they are archived by then
+ERASING = "reach:erasing"  # sorted set: deleted tasks whose copy may remain, by when they began
+ERASED = "reach:erased:"  # string, for a minute after a delete: a copy that was read before must not come back
+STAGED = "reach:staged:"  # the keys of a task on its way back from the archive
+
 DUE = "reach:due"  # sorted set: whatever the sweeper must look at, by time
 LEASES = "reach:leases"  # sorted set: running steps by the end of their lease
 BUSY = "reach:busy"  # set: agents with steps queued or held

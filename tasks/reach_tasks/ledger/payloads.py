@@ -4,7 +4,7 @@ To write one, pack it in a `Parcel` and send the script with that; the script ca
 keep the packed text. To read one, give the stored text to `Payloads.unpack`.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from reach_routing.common.payload import Object
 from reach_routing.model.orders import PAYLOADS, Expand, Order, Replan
 from reach_tasks.ledger import keys, packing
 from reach_tasks.ledger.connection import Connection
+from reach_tasks.ledger.copies import Copy
 from reach_tasks.ledger.packing import SMALLEST_BLOB
 from reach_tasks.ledger.scripts import ScriptCall
 
@@ -20,7 +21,7 @@ T = TypeVar("T")
 #: The most that one command reads or writes, unless a single blob is larger.
 _PAGE_BYTES, _PAGE_BLOBS = 3 * 1024 * 1024, 2000
 #: The fields of a task's hash that hold packed text, by what comes before any colon.
-_PACKED_FIELDS = frozenset(("params", "shown", "item", "items", "result", "unaccepted", "meta", "plan"))
+_PACKED_FIELDS = frozenset(("params", "shown", "item", "items", "result", "unaccepted", "meta", "plan", "given"))
 #: A shorter plan is stored as it is, which saves each submit the parsing.
 _SMALLEST_PACKED_PLAN = 8192
 
@@ -39,8 +40,10 @@ def is_packed(field: str) -> bool:
 class Payloads:
     """Remembers the blobs that it has read or written, and neither reads nor sends one twice."""
 
-    def __init__(self, redis: Connection, task_id: str, session: str | None) -> None:
-        self._redis, self._task_id = redis, task_id
+    def __init__(
+        self, redis: Connection, task_id: str, session: str | None, archived: Callable[[str], Copy | None]
+    ) -> None:
+        self._redis, self._task_id, self._archived = redis, task_id, archived
         self._key = keys.SESSION_BLOBS + session if session else keys.BLOBS + task_id
         self._is_shared = bool(session)
         self._read: dict[str, str] = {}
@@ -64,9 +67,12 @@ class Payloads:
             seen.update(sizes)
             for names in _pages((name, size) for name, size in sizes.items() if name not in self._read):
                 texts = self._redis.ask("HMGET", self._key, *names)
-                if None in texts:
+                if None not in texts:
+                    self._read |= zip(names, map(bytes.decode, texts), strict=True)
+                elif (copy := self._archived(self._task_id)) and copy.blobs.keys() >= set(names):
+                    self._read |= copy.blobs  # it has left Redis since it was opened
+                else:
                     raise not_found(self._task_id)
-                self._read |= zip(names, map(bytes.decode, texts), strict=True)
             packed = [self._read[name] for name in sizes]
 
     def call(self, args: Object, parcel: "Parcel", *, is_new: bool = False) -> ScriptCall:

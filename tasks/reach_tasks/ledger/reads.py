@@ -2,43 +2,29 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from reach_routing.common.errors import ReachError, StoreUnavailable, suggest
+from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object
 from reach_routing.model import documents
-from reach_routing.model.steps import FINAL, STATUSES, Status, Step
+from reach_routing.model.steps import FINAL, Status, Step
 from reach_tasks import event_loop
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
+from reach_tasks.ledger.copies import Copy
 from reach_tasks.ledger.packing import unpacked_size
 from reach_tasks.ledger.records import Head, State, TaskView, not_found
 from reach_tasks.ledger.scripts import ScriptCall
+from reach_tasks.ledger.summaries import summary
 
 if TYPE_CHECKING:
     from reach_tasks.ledger import Ledger
 
 
-Position = tuple[int, str]
 _BLOCK_S = 1.0
 _PAGE_EVENTS, _PAGE_EVENT_BYTES = 500, 256 * 1024
 #: For the shares of routes. More gives steadier shares, and holds Redis for longer.
 _SAMPLED_TASKS, _SAMPLED_EVENTS = 500, 5000
-
-
-@dataclass
-class Filter:
-    status: str | None = None
-    agent: str | None = None
-    since_ms: int | None = None
-    owner: str | None = None
-
-    def __post_init__(self) -> None:
-        self.status = self.status and self.status.upper()
-        if self.status and self.status not in STATUSES:
-            raise ReachError("invalid_params", f"unknown status {self.status}{suggest(self.status, STATUSES)}")
 
 
 class Reads:
@@ -92,13 +78,23 @@ class Reads:
             pass
         return reply
 
+    def of_copy(self, task: TaskView, copy: Copy) -> Object:
+        outline = json.loads(copy.fields["outline"])
+        reply = {"state": copy.state, "results": {}, "unread": outline["steps"], "last": outline["last"]}
+        return self._assembled(task, reply)
+
     def _document(self, task_id: str, reply: Object) -> Object:
         if "gone" in reply:
-            raise not_found(task_id)
+            if not (copy := self._ledger.history.copy(task_id)):
+                raise not_found(task_id)
+            return self.of_copy(self._ledger.history.view(task_id, copy), copy)
         head, state = Head.model_validate_json(reply["head"]), State.model_validate(reply["state"])
+        return self._assembled(TaskView(self._ledger, task_id, head, state), reply)
+
+    def _assembled(self, task: TaskView, reply: Object) -> Object:
+        task_id, head, state = task.id, task.head, task.state
         steps, results = [Step.model_validate(step) for step in reply.get("steps", ())], reply["results"]
         if (unread := reply.get("unread", [])) or "blobs" in reply["state"]:
-            task = TaskView(self._ledger, task_id, head, state)
             if len(rest := task.steps(unread)) < len(unread):
                 raise not_found(task_id)
             steps += rest
@@ -113,15 +109,20 @@ class Reads:
                 return self.document(task_id)  # it has just been answered
             outcome["questions"] = [each.shown() for each in questions]
         if with_meta := [step.id for step in steps if step.has_meta]:
-            task = TaskView(self._ledger, task_id, head, state)
             task.preload([f"meta:{step_id}" for step_id in with_meta])
             for step_id in with_meta:
                 outcome["steps"][step_id]["meta"] = task.meta(step_id)
-        return _summary(task_id, head, state) | outcome | {"usage": state.usage.shown()}
+        return summary(task_id, head, state) | outcome | {"usage": state.usage.shown()}
 
     def events(self, task: TaskView, after: int) -> tuple[list[Object], bool]:
         """A page of them, bounded in count and bytes, and whether there may be more."""
-        texts = self._redis.ask("LRANGE", keys.EVENTS + task.id, after, after + _PAGE_EVENTS - 1)
+        if not task.copy:
+            key = keys.EVENTS + task.id
+            texts, exists = self._redis.exchange(("LRANGE", key, after, after + _PAGE_EVENTS - 1), ("EXISTS", key))
+            if not exists and (copy := self._ledger.history.copy(task.id)):  # it has left Redis since it was opened
+                task.read_from(copy)
+        if task.copy:
+            texts = task.copy.events[after : after + _PAGE_EVENTS]
         events: list[Object] = []
         size = 0
         for text in texts:
@@ -152,32 +153,6 @@ class Reads:
             after = {task_id: at + _PAGE_EVENTS for task_id, at in after.items() if len(read[task_id]) == _PAGE_EVENTS}
         return found
 
-    def page(self, wanted: Filter, limit: int, after: Position | None = None) -> tuple[list[Object], Position | None]:
-        """Tasks by when they began or ended, newest first, and where to go on from. A page may be short."""
-        indexes = ["OPEN", *FINAL] if not wanted.status else [wanted.status if wanted.status in FINAL else "OPEN"]
-        before, after_id = after or (None, None)
-        args = {"before": before, "after_id": after_id, "limit": limit, **vars(wanted)}
-        replies = [self._redis.run("search", args | {"index": index}) for index in indexes]
-        rows = sorted(
-            (((row["at"], row["id"]), row) for reply in replies for row in reply.get("rows", ())),
-            key=lambda pair: pair[0],
-            reverse=True,
-        )
-        stops = [tuple(reply["stopped_at"]) for reply in replies if "stopped_at" in reply]
-        horizon: Position | None = max([*stops, *(position for position, _ in rows[limit - 1 : limit])], default=None)
-        return [
-            _summary(row["id"], Head.model_validate_json(row["head"]), State.model_validate(row["state"]))
-            for position, row in rows
-            if horizon is None or position >= horizon
-        ], horizon
-
-    def search(self, wanted: Filter, page_size: int = 200) -> Iterator[Object]:
-        rows, position = self.page(wanted, page_size)
-        yield from rows
-        while position:
-            rows, position = self.page(wanted, page_size, position)
-            yield from rows
-
     def totals(self, hours: range) -> Counter[str]:
         """The tasks that ended in these hours since 1970, counted by kind."""
         totals: Counter[str] = Counter()
@@ -194,16 +169,3 @@ class Reads:
             "most_events": _SAMPLED_EVENTS,
         }
         return {int(place): counts for place, counts in self._redis.run("count_route_shares", args)["routes"].items()}
-
-
-def _summary(task_id: str, head: Head, state: State) -> Object:
-    return {
-        "task_id": task_id,
-        "trace_id": head.trace_id,
-        "status": state.status.value,
-        "name": head.name,
-        "tenant": head.tenant,
-        "agent_id": state.agent,
-        "created_at": state.created_at,
-        "ended_at": state.ended_at,
-    } | ({"waiting": state.waiting} if state.waiting else {})

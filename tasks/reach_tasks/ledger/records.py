@@ -23,6 +23,7 @@ from reach_tasks.settings import settings
 
 if TYPE_CHECKING:
     from reach_tasks.ledger import Ledger
+    from reach_tasks.ledger.copies import Copy
 
 _PAGE, _PAGE_OF_LARGE = 500, 16
 #: Format 1 stored this in place of an item's large params, which are then worked out again.
@@ -110,6 +111,13 @@ class State(BaseModel, frozen=True):
     #: How often `reach retry` has reopened it.
     round: int = 0
     fanned_out: int = 0
+    deadline_ms: int | None = None
+    #: In millionths of a dollar.
+    budget: int | None = None
+    #: It, or a call below it, has begun an attempt at an at-most-once capability.
+    reached_once: bool = False
+    #: Its `version:` fields name the agents' versions. In a task from format 1, only its steps do.
+    notes_versions: bool = False
     #: Over every attempt and nested call.
     usage: Usage = Usage()
     #: None until it has a stream.
@@ -142,6 +150,17 @@ class TaskView:
         self.payloads = ledger.tasks.payloads(task_id, head)
         self.snapshot: str | None = None
         self._parsed: dict[str, Any] = {}
+        #: What it is read from, in place of Redis.
+        self.copy: Copy | None = None
+
+    def read_from(self, copy: "Copy") -> None:
+        self.copy = copy
+        self.payloads.take({"blobs": copy.blobs})
+
+    def named(self, prefix: str) -> list[str]:
+        """The rest of each field's name that starts so."""
+        names = self.copy.fields if self.copy else self.ledger.tasks.field_names(self.id, prefix)
+        return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
     @cached_property
     def metadata(self) -> Object:
@@ -249,7 +268,12 @@ class TaskView:
         return self._parsed[name]
 
     def _read(self, names: list[str]) -> list[str | None]:
-        return self.ledger.tasks.fields(self.id, names)
+        if not self.copy:
+            texts = self.ledger.tasks.fields(self.id, [*names, "outline"] if self.state.is_final else names)
+            if not self.state.is_final or texts.pop() or not (copy := self.ledger.history.copy(self.id)):
+                return texts
+            self.read_from(copy)  # it has left Redis since it was opened
+        return [self.copy.fields.get(name) for name in names] if self.copy else []
 
 
 @dataclass(slots=True)

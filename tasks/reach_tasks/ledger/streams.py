@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import dumps
 from reach_routing.model.steps import Step
 from reach_tasks.ledger.connection import Connection
-from reach_tasks.ledger.records import not_found
+
+if TYPE_CHECKING:
+    from reach_tasks.ledger import Ledger
 
 #: An event's id is its entry's, and then how many of the entry's events come after it.
 START = "0-0-0"
@@ -52,8 +54,8 @@ def position(event_id: str) -> tuple[str, int]:
 
 
 class Streams:
-    def __init__(self, redis: Connection) -> None:
-        self._redis = redis
+    def __init__(self, redis: Connection, ledger: "Ledger") -> None:
+        self._redis, self._ledger = redis, ledger
 
     def add(
         self,
@@ -78,7 +80,8 @@ class Streams:
         start = last_entry if unread else f"({last_entry}"
         reply = self._redis.run("read_stream", {"task": task_id, "from": start, "is_relay": is_relay})
         if "gone" in reply:
-            raise not_found(task_id)
+            self._ledger.history.archived(task_id)  # it raises unless the task is there, without its stream
+            return Page([], more=False, ended=True)
         events: list[Event] = []
         for entry, *fields in reply.get("entries", ()):
             texts = _chunk_events(*fields) if len(fields) == 2 else fields

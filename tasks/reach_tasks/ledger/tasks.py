@@ -102,7 +102,7 @@ class Tasks:
         self._redis, self._ledger = redis, ledger
 
     def payloads(self, task_id: str, head: Head) -> Payloads:
-        return Payloads(self._redis, task_id, head.session_key)
+        return Payloads(self._redis, task_id, head.session_key, self._ledger.history.copy)
 
     def submit(self, page: Sequence[tuple[TaskView, NewTask]]) -> list[Stored]:
         """One run of the script stores them all, in order."""
@@ -136,6 +136,7 @@ class Tasks:
             free -= 2000 + sum(map(len, [*each.args["fields"].values(), *each.parcel.blobs.values()]))
 
     def add_listener(self, task_id: str, listener: str) -> None:
+        self._ledger.history.bring_back(task_id)
         self._redis.run("add_listener", {"task": task_id, "listener": listener})
 
     def open(self, task_id: str) -> TaskView:
@@ -159,6 +160,9 @@ class Tasks:
 
     def fields(self, task_id: str, names: list[str]) -> list[str | None]:
         return [text and text.decode() for text in self._redis.ask("HMGET", keys.TASK + task_id, *names)]
+
+    def field_names(self, task_id: str, prefix: str) -> set[str]:
+        return {name.decode() for page in self._scan("HSCAN", keys.TASK + task_id, f"{prefix}*") for name in page[::2]}
 
     def calls_of(self, task_id: str) -> list[str]:
         """The tasks that its agents submitted."""

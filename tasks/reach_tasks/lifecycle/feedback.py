@@ -17,8 +17,8 @@ Rating = Literal["good", "bad"]
 
 def rate(ledger: Ledger, task_id: str, rating: Rating, caller: Caller = DIRECT) -> Object:
     """The first rating of a task counts, once for each agent and capability that gave it a result."""
-    progress, steps = ledger.tasks.with_steps(reading.checked_id(task_id), None)
-    if not caller.sees((task := progress.task).head.owner):
+    task, steps = ledger.history.with_steps(reading.checked_id(task_id), None)
+    if not caller.sees(task.head.owner):
         raise not_found(task_id)
     if caller.role != "admin" and task.head.owner != caller.owner:
         raise denied("only a task's owner or an admin may rate it")
@@ -30,5 +30,6 @@ def rate(ledger: Ledger, task_id: str, rating: Rating, caller: Caller = DIRECT) 
         if step.status == Status.SUCCEEDED and step.capability and step.agent
     }
     observations = [Observation(*offer, rating, trial) for offer, trial in served.items()]
+    ledger.history.bring_back(task_id)
     counts, is_this_one = ledger.tasks.rate(task_id, rating, caller.name or local_author(), observations)
     return {"task_id": task_id, "rating": counts, "counted": is_this_one}

@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 from reach_routing.common.errors import ReachError, StoreUnavailable, ignoring
-from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller
 from reach_routing.model.steps import Status, Step
 from reach_routing.model.usage import micros
@@ -11,7 +10,6 @@ from reach_routing.policy import doubt
 from reach_routing.policy.reopening import in_safe_order, reopen
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger
-from reach_tasks.ledger.reads import Filter
 from reach_tasks.ledger.records import State, TaskView
 from reach_tasks.lifecycle.catching_up import catch_up
 from reach_tasks.lifecycle.file_erasure import with_its_files
@@ -22,12 +20,16 @@ _PAST_RETRYING = ("task_not_failed", "task_not_found")
 _ENDED_BY_ITSELF = (Status.SUCCEEDED, Status.FAILED)
 
 
-def cancel(ledger: Ledger, task_id: str, by: str) -> None:
+def cancel(ledger: Ledger, task_id: str, by: str, *, dry_run: bool = False) -> None:
     """Cancelling twice is fine; cancelling what has succeeded or failed is refused."""
-    state, behind = ledger.tasks.cancel(checked_id(task_id), by)
-    catch_up(ledger, behind)
-    if (status := ledger.tasks.open(task_id).state.status if behind else state.status) in _ENDED_BY_ITSELF:
-        raise ReachError("task_finished", f"task {task_id} has already ended as {status}")
+    task = ledger.history.open(checked_id(task_id))
+    state = task.state
+    if not (dry_run or task.copy):
+        state, behind = ledger.tasks.cancel(task_id, by)
+        catch_up(ledger, behind)
+        state = ledger.tasks.open(task_id).state if behind else state
+    if state.status in _ENDED_BY_ITSELF:
+        raise ReachError("task_finished", f"task {task_id} has already ended as {state.status}")
 
 
 def _caught_up(ledger: Ledger, task_id: str) -> State:
@@ -57,9 +59,12 @@ def retry(
 ) -> list[str]:
     """Run again what failed, or was skipped by a failure. Gives those steps."""
     budget = None if budget_usd is None else micros(Submission.of({"budget_usd": budget_usd}).budget_usd or 0)
-    _caught_up(ledger, checked_id(task_id))
-    progress, steps = ledger.tasks.with_steps(task_id, None)
-    task, state = progress.task, progress.task.state
+    if not (dry_run or with_caller):
+        ledger.history.bring_back(checked_id(task_id), with_calls=True)
+    if not dry_run:
+        _caught_up(ledger, task_id)
+    task, steps = ledger.history.with_steps(checked_id(task_id), None)
+    state = task.state
     is_abandoned = with_caller and state.stopped and state.stopped.with_caller
     if state.status != Status.FAILED and not is_abandoned:
         raise ReachError("task_not_failed", f"task {task_id} is {state.status}; only a FAILED task can be retried")
@@ -113,41 +118,22 @@ def retry_call(ledger: Ledger, task_id: str) -> None:
 def retry_as(ledger: Ledger, task_id: str, caller: Caller, budget_usd: float | None = None) -> None:
     """A caller whose rights have shrunk cannot use an old task to get round that."""
     if not caller.sees_all:
-        task = ledger.tasks.open(task_id)
+        task = ledger.history.open(task_id)
         ledger.fleet.with_rights(caller).check_calls(
             task.head.may_call if task.plan.is_planning else task.plan.capabilities
         )
     retry(ledger, task_id, caller.name, budget_usd=budget_usd)
 
 
-def retry_failed(
-    ledger: Ledger, wanted: Filter, by: str, *, dry_run: bool = False, budget_usd: float | None = None
-) -> list[Object]:
-    retried = []
-    for task_id in dict.fromkeys(
-        filter(None, (_failed_by(ledger, row["task_id"]) for row in ledger.reads.search(wanted)))
-    ):
-        with ignoring(*_PAST_RETRYING):
-            retried.append(
-                {"task_id": task_id, "steps": retry(ledger, task_id, by, dry_run=dry_run, budget_usd=budget_usd)}
-            )
-    return retried
-
-
-def _failed_by(ledger: Ledger, task_id: str, step_id: str | None = None) -> str | None:
-    """A call between agents is retried through the task at the top, unless a caller has coped in another way."""
-    with ignoring("task_not_found"):
-        progress, steps = ledger.tasks.with_steps(task_id, [step_id] if step_id else [])
-        if (state := progress.task.state).status == Status.FAILED and all(
-            step.status == Status.FAILED for step in steps
-        ):
-            return _failed_by(ledger, state.caller, state.caller_step) if state.caller else task_id
-    return None
-
-
 def delete(ledger: Ledger, task_id: str) -> None:
+    """From both stores. While the archive is away, it changes nothing."""
+    ledger.outbox.erase_deleted()  # an earlier try may have got halfway
+    if ledger.history.open(checked_id(task_id)).state.is_final:
+        ledger.outbox.check()
+        ledger.history.bring_back(task_id, with_calls=True)
     with with_its_files(ledger, task_id):
-        state, behind = ledger.tasks.delete(checked_id(task_id))
+        state, behind = ledger.tasks.delete(task_id)
         catch_up(ledger, behind)
+        ledger.outbox.erase_deleted()
     if state:
         raise ReachError("task_unfinished", f"task {task_id} is {state.status}; cancel it first")

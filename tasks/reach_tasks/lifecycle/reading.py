@@ -32,6 +32,12 @@ def get_task(ledger: Ledger, task_id: str) -> Object:
     return ledger.reads.document(checked_id(task_id))
 
 
+def with_input(ledger: Ledger, task_id: str) -> Object:
+    """Its document, with what it was given."""
+    task = ledger.history.open(checked_id(task_id))
+    return get_task(ledger, task_id) | {"params": task.params(""), "metadata": task.metadata}
+
+
 def checked_id(task_id: object) -> str:
     if not isinstance(task_id, str) or not task_id.isprintable():
         raise not_found(repr(task_id))
@@ -121,14 +127,14 @@ def raise_if_failed(document: Object) -> Object:
 
 def owned(ledger: Ledger, task_id: str, caller: Caller) -> TaskView:
     """The task, unless it is someone else's, which looks the same as if there were none."""
-    task = ledger.tasks.open(checked_id(task_id))
+    task = ledger.history.open(checked_id(task_id))
     if not caller.sees(task.head.owner):
         raise not_found(task_id)
     return task
 
 
 def events(ledger: Ledger, task_id: str) -> list[Object]:
-    task, more = ledger.tasks.open(checked_id(task_id)), True
+    task, more = ledger.history.open(checked_id(task_id)), True
     found: list[Object] = []
     while more:
         page, more, _ = _page(task, len(found))
@@ -138,7 +144,7 @@ def events(ledger: Ledger, task_id: str) -> list[Object]:
 
 def event_page(ledger: Ledger, task_id: str, after: int) -> EventPage:
     """Events are numbered from 1, with no gaps."""
-    return _page(ledger.tasks.open(checked_id(task_id)), after)
+    return _page(ledger.history.open(checked_id(task_id)), after)
 
 
 def _page(task: TaskView, after: int) -> EventPage:

@@ -20,7 +20,7 @@ from reach_tasks.lifecycle.launch import BATCH, first_batch, fits_one_call, orde
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 
-_BANDS = {"high": 1, "normal": 2, "low": 3}
+BANDS = {"high": 1, "normal": 2, "low": 3}
 _REFUSED_AT_ONCE = ("invalid_params", "too_large", "call_cycle", "capability_not_found")
 
 
@@ -118,7 +118,7 @@ def unrouted(
         "plan": plan.digest,
         "tenant": head.tenant,
         "budget": None if submission.budget_usd is None else micros(submission.budget_usd),
-        "band": _BANDS[submission.priority],
+        "band": BANDS[submission.priority],
         "deadline_ms": submission.deadline_ms,
         "keep_succeeded_ms": int(options.keep_succeeded_s * 1000),
         "keep_finished_ms": int(options.keep_finished_s * 1000),

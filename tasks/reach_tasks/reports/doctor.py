@@ -33,6 +33,7 @@ def diagnose(ledger: Ledger, capability: str | None = None) -> list[Object]:
         findings.extend(_redis(ledger))
         if not _is_ill(findings):
             findings.extend(_fleet(ledger, ledger.fleet.fresh(), capability))
+            findings.extend(_archive(ledger) if capability is None else ())
             findings.extend(_schedules(ledger) if capability is None else ())
             findings.extend(tenants.findings(ledger))
     except StoreUnavailable as error:
@@ -102,6 +103,23 @@ def _fleet(ledger: Ledger, catalog: Catalog, name: str | None) -> Iterator[Findi
         waiting = health[CONTROL.agent_id].queued or ledger.agents.queue_length(keys.CONTROL_QUEUE)
         cause = "no control worker is running, so free text, webhooks and tasks sent by name wait"
         yield Finding("problem" if waiting else "warning", CONTROL.agent_id, cause, "reach worker --control")
+
+
+def _archive(ledger: Ledger) -> Iterator[Finding]:
+    if not ledger.history.attached():
+        return
+    backlog = ledger.outbox.backlog()
+    waiting = f"{backlog.tasks:,} finished tasks wait in Redis"
+    try:
+        ledger.outbox.check()
+    except ReachError as error:
+        yield Finding("problem", "archive", f"{error.message}; {waiting}")
+        return
+    if backlog.is_stalled:
+        cause = f"no control worker with REACH_ARCHIVE_URL is copying to it; {waiting}"
+        yield Finding("problem", "archive", cause, "reach worker --control")
+    else:
+        yield Finding("ok", "archive", f"it can be written to; {waiting}")
 
 
 def _schedules(ledger: Ledger) -> Iterator[Finding]:

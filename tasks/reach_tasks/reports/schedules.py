@@ -1,6 +1,8 @@
 """`reach schedules`: when each fires next, and how its last run stands."""
 
-from reach_routing.common.errors import ignoring
+from contextlib import suppress
+
+from reach_routing.common.errors import ArchiveUnavailable, ignoring
 from reach_routing.common.payload import Object
 from reach_routing.model.steps import FINAL, Status
 from reach_tasks.ledger import Ledger
@@ -32,6 +34,6 @@ def is_unfinished(ledger: Ledger, task_id: str | None) -> bool:
 
 
 def _status(ledger: Ledger, task_id: str | None) -> Status | None:
-    with ignoring("task_not_found"):
-        return ledger.tasks.open(task_id).state.status if task_id else None
+    with ignoring("task_not_found"), suppress(ArchiveUnavailable):
+        return ledger.history.open(task_id).state.status if task_id else None
     return None

@@ -12,8 +12,10 @@ from reach_tasks import network
 from reach_tasks.free_text import llm
 from reach_tasks.ledger import Ledger, keys
 from reach_tasks.lifecycle.completion_hooks import CarryOn
+from reach_tasks.settings import settings
 from reach_tasks.telemetry.logs import log
 from reach_tasks.worker.adapters import adapter_for
+from reach_tasks.worker.archiver import Archiver
 from reach_tasks.worker.heartbeat import Heartbeat
 from reach_tasks.worker.loop import run_for_ever
 from reach_tasks.worker.pool import Pool
@@ -71,6 +73,8 @@ class Pools:
         self._heartbeat.start()
         Sweeper(self.ledger, carry_on).start()
         self.follower.start()
+        if keys.CONTROL_QUEUE in self.by_queue and settings().archive_url:
+            Archiver(self.ledger).start()
         run_for_ever("scheduler", lambda: None if self._is_leaving else fire_due(self.ledger))
         run_for_ever("fleet follower", self._follow_fleet)
 

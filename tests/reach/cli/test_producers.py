@@ -15,7 +15,7 @@ import pytest
 from reach import ReachError, submit_task
 from reach.testing import Stack
 from reach_tasks.ledger import keys, location, open_ledger
-from reach_tasks.ledger.reads import Filter
+from reach_tasks.ledger.filters import Filter
 from reach_tasks.lifecycle import reading
 from tests.reach.cli.inline import reach_json
 
@@ -89,7 +89,7 @@ def test_when_only_the_reply_is_lost_the_error_says_so_and_the_key_gives_the_sam
     with ThreadingTCPServer(("127.0.0.1", 0), Lossy) as proxy:
         proxy.daemon_threads = True
         threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
-        before = {row["task_id"] for row in open_ledger().reads.search(Filter())}
+        before = {row["task_id"] for row in open_ledger().search.all(Filter())}
         stack.configure(redis_url=url.replace(f":{stack.redis_port}/", f":{proxy.server_address[1]}/"))
         try:
             with pytest.raises(ReachError, match=r"store_unavailable.*may exist"):
@@ -97,5 +97,5 @@ def test_when_only_the_reply_is_lost_the_error_says_so_and_the_key_gives_the_sam
         finally:
             stack.configure(redis_url=url)
             proxy.shutdown()
-    stored = {row["task_id"] for row in open_ledger().reads.search(Filter())} - before
+    stored = {row["task_id"] for row in open_ledger().search.all(Filter())} - before
     assert stored == {send()}

@@ -13,7 +13,7 @@ from reach import submit_task
 from reach.local.listening import free_port, is_open
 from reach.testing import eventually
 from reach_tasks.ledger import open_ledger
-from reach_tasks.ledger.reads import Filter
+from reach_tasks.ledger.filters import Filter
 from reach_tasks.reports import overview
 
 ROOT = Path(__file__).parents[3]
@@ -70,7 +70,7 @@ def test_the_node_agent_registers_stays_online_serves_and_calls(stack):
 
     task = run("trip.advise", "Tromsø")
     assert task["result"] == {"advice": "Pack a coat for Tromsø."}
-    traced = [row["name"] for row in open_ledger().reads.search(Filter()) if row["trace_id"] == task["trace_id"]]
+    traced = [row["name"] for row in open_ledger().search.all(Filter()) if row["trace_id"] == task["trace_id"]]
     assert sorted(traced) == ["trip.advise", "weather.query"]
     assert "no such city" in run("trip.advise", "Atlantis")["error"]["message"]
     [card] = [card for card in stack.admin.get("/v1/fleet").json()["agents"] if card["agent_id"] == "trip-bot"]

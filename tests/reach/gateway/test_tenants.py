@@ -4,7 +4,7 @@ import pytest
 
 from reach import ReachError, submit_task
 from reach_tasks.ledger import keys
-from reach_tasks.ledger.reads import Filter
+from reach_tasks.ledger.filters import Filter
 from reach_tasks.lifecycle import session_admin
 
 
@@ -69,7 +69,7 @@ def test_nested_calls_inherit_the_tenant_and_keep_its_sessions_apart(stack, path
         task = client.run("relay", params, tenant=named)
         assert task["result"]["tenant"] == task["result"]["from"] == task["tenant"]
     keys_by_tenant = {}
-    for row in stack.ledger.reads.search(Filter()):
+    for row in stack.ledger.search.all(Filter()):
         head = stack.ledger.tasks.open(row["task_id"]).head
         if len(head.callers) == len(path) and head.session_id:
             keys_by_tenant.setdefault(head.tenant, set()).add(head.session_key)

@@ -16,7 +16,7 @@ from reach import submit_task
 from reach.local.listening import free_port, is_open
 from reach.testing import eventually
 from reach_tasks.ledger import open_ledger
-from reach_tasks.ledger.reads import Filter
+from reach_tasks.ledger.filters import Filter
 from reach_tasks.lifecycle import decisions, handovers, reading
 
 pytestmark = pytest.mark.anyio
@@ -116,7 +116,7 @@ async def test_a_token_sees_and_calls_only_what_it_may(fleet):
             with pytest.raises(MCPError, match="permission_denied"):
                 await client.call_tool(name, {"city": "Oslo"})
         task_id = (await client.call_tool("weather.query", {"city": "Oslo"})).meta["reach"]["task_id"]
-    assert [row["task_id"] for row in open_ledger().reads.search(Filter(owner="limited"))] == [task_id]
+    assert [row["task_id"] for row in open_ledger().search.all(Filter(owner="limited"))] == [task_id]
 
 
 async def test_an_agents_call_is_nested_in_the_attempt_that_its_meta_names(fleet):
@@ -129,7 +129,7 @@ async def test_an_agents_call_is_nested_in_the_attempt_that_its_meta_names(fleet
 
     async with connect(fleet, fleet.token("tools", "agent")) as client, anyio.create_task_group() as calls:
         calls.start_soon(call)
-        [child] = await until(lambda: list(open_ledger().reads.search(Filter(owner="agent:tools"))))
+        [child] = await until(lambda: list(open_ledger().search.all(Filter(owner="agent:tools"))))
         assert child["trace_id"] == attempt["trace_id"]
         parent.revoke()
 

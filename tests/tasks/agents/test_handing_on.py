@@ -9,7 +9,7 @@ from reach import ReachError, submit_task
 from reach.local.listening import free_port
 from reach.local.supervisor import reach
 from reach.testing import Stack, eventually, run_tool
-from reach_tasks.ledger.reads import Filter
+from reach_tasks.ledger.filters import Filter
 from tests.tasks.agents.desk_agent import Desk
 
 HERE = Path(__file__).parent
@@ -31,7 +31,7 @@ def desk(request, tmp_path_factory):
 
 
 def payloads(stack, name):
-    sent = [row["task_id"] for row in stack.ledger.reads.search(Filter()) if row["name"] == name]
+    sent = [row["task_id"] for row in stack.ledger.search.all(Filter()) if row["name"] == name]
     return sorted(tuple(stack.ledger.tasks.open(each).params("").values()) for each in sent)
 
 

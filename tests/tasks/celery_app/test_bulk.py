@@ -7,7 +7,7 @@ import pytest
 
 from reach import ReachError, TaskResult, get_all, get_task, submit_task
 from reach.testing import Answer, Stack, eventually
-from reach_tasks.ledger.reads import Filter
+from reach_tasks.ledger.filters import Filter, Moment
 from reach_tasks.ledger.tasks import Tasks
 
 
@@ -161,5 +161,5 @@ def test_an_outage_in_mid_batch_says_which_tasks_were_stored(stack, monkeypatch)
     assert kinds == ["stored"] * stored + ["in doubt"] * in_doubt + ["unsent"] * (300 - stored - in_doubt)
     assert {each.code for each in outcomes[stored:]} == {"store_unavailable"}
     assert "may exist" in outcomes[stored].message and "may exist" not in outcomes[-1].message
-    found = eventually(lambda: list(stack.ledger.reads.search(Filter(agent="other", since_ms=since))))
+    found = eventually(lambda: list(stack.ledger.search.all(Filter(agent="other", since=Moment(since)))))
     assert {task["task_id"] for task in found} == {each.id for each in outcomes[:stored]}

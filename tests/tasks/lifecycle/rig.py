@@ -5,7 +5,7 @@ from collections import Counter
 from reach import submit_task
 from reach.testing import Answer, eventually
 from reach_tasks.ledger import open_ledger
-from reach_tasks.ledger.reads import Filter
+from reach_tasks.ledger.filters import Filter
 from reach_tasks.lifecycle import decisions, handovers, managing
 
 REFUSES = Answer(body={"status": "failed_final", "error": "no"})
@@ -44,12 +44,12 @@ class Rig:
         self.workers = stack.start(concurrency=8, **_SECTIONS)
 
     def reset(self):
-        for row in list(open_ledger().reads.search(Filter())):
+        for row in list(open_ledger().search.all(Filter())):
             if not row["ended_at"]:
                 managing.cancel(open_ledger(), row["task_id"], "the rig")
         for handover in handovers.page(open_ledger(), 1000)[0]:
             decisions.reject(open_ledger(), handover["handover_id"], None, "the rig")
-        for row in list(open_ledger().reads.search(Filter("FAILED"))):
+        for row in list(open_ledger().search.all(Filter(status="FAILED"))):
             managing.delete(open_ledger(), row["task_id"])
         for fake in (self.main, self.spare):
             fake.answers(lambda call: call["params"]).calls.clear()

@@ -9,7 +9,7 @@ import pytest
 
 from reach.testing import eventually
 from reach_tasks.ledger import open_ledger
-from reach_tasks.ledger.reads import Filter
+from reach_tasks.ledger.filters import Filter
 from reach_tasks.lifecycle import handovers, reading
 from reach_tasks.reports.schedules import schedules
 from tests.reach.cli.inline import reach
@@ -18,7 +18,7 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def first_task():
-    return min(open_ledger().reads.search(Filter()), key=lambda row: row["created_at"])["task_id"]
+    return min(open_ledger().search.all(Filter()), key=lambda row: row["created_at"])["task_id"]
 
 
 PLACEHOLDERS = {
@@ -56,7 +56,7 @@ def follow(stack, tmp_path, monkeypatch):
         for block in re.findall(r"```sh\n(.*?)```", Path("README.md").read_text(), re.S):
             for line in block.splitlines():
                 run(line)
-        rows = sorted(open_ledger().reads.search(Filter()), key=lambda row: row["created_at"])
+        rows = sorted(open_ledger().search.all(Filter()), key=lambda row: row["created_at"])
         return [stack.wait(row["task_id"]) for row in rows]
 
     return follow

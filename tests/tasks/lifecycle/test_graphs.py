@@ -8,7 +8,7 @@ import pytest
 from reach import ReachError, get_task
 from reach.testing import Answer, eventually
 from reach_tasks.ledger import open_ledger
-from reach_tasks.ledger.reads import Filter
+from reach_tasks.ledger.filters import Filter
 from tests.tasks.lifecycle.rig import REFUSES, STUMBLES, statuses, step
 
 ODD = {"list": [], "object": {}, "none": None, "big": 2**70, "tenth": 0.1, "text": "北京\0🌧", "whole": 1.0}
@@ -146,10 +146,10 @@ def test_a_step_is_routed_when_it_is_ready_and_keeps_its_definition(rig):
     ],
 )
 def test_a_bad_graph_is_refused_before_anything_runs(rig, steps, code):
-    before = list(open_ledger().reads.search(Filter()))
+    before = list(open_ledger().search.all(Filter()))
     with pytest.raises(ReachError, match=code):
         rig.submit(*steps)
-    assert list(open_ledger().reads.search(Filter())) == before
+    assert list(open_ledger().search.all(Filter())) == before
 
 
 # Chains

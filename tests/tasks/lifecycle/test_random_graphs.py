@@ -8,8 +8,8 @@ import pytest
 
 from reach import submit_task
 from reach_tasks.ledger import keys, open_ledger
-from reach_tasks.ledger.reads import Filter
-from reach_tasks.lifecycle import managing, reading
+from reach_tasks.ledger.filters import Filter
+from reach_tasks.lifecycle import bulk, managing, reading
 from tests.tasks.lifecycle.rig import REFUSES, STUMBLES, statuses, step
 
 GRAPHS = 40
@@ -105,7 +105,9 @@ def test_every_graph_ends_as_foreseen_in_order_and_with_each_result_once(stack, 
         failed += [task_id] * fails
 
     mischief.mended = True
-    assert {row["task_id"] for row in managing.retry_failed(open_ledger(), Filter("FAILED"), "the test")} == set(failed)
+    assert set(bulk.targets(open_ledger(), "retry", Filter())) == set(failed)
+    for task_id in failed:
+        managing.retry(open_ledger(), task_id, "the test")
     for task_id in failed:
         task = stack.wait(task_id, seconds=120)
         required = [each["id"] for each in tasks[task_id] if "optional" not in each]

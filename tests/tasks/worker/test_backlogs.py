@@ -7,7 +7,7 @@ from reach import get_task, submit_task
 from reach.testing import Answer, eventually
 from reach_tasks.fleet import changing, pausing
 from reach_tasks.ledger import keys, open_ledger
-from reach_tasks.ledger.reads import Filter
+from reach_tasks.ledger.filters import Filter, Moment
 
 HANGS = Answer("too late", after_s=60)
 
@@ -117,8 +117,8 @@ def test_a_filtered_list_finds_rare_tasks_among_many_once_each(stack):
     open_ledger().server.client().zadd(keys.INDEX + "OPEN", {f"{n:x}": times[n % 5] + n % 3 - 1 for n in range(9000)})
 
     def found(**wanted):
-        return sorted(row["task_id"] for row in open_ledger().reads.search(Filter(**wanted), page_size=2))
+        return sorted(row["task_id"] for row in open_ledger().search.all(Filter(**wanted), page_size=2))
 
-    assert found() == found(owner="") == found(status="waiting", since_ms=60_000) == sorted(ids)
+    assert found() == found(owner="") == found(status="waiting", since=Moment(60_000)) == sorted(ids)
     assert found(agent="b") == sorted(ids[1::2])
-    assert found(owner="ann") == found(status="RUNNING") == found(since_ms=-1000) == []
+    assert found(owner="ann") == found(status="RUNNING") == found(since=Moment(-1000)) == []

@@ -10,7 +10,7 @@ from reach import ReachError, get_task, submit_task
 from reach.local.listening import is_open
 from reach.testing import Answer, eventually
 from reach_tasks.ledger import keys, open_ledger
-from reach_tasks.ledger.reads import Filter
+from reach_tasks.ledger.filters import Filter
 from reach_tasks.lifecycle import reading
 
 HANGS = Answer("too late", after_s=60)
@@ -93,7 +93,7 @@ def test_a_task_refused_by_a_frozen_redis_does_not_run_when_it_thaws(stack):
     stack.kill(stack.redis, signal.SIGCONT)
     submit_task.delay("x", {"n": 3}).get(timeout=30)
     assert [call["params"]["n"] for call in agent.calls] == [1, 3]
-    assert len(list(open_ledger().reads.search(Filter()))) == 2
+    assert len(list(open_ledger().search.all(Filter()))) == 2
 
 
 def test_a_filling_redis_refuses_new_tasks_and_finishes_the_rest(stack):

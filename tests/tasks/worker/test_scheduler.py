@@ -6,14 +6,14 @@ import pytest
 
 from reach.testing import Answer, eventually
 from reach_tasks.fleet import changing
-from reach_tasks.ledger.reads import Filter
+from reach_tasks.ledger.filters import Filter
 from reach_tasks.lifecycle import managing
 from reach_tasks.reports.schedules import schedules
 from reach_tasks.worker.scheduler import fire_due
 
 
 def tasks(stack):
-    return list(stack.ledger.reads.search(Filter()))
+    return list(stack.ledger.search.all(Filter()))
 
 
 def test_each_run_fires_once_among_several_workers(stack):

@@ -13,8 +13,9 @@ from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller
 from reach_routing.model.steps import Status
 from reach_tasks.ledger import Ledger
-from reach_tasks.ledger.reads import Filter, Position
+from reach_tasks.ledger.filters import Filter
 from reach_tasks.ledger.records import TaskView, not_found
+from reach_tasks.ledger.search import Position
 from reach_tasks.lifecycle import managing, nested_calls, reading
 from reach_tasks.lifecycle.submit import store_refusal
 from reach_tasks.lifecycle.task_record import Origin
@@ -98,7 +99,7 @@ def page(
     found: list[Seen] = []
     whose = Filter(owner=None if caller.sees_all else caller.owner)
     for _ in range(5):
-        rows, after = ledger.reads.page(whose, size - len(found), after)
+        rows, after = ledger.search.page(whose, size - len(found), after)
         for row in rows:
             with ignoring("task_not_found"):  # it has just expired
                 if (seen := look(ledger, row["task_id"].rstrip(NEXT), caller)).latest.id == row["task_id"] and wanted(

@@ -27,6 +27,11 @@ local function start(found)
   step.place, step.lease, step.secret, step.started_at = 'running', args.lease, args.secret, now + math.ceil(wait_ms)
   step.attempts, step.probe, step.paced_at = step.attempts + 1, agent.opened_at, pacer.paced_at
   step.once = call('SISMEMBER', KEY.AT_MOST_ONCE, step.capability) == 1 or (args.once or {})[step.capability]
+  local link = step.once and task
+  while link and not link.state.reached_once do
+    link.state.reached_once, link.touched = true, true
+    link = link.state.caller and open_task(link.state.caller)
+  end
   if step.probe then set_agent(agent, 'probes', (agent.probes or 0) + 1) end
   task.state.running = task.state.running + 1
   tenants.count(task, 'running', 1)

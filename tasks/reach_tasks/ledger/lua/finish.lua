@@ -64,6 +64,10 @@ if attempt.outcome == 'unserved' and args.order.kind == 'reroute' then -- no too
   step.attempts, step.front = step.attempts - 1, true
 elseif args.order.kind ~= 'defer' then
   step.agent_version = attempt.agent_version
+  if step.agent_version then -- the agents that have served the task at this version
+    local agents = get(task, 'version:' .. step.agent_version) or ' '
+    if not agents:find(' ' .. agent.id .. ' ', 1, true) then put(task, 'version:' .. step.agent_version, agents .. agent.id .. ' ') end
+  end
   attempt.agent_ms = attempt.agent_ms or math.max(now - step.started_at, 0)
   event = {attempt = step.attempts, outcome = attempt.outcome, agent_ms = attempt.agent_ms, error = attempt.error}
   note_health(agent, task, step, attempt)

@@ -17,6 +17,7 @@ if caller and (caller.state.stopped or caller.state.status == 'FAILED') then ret
 if caller and not abandoned and (caller.state.reopened_at or 0) < state.ended_at then return progress(task) end
 
 call('ZREM', KEY.INDEX .. state.status, task.id)
+call('ZREM', KEY.OUTBOX, task.id)
 if state.ended_at and not state.chore then count_task(state, -1) end
 if state.session then set_turn(task, 'later', AWAY) end
 state.status, state.open, state.failed, state.stopped, state.ended_at = 'PENDING', args.open, nil, nil, nil

@@ -19,11 +19,15 @@ local function join_caller(task, parent, step)
   call('SADD', KEY.CALLING .. step.agent, args.caller.lease)
 end
 
+-- Its id and fingerprint, and whether it has left Redis for the archive.
 local function earlier_task()
-  local id, fingerprint = split_ref(state.idempotency and call('GET', KEY.IDEMPOTENCY .. state.idempotency) or '|')
-  if id ~= '' then return id, fingerprint end
-  local task = args.fingerprint and open_task(args.task)
-  return task and task.id, task and get(task, 'fingerprint')
+  local value = state.idempotency and call('GET', KEY.IDEMPOTENCY .. state.idempotency)
+  if not value and args.fingerprint then
+    local task = open_task(args.task)
+    if task then return task.id, get(task, 'fingerprint') end
+    value = call('GET', KEY.IDEMPOTENCY .. 'task:' .. args.task)
+  end
+  if value then return value:match('^(.-)|([^|]*)(.*)$') end
 end
 
 -- The producer measures Redis's memory once a second, or sooner when a share of what was free has been used.
@@ -59,7 +63,7 @@ if args.caller then
   state.caller, state.caller_step, state.deadline_at = parent.id, step.id, parent.state.deadline_at
   if state.session and is_callers_session(parent) then state.session_mode = 'parallel' end
 end
-local earlier, fingerprint = earlier_task()
+local earlier, fingerprint, mark = earlier_task()
 if earlier then
   local task = open_task(earlier)
   if fingerprint ~= args.fingerprint then
@@ -67,7 +71,7 @@ if earlier then
     call('SET', KEY.IDEMPOTENCY .. state.idempotency, task.id .. '|' .. args.fingerprint, 'KEEPTTL')
     warn(parent, step, 'a call had other params than before under one idempotency_key, and got the first call, ' .. task.id)
   end
-  if not task then return {refused = 'deleted'} end
+  if not task then return mark == '|archived' and {existing = earlier} or {refused = 'deleted'} end
   if step then join_caller(task, parent, step) end
   return {existing = earlier}
 end
@@ -81,7 +85,7 @@ if lack then return {refused = lack} end
 
 if state.session_mode == 'interrupt' then write_all_back() end -- it must find what this run has stored so far
 
-state.status, state.created_at = 'PENDING', now
+state.status, state.created_at, state.notes_versions = 'PENDING', now, true
 state.open, state.running, state.handovers = #args.new_steps, 0, 0
 state.start_at = args.start_at or args.delay_ms and now + args.delay_ms
 if state.deadline_ms then

@@ -29,6 +29,12 @@ function JOBS.erase(task, job)
   call('ZREM', KEY.INDEX .. state.status, task.id)
   call('ZREM', KEY.DUE, 'ended|' .. task.id, 'expiry|' .. task.id)
   call('UNLINK', 'celery-task-meta-' .. task.id, KEY.STREAM .. task.id, unpack(keys_of(task)))
+  if is_archived(task) then
+    call('ZREM', KEY.OUTBOX, task.id)
+    call('ZREM', KEY.LEAVING, task.id)
+    call('ZADD', KEY.ERASING, state.created_at, task.id)
+    call('SET', KEY.ERASED .. task.id, 1, 'EX', 60)
+  end
   tasks[task.id] = nil
   if state.holds then release_holds(state.holds) end
   return true

@@ -27,6 +27,7 @@ function ORDERS.queue(task, step, order, event)
     step.not_before = nil
     task.state.agent = agent.id
     put(task, 'agent:' .. agent.id, '')
+    put(task, 'capability:' .. order.capability, '')
     step.queued_at, step.waiting_since = step.queued_at or now, step.waiting_since or now
     enqueue(task, step, agent, order.message)
     mark(task, step, (order.wait or step.place == 'held') and 'WAITING' or 'DISPATCHED')
@@ -73,6 +74,7 @@ function ORDERS.replan(task, step, order, event)
   emit(task, step, event)
   task.changed[step.id] = nil
   call('HDEL', task.key, 'step:' .. step.id)
+  put(task, 'given', get(task, 'given') or get(task, 'params:')) -- as they were submitted, for a rerun
   for field, value in pairs(order.fields) do put(task, field, value) end
   local state = task.state
   state.plan, state.open, state.planning, state.workflow = order.digest, #order.children, nil, #order.children > 1 or nil

@@ -13,8 +13,19 @@ local function keys_of(task)
   return names
 end
 
+-- What its idempotency key says, if the key is still this task's.
+local function holds_key(task)
+  local value = task.state.idempotency and call('GET', KEY.IDEMPOTENCY .. task.state.idempotency)
+  return value and split_ref(value) == task.id and value:gsub('|archived$', '') or nil
+end
+
 local function set_expiry(task, ms)
   local state = task.state
+  if is_archived(task) then -- nothing expires by itself: evict.lua removes the task, once it is copied
+    if ms then call('ZADD', KEY.LEAVING, now + ms, task.id) else call('ZREM', KEY.LEAVING, task.id) end
+    if ms and call('PTTL', task.key) == -1 then return end
+    ms = nil
+  end
   local grace_ms = ((state.fanned_out or 0) > LARGE_STEPS or (state.blobs or 0) > LARGE_BLOBS) and UNLINK_GRACE_MS or 0
   local function set(name, after_ms)
     if ms then call('PEXPIRE', name, ms + after_ms) else call('PERSIST', name) end

@@ -87,6 +87,13 @@ local function status_of(state)
   return 'PENDING'
 end
 
+local has_archive
+
+local function is_archived(task)
+  if has_archive == nil then has_archive = call('HEXISTS', KEY.ARCHIVE, 'on') == 1 end
+  return has_archive and not task.state.chore
+end
+
 local function write_back(task)
   local state = task.state
   for id, step in pairs(task.changed) do
@@ -101,6 +108,10 @@ local function write_back(task)
     put(task, 'step:' .. id, encode(step))
   end
   if not FINAL[state.status] then state.status = status_of(state) end
+  if FINAL[state.status] and is_archived(task) then
+    state.edition = (state.edition or 0) + 1
+    call('ZADD', KEY.OUTBOX, state.ended_at, task.id)
+  end
   local words = {'state', encode(state)}
   for field, value in pairs(task.writes) do
     words[#words + 1], words[#words + 2] = field, value

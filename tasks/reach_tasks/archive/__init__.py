@@ -1,0 +1,1 @@
+"""The archive: finished tasks in SQL. Only `ledger/history.py` opens it, and only when it is needed."""

@@ -1,0 +1,93 @@
+"""Reading and writing archived tasks. `identity` is that of the archive which the caller expects, if it knows."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+from sqlalchemy import Connection, bindparam, delete, exists, select, update
+
+from reach_tasks.archive import search
+from reach_tasks.archive.database import Database
+from reach_tasks.archive.rows import ArchivedTask, Expired, Position
+from reach_tasks.archive.tables import contents, labels, tasks
+
+
+class Archive:
+    def __init__(self, url: str) -> None:
+        self.database = Database(url)
+
+    def record(self, identity: str | None, task_id: str) -> tuple[str, int] | None:
+        """All that Redis held of a task, and when the archive lets go of it."""
+        query = select(contents.c.record, tasks.c.expires_at).join_from(
+            tasks, contents, tasks.c.task_id == contents.c.task_id
+        )
+        with self.database.reading(identity) as connection:
+            row = connection.execute(query.where(tasks.c.task_id == task_id)).first()
+        return (row[0], row[1]) if row else None
+
+    def present(self, identity: str | None, task_ids: Collection[str]) -> set[str]:
+        with self.database.reading(identity) as connection:
+            return set(connection.scalars(select(tasks.c.task_id).where(tasks.c.task_id.in_(task_ids))))
+
+    def page(
+        self, identity: str | None, wanted: Collection[int], newest: Position, oldest_at: int, limit: int
+    ) -> tuple[list[tuple[Position, str]], Position | None]:
+        with self.database.reading(identity) as connection:
+            return search.page(connection, wanted, newest, oldest_at, limit)
+
+    @contextmanager
+    def writing(self, identity: str | None) -> Iterator["Writer"]:
+        with self.database.writing(identity) as connection:
+            yield Writer(connection)
+
+
+class Writer:
+    """One transaction, during which no other process writes."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def put(self, page: Sequence[ArchivedTask]) -> None:
+        """Each replaces any earlier copy."""
+        if not page:
+            return
+        earlier = self._find([each.task["task_id"] for each in page])
+        self._remove([(task_id, ended_at) for task_id, _, ended_at in earlier])
+        self._connection.execute(tasks.insert(), [each.task for each in page])
+        self._connection.execute(contents.insert(), [each.contents for each in page])
+        rows = [
+            {"label": label, "ended_at": each.task["ended_at"], "task_id": each.task["task_id"]}
+            for each in page
+            for label in each.labels
+        ]
+        self._connection.execute(labels.insert(), rows)
+
+    def erase(self, created: dict[str, int]) -> None:
+        """By id and by when each began, which tells it from a later task with the same id."""
+        found = self._find(created) if created else []
+        self._remove([(task_id, ended_at) for task_id, created_at, ended_at in found if created[task_id] == created_at])
+
+    def expired(self, now: int, most: int) -> list[Expired]:
+        callers = tasks.alias()
+        has_caller = exists().where(callers.c.task_id == tasks.c.caller_id)
+        query = select(tasks.c.task_id, tasks.c.created_at, tasks.c.caller_id, has_caller)
+        rows = self._connection.execute(query.where(tasks.c.expires_at <= now).order_by(tasks.c.expires_at).limit(most))
+        return [Expired(*row) for row in rows]
+
+    def postpone(self, until: dict[str, int]) -> None:
+        if until:
+            change = update(tasks).where(tasks.c.task_id == bindparam("id")).values(expires_at=bindparam("until"))
+            self._connection.execute(change, [{"id": task_id, "until": at} for task_id, at in until.items()])
+
+    def expire_calls_of(self, task_ids: Collection[str], now: int) -> None:
+        self._connection.execute(update(tasks).where(tasks.c.caller_id.in_(task_ids)).values(expires_at=now))
+
+    def _find(self, task_ids: Collection[str]) -> list[tuple[str, int, int]]:
+        query = select(tasks.c.task_id, tasks.c.created_at, tasks.c.ended_at).where(tasks.c.task_id.in_(task_ids))
+        return [(row[0], row[1], row[2]) for row in self._connection.execute(query)]
+
+    def _remove(self, found: list[tuple[str, int]]) -> None:
+        if found:
+            own = delete(labels).where(labels.c.ended_at == bindparam("at"), labels.c.task_id == bindparam("id"))
+            self._connection.execute(own, [{"id": task_id, "at": ended_at} for task_id, ended_at in found])
+            for table in (contents, tasks):
+                self._connection.execute(delete(table).where(table.c.task_id.in_([task_id for task_id, _ in found])))

@@ -1,0 +1,70 @@
+"""A finished task as rows of the archive: its copy, and beside that what people search and query by."""
+
+from reach_routing.common.payload import dumps
+from reach_routing.model.steps import Status
+from reach_tasks.archive.rows import ArchivedTask, label
+from reach_tasks.ledger.copies import Copy
+from reach_tasks.ledger.filters import labels_of
+from reach_tasks.ledger.records import TaskView
+from reach_tasks.ledger.summaries import listed
+from reach_tasks.settings import Settings, settings
+
+_DEFAULT_KEPT_S = 30 * 86_400
+
+
+def rows_of(task: TaskView, copy: Copy) -> ArchivedTask:
+    head, state = task.head, task.state
+    document = task.ledger.reads.of_copy(task, copy)
+    versions = [step["agent_version"] for step in document["steps"].values() if step["agent_id"] == state.agent]
+    texts = {
+        "task_id": task.id,
+        "status": state.status.value,
+        "name": head.name,
+        "owner": head.owner,
+        "tenant": head.tenant,
+        "session_id": head.session_id,
+        "trace_id": head.trace_id,
+        "caller_id": state.caller,
+        "agent_id": state.agent,
+        "agent_version": versions[-1] if versions else None,
+        "error_code": document["error"] and document["error"]["code"],
+        "rating": copy.state.get("rating"),
+    }
+    numbers = {
+        "input_tokens": state.usage.input_tokens,
+        "output_tokens": state.usage.output_tokens,
+        "cost_micros": state.usage.cost_micros,
+        "created_at": state.created_at,
+        "ended_at": state.ended_at,
+        "expires_at": (state.ended_at or 0) + _kept_ms(copy),
+    }
+    return ArchivedTask(
+        {name: text and _storable(text) for name, text in texts.items()}
+        | numbers
+        | {"summary": _storable(dumps(listed(task.id, head, state, document["error"])))},
+        {
+            "task_id": task.id,
+            "params": task.text("params:") or "{}",
+            "metadata": dumps(task.metadata),
+            "result": dumps(document["result"]),
+            "record": copy.model_dump_json(exclude_defaults=True),
+        },
+        {label(*each) for each in labels_of(task)},
+    )
+
+
+def _storable(text: str) -> str:
+    """PostgreSQL's text has no NUL. JSON escapes it, so payloads keep theirs."""
+    return text.replace("\0", "\ufffd").encode(errors="backslashreplace").decode()
+
+
+def _kept_ms(copy: Copy) -> int:
+    """Whoever has asked for a short life for tasks, here or in their producer, does not get a longer one unasked."""
+    options = settings()
+    if options.keep_archived_s:
+        return int(options.keep_archived_s * 1000)
+    kind = "succeeded" if copy.state["status"] == Status.SUCCEEDED else "finished"
+    setting, producers_ms = f"keep_{kind}_s", int(copy.state[f"keep_{kind}_ms"])
+    if producers_ms != Settings.model_fields[setting].default * 1000:
+        return producers_ms
+    return int((getattr(options, setting) if setting in options.model_fields_set else _DEFAULT_KEPT_S) * 1000)
