@@ -9,9 +9,10 @@ RUN --mount=target=/src \
     python -c "import tomllib; print(*tomllib.load(open('/src/pyproject.toml', 'rb'))['tool']['uv']['constraint-dependencies'], sep='\n')" > /tmp/tested.txt \
     && pip install --constraint /tmp/tested.txt "/src[$EXTRAS]" \
     && rm /tmp/tested.txt \
-    && useradd --uid 10001 --user-group --home-dir /tmp --no-create-home reach
+    && useradd --uid 10001 --user-group --home-dir /tmp --no-create-home reach \
+    && install -d -m 700 -o reach -g reach /files
 
-# The only place that it writes to, for the free-text encoder's download.
+# Beside the volume for files, it writes only to /tmp: the free-text encoder's download.
 ENV HOME=/tmp
 WORKDIR /app
 USER 10001:10001

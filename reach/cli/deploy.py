@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -33,6 +34,10 @@ _label = _like(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "up to 63 lower-case lette
 _image = _like(r"\w[\w./:@-]*", "an image, such as REGISTRY/NAME:TAG")
 Out = Annotated[Path, typer.Option(help="The folder to write to.")]
 Image = Annotated[str | None, typer.Option(callback=_image, help="Reach's image. Default: agent-reach:VERSION.")]
+_files = _like(r"volume|none|(s3|gs|az)://[\w./-]+", "volume, none, or a bucket such as s3://NAME/PREFIX")
+Files = Annotated[
+    str, typer.Option(callback=_files, help="Where files live: volume, none, or a bucket at s3://, gs:// or az://.")
+]
 Share = Annotated[
     list[str] | None,
     typer.Option(
@@ -50,12 +55,13 @@ def compose(
     image: Image = None,
     concurrency: Concurrency = None,
     share: Share = None,
+    files: Files = "volume",
     as_json: AsJson = False,
 ) -> None:
     """Write compose.yaml: Redis, the gateway, Flower, the control pool and a pool per agent."""
     from reach.deploy import compose, services, writing
 
-    deployment, image = _read(file, agents, concurrency, share), image or _versioned("agent-reach")
+    deployment, image = _read(file, agents, concurrency, share, files), image or _versioned("agent-reach")
     context, dockerfile = os.path.relpath(".", out.resolve()), os.path.relpath(out / writing.AGENTS_DOCKERFILE)
     document = compose.document(deployment, name or services.label(Path.cwd().name), image, context, dockerfile)
     then = [f"docker compose -f {out / 'compose.yaml'} up --detach --build"]
@@ -74,13 +80,19 @@ def kubernetes(
     ] = None,
     concurrency: Concurrency = None,
     share: Share = None,
+    files: Files = "volume",
     as_json: AsJson = False,
 ) -> None:
     """Write kubernetes.yaml: the same, with a KEDA scaler for each agent."""
     from reach.deploy.kubernetes import SECRET, Manifests
     from reach.deploy.writing import AGENTS_DOCKERFILE
 
-    deployment, image = _read(file, agents, concurrency, share), image or _versioned("agent-reach")
+    deployment, image = _read(file, agents, concurrency, share, files), image or _versioned("agent-reach")
+    if deployment.has_files_volume:
+        deployment.warnings.append(
+            "Files need a default storage class with ReadWriteMany, or no pod starts. "
+            "If the cluster has none, pass --files s3://BUCKET, or --files none."
+        )
     manifests = Manifests(deployment, namespace, image, agents_image or _versioned("reach-agents"))
     build = f"docker build --push -t {manifests.agents_image} -f {out / AGENTS_DOCKERFILE} ."
     then = [
@@ -118,14 +130,17 @@ def _versioned(image: str) -> str:
     return f"{image}:{version('agent-reach-celery')}"
 
 
-def _read(file: Path, agents: list[str] | None, concurrency: int | None, share: list[str] | None) -> "Deployment":
+def _read(
+    file: Path, agents: list[str] | None, concurrency: int | None, share: list[str] | None, files: str
+) -> "Deployment":
     from reach.deploy.services import Deployment
     from reach.files import reading
     from reach_tasks.fleet.changing import FleetFile
 
     shared = [pair for given in share or () for pair in _patterns(given)]
     with reading(file) as data:
-        return Deployment.of(FleetFile.read(data), agents or [], concurrency, shared)
+        deployment = Deployment.of(FleetFile.read(data), agents or [], concurrency, shared)
+    return deployment if files == "volume" else replace(deployment, files_url=None if files == "none" else files)
 
 
 def _patterns(given: str) -> list[tuple[str, str]]:

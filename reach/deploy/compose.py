@@ -29,10 +29,14 @@ def document(deployment: Deployment, name: str, image: str, context: str, docker
         },
     }
     found[GATEWAY.name]["environment"]["REACH_FLOWER_URL"] = f"${{REACH_FLOWER_URL:-http://127.0.0.1:{FLOWER.port}}}"
+    for each in (GATEWAY, deployment.control, *deployment.pools) if deployment.files_url else ():
+        found[each.name]["environment"]["REACH_FILES_URL"] = _literal(deployment.files_url)
+        if deployment.has_files_volume:
+            found[each.name]["volumes"] = [f"files:{services.FILES_PATH}"]
     return {
         "name": name,
         "services": found,
-        "volumes": {"redis": {}},
+        "volumes": {**({"files": {}} if deployment.has_files_volume else {}), "redis": {}},
         "configs": {"fleet": {"content": _literal(deployment.fleet_text)}},
     }
 

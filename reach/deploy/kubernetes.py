@@ -25,6 +25,9 @@ class Manifests:
         """The gateway and the control pool have no scaler, so some process always sweeps."""
         public_url = f"http://{self._host(GATEWAY.name)}:{GATEWAY.port}"
         yield self._object("v1", "ConfigMap", "defaults", data={"REACH_PUBLIC_URL": public_url})
+        if self.deployment.has_files_volume:
+            claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "50Gi"}}}
+            yield self._object("v1", "PersistentVolumeClaim", "files", spec=claim)
         yield from self._redis()
         yield from self._apply()
         yield from self._server(GATEWAY, replicas=2)
@@ -153,7 +156,17 @@ class Manifests:
         }
         pod = _template(service.name, container, _USER, service.grace_s)
         pod["spec"]["volumes"] = [{"name": "tmp", "emptyDir": {}}]
+        if self.deployment.files_url and service not in (APPLY, FLOWER):
+            self._give_files(pod["spec"])
         return pod
+
+    def _give_files(self, spec: Object) -> None:
+        [container] = spec["containers"]
+        container["env"].append({"name": "REACH_FILES_URL", "value": self.deployment.files_url})
+        if self.deployment.has_files_volume:
+            container["volumeMounts"].append({"name": "files", "mountPath": services.FILES_PATH})
+            spec["volumes"].append({"name": "files", "persistentVolumeClaim": {"claimName": _name("files")}})
+            spec["securityContext"]["fsGroupChangePolicy"] = "OnRootMismatch"  # or each start visits every file
 
     def _deployment(self, service: Service, pod: Object, replicas: int | None) -> Object:
         spec = {

@@ -28,6 +28,8 @@ REDIS = [
     ' --maxmemory "$REDIS_MAXMEMORY" --maxmemory-policy noeviction --requirepass "${REDIS_PASSWORD:?}"',
 ]
 REDIS_PROBE = ["sh", "-c", 'REDISCLI_AUTH="$REDIS_PASSWORD" redis-cli -p 6379 ping | grep -q PONG']
+#: Where the shared volume for files is mounted.
+FILES_PATH = "/files"
 FLEET_PATH = "/etc/reach/reach.yaml"
 #: Beyond an attempt's timeout: a worker that is leaving waits up to 20 s for Redis to take its last result.
 _SPARE_S = 30
@@ -82,6 +84,8 @@ class Deployment:
     control: Pool
     pools: list[Pool]
     warnings: list[str]
+    #: A bucket, `FILES_PATH`, or None for no files.
+    files_url: str | None = FILES_PATH
 
     @classmethod
     def of(
@@ -117,6 +121,10 @@ class Deployment:
     def secrets(self) -> list[str]:
         named = (name for service in (GATEWAY, FLOWER, *self.pools) for name in service.secrets)
         return list(dict.fromkeys(["REDIS_PASSWORD", *named]))
+
+    @property
+    def has_files_volume(self) -> bool:
+        return self.files_url == FILES_PATH
 
     @property
     def has_python(self) -> bool:

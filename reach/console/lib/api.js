@@ -95,3 +95,10 @@ export async function* serverEvents(url, lastId, signal) {
     // Its reader resumes from the last id.
   }
 }
+
+/** A file's bytes, under a type that no browser shows as a page. */
+export async function download(url) {
+  const response = await fetch(url, { headers: { Authorization: `Bearer ${token.get()}` }, cache: "no-store" });
+  if (!response.ok) throw new Refusal(response.status, errorIn(await response.text(), response.status));
+  return new Blob([await response.blob()], { type: "application/octet-stream" });
+}

@@ -6,6 +6,8 @@ import { changed } from "../lib/live.js";
 
 let fading;
 
+addEventListener("download-failed", ({ detail }) => toast(detail));
+
 export function toast(text) {
   const element = document.getElementById("toast");
   morph(element, text);

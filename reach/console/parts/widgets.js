@@ -4,6 +4,7 @@ import { path, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { clock, explain, now, roughly, words } from "../lib/format.js";
 import { pretty } from "../lib/json.js";
+import { fileLinks } from "./files.js";
 
 const TONES = {
   good: "succeeded success idle promoted ok resume complete",
@@ -79,7 +80,9 @@ export function table(kind, titles, rows) {
   );
 }
 
-export function json(value) {
+export const json = (value) => [jsonText(value), fileLinks(value)];
+
+function jsonText(value) {
   const text = pretty(value);
   if (text.length <= MOST_CHARACTERS) return h("pre.json", { tabindex: 0 }, text);
   return h(

@@ -21,6 +21,7 @@ from google.protobuf.json_format import MessageToDict
 from reach.gateway import answering
 from reach.gateway.answering import public_url
 from reach.gateway.blocking import blocking
+from reach.gateway.interop import files
 from reach.gateway.interop.a2a import messages, shapes, tasks
 from reach.gateway.interop.a2a.tasks import Seen
 from reach.gateway.interop.a2a.waiting import settled, stream
@@ -48,6 +49,7 @@ for _name in ("a2a.server.routes.jsonrpc_dispatcher", "a2a.compat.v0_3.jsonrpc_a
 
 async def serve(request: Request) -> Response:
     await request.body()  # so that one too large is refused as on any other route
+    files.gateway_url.set(public_url(request))
     return await _dispatcher.handle_requests(request)
 
 

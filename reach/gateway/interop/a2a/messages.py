@@ -3,13 +3,15 @@
 import hashlib
 import json
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pydantic import Field
 
+from reach.gateway.interop import files
 from reach.gateway.interop.a2a.tasks import NEXT, Seen, look
-from reach_routing.common.errors import Mistake, ReachError
+from reach.gateway.interop.skills import Menu
+from reach_routing.common.errors import Mistake, ReachError, ignoring
 from reach_routing.common.fields import Model
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller, denied
@@ -34,7 +36,7 @@ class Said:
     context_id: str
     text: str
     data: Object
-    #: As A2A writes them. An agent gets them in the param `files`, and Reach never fetches one.
+    #: As A2A writes them. Unless it has params for files, an agent gets these in `files`. None is fetched.
     files: list[Object]
     metadata: Object
     traceparent: str | None
@@ -67,12 +69,24 @@ def take(ledger: Ledger, said: Said, caller: Caller) -> Seen:
 
 
 def _start(ledger: Ledger, said: Said, caller: Caller) -> str:
-    asked = dict(said.asks()) | ({"session_id": said.context_id} if said.context_id else {})
+    asked = dict(_with_stored_files(ledger, said, caller).asks()) | (
+        {"session_id": said.context_id} if said.context_id else {}
+    )
     key = asked["idempotency_key"] = asked["idempotency_key"] or said.key
     # A nested call is known by what it asks, so that a retried agent, with new message ids, rejoins it.
     if not nested_calls.is_nested(caller, said.traceparent):
         asked["session_id"] = asked["session_id"] or str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((caller.owner, key))))
     return nested_calls.submit_as(ledger, Submission.of(asked), Origin(caller), said.traceparent, said.key)
+
+
+def _with_stored_files(ledger: Ledger, said: Said, caller: Caller) -> Said:
+    if not (said.files and said.data.keys() & {"capability", "workflow"}):
+        return said
+    named, schema = Submission.of(said.data), {}
+    with ignoring("capability_not_found"):  # routing may know a stand-in, or else refuses it
+        schema = Menu(ledger, caller).find(named.capability or named.workflow or "").input_schema
+    params = files.with_parts(named.params, said.files, schema, caller)
+    return said if params is None else replace(said, data=said.data | {"params": params}, files=[])
 
 
 def _answer(ledger: Ledger, said: Said, caller: Caller) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from a2a import types
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
+from reach.gateway.interop import files
 from reach.gateway.interop.a2a.messages import Said
 from reach.gateway.interop.a2a.tasks import Seen
 from reach.gateway.interop.skills import Menu
@@ -49,7 +50,7 @@ def card(menu: Menu, url: str) -> types.AgentCard:
         },
         security_requirements=[types.SecurityRequirement(schemes={"token": types.StringList()})],
         default_input_modes=["text/plain", _JSON, "*/*"],
-        default_output_modes=["text/plain", _JSON],
+        default_output_modes=["text/plain", _JSON, "*/*"],
         skills=skills,
     )
 
@@ -163,7 +164,11 @@ def _status(seen: Seen, state: types.TaskState, at: int, parts: list[types.Part]
 def artifacts(seen: Seen) -> list[types.Artifact]:
     if not seen.document or seen.error:
         return []
-    return [types.Artifact(artifact_id="result", name="result", parts=_parts(seen.document["result"]))]
+    result = seen.document["result"]
+    links = [
+        types.Part(url=each.url, filename=each.name, media_type=each.media_type) for each in files.links_in(result)
+    ]
+    return [types.Artifact(artifact_id="result", name="result", parts=[*_parts(result), *links])]
 
 
 def _parts(result: Any) -> list[types.Part]:

@@ -5,6 +5,7 @@ import logging
 import secrets
 import uuid
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,9 +19,12 @@ from mcp.server.transport_security import TransportSecuritySettings
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.types import Message, Receive, Scope, Send
 
+from reach.gateway.answering import public_url
 from reach.gateway.blocking import blocking
+from reach.gateway.files import in_thread
 from reach.gateway.guard import authenticate
-from reach.gateway.interop.mcp import shapes
+from reach.gateway.interop import files
+from reach.gateway.interop.mcp import resources, shapes
 from reach.gateway.interop.progress import progress_of
 from reach.gateway.interop.skills import Menu, Skill
 from reach.gateway.waiting import SETTLED, ClientLeft, event_batches, settled_document, watcher
@@ -43,6 +47,7 @@ logging.getLogger("mcp.server").setLevel(logging.ERROR)  # its warnings are abou
 
 async def serve(request: Request) -> Response:
     body = await request.body()
+    files.gateway_url.set(public_url(request))
     return _Exchange(request, body, await blocking(Menu, request.scope["caller"]))
 
 
@@ -77,6 +82,8 @@ class _Exchange(Response):
             version=_VERSION,
             on_list_tools=self._list,
             on_call_tool=self._call,
+            on_list_resources=resources.list_none,
+            on_read_resource=partial(resources.read, self.menu.caller),
             get_tool_input_schema=self._schema,
         )
         public = urlsplit(settings().public_url)
@@ -111,7 +118,9 @@ class _Exchange(Response):
         except ReachError as error:
             raise MCPError(types.INVALID_PARAMS, str(error), {"code": error.code}) from None
         try:
-            document = await self._run(context, _submission(skill, params.arguments, context.meta))
+            if (arguments := params.arguments) and files.file_params(skill.input_schema):
+                arguments = await in_thread(files.store_data_urls, arguments, skill.input_schema, self.menu.caller)
+            document = await self._run(context, _submission(skill, arguments, context.meta))
         except ReachError as error:
             return shapes.refusal(error)
         return shapes.result(document, any_json=context.protocol_version in MODERN_PROTOCOL_VERSIONS)

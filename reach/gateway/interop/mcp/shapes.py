@@ -6,6 +6,7 @@ from typing import Any
 from mcp import types
 from pydantic import TypeAdapter, ValidationError
 
+from reach.gateway.interop import files
 from reach.gateway.interop.skills import Skill
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object, dumps
@@ -23,7 +24,7 @@ def tool(name: str, skill: Skill, catalog: Catalog) -> types.Tool:
         name=name,
         title=skill.name,
         description=": ".join(filter(None, words)) or skill.name,
-        input_schema=_spelled_out(skill.input_schema),
+        input_schema=_spelled_out(files.with_data_urls(skill.input_schema)),
         output_schema=skill.output_schema and _spelled_out(skill.output_schema),
         annotations=types.ToolAnnotations(destructive_hint=True, idempotent_hint=False) if once else None,
     )
@@ -43,7 +44,9 @@ def result(document: Object, *, any_json: bool) -> types.CallToolResult:
     facts = {"reach": {name: document[name] for name in ("task_id", "trace_id", "status", "error", "warnings")}}
     if document["status"] == Status.SUCCEEDED:
         structured = value if any_json or isinstance(value, dict) else None
-        return types.CallToolResult(content=_content(value), structured_content=structured, _meta=facts)
+        return types.CallToolResult(
+            content=[*_content(value), *_links(value)], structured_content=structured, _meta=facts
+        )
     if error := document["error"]:
         return _failure(f"{error['code']}: {error['message']} (task {task_id})", facts)
     if questions := document.get("questions"):
@@ -55,6 +58,13 @@ def result(document: Object, *, any_json: bool) -> types.CallToolResult:
     again = "Calling the tool again would start another, unless both calls have the same idempotency_key"
     advice = f"{again}; GET /v1/tasks/{task_id} will have the result."
     return _failure(f"There is no result yet: task {task_id} {why}, and will go on. {advice}", facts)
+
+
+def _links(value: Any) -> list[types.ContentBlock]:
+    return [
+        types.ResourceLink(uri=each.url, name=each.name, mime_type=each.media_type, size=each.size)
+        for each in files.links_in(value)
+    ]
 
 
 def refusal(error: ReachError) -> types.CallToolResult:
