@@ -59,6 +59,7 @@ services:
       REACH_PUBLIC_URL: ${REACH_PUBLIC_URL:-http://gateway:8787}
       REACH_ADMIN_TOKEN: ${REACH_ADMIN_TOKEN:?set it in .env}
       REACH_FLOWER_URL: ${REACH_FLOWER_URL:-http://127.0.0.1:5555}
+      REACH_FILES_URL: /files
     depends_on:
       redis:
         condition: service_healthy
@@ -77,6 +78,7 @@ services:
       timeout: "20s"
       start_period: "10m"
       start_interval: "3s"
+    volumes: ["files:/files"]
   flower:
     image: agent-reach:0.1.0
     command: ["reach", "flower", "--host", "0.0.0.0", "--port", "5555"]
@@ -116,6 +118,7 @@ services:
     environment:
       REACH_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
       REACH_PUBLIC_URL: ${REACH_PUBLIC_URL:-http://gateway:8787}
+      REACH_FILES_URL: /files
     depends_on:
       redis:
         condition: service_healthy
@@ -133,6 +136,7 @@ services:
       timeout: "20s"
       start_period: "10m"
       start_interval: "3s"
+    volumes: ["files:/files"]
   agent-greeter:
     build:
       context: "."
@@ -148,6 +152,7 @@ services:
     environment:
       REACH_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
       REACH_PUBLIC_URL: ${REACH_PUBLIC_URL:-http://gateway:8787}
+      REACH_FILES_URL: /files
     depends_on:
       redis:
         condition: service_healthy
@@ -163,6 +168,7 @@ services:
       timeout: "20s"
       start_period: "10m"
       start_interval: "3s"
+    volumes: ["files:/files"]
   agent-weather-bot:
     image: agent-reach:0.1.0
     command: ["reach", "worker", "--agent", "weather-bot", "--concurrency", "16"]
@@ -175,6 +181,7 @@ services:
       REACH_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
       REACH_PUBLIC_URL: ${REACH_PUBLIC_URL:-http://gateway:8787}
       REACH_AGENT_WEATHER_KEY: ${REACH_AGENT_WEATHER_KEY:?set it in .env}
+      REACH_FILES_URL: /files
     depends_on:
       redis:
         condition: service_healthy
@@ -192,7 +199,9 @@ services:
       timeout: "20s"
       start_period: "10m"
       start_interval: "3s"
+    volumes: ["files:/files"]
 volumes:
+  files: {}
   redis: {}
 configs:
   fleet:

@@ -10,6 +10,20 @@ metadata:
 data:
   REACH_PUBLIC_URL: http://reach-gateway.reach.svc:8787
 ---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: reach-files
+  namespace: reach
+  labels:
+    app.kubernetes.io/name: reach
+    app.kubernetes.io/component: files
+spec:
+  accessModes: ["ReadWriteMany"]
+  resources:
+    requests:
+      storage: "50Gi"
+---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -244,6 +258,7 @@ spec:
         fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
+        fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: reach
           image: agent-reach:0.1.0
@@ -270,6 +285,8 @@ spec:
                 secretKeyRef:
                   name: reach
                   key: REACH_ADMIN_TOKEN
+            - name: REACH_FILES_URL
+              value: /files
           ports:
             - name: main
               containerPort: 8787
@@ -308,9 +325,14 @@ spec:
           volumeMounts:
             - name: tmp
               mountPath: /tmp
+            - name: files
+              mountPath: /files
       volumes:
         - name: tmp
           emptyDir: {}
+        - name: files
+          persistentVolumeClaim:
+            claimName: reach-files
 ---
 apiVersion: v1
 kind: Service
@@ -497,6 +519,7 @@ spec:
         fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
+        fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: reach
           image: agent-reach:0.1.0
@@ -518,6 +541,8 @@ spec:
                   key: REDIS_PASSWORD
             - name: REACH_REDIS_URL
               value: redis://:$(REDIS_PASSWORD)@reach-redis.reach.svc:6379/0
+            - name: REACH_FILES_URL
+              value: /files
           startupProbe:
             exec:
               command: ["reach", "deploy", "probe", "reach.control"]
@@ -541,9 +566,14 @@ spec:
           volumeMounts:
             - name: tmp
               mountPath: /tmp
+            - name: files
+              mountPath: /files
       volumes:
         - name: tmp
           emptyDir: {}
+        - name: files
+          persistentVolumeClaim:
+            claimName: reach-files
 ---
 apiVersion: keda.sh/v1alpha1
 kind: TriggerAuthentication
@@ -593,6 +623,7 @@ spec:
         fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
+        fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: reach
           image: reach-agents:0.1.0
@@ -614,6 +645,8 @@ spec:
                   key: REDIS_PASSWORD
             - name: REACH_REDIS_URL
               value: redis://:$(REDIS_PASSWORD)@reach-redis.reach.svc:6379/0
+            - name: REACH_FILES_URL
+              value: /files
           startupProbe:
             exec:
               command: ["reach", "deploy", "probe", "greeter"]
@@ -637,9 +670,14 @@ spec:
           volumeMounts:
             - name: tmp
               mountPath: /tmp
+            - name: files
+              mountPath: /files
       volumes:
         - name: tmp
           emptyDir: {}
+        - name: files
+          persistentVolumeClaim:
+            claimName: reach-files
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
@@ -708,6 +746,7 @@ spec:
         fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
+        fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: reach
           image: agent-reach:0.1.0
@@ -734,6 +773,8 @@ spec:
                 secretKeyRef:
                   name: reach
                   key: REACH_AGENT_WEATHER_KEY
+            - name: REACH_FILES_URL
+              value: /files
           startupProbe:
             exec:
               command: ["reach", "deploy", "probe", "weather-bot"]
@@ -757,9 +798,14 @@ spec:
           volumeMounts:
             - name: tmp
               mountPath: /tmp
+            - name: files
+              mountPath: /files
       volumes:
         - name: tmp
           emptyDir: {}
+        - name: files
+          persistentVolumeClaim:
+            claimName: reach-files
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject

@@ -5,7 +5,19 @@ import resource
 import subprocess
 from contextlib import ExitStack
 
-from tests.bench import backlog, durable, growth, interfaces, load, matching, mcp_call, scaling, streams, throttling
+from tests.bench import (
+    backlog,
+    durable,
+    files,
+    growth,
+    interfaces,
+    load,
+    matching,
+    mcp_call,
+    scaling,
+    streams,
+    throttling,
+)
 from tests.bench.compare import SYSTEMS, TOGETHER, compare
 from tests.bench.rig import bench_stack, machine, module
 
@@ -17,6 +29,7 @@ MEASUREMENTS = {
         backlog.backlog,
         scaling.scaling,
         streams.streams,
+        files.files,
         throttling.throttling,
         matching.match_time,
         matching.refit,

@@ -55,22 +55,14 @@ def save(
     media_type = (media_type or "").partition(";")[0].strip().lower() or _guessed_type(name)
     if not _is_media_type(media_type):
         raise ReachError("invalid_params", "a media type should be like application/pdf")
-    failures: list[Exception] = []
 
     def counted() -> Iterator[bytes]:
         nonlocal size
-        try:
-            for chunk in chunks:
-                settings().check("max_file_bytes", size := size + len(chunk), "the file")
-                yield chunk
-        except Exception as error:
-            failures.append(error)
-            raise
+        for chunk in chunks:
+            settings().check("max_file_bytes", size := size + len(chunk), "the file")
+            yield chunk
 
-    try:
-        open_store().write_stream(f"{CONTENTS}/{file_id}", counted())
-    except Exception as error:  # the store takes a failure of its source for its own
-        raise (failures or [error])[0] from None
+    open_store().write_stream(f"{CONTENTS}/{file_id}", counted())
     record = Record(id=file_id, name=name, size=size, media_type=media_type, owner=owner)
     write_record(record)
     return record

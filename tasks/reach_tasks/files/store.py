@@ -1,11 +1,11 @@
 """The folder or bucket that `REACH_FILES_URL` names. Only this module uses obstore, and only once it is needed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import timedelta
-from functools import cache
-from itertools import chain
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.limits import MIB
@@ -13,6 +13,7 @@ from reach_tasks import event_loop
 from reach_tasks.settings import settings
 
 if TYPE_CHECKING:
+    from obstore import WritableFile
     from obstore.store import ObjectStore, RetryConfig
 
 T = TypeVar("T")
@@ -54,17 +55,22 @@ class Store:
         return self._ask(lambda: bytes(self._objects.get_range(key, start=start, length=length)))
 
     def write(self, key: str, content: bytes) -> None:
-        self._write(key, content, use_multipart=False)
+        self._must(lambda: self._objects.put(key, content, use_multipart=False))
 
-    def write_stream(self, key: str, chunks: Iterator[bytes]) -> None:
-        """If `chunks` raises, nothing is stored."""
-        first = bytearray()
-        for chunk in chunks:
-            first += chunk
-            if len(first) > _PART_BYTES:
-                self._write(key, chain([first], chunks), chunk_size=_PART_BYTES, max_concurrency=_PARTS_AT_ONCE)
-                return
-        self.write(key, bytes(first))
+    def write_stream(self, key: str, chunks: Iterable[bytes]) -> None:
+        """If `chunks` raises, nothing is kept. They are read here and not by obstore, since they may come from it."""
+        from obstore import open_writer
+
+        writer = open_writer(self._objects, key, buffer_size=_PART_BYTES, max_concurrency=_PARTS_AT_ONCE)
+        try:
+            for chunk in chunks:
+                self._must(partial(writer.write, chunk))
+        except BaseException:
+            with suppress(StoreUnavailable):  # a writer cannot abort, and a bucket would keep its parts
+                self._ask(writer.close)
+                self.delete(key)
+            raise
+        self._must(partial(_closed, writer))
 
     def delete(self, key: str) -> None:
         self._ask(lambda: self._objects.delete(key))
@@ -75,8 +81,8 @@ class Store:
         while page := self._ask(lambda: next(pages, None)):
             yield from ((each["path"], each["last_modified"].timestamp()) for each in page)
 
-    def _write(self, key: str, content: Any, **options: Any) -> None:
-        if self._ask(lambda: self._objects.put(key, content, **options)) is None:
+    def _must(self, write: Callable[[], object]) -> None:
+        if self._ask(write) is None:
             raise StoreUnavailable(message="the file store (REACH_FILES_URL) cannot be used: there is no such bucket")
 
     def _ask(self, action: Callable[[], T]) -> T | None:
@@ -90,6 +96,11 @@ class Store:
         except (BaseError, OSError) as error:
             cause = f"the file store (REACH_FILES_URL) cannot be used: {_first_line(error)}"
             raise StoreUnavailable(message=cause) from None
+
+
+def _closed(writer: "WritableFile") -> bool:
+    writer.close()
+    return True
 
 
 def _first_line(error: Exception) -> str:

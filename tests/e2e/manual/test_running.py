@@ -134,6 +134,10 @@ def test_deploy(reader):
     assert "REGISTRY/agents:1" in Path("deploy/kubernetes.yaml").read_text()
 
 
+def test_files(reader):
+    reader.follow(DOCS / "files.md").shows("SUCCEEDED by shouter", "b'HELLO'")
+
+
 def test_fleet(reader):
     reader.follow(DOCS / "fleet.md").shows("would go to risk-v1", "fraud.check: risk.check")
 

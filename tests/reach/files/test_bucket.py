@@ -55,6 +55,10 @@ def test_a_file_lives_in_a_bucket_until_its_task_goes(bucket):
     made = File(handle.get(60)["result"])
     file_erasure.erase_unused(bucket.ledger)
     assert made.read() == content[::-1]
+    with made.open() as opened:
+        copy = File.upload(opened)
+    assert copy.read() == content[::-1]
+    managing.delete(bucket.ledger, submit_task.delay("remote", {"doc": copy}).get(60)["task_id"])
     managing.delete(bucket.ledger, handle.id)
     assert not list(open_store().under(""))
 
