@@ -11,7 +11,8 @@ from reach.cli import app
 PUBLIC = """Agent AsyncReachClient Context File Final NeedHandover ReachClient ReachError Retryable SubmitOptions
     TaskDocument TaskRequest TaskResult Throttled app get_all get_task step submit_task tool""".split()
 HEAVY = set(
-    "a2a fastapi flower huggingface_hub mcp numpy obstore onnxruntime openai starlette tokenizers tornado uvicorn".split()
+    """a2a fastapi flower huggingface_hub mcp numpy obstore onnxruntime openai starlette tokenizers tornado
+    uvicorn""".split()
 )
 PRODUCER = """
 import sys
