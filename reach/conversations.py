@@ -64,7 +64,7 @@ class Conversations:
         return cast(TaskDocument, (yield from self._ask(request)))
 
     def report(self, ticket: str, route: str, body: Object) -> Conversation[Object]:
-        """An attempt's event or warning."""
+        """What an attempt tells or asks the gateway."""
         return self._ask(self._request("POST", f"/v1/replies/{ticket}/{route}", body=dumps(body)))
 
     def call(

@@ -120,6 +120,10 @@ class _GatewayLink:
     def usage(self, reports: list[Object]) -> None:
         self._membership.report_usage(self._reply_to, reports)
 
+    def admit_request(self) -> int:
+        asking = self._membership.patient.report(self._reply_to.rpartition("/")[2], "requests", {})
+        return int(self._membership.client._run(asking)["wait_ms"])
+
     def progress(self, data: Any) -> None:
         self._membership.report(self._reply_to, encode(data, "progress", settings()))
 

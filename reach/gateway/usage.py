@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel
 
 from reach.gateway.agents import ANY_JSON, json_body
 from reach.gateway.answering import answer
@@ -24,6 +25,10 @@ class UsageRow(UsageTotal):
     model: str | None = None
 
 
+class Admission(BaseModel):
+    wait_ms: int
+
+
 @router.get("/usage", response_model=list[UsageRow])
 async def get_usage(
     caller: Anyone, by: usage.By = "tenant", since_ms: Annotated[int, Query(ge=0)] = usage.DEFAULT_SPAN_MS
@@ -39,3 +44,10 @@ async def report_usage(ticket: str, request: Request) -> Response:
     written = await json_body(request)
     await blocking(lambda _: attempt.add_usage(written))
     return answer({"ok": True})
+
+
+@router.post("/replies/{ticket}/requests", response_model=Admission)
+async def admit_request(ticket: str) -> Response:
+    """Ask before each call to a model. It counts against the quota after `wait_ms`; a spent budget gives 402."""
+    attempt = await for_stranger(replies.attempt_of, ticket)
+    return answer({"wait_ms": await blocking(lambda _: attempt.admit_request())})

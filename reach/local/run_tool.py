@@ -140,6 +140,9 @@ class _ScriptedLink:
     def usage(self, reports: list[Object]) -> None:
         """Nothing is charged."""
 
+    def admit_request(self) -> int:
+        return 0
+
     def warn(self, text: str) -> None:
         if text not in self._warnings:
             self._warnings.append(text)

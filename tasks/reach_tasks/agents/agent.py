@@ -80,6 +80,9 @@ class Link(Protocol):
     def usage(self, reports: list[Object]) -> None:
         """Raises `ReachError` unless they are stored."""
 
+    def admit_request(self) -> int:
+        """Before a call to a model: the milliseconds to wait for the quota. Raises if a budget is spent."""
+
     def stream(self, chunk: str | None) -> None:
         """A chunk's JSON; None takes back every chunk so far."""
 

@@ -100,6 +100,9 @@ class LedgerLink:
     def usage(self, reports: list[Object]) -> None:
         self._attempt().add_usage(reports)
 
+    def admit_request(self) -> int:
+        return self._patiently(lambda attempt: attempt.admit_request(), self._found)
+
     @property
     def ledger(self) -> "Ledger":
         from reach_tasks.ledger import open_ledger

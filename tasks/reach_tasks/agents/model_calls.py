@@ -61,6 +61,10 @@ class ModelCall:
         self._context._last_answer, value = self.name, self._entry["value"]
         return zlib.decompress(base64.b64decode(value["body"])), value["is_stream"]
 
+    def admit(self) -> float:
+        """Before it is sent. Gives the seconds to wait for the agent's quota, or raises if a budget is spent."""
+        return self._context._link.admit_request() / 1000
+
     def take_body(self, body: bytes) -> None:
         self.answer.read_body(body)
         self._end(body, is_stream=False)

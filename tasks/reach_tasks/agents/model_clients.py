@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -47,7 +48,9 @@ class _Client(httpx2.Client):
             return super().send(request, stream=stream, **options)
         with _past_the_sdk():
             try:
-                response = _replayed(call, request) or super().send(_to_send(call, request), stream=True, **options)
+                if not (response := _replayed(call, request)):
+                    time.sleep(call.admit())
+                    response = super().send(_to_send(call, request), stream=True, **options)
                 if _is_stream(response):
                     response = _like(response, stream=_Events(call, response))
                 else:
@@ -74,6 +77,7 @@ class _AsyncClient(httpx2.AsyncClient):
         with _past_the_sdk():
             try:
                 if not (response := _replayed(call, request)):
+                    await asyncio.sleep(await asyncio.to_thread(call.admit))
                     response = await super().send(_to_send(call, request), stream=True, **options)
                 if not _is_stream(response):
                     await response.aread()

@@ -55,6 +55,9 @@ class Attempt:
     def add_usage(self, written: object) -> None:
         self.ledger.usage.add(self.task.id, self.step, written)
 
+    def admit_request(self) -> int:
+        return self.ledger.attempts.admit_request(self.task, self.step)
+
     def call(self, submission: Submission, repeat: int, origin: Origin | None = None) -> str:
         """The same call, made for the `repeat`th time in any attempt at the step, is the same task."""
         task, agent_id, origin = self.task, self.step.agent or "", origin or Origin()

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -11,9 +12,11 @@ import pytest
 
 import reach
 from reach import submit_task
+from reach.local.listening import free_port
 from reach.local.supervisor import reach as command
 from reach.testing import Answer, Stack, eventually
 from tests.e2e.manual.pages import ROOT, blocks
+from tests.reach.cli.inline import reach_json
 from tests.tasks.usage.model_server import PRICES, chat, message, response, run, says, spent
 
 KEY = "sk-0123456789abcdef"
@@ -70,6 +73,30 @@ def test_concurrent_streams_are_replayed_each_to_its_own_request(model):
 def test_a_suspension_lets_another_branchs_call_finish(model):
     model.answers(lambda call: replace(chat(call, "slow"), after_s=0.5), says("paid again"))
     assert run("branching", {})[0]["result"] == "slow"
+
+
+@pytest.mark.parametrize("tool", ["numbers", "responding_twice"])
+def test_a_spent_budget_stops_the_next_call(shared, model, tool):
+    model.answers(lambda call: response(call, "7") if "input" in call else chat(call, "7"))
+    task_id = submit_task.delay(tool, {}, tenant=tool, budget_usd=0.0007).id
+    assert (shared.wait(task_id)["error"]["code"], len(model.calls)) == ("budget_exceeded", 1)
+    reach_json("retry", task_id, "--budget-usd", 1)
+    assert (shared.wait(task_id)["status"], len(model.calls)) == ("SUCCEEDED", 2)
+
+
+def test_each_call_counts_against_the_quota_under_reach_serve_too(stack):
+    model = stack.fake("model", says("7"))
+    stack.configure(agent_model_url=model.url)
+    stack.apply(prices=PRICES, quotas={"vendor": {"requests": "1/s"}})
+    stack.gateway()
+    stack.run(command("serve", "thinker:Limited", "--port", free_port()), "serve", Path(__file__).parent)
+    eventually(lambda: "thinker" in stack.ledger.fleet.fresh().cards)
+    stack.workers("thinker")
+    began = time.time()
+    assert stack.wait(submit_task.delay("numbers", {}).id)["result"] == ["7", 7]
+    assert model.calls[1].at >= began + 1
+    task = stack.wait(submit_task.delay("numbers", {}, tenant="new", budget_usd=0.0001).id)
+    assert (task["error"]["code"], len(model.calls)) == ("budget_exceeded", 3)
 
 
 def test_no_key_or_header_is_stored(shared, model):

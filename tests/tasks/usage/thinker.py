@@ -74,3 +74,11 @@ class Thinker(reach.Agent):
             both = [group.create_task(respond(text)) for text in ("one two", "three four")]
         ctx.sleep(0.01)
         return [each.result() for each in both]
+
+    @reach.tool()
+    async def responding_twice(self) -> list:
+        return [(await self.quiet.responses.create(model="mine", input=text)).output_text for text in "ab"]
+
+
+class Limited(Thinker):
+    quota, attempts_per_process = "vendor", 1
