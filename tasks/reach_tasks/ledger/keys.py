@@ -55,6 +55,7 @@ DUE = "reach:due"  # sorted set: whatever the sweeper must look at, by time
 LEASES = "reach:leases"  # sorted set: running steps by the end of their lease
 BUSY = "reach:busy"  # set: agents with steps queued or held
 SWEEPER = "reach:sweeper"  # string: whose turn it is
+IDENTITY = "reach:identity"  # string: random, so that a file store can tell this Redis from another
 FILES_TURN = "reach:files-turn"  # string: present until unused files are next to be looked for
 HEADROOM = "reach:headroom"  # string: bytes that may be submitted before memory is looked at again
 TOTALS = "reach:totals:"  # hash per hour: finished tasks, counted

@@ -1,5 +1,6 @@
 """What has come due, lent to one sweeper at a time."""
 
+import secrets
 from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import BaseModel
@@ -56,6 +57,10 @@ class Sweeps:
 
     def release_holds(self, holds: str) -> None:
         self._redis.run("release_holds", {"holds": holds})
+
+    def identity(self) -> str:
+        made = ("SET", keys.IDENTITY, secrets.token_hex(16), "NX")
+        return str(self._redis.exchange(made, ("GET", keys.IDENTITY))[1].decode())
 
     def take_files_turn(self, seconds: int) -> bool:
         return bool(self._redis.ask("SET", keys.FILES_TURN, "taken", "NX", "EX", seconds))

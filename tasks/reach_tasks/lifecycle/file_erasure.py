@@ -9,7 +9,7 @@ from reach_tasks.files import contents, holds
 from reach_tasks.files.holds import Hold
 from reach_tasks.files.store import open_store
 from reach_tasks.ledger import Ledger
-from reach_tasks.lifecycle import reading
+from reach_tasks.lifecycle import file_store_claim
 from reach_tasks.lifecycle.file_rights import task_exists
 from reach_tasks.settings import settings
 from reach_tasks.telemetry.logs import log
@@ -21,7 +21,12 @@ _PENDING_S = 3600
 
 def erase_unused(ledger: Ledger) -> None:
     """One pass over every file. One whose tasks cannot be asked about just now is kept."""
+    identity = ledger.sweeps.identity()
+    if not file_store_claim.is_ours(ledger):
+        return
     for key, written_at in open_store().under(contents.CONTENTS):
+        if ledger.sweeps.identity() != identity:  # Redis has been lost since the pass began
+            return
         if contents.is_id(file_id := key.partition("/")[2]):
             with ignoring("store_unavailable"):
                 _erase_if_unused(ledger, file_id, is_old=time.time() > written_at + _UNNAMED_S)
@@ -30,7 +35,7 @@ def erase_unused(ledger: Ledger) -> None:
 @contextmanager
 def with_its_files(ledger: Ledger, task_id: str) -> Iterator[None]:
     """Around the deletion of a task, so that its files need not wait for the next pass."""
-    trace_id = settings().files_url and reading.get_task(ledger, task_id)["trace_id"]
+    trace_id = settings().files_url and ledger.history.open(task_id).head.trace_id
     yield
     try:
         for file_id in holds.files_of_trace(trace_id) if trace_id else ():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from reach_routing.common.errors import ReachError, StoreUnavailable, ignoring
+from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object, dumps, encode
 from reach_routing.fleet.access import DIRECT, Caller
 from reach_routing.model import outcomes
@@ -19,7 +19,6 @@ from reach_tasks.files.contents import Record
 from reach_tasks.files.holds import Hold, Holder
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
-from reach_tasks.lifecycle import reading
 from reach_tasks.settings import settings
 
 Allows = Callable[[Record], bool]
@@ -30,10 +29,7 @@ _MOST_FILES = 10_000
 
 def task_exists(ledger: Ledger, task_id: str) -> bool:
     """In Redis or in the archive. Raises `StoreUnavailable` when that cannot be known."""
-    with ignoring("task_not_found"):
-        reading.get_task(ledger, task_id)
-        return True
-    return False
+    return bool(ledger.history.existing([task_id]))
 
 
 def of_caller(ledger: Ledger, caller: Caller) -> Allows:
@@ -99,7 +95,7 @@ def sent_in(ledger: Ledger, task_id: str, value: Any, name: str, sender: Caller,
     if not references.found_in(value):
         return value
     encode(value, name, settings())
-    task, files = ledger.tasks.open(task_id), named(value, name, of_caller(ledger, sender))
+    task, files = ledger.history.open(task_id), named(value, name, of_caller(ledger, sender))
     if is_result:
         _hold_results(task, files)
     else:

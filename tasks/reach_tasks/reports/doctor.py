@@ -8,13 +8,14 @@ from dataclasses import asdict
 from typing import Literal
 from urllib.parse import urlsplit
 
-from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.errors import ReachError, StoreUnavailable, ignoring
 from reach_routing.common.payload import Object
 from reach_routing.model.cards import CONTROL, Card
 from reach_routing.model.catalog import Catalog
 from reach_routing.selection.candidates import permitted
 from reach_tasks.ledger import Ledger, fitness, keys, location
 from reach_tasks.ledger.agents import AgentState
+from reach_tasks.lifecycle import file_store_claim
 from reach_tasks.network import proxy_for
 from reach_tasks.reports import file_store, tenants
 from reach_tasks.reports.findings import Finding
@@ -39,9 +40,19 @@ def diagnose(ledger: Ledger, capability: str | None = None) -> list[Object]:
     except StoreUnavailable as error:
         findings.append(Finding("problem", "Redis", error.message, "reach up"))
     if settings().files_url and capability is None:
-        trouble = file_store.trouble()
-        findings.append(Finding("problem" if trouble else "ok", "files", trouble or "they can be written and read"))
+        findings.append(_files(ledger))
     return [asdict(each) for each in sorted(findings, key=lambda each: _LEVELS.index(each.level))]
+
+
+def _files(ledger: Ledger) -> Finding:
+    if trouble := file_store.trouble():
+        return Finding("problem", "files", trouble)
+    with ignoring("store_unavailable", "store_unsafe", "overloaded"):  # Redis has findings of its own
+        if not file_store_claim.is_ours(ledger):
+            cause = "the store was claimed with another Redis, so this fleet leaves its unused files alone"
+            advice = f"if no other fleet uses REACH_FILES_URL, delete the object `{file_store_claim.KEY}` there"
+            return Finding("warning", "files", f"{cause}; {advice}")
+    return Finding("ok", "files", "they can be written and read")
 
 
 def _is_ill(findings: list[Finding]) -> bool:

@@ -60,7 +60,7 @@ def test_a_file_lives_in_a_bucket_until_its_task_goes(bucket):
     assert copy.read() == content[::-1]
     managing.delete(bucket.ledger, submit_task.delay("remote", {"doc": copy}).get(60)["task_id"])
     managing.delete(bucket.ledger, handle.id)
-    assert not list(open_store().under(""))
+    assert [key for key, _ in open_store().under("")] == ["fleet"]
 
     kept = File.upload(b"kept")
     bucket.kill(bucket.s3, signal.SIGKILL)
