@@ -19,6 +19,7 @@ from reach_routing.model.steps import FINAL
 from reach_tasks.fleet import changing
 from reach_tasks.ledger import Ledger, close_ledger, keys, open_ledger
 from reach_tasks.lifecycle import reading
+from reach_tasks.settings import settings
 
 T = TypeVar("T")
 Process = subprocess.Popen[bytes]
@@ -52,6 +53,8 @@ class Stack:
         url = redis_server.url(self.redis_port, self._password)
         self.configure(redis_url=url, admin_token=self.admin_token, public_url=self.gateway_url)
         try:
+            if settings().files_url:  # from `.env` or `reach up`, and so a real fleet's
+                self.configure(files_url=self.folder.resolve() / "files")
             self.start_redis()
         except BaseException:
             self.__exit__()
