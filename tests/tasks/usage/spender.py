@@ -6,6 +6,7 @@ import reach
 
 class Spender(reach.Agent):
     name = "spender"
+    model = instructions = "its own, and no field of its card"
     may_call = ["ask"]
     retry_policy = {"max_retries": 1, "backoff_base_ms": 10}
 
