@@ -275,11 +275,15 @@ def test_older_turns_become_a_summary_without_the_private_ones(stack, model):
     for city in cities:
         submit_task.delay("weather.query", {"city": city}, session_id="long").get(timeout=30)
     eventually(
-        lambda: session_admin.dump(open_ledger(), "long", None)["summary"] == "first third (1 earlier turn dropped)"
+        lambda: (
+            session_admin.dump(open_ledger(), "long", None, None)["summary"] == "first third (1 earlier turn dropped)"
+        )
     )
     submit_task.delay("report.write", session_id="long").get(timeout=30)
     assert stack.fakes["tools"].calls[-1]["context"]["summary"].startswith("first third")
-    eventually(lambda: session_admin.dump(open_ledger(), "long", None)["summary"].startswith("first third later0"))
+    eventually(
+        lambda: session_admin.dump(open_ledger(), "long", None, None)["summary"].startswith("first third later0")
+    )
 
 
 def test_semantic_routing_maps_a_name_but_never_to_a_payment(stack, model):
