@@ -16,6 +16,7 @@ from tests.bench import (
     mcp_call,
     scaling,
     streams,
+    tenants,
     throttling,
 )
 from tests.bench.compare import SYSTEMS, TOGETHER, compare
@@ -25,6 +26,7 @@ MEASUREMENTS = {
     each.__name__: each
     for each in (
         *growth.ALL,
+        *tenants.ALL,
         *durable.ALL,
         backlog.backlog,
         scaling.scaling,
