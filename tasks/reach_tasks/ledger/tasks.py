@@ -61,6 +61,8 @@ class NewTask:
     caller: ParentAttempt | None
     #: Store it as already failed with this.
     refusal: Failure | None = None
+    #: It follows from accepted work, as an event's delivery does, so it is stored even if its tenant's budget is spent.
+    is_owed: bool = False
     #: Store nothing; only look for the task that it repeats.
     only_recall: bool = False
 

@@ -11,10 +11,12 @@ from reach import ReachError
 from reach.testing import eventually
 from reach_routing.common.errors import ignoring
 from reach_routing.model import outcomes
+from reach_routing.model.envelope import Event
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.policies import RetryPolicy
 from reach_tasks.ledger import keys
 from reach_tasks.lifecycle import managing
+from reach_tasks.lifecycle.publishing import publish
 from reach_tasks.reports import doctor
 from reach_tasks.reports import tenants as report
 
@@ -59,6 +61,15 @@ def test_a_repeat_of_an_accepted_task_is_not_refused(play):
     first = play.submit("a", "t", idempotency_key="k")
     play.serve("a", 1, cost_usd=1)
     assert play.submit("a", "t", idempotency_key="k") == first
+
+
+def test_an_event_of_the_attempt_that_spent_the_budget_is_not_lost(play):
+    play.fleet("a", {"agent_id": "reader", "protocol": "envelope", "subscribes": ["news"]}, tenants=budget(1))
+    play.submit("a", "t")
+    attempt = play.take("a")
+    attempt.add_usage({"cost_usd": 1})
+    publish(attempt, Event.of({"name": "news", "payload": {}}))
+    assert play.ledger.agents.states(["reader"])["reader"].queued == 1
 
 
 def test_a_cost_is_learnt_from_attempts_that_start_one_at_a_time(play):

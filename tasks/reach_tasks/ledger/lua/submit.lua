@@ -1,6 +1,6 @@
 -- Stores a task and queues its first steps, or changes nothing.
 -- In:     task, state, fields (head, plan, params…), blobs, new_steps, orders, revision, not_after, free_bytes,
---         fingerprint, delay_ms or start_at, deadline_ms, caller {task, step, lease}, refusal
+--         fingerprint, delay_ms or start_at, deadline_ms, caller {task, step, lease}, refusal, is_owed
 -- Out:    progress; or `existing`, the task that this repeats; or `refused` with the reason; or over_budget
 -- Events: submitted, and those of the orders
 -- Uses: orders
@@ -78,7 +78,7 @@ end
 if args.only_recall then return {refused = 'unknown'} end
 local is_delayed = (args.start_at or 0) > now or args.delay_ms
 if state.session_mode == 'reject' and not is_delayed and is_busy(state.session) then return {refused = 'session_busy'} end
-local spent = not (state.caller or state.chore or args.refusal) and limits.spent_budget({state = {tenant = state.tenant}})
+local spent = not (state.caller or args.is_owed or args.refusal) and limits.spent_budget({state = {tenant = state.tenant}})
 if spent then return {over_budget = spent} end
 local lack = not (state.caller or state.chore or args.refusal) and lack_of_room()
 if lack then return {refused = lack} end
