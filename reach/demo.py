@@ -10,8 +10,9 @@ from pathlib import Path
 from reach import submit_task
 from reach.cli.overview import agents_table
 from reach.cli.waterfall import show_trace
+from reach.demo_agent import MODEL_CALLS
 from reach.local.fakes import Answer, Received
-from reach.local.stack import Process, Stack, eventually
+from reach.local.stack import Stack
 from reach.terminal import brief, console, say
 from reach_routing.common.payload import Object
 from reach_routing.model.documents import TaskDocument
@@ -20,6 +21,7 @@ from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import decisions, handovers, reading
 from reach_tasks.reports import overview
 
+_WRITER = "reach.demo_agent:Writer"
 FLEET: Object = {
     "retry_policy": {"max_retries": 2, "backoff_base_ms": 100},
     "circuit_breaker": {"failure_threshold": 3},
@@ -85,10 +87,10 @@ def run() -> None:
                 input_schema={"city": {"type": "string", "required": True}},
             )
         stack.agent("travel", ["trip.pick", {"name": "trip.book", "at_most_once": True}], _travel)
-        workers = stack.start(**FLEET)
+        stack.start(**FLEET)
         _routing()
         _broken_agent(stack)
-        _killed_worker(stack, workers[0])
+        _killed_worker(stack)
         _workflow(stack)
     say(
         f"\nDone in {time.monotonic() - began:.0f} s, and everything is stopped. Next: the README's first agent.", "dim"
@@ -121,13 +123,21 @@ def _broken_agent(stack: Stack) -> None:
     console().print(agents_table(overview.agents(open_ledger())))
 
 
-def _killed_worker(stack: Stack, worker: Process) -> None:
-    _heading("3. kill -9 on weather-v1's worker in mid-task; a new worker takes the step over")
-    agent = stack.fakes["weather-v1"].answers(Answer(after_s=60), _weather)
-    result = submit_task.delay("weather.query", {"city": "Lima"})
-    eventually(lambda: agent.in_flight)
-    stack.kill(worker)
-    stack.workers("weather-v1")
+def _killed_worker(stack: Stack) -> None:
+    _heading("3. An answer is streamed, and its worker gets kill -9; a new one goes on from the last checkpoint")
+    worker = stack.python_agent(_WRITER, 1, stack.folder)
+    result = submit_task.delay("trip.advise")
+    for event in result.stream(timeout=60):
+        if event["type"] == "reset":
+            say("[reset: readers drop the text so far]", "dim")
+        elif event["type"] == "chunk":
+            console().print(event["data"], end="")
+            if event["data"] == "Lima, " and worker.returncode is None:
+                stack.kill(worker)
+                say("\n[kill -9]", "red")
+                stack.python_agent(_WRITER, 1, stack.folder)
+    calls = (stack.folder / MODEL_CALLS).read_text().splitlines()
+    say(f"\nIts {len(set(calls))} sentences took {len(calls)} model calls: a finished one is never paid for again.\n")
     _trace(result.get(timeout=30))
 
 

@@ -51,6 +51,7 @@ def test_the_demo_shows_what_happened_and_leaves_nothing_behind(cli, offspring, 
         "weather-v2 +3 .*retryable",
         "weather-v2 +blocked",
         "worker_lost",
+        r"(?s)\[kill -9\].*\[reset.*Pack a coat.*no\s+rain",
         "book +a person .*resume",
         '"booked"',
     ):
