@@ -212,3 +212,21 @@ def test_a_mistake_changes_no_file(cli, fleet, complaint):
     assert re.search(complaint, cli("deploy", "compose", "--out", ".", status=2).stderr)
     assert (cli.folder / "compose.yaml").read_text() == "mine"
     assert len(list(cli.folder.iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    ("given", "url"), [("volume", "/files"), ("s3://bucket/fleet", "s3://bucket/fleet"), ("none", None)]
+)
+def test_the_gateway_and_every_pool_share_the_files(cli, given, url):
+    (cli.folder / "reach.yaml").write_text(json.dumps({"agents": [agent("a")]}))
+    for kind in ("compose", "kubernetes"):
+        cli("deploy", kind, "--files", given)
+    [compose], cli.manifests = (read(cli.folder / "deploy" / f"{name}.yaml") for name in ("compose", "kubernetes"))
+    for name in ("gateway", "control", "agent-a"):
+        service = compose["services"][name]
+        [container] = of_kind(cli, "Deployment")[f"reach-{name}"]["spec"]["template"]["spec"]["containers"]
+        values = {each["name"]: each.get("value") for each in container["env"]}
+        assert service["environment"].get("REACH_FILES_URL") == values.get("REACH_FILES_URL") == url
+        is_mounted = {"name": "files", "mountPath": "/files"} in container["volumeMounts"]
+        assert ("files:/files" in service.get("volumes", ())) == is_mounted == (given == "volume")
+    assert ("reach-files" in of_kind(cli, "PersistentVolumeClaim")) == (given == "volume")
