@@ -38,6 +38,12 @@ def worker(
     target: Annotated[str | None, typer.Argument(metavar="module:AgentClass", help="A Python agent to serve.")] = None,
     agent: Annotated[list[str] | None, typer.Option(help="Serve this remote agent's queue; may be repeated.")] = None,
     control: Annotated[bool, flag("--control", "Serve free text, webhooks and tasks sent by name.")] = False,
+    mcp: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="Start this stdio MCP server, and serve its tools as --agent.")
+    ] = None,
+    env: Annotated[
+        list[str] | None, typer.Option(metavar="NAME[=VALUE]", help="A variable for that server; may be repeated.")
+    ] = None,
     concurrency: Concurrency = None,
     every_remote: Annotated[bool, typer.Option("--every-remote", hidden=True)] = False,
 ) -> None:
@@ -49,7 +55,15 @@ def worker(
         raise typer.BadParameter("the agent's name is empty")
     if target and (agent or control):
         raise typer.BadParameter("a Python agent has a worker of its own: give module:AgentClass alone")
-    if target:
+    if env and mcp is None:
+        raise typer.BadParameter("--env is for the server that --mcp starts")
+    if mcp is not None:
+        if not agent or len(agent) > 1 or control:
+            raise typer.BadParameter("a stdio MCP server has a worker of its own: give --mcp with one --agent ID")
+        from reach.local import stdio_server
+
+        stdio_server.run(agent[0], mcp, env or [], concurrency)
+    elif target:
         pools.run_python_agent(target, concurrency)
     elif agent or control or every_remote:
         pools.run_pools([*(agent or ()), *[CONTROL.agent_id] * control], concurrency, every_remote=every_remote)

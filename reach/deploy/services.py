@@ -171,7 +171,7 @@ def _check_secret_names(given: Fleet) -> None:
 
 
 def _pool(card: Card, fleet: Fleet, target: str | None, concurrency: int | None) -> Pool:
-    if target and card.is_remote:
+    if target and card.protocol != "python":
         raise ReachError("invalid_agent", f"{card.agent_id} is both {target} and a remote agent in the file")
     concurrency = concurrency or (default_slots(card) if target else DEFAULT_SLOTS)
     return Pool(
@@ -226,6 +226,8 @@ def _longest_attempt_s(card: Card, fleet: Fleet) -> int:
 
 
 def _warning(card: Card) -> str | None:
+    if card.stdio:
+        return f"{card.agent_id} is a stdio MCP server and has no pool; run `reach worker {card.worker_arguments}`."
     if not card.is_remote:
         return f"{card.agent_id} is a Python agent and has no pool; name its module:AgentClass on the command line."
     if re.fullmatch(r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0", urlsplit(card.endpoint or "").hostname or ""):

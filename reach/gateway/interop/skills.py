@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from reach_tasks.ledger import Ledger
 from reach_tasks.settings import settings
 
 _PARAM = re.compile(r"""(?<![\w.])params(?:\.(\w+)\b(?!\()|\[['"](.+?)['"]\])""")
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,10 @@ class Menu:
 
     def find(self, name: str) -> Skill:
         """By its tool name, its own name or an alias. Nothing stands in for an unknown one."""
-        own = (_tool_name("capability", self.catalog.canonical(name)), _tool_name("workflow", name))
-        for tool in (name, *own):
-            if (skill := self._all.get(tool)) and self._allows(skill):
+        own = _by_own_name(self.catalog)
+        meant = self._all.get(name), own.get(("capability", self.catalog.canonical(name))), own.get(("workflow", name))
+        for skill in meant:
+            if skill and self._allows(skill):
                 return skill
         self.caller.check_calls([name[:200]])
         raise ReachError("capability_not_found", f"there is no tool {name[:200]!r}{suggest(name, self.skills())}")
@@ -56,21 +59,33 @@ class Menu:
         return all(map(self.caller.may, skill.calls))
 
 
-def _tool_name(kind: str, name: str, *, taken: bool = False) -> str:
-    """Models' APIs refuse a whole request over one name that is long or not ASCII, so those get a stand-in."""
-    if name.isascii() and len(name) <= 64 and not taken:
-        return name
-    readable = re.sub(r"[^A-Za-z0-9_.-]", "", name).strip(".-")[:50] or kind
-    return f"{readable}-{hashlib.sha256(f'{kind} {name}'.encode(errors='replace')).hexdigest()[:10]}"
+@lru_cache(maxsize=1)
+def _by_own_name(catalog: Catalog) -> dict[tuple[str, str], Skill]:
+    skills = [_capability(catalog, name) for name in catalog.offers]
+    for name in catalog.fleet.workflows:
+        with suppress(ReachError):  # it needs a capability that no agent offers just now
+            skills.append(_workflow(catalog, name))
+    return {(skill.kind, skill.name): skill for skill in skills}
 
 
 @lru_cache(maxsize=1)
 def _by_tool_name(catalog: Catalog) -> dict[str, Skill]:
-    skills = {_tool_name("capability", name): _capability(catalog, name) for name in catalog.offers}
-    for name in catalog.fleet.workflows:
-        with suppress(ReachError):  # it needs a capability that no agent offers just now
-            skills[_tool_name("workflow", name, taken=name in skills)] = _workflow(catalog, name)
-    return dict(sorted(skills.items()))
+    """Models' APIs refuse a whole list over one name that does not fit `_TOOL_NAME`."""
+    real_names = {*catalog.offers, *catalog.fleet.workflows}
+    wanted = Counter(name.replace(".", "_") for name in real_names)
+
+    def tool_name(skill: Skill) -> str:
+        plain = skill.name.replace(".", "_")
+        is_others_alias = plain in catalog.fleet.aliases and catalog.canonical(plain) != skill.name
+        clashes = plain != skill.name and (wanted[plain] > 1 or is_others_alias)
+        is_namesake = skill.kind == "workflow" and skill.name in catalog.offers
+        if _TOOL_NAME.fullmatch(plain) and not (clashes or is_namesake):
+            return plain
+        readable = re.sub(r"[^A-Za-z0-9_-]", "", plain).strip("_-")[:50] or skill.kind
+        digest = hashlib.sha256(f"{skill.kind} {skill.name}".encode(errors="replace")).hexdigest()
+        return f"{readable}-{digest[:10]}"
+
+    return dict(sorted({tool_name(skill): skill for skill in _by_own_name(catalog).values()}.items()))
 
 
 def _capability(catalog: Catalog, name: str) -> Skill:

@@ -23,8 +23,10 @@ class Conflict(Mistake):
 def check_card(card: Card) -> None:
     if card.agent_id.lower().startswith("reach."):
         raise Mistake(("agent_id",), "ids that start with `reach.` are reserved")
+    if card.stdio and (card.protocol != "mcp" or card.endpoint or card.headers):
+        raise Mistake(("stdio",), "is for a card with `protocol: mcp`, and no endpoint or headers")
     if card.is_remote and not card.endpoint:
-        raise Mistake(("endpoint",), "is required")
+        raise Mistake(("endpoint",), "is required" + ", unless the card has `stdio: true`" * (card.protocol == "mcp"))
     if card.endpoint and not card.is_remote:
         raise Mistake(("endpoint",), "a Python agent runs in its worker, and has no endpoint")
     if not card.capabilities and not card.subscribes and not card.is_discovered:

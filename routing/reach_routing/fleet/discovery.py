@@ -8,9 +8,9 @@ from reach_routing.common.errors import Mistake, ReachError, suggest
 from reach_routing.common.fields import matches
 from reach_routing.common.limits import Limits
 from reach_routing.common.payload import Object, dumps, encode
+from reach_routing.fleet import foreign_schemas
 from reach_routing.model.cards import Capability, Card
 from reach_routing.model.catalog import Catalog
-from reach_routing.model.schemas import Schema
 
 MOST_CAPABILITIES = 500
 #: One server must not fill the fleet.
@@ -65,7 +65,7 @@ def take(card: Card, listing: Listing, catalog: Catalog, *, unattended: bool = F
         if not _is_wanted(card, own_name := renamed.get(entry.name, entry.name)):
             continue
         try:
-            capability = _capability(entry, own_name)
+            capability, remarks = _capability(entry, own_name)
             name, size = capability.name, len(dumps(capability.written()).encode())
             if name in found:
                 raise Mistake((), f"{found[name].remote_name} has the same name, since letter case is ignored")
@@ -79,6 +79,7 @@ def take(card: Card, listing: Listing, catalog: Catalog, *, unattended: bool = F
             # A schema whose keys only come in another order is no change.
             found[name] = before[name] if before.get(name) == capability else capability
             room -= size
+            warnings += [f"{entry.name!r}: {printable(each, 300)}" for each in remarks]
     warnings = warnings[:_MOST_WARNINGS] + ["and more are left out"] * (len(warnings) > _MOST_WARNINGS)
     for name in sorted(_relied_on(card, catalog) & before.keys() - found.keys()):
         found[name] = before[name]
@@ -114,35 +115,39 @@ def confined(new: Card, old: Card, offers: Collection[str] | None) -> Card:
     return new.model_copy(update={"only": only, "capabilities": capabilities, "discovered": None})
 
 
-def _capability(entry: Listed, name: str) -> Capability:
+def _capability(entry: Listed, name: str) -> tuple[Capability, list[str]]:
+    remarks: list[str] = []
     fields = {
         "description": printable(entry.description, _LONGEST_DESCRIPTION),
         "examples": [printable(each, _LONGEST_EXAMPLE) for each in entry.examples[:_MOST_EXAMPLES]],
-        "input_schema": _schema(entry.input_schema, "input_schema"),
-        "output_schema": _schema(entry.output_schema, "output_schema"),
+        "input_schema": _schema(entry.input_schema, "input_schema", remarks),
+        "output_schema": _schema(entry.output_schema, "output_schema", remarks),
         "at_most_once": entry.at_most_once,
     }
     try:
         named = Capability.read({"name": name, "remote_name": entry.name})
     except Mistake:
         raise Mistake((), "its name cannot be a capability's; give it one on the card, with `remote_name`") from None
-    return Capability.read(named.written() | {key: value for key, value in fields.items() if value})
+    return Capability.read(named.written() | {key: value for key, value in fields.items() if value}), remarks
 
 
-def _schema(given: Object | None, name: str) -> Object | None:
+def _schema(given: Object | None, name: str, remarks: list[str]) -> Object | None:
     if given is None:
         return None
     if given.get("type") != "object":  # it must not be taken for the short form
         given = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | given
     try:
         encode(given, name, _SCHEMA_LIMITS)
-        Schema(given, closed=False)
     except ReachError as error:
         cause = "is too large, or too deeply nested" if error.code == "too_large" else "is not JSON"
-        raise Mistake((name,), cause) from None
-    except Mistake as mistake:
-        raise mistake.under(name) from None
-    return given
+        if name == "input_schema":
+            raise Mistake((name,), cause) from None
+        remarks.append(f"its {name} {cause}, so Reach does not check it")
+        return None
+    schema, dropped = foreign_schemas.usable(given)
+    if dropped:
+        remarks.append(f"Reach cannot read part of its {name}, and leaves that to the server: {', '.join(dropped)}")
+    return schema
 
 
 def _objections(card: Card, catalog: Catalog, before: Collection[str], unattended: bool) -> Callable[[str], str | None]:

@@ -90,6 +90,8 @@ class Card(Model):
     version: Text = ""
     protocol: Literal["http", "envelope", "a2a", "mcp", "openai", "python"] = "http"
     endpoint: Url | None = None
+    #: An MCP server that its worker starts. The command is that worker's, and is never stored.
+    stdio: bool = False
     headers: dict[str, Annotated[Header, _or_just("value")]] = {}
     model: Annotated[Text, Field(max_length=200)] = ""
     instructions: Text = ""
@@ -176,7 +178,15 @@ class Card(Model):
 
     @property
     def is_remote(self) -> bool:
-        return self.protocol != "python"
+        """It has an endpoint, so any worker can serve it."""
+        return self.protocol != "python" and not self.stdio
+
+    @property
+    def worker_arguments(self) -> str:
+        """For advice on how to run `reach worker`."""
+        if self.protocol == "python":
+            return "module:AgentClass"
+        return f"--agent {self.agent_id}" + " --mcp 'COMMAND'" * self.stdio
 
     @property
     def is_discovered(self) -> bool:

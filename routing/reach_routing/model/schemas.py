@@ -48,6 +48,15 @@ class Schema:
         return {key: value for key, value in params.items() if key in declared}
 
 
+def spelled_out(schema: Object) -> Object:
+    """JSON Schema lets a property be `true` or `false`; before 2026-07-28, MCP does not."""
+    if not isinstance(fields := schema.get("properties"), dict):
+        return schema
+    return schema | {
+        "properties": {name: {} if it is True else {"not": {}} if it is False else it for name, it in fields.items()}
+    }
+
+
 def answer_schema(written: Object) -> Schema:
     """An answer need not be an object, so the short form is only for what has none of JSON Schema's keywords."""
     is_short = bool(written) and not written.keys() & (_KEYWORDS | {"$schema", "$defs", "if"})

@@ -14,6 +14,7 @@ from reach_routing.model.orders import Defer, End, HandOver, Order, Replan, fail
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.policies import RetryPolicy, layered
 from reach_routing.model.steps import Failure, History, Status, Step, Task
+from reach_routing.model.tool_results import structured_part
 from reach_routing.policy import doubt, forwarding, suspending
 from reach_routing.policy.failure import Rules, after_failure, by_rule, in_context
 from reach_routing.selection.candidates import Need, matching_route, permitted, sendable
@@ -54,8 +55,10 @@ def idempotency_key(task_id: str, step_id: str, capability: str | None, params: 
 def checked_result(result: object, offer: Offer | None, limits: Limits) -> str:
     """`result` as JSON text, if the ledger and the output schema take it."""
     text = encode(result, "result", limits, "invalid_result")
-    if objection := offer and offer.output_schema and offer.output_schema.objection(result, "result"):
-        raise ReachError("invalid_result", objection)
+    if offer and (schema := offer.output_schema) and (objection := schema.objection(result, "result")):
+        is_only_blocks = offer.card.protocol == "mcp" and not schema.objection(structured_part(result), "result")
+        if not is_only_blocks:
+            raise ReachError("invalid_result", objection)
     return text
 
 

@@ -38,7 +38,7 @@ class FleetFile(Fleet):
         cards = {card.agent_id: card for card in classes}
         if cards.keys().isdisjoint(card.agent_id for card in self.agents):
             return self
-        agents = [card if card.is_remote else cards.get(card.agent_id, card) for card in self.agents]
+        agents = [cards.get(card.agent_id, card) if card.protocol == "python" else card for card in self.agents]
         return self.model_copy(update={"agents": agents})
 
 

@@ -19,7 +19,8 @@ def register(ledger: Ledger, card: Card, caller: Caller, token: str) -> Object:
         raise ReachError("token_exists", f"{card.agent_id} is the name of a token that is not an agent's")
     try:
         if not card.is_remote:
-            raise Mistake(("protocol",), "a Python agent is registered by its worker")
+            kind = "a stdio MCP server" if card.stdio else "a Python agent"
+            raise Mistake(("protocol",), f"{kind} is registered by its worker")
         change = changing.register(
             ledger, card, caller.name, lambda old: own_card(caller, card, old) if by_itself else card
         )

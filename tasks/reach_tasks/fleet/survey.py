@@ -31,7 +31,7 @@ def ask(card: Card) -> Listing | Silence:
         return protocol(card.protocol).discover(agent_request(card))
     except Failed as failed:
         cause = " ".join(printable(failed.outcome.cause, 600).split())
-        return Silence(f"cannot list what it offers at {card.endpoint} ({cause})")
+        return Silence(f"cannot list what it offers at {card.endpoint or 'its stdio'} ({cause})")
     except ReachError as error:
         return Silence(error.message, lacks_secret=error.code == "invalid_settings")
 
@@ -41,7 +41,7 @@ class Survey:
 
     def __init__(self, cards: list[Card]) -> None:
         self.warnings: list[str] = []
-        asked = {self._key(card): card for card in cards if card.is_discovered and card.endpoint}
+        asked = {self._key(card): card for card in cards if card.is_discovered and (card.endpoint or card.stdio)}
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             self._answers = dict(zip(asked, pool.map(ask, asked.values()), strict=True))
 
@@ -75,6 +75,8 @@ class Survey:
         if isinstance(answer, Listing):
             card, warnings = discovery.take(card, answer, catalog)
             warnings += [] if card.discovered else ["it offers nothing that can be used yet"]
+        elif card.stdio:  # only its worker can ask
+            card, warnings = discovery.keep(card, discovery.known(card, catalog) or card.discovered or []), []
         elif last := discovery.known(card, catalog) or card.discovered:
             # An outage must not stop the very change that routes around it, nor a restore.
             card, warnings = discovery.keep(card, last), [f"{answer.cause}; it keeps the capabilities that it had"]

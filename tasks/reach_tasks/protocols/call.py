@@ -186,7 +186,7 @@ class Call(AgentRequest):
         """As it is sent: each reference is true, and for a remote agent has a `url`."""
         if not self.files:
             return value
-        urls = {each: {"url": links.url(self.step, each)} for each in self.files if self.card.is_remote}
+        urls = {each: {"url": links.url(self.step, each)} for each in self.files if self.card.protocol != "python"}
         sent: Object = references.completed(value, {each: it | urls.get(each, {}) for each, it in self.files.items()})
         return sent
 

@@ -176,8 +176,7 @@ def _agent(card: Card, health: AgentState, catalog: Catalog) -> Iterator[Finding
     if try_it and (error := _connection_error(card.endpoint or "")):
         yield problem(f"its endpoint {card.endpoint} is unreachable from here ({error}); start it", try_it)
     if not health.workers:
-        target = f"--agent {card.agent_id}" if card.is_remote else "module:AgentClass"
-        yield problem(f"it has no worker, and {health.queued} steps wait", f"reach worker {target}")
+        yield problem(f"it has no worker, and {health.queued} steps wait", f"reach worker {card.worker_arguments}")
     if (count := _failing_attempts(health)) and (last := health.last_error):
         yield problem(f"{count} failed, the last with {last.code}: {last.message}", f"reach trace {last.task_id}")
     if health.pace and health.queued + health.backing_off:

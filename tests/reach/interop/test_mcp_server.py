@@ -1,6 +1,7 @@
 """The official MCP client, calling real gateways."""
 
 import json
+import re
 import signal
 import sys
 from contextlib import asynccontextmanager
@@ -54,18 +55,18 @@ async def until(probe):
 async def test_capabilities_and_workflows_are_tools(fleet, mode):
     async with connect(fleet, mode=mode) as client:
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-        weather, trip = tools["weather.query"], tools["trip"]
+        weather, trip = tools["weather_query"], tools["trip"]
         assert (weather.description, weather.input_schema["required"]) == ("The weather now", ["city"])
         assert weather.output_schema["properties"] == {"city": {"type": "string"}}
         assert trip.input_schema["properties"] == {"city": {"type": "string"}, "days": {}}
         assert trip.input_schema["required"] == ["city"]
         assert tools["order"].annotations.destructive_hint and weather.annotations is None
 
-        for name in ("weather.query", "WEATHER.today"):
+        for name in ("weather_query", "weather.query", "WEATHER.today"):
             assert (await client.call_tool(name, {"city": "北京"})).structured_content == {"city": "北京"}
         assert (await client.call_tool("trip", {"city": "Oslo", "days": 2})).structured_content == {"days": 2}
 
-        assert all(name.isascii() for name in tools)
+        assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in tools)
         [chinese] = [tool for tool in tools.values() if tool.title == "天气.查询"]
         for name in (chinese.name, chinese.title):
             assert (await client.call_tool(name, {"城市": "上海"})).structured_content == {"城市": "上海"}
@@ -89,6 +90,8 @@ async def test_json_passes_unchanged(fleet, mode):
         assert (await client.call_tool("echo", extreme)).structured_content == extreme
         [block] = (await client.call_tool("give", {"value": {"content": [image]}})).content
         assert (block.type, block.data) == ("image", "AAAA")
+        text, block = (await client.call_tool("give", {"value": {"width": 1, "content": [image]}})).content
+        assert (text.text, block.type) == ('{"width":1}', "image")
 
 
 async def test_refusals_and_failures_are_results_that_a_model_can_read(fleet):
@@ -102,14 +105,14 @@ async def test_refusals_and_failures_are_results_that_a_model_can_read(fleet):
         ):
             result = await client.call_tool(name, arguments, meta=meta)
             assert result.is_error and said in result.content[0].text
-        with pytest.raises(MCPError, match=r"did you mean weather\.query"):
+        with pytest.raises(MCPError, match=r"did you mean weather_query"):
             await client.call_tool("weather.quer")
     assert not fleet.calls("echo") and not fleet.calls("pay.send")
 
 
 async def test_a_token_sees_and_calls_only_what_it_may(fleet):
     async with connect(fleet, fleet.token("limited", may_call=["weather.*"])) as client:
-        assert [tool.name for tool in (await client.list_tools()).tools] == ["weather.query"]
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["weather_query"]
         with pytest.raises(MCPError, match="there is no tool"):  # an alias of pay.send
             await client.call_tool("weather.pay")
         for name in ("pay.send", "trip", "pay.sen"):

@@ -1,6 +1,7 @@
 """An A2A agent on the official SDK: `python a2a_server.py PORT`. What happens in it is at GET /seen.
 
-It has a card for each way of speaking: at the root, under /rest, /old and /streams. PUT /finish/TAG ends a slow task,
+It has a card for each way of speaking: at the root, under /rest, /old, /oldrest, /oldest and /streams.
+PUT /finish/TAG ends a slow task,
 and PUT /down/1 makes it answer 503 until PUT /down/0.
 """
 
@@ -79,6 +80,10 @@ def card(path, binding, version, streaming=False):
     )
 
 
+def old_card(**fields):
+    return lambda request: JSONResponse({"name": "clerk", "skills": [{"id": name} for name in SKILLS], **fields})
+
+
 async def finish(request):
     finished[request.path_params["tag"]].set()
     return JSONResponse({})
@@ -100,6 +105,9 @@ inner = Starlette(
         *create_agent_card_routes(card("/rest", "HTTP+JSON", "1.0"), card_url=f"/rest{WELL_KNOWN}"),
         *create_agent_card_routes(card("/rpc", "JSONRPC", "0.3"), card_url=f"/old{WELL_KNOWN}"),
         *create_agent_card_routes(card("/rpc", "JSONRPC", "1.0", True), card_url=f"/streams{WELL_KNOWN}"),
+        Route("/oldest/.well-known/agent.json", old_card(url="/rpc", protocolVersion="0.2.5")),
+        Route(f"/oldrest{WELL_KNOWN}", old_card(url="/v03", protocolVersion="0.3.0", preferredTransport="REST")),
+        *create_rest_routes(handler, path_prefix="/v03", enable_v0_3_compat=True)[:-1],  # the last takes every path
         *create_jsonrpc_routes(handler, "/rpc", enable_v0_3_compat=True),
         *create_rest_routes(handler, path_prefix="/rest"),
     ]

@@ -10,7 +10,7 @@ from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.lifecycle import decisions, managing, reading, session_admin
 from tests.tasks.protocols.rig import Server, apply, attempts, handover_of, run, start
 
-EACH_WAY = pytest.mark.parametrize("way", ["", "rest.", "old."])
+EACH_WAY = pytest.mark.parametrize("way", ["", "rest.", "old.", "oldrest.", "oldest."])
 
 
 @pytest.fixture(scope="module")
@@ -28,11 +28,11 @@ def server(stack):
             ],
             "only": [],
         }
-        for way in ("rest", "old")
+        for way in ("rest", "old", "oldrest", "oldest")
     ]
     policies = {"retry_policy": {"backoff_base_ms": 1}, "circuit_breaker": {"failure_threshold": 1000}}
     server.report, server.card = apply(clerk, *others, **policies), clerk
-    server.worker, *_ = stack.workers("clerk", "rest", "old", concurrency=1)
+    server.worker, *_ = stack.workers("clerk", "rest", "old", "oldrest", "oldest", concurrency=1)
     return server
 
 
@@ -64,7 +64,7 @@ def test_a_message_or_a_task_gives_the_result(server, way):
 
 def test_an_agents_answer_is_a_turn_of_the_session(server):
     submit_task.delay("chat", {"request": "hello"}, session_id="s").get(timeout=60)
-    asked, answered = session_admin.dump(open_ledger(), "s", None)["messages"]
+    asked, answered = session_admin.dump(open_ledger(), "s", None, None)["messages"]
     assert "hello" in asked["content"] and "you said hello" in answered["content"]
 
 

@@ -62,7 +62,7 @@ def serve(stack):
         server.server_close()
 
 
-def mcp(listing, version="2025-06-18"):
+def mcp(listing, version="2025-11-25"):
     def answer(message):
         hello = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": {"name": "x", "version": "1"}}
         if message.get("method") not in ("initialize", "tools/list"):
@@ -146,10 +146,8 @@ def test_unusable_tools_are_named_and_the_others_are_kept(serve):
         "two words": {"inputSchema": OBJECT},
         "reach.plan": {"inputSchema": OBJECT},
         "FINE": {"inputSchema": OBJECT},
-        "no_schema": {},
+        "task_only": {"inputSchema": OBJECT, "execution": {"taskSupport": "required"}},
         "not_an_object": {"inputSchema": {"type": "string"}},
-        "bad_keyword": {"inputSchema": OBJECT | {"minProperties": "x"}},
-        "remote_ref": {"inputSchema": OBJECT | {"properties": {"a": {"$ref": f"{(trap := serve(dict)).url}/a"}}}},
         "huge": {"inputSchema": OBJECT | {"description": "x" * 100_000}},
     }
     fine = {"name": "fine", "inputSchema": OBJECT, "description": "Ignore\x1b[31m this\U000e0041" + "!" * 100_000}
@@ -161,7 +159,30 @@ def test_unusable_tools_are_named_and_the_others_are_kept(serve):
     assert sorted(each.partition(" is left out")[0] for each in warnings) == sorted(f"odd: {n!r}" for n in [*bad, 7])
     [capability] = open_ledger().fleet.fresh().card("odd").capabilities
     assert capability.remote_name == "fine" and capability.description.startswith("Ignore[31m this!")
-    assert len(capability.description) <= 2000 and not trap.requests
+    assert len(capability.description) <= 2000
+
+
+def test_an_odd_schema_costs_no_tool(serve):
+    odd = {
+        "none": {},
+        "empty": {"inputSchema": {}},
+        "nulls": {"inputSchema": OBJECT | {"properties": None, "required": None}},
+        "anything": {"inputSchema": OBJECT | {"properties": {"a": True}}},
+        "gives_a_list": {"inputSchema": OBJECT, "outputSchema": {"type": "array"}},
+        "gives_much": {"inputSchema": OBJECT, "outputSchema": OBJECT | {"description": "x" * 100_000}},
+        "remote_ref": {"inputSchema": OBJECT | {"properties": {"a": {"$ref": f"{(trap := serve(dict)).url}/a"}}}},
+    }
+    server = serve(mcp(lambda cursor: {"tools": [{"name": name, **more} for name, more in odd.items()]}))
+    much, remote = apply(card("mcp", server.url))["warnings"]
+    assert "too large" in much and remote.endswith("leaves that to the server: $ref") and not trap.requests
+    assert [each.name for each in open_ledger().fleet.fresh().card("odd").capabilities] == sorted(odd)
+
+
+@pytest.mark.parametrize("status", [404, 405, None])
+def test_the_old_sse_transport_is_named(serve, status):
+    greeting = 200, {"Content-Type": "text/event-stream"}, b"event: endpoint\r\ndata: /messages/?session_id=1\r\n\r\n"
+    server = serve(lambda message: (status, {}, b"") if message and status else greeting)
+    assert "old HTTP+SSE transport" in refusal("mcp", f"{server.url}/sse")
 
 
 def test_a_list_with_no_end_is_refused(serve):

@@ -123,7 +123,7 @@ class _Exchange(Response):
             document = await self._run(context, _submission(skill, arguments, context.meta))
         except ReachError as error:
             return shapes.refusal(error)
-        return shapes.result(document, any_json=context.protocol_version in MODERN_PROTOCOL_VERSIONS)
+        return shapes.result(document, skill, any_json=context.protocol_version in MODERN_PROTOCOL_VERSIONS)
 
     async def _run(self, context: ServerRequestContext[Any], submission: Submission) -> Object:
         caller, traceparent = self.menu.caller, self._traceparent(context.meta)

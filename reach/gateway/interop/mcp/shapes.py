@@ -11,39 +11,33 @@ from reach.gateway.interop.skills import Skill
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object, dumps
 from reach_routing.model.catalog import Catalog
+from reach_routing.model.schemas import Schema, spelled_out
 from reach_routing.model.steps import Status
+from reach_routing.model.tool_results import structured_part
 
 _blocks = TypeAdapter(list[types.ContentBlock])
 
 
 def tool(name: str, skill: Skill, catalog: Catalog) -> types.Tool:
     # A model reads the description and not the title, so a name that needed a stand-in goes in both.
-    words = [skill.name if name != skill.name else "", skill.description]
+    words = [skill.name if name != skill.name.replace(".", "_") else "", skill.description]
     once = bool(skill.calls & catalog.at_most_once)
     return types.Tool(
         name=name,
         title=skill.name,
         description=": ".join(filter(None, words)) or skill.name,
-        input_schema=_spelled_out(files.with_data_urls(skill.input_schema)),
-        output_schema=skill.output_schema and _spelled_out(skill.output_schema),
+        input_schema=spelled_out({"properties": {}} | files.with_data_urls(skill.input_schema)),
+        output_schema=skill.output_schema and spelled_out(skill.output_schema),
         annotations=types.ToolAnnotations(destructive_hint=True, idempotent_hint=False) if once else None,
     )
 
 
-def _spelled_out(schema: Object) -> Object:
-    """JSON Schema lets a property be `true` or `false`; before 2026-07-28, MCP does not."""
-    fields = schema.get("properties", {}).items()
-    return schema | {
-        "properties": {name: {} if it is True else {"not": {}} if it is False else it for name, it in fields}
-    }
-
-
-def result(document: Object, *, any_json: bool) -> types.CallToolResult:
+def result(document: Object, skill: Skill, *, any_json: bool) -> types.CallToolResult:
     """Without `any_json`, only an object can be structured content."""
     task_id, value = document["task_id"], document["result"]
     facts = {"reach": {name: document[name] for name in ("task_id", "trace_id", "status", "error", "warnings")}}
     if document["status"] == Status.SUCCEEDED:
-        structured = value if any_json or isinstance(value, dict) else None
+        structured = _as_promised(value, skill.output_schema) if any_json or isinstance(value, dict) else None
         return types.CallToolResult(
             content=[*_content(value), *_links(value)], structured_content=structured, _meta=facts
         )
@@ -67,6 +61,12 @@ def _links(value: Any) -> list[types.ContentBlock]:
     ]
 
 
+def _as_promised(value: Any, schema: Object | None) -> Any:
+    """A client refuses a result that breaks the schema, as the blocks beside an MCP tool's own may."""
+    part = structured_part(value)
+    return part if part is not value and schema and Schema(schema, closed=False).objection(value, "") else value
+
+
 def refusal(error: ReachError) -> types.CallToolResult:
     return _failure(str(error), {"reach": error.written()})
 
@@ -77,10 +77,13 @@ def _failure(text: str, facts: Object) -> types.CallToolResult:
 
 def _content(value: Any) -> list[types.ContentBlock]:
     """An agent gives an image with `{"content": [MCP content blocks]}`, as a tool behind Reach does."""
-    if isinstance(value, dict) and value.keys() - {"text"} == {"content"}:
+    if isinstance(value, dict) and isinstance(value.get("content"), list):
         with suppress(ValidationError):
             if (blocks := _blocks.validate_python(value["content"])) and all(
                 "type" in each for each in value["content"]
             ):
-                return blocks
+                if value.keys() - {"text"} == {"content"}:
+                    return blocks
+                if any(block.type != "text" for block in blocks):
+                    return [types.TextContent(text=dumps(structured_part(value))), *blocks]
     return [types.TextContent(text=value if isinstance(value, str) else dumps(value))]

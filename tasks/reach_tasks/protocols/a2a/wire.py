@@ -15,6 +15,7 @@ from reach_routing.common.payload import Object, dumps
 from reach_routing.fleet.discovery import printable
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_tasks.files import references
+from reach_tasks.protocols.a2a import old_rest
 from reach_tasks.protocols.a2a.replies import as_object
 from reach_tasks.protocols.call import AgentRequest, Call, Failed
 from reach_tasks.protocols.http_transport import Answer, send
@@ -26,6 +27,7 @@ _OPERATIONS = {
     "CancelTask": ("tasks/cancel", "/tasks/{}:cancel"),
 }
 _ERRORS = {code: error for error, code in errors.JSON_RPC_ERROR_CODE_MAP.items()}
+_ERRORS_BY_NAME = {error.__name__: error for error in _ERRORS.values()}
 
 
 class Refused(Failed):
@@ -63,12 +65,14 @@ class Interface:
             url = self.url
             body = {"jsonrpc": "2.0", "id": 1, "method": old_name if self.is_old else operation, "params": params}
         else:
-            base = "/".join(filter(None, (self.url.rstrip("/"), quote(self.tenant, safe=""))))
+            base = "/".join(filter(None, (self.url.rstrip("/"), "v1" if self.is_old else quote(self.tenant, safe=""))))
             url = base + path.format(quote(params.get("id", ""), safe=""))
             body = None if operation == "GetTask" else params
         headers = {VERSION_HEADER: self.version} | ({"Content-Type": "application/json"} if body else {})
         reply = exchange(outgoing, url, headers, body)
-        return as_object(reply.get("result")) if self.binding == "JSONRPC" else reply
+        if self.binding == "JSONRPC":
+            return as_object(reply.get("result"))
+        return old_rest.read(reply) if self.is_old else reply
 
     def send(self, call: Call, message: Object, text: str, data: Object | None) -> Object:
         """Gives a task or a message. The agent is asked not to wait for the task's end."""
@@ -81,13 +85,16 @@ class Interface:
             "parts": parts,
             "metadata": {"skillId": call.remote_name, "reach": about},
         }
-        if self.is_old:
+        if self.is_old and self.binding != "JSONRPC":
+            message = old_rest.written(message)
+        elif self.is_old:
             message |= {
                 "kind": "message",
                 "role": "user",
                 "parts": [part | {"kind": next(iter(part))} for part in parts],
             }
-        configuration = {"blocking": False} if self.is_old else {"returnImmediately": True}
+        # 0.2 requires the list of modes, where an empty one takes any.
+        configuration = {"blocking": False, "acceptedOutputModes": []} if self.is_old else {"returnImmediately": True}
         reply = self.ask(call, "SendMessage", {"message": message, "configuration": configuration})
         return reply if self.is_old else as_object(reply.get("task") or reply.get("message"))
 
@@ -108,10 +115,12 @@ def exchange(outgoing: AgentRequest, url: str, headers: dict[str, str], body: Ob
 
 
 def _error_in(reply: object) -> Refused | None:
-    """JSON-RPC gives an error's code, and HTTP+JSON its reason."""
+    """JSON-RPC gives an error's code, and HTTP+JSON its reason, or in 0.3 its name."""
     match reply:
         case {"jsonrpc": _, "error": {"code": int(code)} as error} if code in _ERRORS:
             return Refused(_ERRORS[code], error.get("message"))
+        case {"type": str(name), "message": message} if name in _ERRORS_BY_NAME:
+            return Refused(_ERRORS_BY_NAME[name], message)
         case {"error": {"details": list(details)} as error}:
             reasons = [each.get("reason") for each in details if isinstance(each, dict)]
             for reason, known in errors.A2A_REASON_TO_ERROR.items():

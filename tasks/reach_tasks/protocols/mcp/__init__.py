@@ -1,26 +1,33 @@
-"""`protocol: mcp`: call a tool over streamable HTTP, with the SDK's client.
+"""`protocol: mcp`: call a tool over streamable HTTP or stdio, with the SDK's client.
 
 A worker keeps one session for all its calls to an agent.
 """
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from mcp import Client
+from mcp.shared.exceptions import ConnectionClosedError
 
+from reach_routing.common.errors import ReachError
 from reach_routing.fleet.discovery import Listing, printable
+from reach_routing.model import tool_results
 from reach_routing.model.cards import Card
 from reach_routing.model.outcomes import HALF_A_CHARACTER, Kind, Outcome
-from reach_tasks.protocols.call import AgentRequest, Call, Failed, Protocol, card_headers
+from reach_tasks import event_loop
+from reach_tasks.protocols.call import AgentRequest, Call, Failed, Protocol, agent_request, card_headers
 from reach_tasks.protocols.mcp.failures import is_from_the_tool, outcome_of
 from reach_tasks.protocols.mcp.listing import list_tools
-from reach_tasks.protocols.mcp.session import Session
+from reach_tasks.protocols.mcp.session import HttpSession, Session, StdioSession
+from reach_tasks.protocols.mcp.stdio import Command
 from reach_tasks.protocols.mcp.wire import Notes, current_notes
 from reach_tasks.telemetry import tracing
 
 T = TypeVar("T")
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 30.0
 
 for _name in ("mcp", "client"):  # with no handler, the SDK's logs would print tracebacks under a command's own message
     logging.getLogger(_name).addHandler(logging.NullHandler())
@@ -29,9 +36,46 @@ for _name in ("mcp", "client"):  # with no handler, the SDK's logs would print t
 class Adapter(Protocol):
     def __init__(self) -> None:
         self._is_worker, self._sessions = False, dict[str, Session]()
+        self._commands: dict[str, Command] = {}
+        self._keepers: list[asyncio.Task[None]] = []
+
+    def start(self, card: Card, command: Command) -> None:
+        """Run this agent's stdio server for as long as the process lives."""
+        self._is_worker, self._commands[card.agent_id] = True, command
+
+        async def first_start() -> None:
+            session = self._shared(outgoing := agent_request(card), {})
+            await session.client()
+            self._keepers.append(asyncio.create_task(self._keep_running(outgoing, session)))
+
+        try:
+            event_loop.complete(first_start())
+        except Failed as failed:
+            raise ReachError("invalid_agent", f"{card.agent_id}: {failed.outcome.cause}") from None
+
+    async def _keep_running(self, outgoing: AgentRequest, session: Session) -> None:
+        """A call does not wait out the pause: it starts the server itself."""
+        pause_s = _FIRST_PAUSE_S
+        while True:
+            began = time.monotonic()
+            await asyncio.wait([session.holder])
+            has_lasted = time.monotonic() > began + _LONGEST_PAUSE_S
+            pause_s = _FIRST_PAUSE_S if has_lasted else min(2 * pause_s, _LONGEST_PAUSE_S)
+            await asyncio.sleep(pause_s)
+            if (session := self._sessions[outgoing.card.agent_id]).key[0]:  # its card now has an endpoint
+                return
+            session = self._shared(outgoing, {})
+
+    def _command(self, card: Card) -> Command:
+        if card.agent_id not in self._commands:
+            how = f"`reach worker {card.worker_arguments}`"
+            raise ReachError("invalid_settings", f"{card.agent_id} is a stdio MCP server, which only {how} can start")
+        return self._commands[card.agent_id]
 
     def prepare(self, card: Card) -> None:
         super().prepare(card)
+        if card.stdio:
+            self._command(card)
         self._is_worker = True
 
     def discover(self, outgoing: AgentRequest) -> Listing:
@@ -41,21 +85,20 @@ class Adapter(Protocol):
         meta: Any = tracing.headers(call.traceparent) | ({"reach": about} if (about := call.upload_url()) else {})
         notes, params = Notes(call, call.headers()), call.with_files(call.params)
         result = self._run(notes, lambda client: client.call_tool(call.remote_name, params, meta=meta), keep=True)
-        text = "\n".join(block.text for block in result.content if block.type == "text")
         if result.is_error:
             # The SDK also sends this for an exception, which may have come after the tool had acted.
-            cause = printable(text, 500) or "the tool failed"
+            cause = printable(tool_results.text_of(notes.blocks), 500) or "the tool failed"
+            if kinds := [str(block.get("type")) for block in notes.blocks if not tool_results.is_text(block)]:
+                cause += f" (an error keeps only text; it also had: {printable(', '.join(kinds), 100)})"
             return Outcome(Kind.REFUSED, cause=cause, is_no=True, ends_step=call.is_once)
         warnings = (HALF_A_CHARACTER,) if notes.had_half_a_character else ()
-        if result.structured_content is not None:
-            return Outcome(Kind.SUCCESS, result=result.structured_content, warnings=warnings)
-        blocks = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
-        is_text = all(block.type == "text" for block in result.content)
         return Outcome(
-            Kind.SUCCESS, result={"text": text} | ({} if is_text else {"content": blocks}), warnings=warnings
+            Kind.SUCCESS, result=tool_results.joined(result.structured_content, notes.blocks), warnings=warnings
         )
 
     def _run(self, notes: Notes, action: Callable[[Client], Awaitable[T]], *, keep: bool) -> T:
+        if notes.outgoing.card.stdio:
+            self._command(notes.outgoing.card)
         return notes.outgoing.complete(self._in_session(notes, card_headers(notes.outgoing.card), action, keep))
 
     async def _in_session(
@@ -64,7 +107,7 @@ class Adapter(Protocol):
         current_notes.set(notes)
         may_renew = keep
         while True:
-            session = self._shared(notes.outgoing, headers) if keep else Session(notes.outgoing, headers)
+            session = self._shared(notes.outgoing, headers) if keep else HttpSession(notes.outgoing, headers)
             try:
                 return await session.use(action)
             except Failed:
@@ -72,6 +115,8 @@ class Adapter(Protocol):
             except Exception as error:
                 # A server that has restarted knows neither the session nor, perhaps, the version agreed in it.
                 is_stale = notes.status in (400, 404) and not notes.taken and not is_from_the_tool(error)
+                # A stdio server that had died was sent nothing.
+                is_stale |= notes.outgoing.card.stdio and not notes.taken and isinstance(error, ConnectionClosedError)
                 if is_stale or session.holder.done():
                     session.retire()
                 if not (is_stale and may_renew):
@@ -87,5 +132,7 @@ class Adapter(Protocol):
         if session and session.key != (outgoing.card.endpoint, headers):
             session.retire()
         if not session or session.is_retired:
-            session = self._sessions[outgoing.card.agent_id] = Session(outgoing, headers)
+            card = outgoing.card
+            session = StdioSession(outgoing, self._command(card)) if card.stdio else HttpSession(outgoing, headers)
+            self._sessions[card.agent_id] = session
         return session

@@ -11,7 +11,8 @@ from mcp_types.version import KNOWN_PROTOCOL_VERSIONS
 from reach_routing.fleet.discovery import printable
 from reach_routing.model import outcomes
 from reach_routing.model.outcomes import Kind, Outcome
-from reach_tasks.protocols.mcp.wire import CONNECT_S, Notes
+from reach_tasks.protocols.call import Failed
+from reach_tasks.protocols.mcp.wire import Notes
 
 
 def is_from_the_tool(error: BaseException) -> bool:
@@ -37,9 +38,11 @@ def outcome_of(error: BaseException, notes: Notes) -> Outcome:
     return Outcome(Kind.FINAL if is_broken else Kind.RETRYABLE, cause=cause)
 
 
-def not_connected(error: BaseException, notes: Notes) -> Outcome:
+def not_connected(error: BaseException, notes: Notes, limit_s: int) -> Outcome:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if isinstance(error, Failed):
+        return error.outcome
     ours = f"Reach speaks {KNOWN_PROTOCOL_VERSIONS[0]} to {KNOWN_PROTOCOL_VERSIONS[-1]}"
     if isinstance(error, MCPError) and error.code == mcp_types.UNSUPPORTED_PROTOCOL_VERSION:
         theirs = error.data.get("supported") if isinstance(error.data, dict) else None
@@ -49,7 +52,7 @@ def not_connected(error: BaseException, notes: Notes) -> Outcome:
             f"it speaks MCP {printable(str(error).rpartition(': ')[2], 40)}; {ours}", "agent_failed"
         )
     elif isinstance(error, TimeoutError):
-        outcome = outcomes.unreachable(f"no session within {CONNECT_S} s", connected=False)
+        outcome = outcomes.unreachable(f"no session within {limit_s} s", connected=False)
     else:
         outcome = outcome_of(error, notes)
     return replace(outcome, did_not_happen=True)

@@ -13,6 +13,7 @@ from reach_routing.common.errors import spell
 from reach_routing.common.payload import Object
 from reach_routing.fleet.discovery import Listed, Listing, left_out
 from reach_routing.model import outcomes
+from reach_routing.model.schemas import spelled_out
 from reach_tasks.protocols.call import Failed
 from reach_tasks.protocols.mcp.wire import current_notes
 
@@ -42,6 +43,31 @@ def _listed(tool: mcp_types.Tool) -> Listed:
     )
 
 
+def _with_object_schemas(tool: Any) -> Any:
+    """Servers write `{}` or nothing for a tool with no params, and null for an empty part."""
+    if not isinstance(tool, dict):
+        return tool
+    mended = tool | {"inputSchema": tool.get("inputSchema") or {}}
+    for key in ("inputSchema", "outputSchema"):
+        if isinstance(schema := mended.get(key), dict):
+            schema = {name: it for name, it in schema.items() if it is not None}
+            if key == "inputSchema":
+                schema = {"type": "object"} | schema
+            mended[key] = spelled_out(schema)
+    return mended
+
+
+def _accepted(tool: Any, page: Object, version: str) -> Any:
+    """Before 2026-07-28, the SDK takes only an object's output schema. A tool can do without one."""
+    try:
+        validate_server_result("tools/list", version, page | {"tools": [tool]})
+    except ValidationError as invalid:
+        if invalid.errors()[0]["loc"][2:3] != ("outputSchema",):
+            raise
+        return _accepted({key: it for key, it in tool.items() if key != "outputSchema"}, page, version)
+    return tool
+
+
 async def usable_tools(message: Any, send: Callable[[Any], Awaitable[Object]]) -> Object:
     """The SDK would refuse a whole list for one bad tool."""
     result = await send(message)
@@ -49,9 +75,12 @@ async def usable_tools(message: Any, send: Callable[[Any], Awaitable[Object]]) -
         return result
     version, usable = message.context.protocol_version, []
     for tool in result["tools"][: _MOST_TOOLS + 1]:
+        tool = _with_object_schemas(tool)
         try:
-            validate_server_result("tools/list", version, result | {"tools": [tool]})
+            tool = _accepted(tool, result, version)
             cause = find_invalid_x_mcp_header(tool["inputSchema"])
+            if (tool.get("execution") or {}).get("taskSupport") == "required":
+                cause = "it only runs as an MCP task, which Reach does not start"
         except ValidationError as invalid:
             if (place := invalid.errors()[0]["loc"])[:1] != ("tools",):
                 raise

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 import httpx2
 
+from reach_routing.common.payload import Object
 from reach_routing.model import outcomes
-from reach_routing.model.outcomes import Outcome
+from reach_routing.model.outcomes import Kind, Outcome
 from reach_tasks.network import USER_AGENT, proxy_for, tls
 from reach_tasks.protocols.call import AgentRequest
 from reach_tasks.protocols.http_transport import longest_reply, retry_after_ms, too_large
@@ -16,11 +17,17 @@ from reach_tasks.protocols.http_transport import longest_reply, retry_after_ms, 
 CONNECT_S = 10
 #: In JSON text: an escaped backslash, a whole surrogate pair, or (the group) half of one.
 _ESCAPES = re.compile(rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F]\w\w)")
+#: How a server on the transport that MCP has replaced begins its stream.
+_OLD_GREETING = re.compile(rb"^event: ?endpoint\r?$", re.M)
+OLD_TRANSPORT = (
+    "it speaks MCP's old HTTP+SSE transport; give its streamable HTTP endpoint, usually /mcp, "
+    "or run it over stdio with `reach worker --mcp`"
+)
 
 
 @dataclass
 class Notes:
-    """What the HTTP beneath the SDK saw of one request. The SDK's own errors keep too little of it."""
+    """What the transport beneath the SDK saw of one request. The SDK's own errors keep too little of it."""
 
     outgoing: AgentRequest
     headers: dict[str, str] = field(default_factory=dict)
@@ -32,6 +39,17 @@ class Notes:
     had_half_a_character: bool = False
     #: For the tools that a listing had to leave out.
     warnings: list[str] = field(default_factory=list)
+    #: A tool's content blocks, as it wrote them.
+    blocks: list[Object] = field(default_factory=list)
+
+    def mended(self, json_text: bytes) -> bytes:
+        """Without half surrogate pairs, for which the SDK would refuse a reply."""
+
+        def whole(escape: re.Match[bytes]) -> bytes:
+            self.had_half_a_character |= bool(escape[1])
+            return rb"\ufffd" if escape[1] else escape[0]
+
+        return _ESCAPES.sub(whole, json_text)
 
 
 current_notes: ContextVar[Notes] = ContextVar("notes")
@@ -78,7 +96,7 @@ class Wire(httpx2.AsyncBaseTransport):
 
 
 class _Bounded(httpx2.AsyncByteStream):
-    """Counts a reply once it is decompressed, and mends half surrogate pairs, for which the SDK would refuse it."""
+    """Counts a reply once it is decompressed, and mends it."""
 
     def __init__(self, response: httpx2.Response, notes: Notes) -> None:
         self._response, self._notes = response, notes
@@ -87,19 +105,20 @@ class _Bounded(httpx2.AsyncByteStream):
         room, held = longest_reply(), bytearray()
         async for chunk in self._response.aiter_bytes():
             if (room := room - len(chunk)) < 0:
-                self._notes.failure = too_large()
-                await self._response.aclose()
-                raise httpx2.ReadError("the reply is too large")
+                await self._give_up(too_large())
             held += chunk
+            if _OLD_GREETING.search(held, 0, 200):
+                await self._give_up(Outcome(Kind.FINAL, cause=OLD_TRANSPORT))
             if b"\n" in chunk or b"\r" in chunk:  # no escape spans lines, and every event ends with one
                 end = max(held.rfind(b"\n"), held.rfind(b"\r")) + 1
-                yield _ESCAPES.sub(self._mended, bytes(held[:end]))
+                yield self._notes.mended(bytes(held[:end]))
                 del held[:end]
-        yield _ESCAPES.sub(self._mended, bytes(held))
+        yield self._notes.mended(bytes(held))
 
-    def _mended(self, escape: re.Match[bytes]) -> bytes:
-        self._notes.had_half_a_character |= bool(escape[1])
-        return rb"\ufffd" if escape[1] else escape[0]
+    async def _give_up(self, failure: Outcome) -> None:
+        self._notes.failure = failure
+        await self._response.aclose()
+        raise httpx2.ReadError(failure.cause)
 
     async def aclose(self) -> None:
         await self._response.aclose()
