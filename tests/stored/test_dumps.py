@@ -12,12 +12,16 @@ from reach.testing import eventually
 from reach_tasks.fleet import rolling_out, tokens
 from reach_tasks.ledger import open_ledger
 from reach_tasks.ledger.connection import Connection
-from reach_tasks.lifecycle import decisions, handovers, managing, reading
-from tests.stored.make_dump import add_agents
+from reach_tasks.lifecycle import decisions, handovers, managing, reading, waking
+from tests.stored.make_dump import NOTES, add_agents, start_clerk, use_stores_in
+
+DUMPS = sorted(Path(__file__).parent.glob("format-*.rdb"))
 
 
-@pytest.mark.parametrize("dump", sorted(Path(__file__).parent.glob("format-*.rdb")), ids=lambda path: path.stem)
-def test_a_dump_of_each_format_is_finished(stack, tmp_path, dump):
+def restore(stack, tmp_path, dump):
+    if (stores := dump.with_suffix(".tar.gz")).exists():
+        shutil.unpack_archive(stores, tmp_path / "stores", filter="data")
+        use_stores_in(stack, tmp_path / "stores")
     port = free_port()
     shutil.copy(dump, tmp_path / "dump.rdb")
     server = stack.run([*redis_server.command(tmp_path, port, "secret"), "--appendonly", "no"])
@@ -25,7 +29,12 @@ def test_a_dump_of_each_format_is_finished(stack, tmp_path, dump):
     stack.configure(redis_url=redis_server.url(port, "secret"))
     Connection().unchecked_client.config_set("appendonly", "yes")
 
-    assert [row["author"] for row in open_ledger().fleet.revisions()] == ["dump", "stack"]
+
+@pytest.mark.parametrize("dump", DUMPS, ids=lambda path: path.stem)
+def test_a_dump_of_each_format_is_finished(stack, tmp_path, dump):
+    restore(stack, tmp_path, dump)
+    newest, *_, oldest = open_ledger().fleet.revisions()
+    assert (newest["author"], oldest["author"]) == ("dump", "stack")
     assert (
         tokens.holder_of(open_ledger(), open_ledger().server.client().get("token-for-the-test").decode()).name == "shop"
     )
@@ -54,3 +63,14 @@ def test_a_dump_of_each_format_is_finished(stack, tmp_path, dump):
 
     submit_task.delay("echo", session_id="talk").get(timeout=30)
     assert (bot.calls[-1]["context"]["state"], len(bot.calls[-1]["context"]["messages"])) == ({"name": "北京"}, 2)
+
+
+@pytest.mark.parametrize("dump", DUMPS[1:], ids=lambda path: path.stem)
+def test_checkpoints_waits_files_and_the_archive_open(stack, tmp_path, dump):
+    restore(stack, tmp_path, dump)
+    start_clerk(stack)
+    waking.answer(open_ledger(), "asking", "A-1", "test")
+    for task in (get_task("archived"), stack.wait("asking")):
+        assert task["result"] == [1, "A-1", "early", "a scan", NOTES]
+        assert (task["tenant"], task["usage"]["cost_usd"]) == ("acme", 0.25)
+    assert [event["data"] for event in submit_task.AsyncResult("asking").stream(30) if "data" in event][-1] == "drafted"
