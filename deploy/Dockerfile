@@ -1,7 +1,7 @@
 # From the repository's root: docker build -t agent-reach:0.1.0 -f deploy/Dockerfile .
 FROM python:3.13-slim
 
-ARG EXTRAS=a2a,mcp,otel,text
+ARG EXTRAS=a2a,mcp,otel,postgres,text
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
 
 # The versions that the tests run on are in pyproject.toml.

@@ -21,7 +21,7 @@ from reach.gateway.waiting import SETTLED, event_batches, settled_document
 from reach_routing.common.errors import ReachError
 from reach_routing.fleet.access import Caller
 from reach_routing.workflows.submissions import MOST_IN_A_BATCH, Submission
-from reach_tasks.lifecycle import managing, nested_calls, reading, reruns, step_details
+from reach_tasks.lifecycle import bulk, managing, nested_calls, reading, reruns, step_details
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.telemetry import tracing
 
@@ -57,11 +57,18 @@ async def submit_batch(
 
 
 @router.get("", response_model=list[TaskRow])
-async def list_tasks(wanted: Wanted, request: Request, limit: Limit = 100, cursor: Cursor = None) -> Response:
+async def list_tasks(
+    wanted: Wanted,
+    request: Request,
+    applies: Annotated[bulk.Action | None, Query(description="Only those that this action could be given.")] = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Response:
     """Tasks, newest first. Also takes `metadata.KEY=VALUE`. A filtered page may be short and still have a next one."""
-    return answering.page(
-        *await blocking(lambda ledger: ledger.search.page(wanted, limit, answering.position(cursor))), request
-    )
+    after = answering.position(cursor)
+    if applies:
+        return answering.page(*await blocking(bulk.page, applies, wanted, limit, after), request)
+    return answering.page(*await blocking(lambda ledger: ledger.search.page(wanted, limit, after)), request)
 
 
 @router.get("/{task_id}", response_model=TaskDocument)

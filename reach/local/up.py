@@ -4,7 +4,7 @@ import os
 import secrets
 import shlex
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from dotenv import dotenv_values
 from filelock import FileLock, Timeout
@@ -107,6 +107,8 @@ def _remember_secrets_and_ports() -> dict[str, str]:
         before = urlsplit(remembered)
         port = claim_port(before.port) if before.port else free_port()
         local["REACH_REDIS_URL"] = redis_server.url(port, before.password or secrets.token_hex(16))
+        # Only for a Redis of its own: other machines that share one could not read this file.
+        local["REACH_ARCHIVE_URL"] = f"sqlite:///{quote(str(LOCAL_STATE.resolve() / 'archive.db'))}"
     with os.fdopen(os.open(LOCAL_ENV, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
         file.writelines(f"{name}={_quoted(value)}\n" for name, value in local.items())
     settings.cache_clear()

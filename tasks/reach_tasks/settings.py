@@ -5,10 +5,10 @@ import os
 import socket
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from dotenv import dotenv_values
-from pydantic import BeforeValidator, Field, PositiveInt, SecretStr, ValidationError
+from pydantic import BeforeValidator, Field, PositiveInt, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from reach_routing.common.errors import ReachError
@@ -73,6 +73,15 @@ class Settings(BaseSettings, Limits):
     keep_session_s: Kept = 7 * _DAY_S
 
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)] = "INFO"
+
+    @model_validator(mode="after")
+    def _without_anothers_archive(self) -> Self:
+        """The archive of `reach up` is for its own Redis, even where a process in its folder is given another."""
+        if self.archive_url and (local := dotenv_values(LOCAL_ENV)):
+            is_local = self.archive_url.get_secret_value() == local.get("REACH_ARCHIVE_URL")
+            if is_local and self.redis_url != SecretStr(local.get("REACH_REDIS_URL") or ""):
+                vars(self)["archive_url"] = None
+        return self
 
 
 @cache

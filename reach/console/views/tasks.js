@@ -1,14 +1,15 @@
-// Finding tasks: by id, or in a list by status and agent.
+// Finding tasks: by id, or in a filtered list.
 
-import { everyPage, page, withQuery } from "../lib/api.js";
+import { page, withQuery } from "../lib/api.js";
 import { h, morph } from "../lib/dom.js";
-import { duration, now } from "../lib/format.js";
+import { dollars, duration, explain, now } from "../lib/format.js";
 import { live } from "../lib/live.js";
+import { bulkButtons } from "../parts/bulk.js";
+import { filters, wantedIn } from "../parts/filters.js";
 import { submitButton } from "../parts/submit.js";
 import { waitWords } from "../parts/waits.js";
-import { ago, badge, empty, heading, loading, stateName, table, taskHref } from "../parts/widgets.js";
+import { ago, badge, empty, heading, loading, table, taskHref } from "../parts/widgets.js";
 
-const STATUSES = "PENDING ROUTING DISPATCHED RUNNING RETRYING WAITING NEED_HANDOVER NEED_INPUT SUCCEEDED FAILED TERMINATED";
 const PAGE = 50;
 /** A search that needs more requests than this is not repeated until someone asks. */
 const MOST_LIVE_REQUESTS = 5;
@@ -48,41 +49,8 @@ export function tasks({ query, caller, signal }) {
     look(wanted);
   }
 
-  look({ status: query.status, agent: query.agent, cursor: query.cursor });
+  look({ ...wantedIn(query), cursor: query.cursor });
   return [heading(caller.seesAll ? "Tasks" : "Your tasks", submitButton()), filters(query, caller, refine), list];
-}
-
-function filters(query, caller, refine) {
-  const id = h("input", {
-    type: "search",
-    placeholder: "Task id",
-    "aria-label": "Task id",
-    "data-start": "find" in query,
-  });
-  const option = (name) =>
-    h("option", { value: name, selected: name === query.status?.toUpperCase() }, stateName(name));
-  const onchange = () => refine({ status: status.value, agent: agent.value.trim() });
-  const any = h("option", { value: "" }, "Any status");
-  const status = h("select", { "aria-label": "Status", onchange }, any, STATUSES.split(" ").map(option));
-  const agent = h("input", {
-    placeholder: "Any agent",
-    "aria-label": "Agent",
-    list: "agents",
-    value: query.agent,
-    onchange,
-  });
-  const known = h("datalist", { id: "agents" });
-  const suggest = (rows) =>
-    morph(
-      known,
-      rows.map((row) => h("option", { value: row.agent_id }, row.name)),
-    );
-  if (caller.seesAll) everyPage("v1/agents").then(suggest, () => {}); // the list says so if the gateway is away
-  const onsubmit = (event) => {
-    event.preventDefault();
-    if (id.value.trim()) location.hash = taskHref(id.value.trim());
-  };
-  return h("div.filters", h("form", { role: "search", onsubmit }, id, h("button", "Open")), status, agent, known);
 }
 
 /** A filtered page may be short or empty and still have a next one, so it reads on until it has a page's worth. */
@@ -108,13 +76,14 @@ function results({ rows, cursor, isLive }, wanted, caller, refresh) {
     wanted.cursor && link("Newest", null),
     cursor && link("Older", cursor),
   ].filter(Boolean);
-  return [listing(rows) || nothing(wanted, caller), footer.length > 0 && h("footer", footer)];
+  const actions = rows.length > 0 && bulkButtons(wantedIn(wanted), caller);
+  const header = actions && h("header", h("h2", "Matching tasks"), h("div.aside", actions));
+  return [header, listing(rows) || nothing(wanted, caller), footer.length > 0 && h("footer", footer)];
 }
 
-function nothing({ status, agent, cursor }, caller) {
+function nothing({ cursor, ...wanted }, caller) {
   if (cursor) return empty("No older tasks", "Finished tasks expire after a while.");
-  if (status || agent)
-    return empty("No task matches", "Try another status or agent. An agent's id must be given in full.");
+  if (Object.keys(wanted).length) return empty("No task matches", "Try other filters. Names must be given in full.");
   const whose = caller.seesAll
     ? "Tasks appear here as they are submitted."
     : "You see the tasks that this token submits.";
@@ -125,12 +94,17 @@ const listing = (rows) =>
   rows.length > 0 &&
   table(
     "tasks",
-    ["Task", "Status", "Agent", "#Submitted", "#Took"],
+    ["Task", "Status", "Tenant", "Agent", "#Cost", "#Submitted", "#Took"],
     rows.map((task) => [
       task.task_id,
-      h("a.task", { href: taskHref(task.task_id) }, h("bdi.clipped", task.name), h("small.id", task.task_id)),
+      [
+        h("a.task", { href: taskHref(task.task_id) }, h("bdi.clipped", task.name), h("small.id", task.task_id)),
+        task.error && h("bdi.cause.clipped", { title: explain(task.error) }, explain(task.error)),
+      ],
       [badge(task.status), task.waiting && h("small", `on ${waitWords(task.waiting)}`)],
+      task.tenant,
       task.agent_id ?? "–",
+      dollars(task.usage.cost_usd),
       ago(task.created_at),
       h(task.ended_at ? "span" : "span.muted", duration((task.ended_at ?? now()) - task.created_at)),
     ]),

@@ -98,6 +98,7 @@ class Database:
             options.set_main_option("script_location", f"{__package__}:migrations")
             with _migrating:  # Alembic keeps its context in globals
                 if self.is_sqlite:
+                    connection.exec_driver_sql("PRAGMA page_size = 1024")  # each row is padded by a page
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                 self._lock(connection)
                 try:

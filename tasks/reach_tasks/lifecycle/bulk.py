@@ -9,6 +9,7 @@ from reach_routing.common.payload import Object
 from reach_routing.model.steps import FINAL, Status
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.filters import Filter
+from reach_tasks.ledger.search import Position
 
 Action = Literal["cancel", "retry", "rerun"]
 #: Someone else got there first.
@@ -16,22 +17,37 @@ _OVERTAKEN = ("task_not_found", "task_finished", "task_not_failed")
 
 
 def targets(ledger: Ledger, action: Action, wanted: Filter) -> Iterator[str]:
-    """The matching tasks that the action applies to, newest first. Nested calls are passed over."""
+    """The matching tasks that the action applies to, newest first."""
+    seen: set[str] = set()
+    for row in ledger.search.all(_narrowed(wanted, action)):
+        if (task_id := _target(ledger, action, row)) and task_id not in seen:
+            seen.add(task_id)
+            yield task_id
+
+
+def page(
+    ledger: Ledger, action: Action, wanted: Filter, limit: int, after: Position | None
+) -> tuple[list[Object], Position | None]:
+    """The rows of those that it applies to directly."""
+    rows, position = ledger.search.page(_narrowed(wanted, action), limit, after)
+    return [row for row in rows if not row["caller_id"]], position
+
+
+def _narrowed(wanted: Filter, action: Action) -> Filter:
     if action == "retry":
         if wanted.status not in (None, Status.FAILED):
             raise ReachError("invalid_params", "status: only a FAILED task can be retried")
-        wanted = replace(wanted, status=Status.FAILED)
-    elif wanted.status and (wanted.status in FINAL) == (action == "cancel"):
+        return replace(wanted, status=Status.FAILED)
+    if wanted.status and (wanted.status in FINAL) == (action == "cancel"):
         raise ReachError("invalid_params", f"status: {action} does not apply to a task that is {wanted.status}")
-    wanted = replace(wanted, is_finished=action != "cancel")
-    seen: set[str] = set()
-    for row in ledger.search.all(wanted):
-        task_id = row["task_id"]
-        if row["caller_id"]:
-            task_id = _failed_by(ledger, task_id) if action == "retry" else None
-        if task_id and task_id not in seen:
-            seen.add(task_id)
-            yield task_id
+    return replace(wanted, is_finished=action == "rerun")
+
+
+def _target(ledger: Ledger, action: Action, row: Object) -> str | None:
+    """A nested call is passed over."""
+    if not row["caller_id"]:
+        return str(row["task_id"])
+    return _failed_by(ledger, row["task_id"]) if action == "retry" else None
 
 
 def _failed_by(ledger: Ledger, task_id: str, step_id: str | None = None) -> str | None:

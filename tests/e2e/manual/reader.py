@@ -4,9 +4,11 @@ import json
 import os
 import re
 import shlex
+import sqlite3
 import subprocess
 import sys
 from collections import defaultdict
+from contextlib import closing
 from pathlib import Path
 
 from reach.local.listening import free_port
@@ -82,6 +84,10 @@ class Reader:
 
     def _do_python(self, code):
         self._run([sys.executable, "-c", code])
+
+    def _do_sql(self, code):
+        with closing(sqlite3.connect(".reach/archive.db")) as archive:
+            self._see(str(eventually(lambda: archive.execute(code).fetchall())))
 
     def _do_yaml(self, code):
         Path("part.yaml").write_text(code)
