@@ -60,6 +60,7 @@ services:
       REACH_ADMIN_TOKEN: ${REACH_ADMIN_TOKEN:?set it in .env}
       REACH_FLOWER_URL: ${REACH_FLOWER_URL:-http://127.0.0.1:5555}
       REACH_FILES_URL: /files
+      REACH_ARCHIVE_URL: postgresql://reach:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/reach
     depends_on:
       redis:
         condition: service_healthy
@@ -119,6 +120,7 @@ services:
       REACH_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
       REACH_PUBLIC_URL: ${REACH_PUBLIC_URL:-http://gateway:8787}
       REACH_FILES_URL: /files
+      REACH_ARCHIVE_URL: postgresql://reach:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/reach
     depends_on:
       redis:
         condition: service_healthy
@@ -153,6 +155,7 @@ services:
       REACH_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
       REACH_PUBLIC_URL: ${REACH_PUBLIC_URL:-http://gateway:8787}
       REACH_FILES_URL: /files
+      REACH_ARCHIVE_URL: postgresql://reach:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/reach
     depends_on:
       redis:
         condition: service_healthy
@@ -182,6 +185,7 @@ services:
       REACH_PUBLIC_URL: ${REACH_PUBLIC_URL:-http://gateway:8787}
       REACH_AGENT_WEATHER_KEY: ${REACH_AGENT_WEATHER_KEY:?set it in .env}
       REACH_FILES_URL: /files
+      REACH_ARCHIVE_URL: postgresql://reach:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/reach
     depends_on:
       redis:
         condition: service_healthy
@@ -200,9 +204,29 @@ services:
       start_period: "10m"
       start_interval: "3s"
     volumes: ["files:/files"]
+  postgres:
+    image: postgres:17
+    user: "999:999"
+    command: ["docker-entrypoint.sh", "postgres"]
+    environment:
+      POSTGRES_USER: reach
+      PGDATA: /var/lib/postgresql/data/reach
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    healthcheck:
+      test: ["CMD", "pg_isready", "-h", "127.0.0.1", "-p", "5432", "-U", "reach"]
+      interval: "30s"
+      timeout: "20s"
+      start_period: "10m"
+      start_interval: "3s"
+    stop_grace_period: "60s"
+    restart: unless-stopped
+    cap_drop: ["ALL"]
+    security_opt: ["no-new-privileges:true"]
 volumes:
-  files: {}
   redis: {}
+  files: {}
+  postgres: {}
 configs:
   fleet:
     content: |

@@ -117,6 +117,106 @@ spec:
       port: 6379
       targetPort: main
 ---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: reach-postgres
+  namespace: reach
+  labels:
+    app.kubernetes.io/name: reach
+    app.kubernetes.io/component: postgres
+spec:
+  serviceName: reach-postgres
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reach
+      app.kubernetes.io/component: postgres
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: reach
+        app.kubernetes.io/component: postgres
+    spec:
+      terminationGracePeriodSeconds: 60
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 999
+        runAsGroup: 999
+        fsGroup: 999
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: postgres
+          image: postgres:17
+          command: ["docker-entrypoint.sh", "postgres"]
+          env:
+            - name: POSTGRES_PASSWORD
+              valueFrom:
+                secretKeyRef:
+                  name: reach
+                  key: POSTGRES_PASSWORD
+            - name: POSTGRES_USER
+              value: reach
+            - name: PGDATA
+              value: /var/lib/postgresql/data/reach
+          ports:
+            - name: main
+              containerPort: 5432
+          readinessProbe:
+            exec:
+              command: ["pg_isready", "-h", "127.0.0.1", "-p", "5432", "-U", "reach"]
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: "250m"
+              memory: "512Mi"
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: ["ALL"]
+          volumeMounts:
+            - name: data
+              mountPath: /var/lib/postgresql/data
+            - name: run
+              mountPath: /var/run/postgresql
+            - name: tmp
+              mountPath: /tmp
+      volumes:
+        - name: run
+          emptyDir: {}
+        - name: tmp
+          emptyDir: {}
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        accessModes: ["ReadWriteOnce"]
+        resources:
+          requests:
+            storage: "50Gi"
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: reach-postgres
+  namespace: reach
+  labels:
+    app.kubernetes.io/name: reach
+    app.kubernetes.io/component: postgres
+spec:
+  selector:
+    app.kubernetes.io/name: reach
+    app.kubernetes.io/component: postgres
+  ports:
+    - name: main
+      port: 5432
+      targetPort: main
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -285,6 +385,13 @@ spec:
                 secretKeyRef:
                   name: reach
                   key: REACH_ADMIN_TOKEN
+            - name: POSTGRES_PASSWORD
+              valueFrom:
+                secretKeyRef:
+                  name: reach
+                  key: POSTGRES_PASSWORD
+            - name: REACH_ARCHIVE_URL
+              value: postgresql://reach:$(POSTGRES_PASSWORD)@reach-postgres.reach.svc:5432/reach
             - name: REACH_FILES_URL
               value: /files
           ports:
@@ -541,6 +648,13 @@ spec:
                   key: REDIS_PASSWORD
             - name: REACH_REDIS_URL
               value: redis://:$(REDIS_PASSWORD)@reach-redis.reach.svc:6379/0
+            - name: POSTGRES_PASSWORD
+              valueFrom:
+                secretKeyRef:
+                  name: reach
+                  key: POSTGRES_PASSWORD
+            - name: REACH_ARCHIVE_URL
+              value: postgresql://reach:$(POSTGRES_PASSWORD)@reach-postgres.reach.svc:5432/reach
             - name: REACH_FILES_URL
               value: /files
           startupProbe:
@@ -645,6 +759,13 @@ spec:
                   key: REDIS_PASSWORD
             - name: REACH_REDIS_URL
               value: redis://:$(REDIS_PASSWORD)@reach-redis.reach.svc:6379/0
+            - name: POSTGRES_PASSWORD
+              valueFrom:
+                secretKeyRef:
+                  name: reach
+                  key: POSTGRES_PASSWORD
+            - name: REACH_ARCHIVE_URL
+              value: postgresql://reach:$(POSTGRES_PASSWORD)@reach-postgres.reach.svc:5432/reach
             - name: REACH_FILES_URL
               value: /files
           startupProbe:
@@ -773,6 +894,13 @@ spec:
                 secretKeyRef:
                   name: reach
                   key: REACH_AGENT_WEATHER_KEY
+            - name: POSTGRES_PASSWORD
+              valueFrom:
+                secretKeyRef:
+                  name: reach
+                  key: POSTGRES_PASSWORD
+            - name: REACH_ARCHIVE_URL
+              value: postgresql://reach:$(POSTGRES_PASSWORD)@reach-postgres.reach.svc:5432/reach
             - name: REACH_FILES_URL
               value: /files
           startupProbe:

@@ -18,8 +18,8 @@ POSTGRES = shutil.which("postgres") or next(map(str, sorted(Path("/usr/lib/postg
 
 
 class Sqlite:
-    def __init__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="reach-archive-"))
+    def __init__(self, within=None):
+        self.folder = Path(tempfile.mkdtemp(prefix="reach-archive-", dir=within))
         self.data = self.folder / "data"
         self.data.mkdir()
         self.url = f"sqlite:///{self.data}/archive.db"
@@ -38,8 +38,8 @@ class Sqlite:
 
 
 class Postgres:
-    def __init__(self, port=None):
-        self.folder, self.port = Path(tempfile.mkdtemp(prefix="reach-archive-")), port or free_port()
+    def __init__(self):
+        self.folder, self.port = Path(tempfile.mkdtemp(prefix="reach-archive-")), free_port()
         self.url = f"postgresql://reach@127.0.0.1:{self.port}/reach"
         self._user, self._server = "nobody" if os.geteuid() == 0 else None, None  # it refuses to run as root
 
@@ -65,6 +65,10 @@ class Postgres:
         """At once, as in a crash."""
         self._server.send_signal(signal.SIGQUIT)
         self._server.wait()
+
+    def tool(self, program, *words, stdin=None):
+        command = [Path(POSTGRES).resolve().with_name(program), "-d", self.url, *words]
+        return subprocess.run(command, input=stdin, stdout=subprocess.PIPE, check=True, timeout=120).stdout
 
     def _connect(self):
         return psycopg.connect(self.url, dbname="postgres", autocommit=True)

@@ -38,6 +38,7 @@ _files = _like(r"volume|none|(s3|gs|az)://[\w./-]+", "volume, none, or a bucket 
 Files = Annotated[
     str, typer.Option(callback=_files, help="Where files live: volume, none, or a bucket at s3://, gs:// or az://.")
 ]
+NoPostgres = Annotated[bool, flag("--no-postgres", "Have no archive, or name your own in the settings.")]
 Share = Annotated[
     list[str] | None,
     typer.Option(
@@ -56,12 +57,14 @@ def compose(
     concurrency: Concurrency = None,
     share: Share = None,
     files: Files = "volume",
+    no_postgres: NoPostgres = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write compose.yaml: Redis, the gateway, Flower, the control pool and a pool per agent."""
+    """Write compose.yaml: Redis, PostgreSQL, the gateway, Flower, the control pool and a pool per agent."""
     from reach.deploy import compose, services, writing
 
-    deployment, image = _read(file, agents, concurrency, share, files), image or _versioned("agent-reach")
+    deployment = replace(_read(file, agents, concurrency, share, files), has_postgres=not no_postgres)
+    image = image or _versioned("agent-reach")
     context, dockerfile = os.path.relpath(".", out.resolve()), os.path.relpath(out / writing.AGENTS_DOCKERFILE)
     document = compose.document(deployment, name or services.label(Path.cwd().name), image, context, dockerfile)
     then = [f"docker compose -f {out / 'compose.yaml'} up --detach --build"]
@@ -81,13 +84,15 @@ def kubernetes(
     concurrency: Concurrency = None,
     share: Share = None,
     files: Files = "volume",
+    no_postgres: NoPostgres = False,
     as_json: AsJson = False,
 ) -> None:
     """Write kubernetes.yaml: the same, with a KEDA scaler for each agent."""
     from reach.deploy.kubernetes import SECRET, Manifests
     from reach.deploy.writing import AGENTS_DOCKERFILE
 
-    deployment, image = _read(file, agents, concurrency, share, files), image or _versioned("agent-reach")
+    deployment = replace(_read(file, agents, concurrency, share, files), has_postgres=not no_postgres)
+    image = image or _versioned("agent-reach")
     if deployment.has_files_volume:
         deployment.warnings.append(
             "Files need a default storage class with ReadWriteMany, or no pod starts. "

@@ -33,10 +33,16 @@ def document(deployment: Deployment, name: str, image: str, context: str, docker
         found[each.name]["environment"]["REACH_FILES_URL"] = _literal(deployment.files_url)
         if deployment.has_files_volume:
             found[each.name]["volumes"] = [f"files:{services.FILES_PATH}"]
+    volumes: Object = {"redis": {}} | ({"files": {}} if deployment.has_files_volume else {})
+    if deployment.has_postgres:  # nothing waits for it, since work goes on while the archive is away
+        url = services.archive_url(_required("POSTGRES_PASSWORD"), "postgres")
+        for each in (GATEWAY, deployment.control, *deployment.pools):
+            found[each.name]["environment"]["REACH_ARCHIVE_URL"] = url
+        found["postgres"], volumes["postgres"] = _postgres(), {}
     return {
         "name": name,
         "services": found,
-        "volumes": {**({"files": {}} if deployment.has_files_volume else {}), "redis": {}},
+        "volumes": volumes,
         "configs": {"fleet": {"content": _literal(deployment.fleet_text)}},
     }
 
@@ -52,6 +58,19 @@ def _redis() -> Object:
         },
         "volumes": ["redis:/data"],
         "healthcheck": _healthcheck(services.REDIS_PROBE),
+        "stop_grace_period": "60s",
+        **_CONFINED,
+    }
+
+
+def _postgres() -> Object:
+    return {
+        "image": services.POSTGRES_IMAGE,
+        "user": f"{services.POSTGRES_USER}:{services.POSTGRES_USER}",
+        "command": services.POSTGRES,
+        "environment": services.POSTGRES_ENV | {"POSTGRES_PASSWORD": _required("POSTGRES_PASSWORD")},
+        "volumes": [f"postgres:{services.POSTGRES_DATA}"],
+        "healthcheck": _healthcheck(services.POSTGRES_PROBE),
         "stop_grace_period": "60s",
         **_CONFINED,
     }

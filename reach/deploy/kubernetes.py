@@ -29,6 +29,7 @@ class Manifests:
             claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "50Gi"}}}
             yield self._object("v1", "PersistentVolumeClaim", "files", spec=claim)
         yield from self._redis()
+        yield from self._postgres() if self.deployment.has_postgres else ()
         yield from self._apply()
         yield from self._server(GATEWAY, replicas=2)
         budget = {"maxUnavailable": 1, "selector": {"matchLabels": _labels(GATEWAY.name)}}
@@ -55,16 +56,38 @@ class Manifests:
             "securityContext": _CONFINED,
             "volumeMounts": [{"name": "data", "mountPath": "/data"}],
         }
-        claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "10Gi"}}}
+        yield from self._store("redis", _template("redis", container, services.REDIS_USER, 60), "10Gi", 6379)
+
+    def _postgres(self) -> Iterator[Object]:
+        scratch = {"run": "/var/run/postgresql", "tmp": "/tmp"}
+        mounts = {"data": services.POSTGRES_DATA} | scratch
+        given = [{"name": name, "value": value} for name, value in services.POSTGRES_ENV.items()]
+        container = {
+            "name": "postgres",
+            "image": services.POSTGRES_IMAGE,
+            "command": services.POSTGRES,
+            "env": [_secret("POSTGRES_PASSWORD"), *given],
+            "ports": [{"name": "main", "containerPort": 5432}],
+            "readinessProbe": {"exec": {"command": services.POSTGRES_PROBE}, "periodSeconds": 5, "timeoutSeconds": 5},
+            "resources": {"requests": {"cpu": "250m", "memory": "512Mi"}},
+            "securityContext": _CONFINED,
+            "volumeMounts": [{"name": name, "mountPath": path} for name, path in mounts.items()],
+        }
+        pod = _template("postgres", container, services.POSTGRES_USER, 60)
+        pod["spec"]["volumes"] = [{"name": name, "emptyDir": {}} for name in scratch]
+        yield from self._store("postgres", pod, "50Gi", 5432)
+
+    def _store(self, name: str, pod: Object, size: str, port: int) -> Iterator[Object]:
+        claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
         spec = {
-            "serviceName": _name("redis"),
+            "serviceName": _name(name),
             "replicas": 1,
-            "selector": {"matchLabels": _labels("redis")},
-            "template": _template("redis", container, services.REDIS_USER, 60),
+            "selector": {"matchLabels": _labels(name)},
+            "template": pod,
             "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
         }
-        yield self._object("apps/v1", "StatefulSet", "redis", spec=spec)
-        yield self._address("redis", 6379)
+        yield self._object("apps/v1", "StatefulSet", name, spec=spec)
+        yield self._address(name, port)
 
     def _apply(self) -> Iterator[Object]:
         """A Job cannot be changed, so each fleet and image has its own. It retries until Python agents are there."""
@@ -140,7 +163,7 @@ class Manifests:
 
     def _pod(self, service: Service, image: str, **more: object) -> Object:
         url = {"name": "REACH_REDIS_URL", "value": f"redis://:$(REDIS_PASSWORD)@{self._host('redis')}:6379/0"}
-        container = {
+        container: Object = {
             "name": "reach",
             "image": image,
             "command": [word.replace("$", "$$") for word in service.command],
@@ -156,6 +179,9 @@ class Manifests:
         }
         pod = _template(service.name, container, _USER, service.grace_s)
         pod["spec"]["volumes"] = [{"name": "tmp", "emptyDir": {}}]
+        if self.deployment.has_postgres and service not in (APPLY, FLOWER):
+            archive = services.archive_url("$(POSTGRES_PASSWORD)", self._host("postgres"))
+            container["env"] += [_secret("POSTGRES_PASSWORD"), {"name": "REACH_ARCHIVE_URL", "value": archive}]
         if self.deployment.files_url and service not in (APPLY, FLOWER):
             self._give_files(pod["spec"])
         return pod

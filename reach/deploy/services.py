@@ -28,6 +28,11 @@ REDIS = [
     ' --maxmemory "$REDIS_MAXMEMORY" --maxmemory-policy noeviction --requirepass "${REDIS_PASSWORD:?}"',
 ]
 REDIS_PROBE = ["sh", "-c", 'REDISCLI_AUTH="$REDIS_PASSWORD" redis-cli -p 6379 ping | grep -q PONG']
+POSTGRES_IMAGE, POSTGRES_USER, POSTGRES_DATA = "postgres:17", 999, "/var/lib/postgresql/data"
+#: The image's own entry point makes the database on the first start.
+POSTGRES = ["docker-entrypoint.sh", "postgres"]
+POSTGRES_ENV = {"POSTGRES_USER": "reach", "PGDATA": f"{POSTGRES_DATA}/reach"}
+POSTGRES_PROBE = ["pg_isready", "-h", "127.0.0.1", "-p", "5432", "-U", "reach"]
 #: Where the shared volume for files is mounted.
 FILES_PATH = "/files"
 FLEET_PATH = "/etc/reach/reach.yaml"
@@ -86,6 +91,8 @@ class Deployment:
     warnings: list[str]
     #: A bucket, `FILES_PATH`, or None for no files.
     files_url: str | None = FILES_PATH
+    #: It has a PostgreSQL of its own, for the archive.
+    has_postgres: bool = True
 
     @classmethod
     def of(
@@ -120,7 +127,7 @@ class Deployment:
     @property
     def secrets(self) -> list[str]:
         named = (name for service in (GATEWAY, FLOWER, *self.pools) for name in service.secrets)
-        return list(dict.fromkeys(["REDIS_PASSWORD", *named]))
+        return list(dict.fromkeys(["REDIS_PASSWORD", *["POSTGRES_PASSWORD"] * self.has_postgres, *named]))
 
     @property
     def has_files_volume(self) -> bool:
@@ -129,6 +136,10 @@ class Deployment:
     @property
     def has_python(self) -> bool:
         return any(pool.is_python for pool in self.pools)
+
+
+def archive_url(password: str, host: str) -> str:
+    return f"postgresql://reach:{password}@{host}:5432/reach"
 
 
 def digest(text: str) -> str:

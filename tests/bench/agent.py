@@ -29,6 +29,8 @@ async def answer(head, body):
     path = head.split()[1][1:]
     if path == b"echo":
         return reply({"result": json.loads(body)["params"]})
+    if path == b"shout":  # as large as its params, and different
+        return reply({"result": json.loads(body)["params"]["text"].upper()})
     if path == b"tally":
         return reply({"calls": keys.total(), "different": len(keys), "most_at_once": at_once["most"]})
     if seconds := float(path):

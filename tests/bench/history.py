@@ -34,7 +34,7 @@ def archive_room(stack):
             ends |= {each.id: text[-20:].upper() for each, text in zip(sent, texts, strict=True)}  # none is an error
         eventually(lambda: not db.zcard(keys.INDEX + "OPEN") + db.zcard(keys.OUTBOX), 60)
         seconds, peak = time.monotonic() - began, db.info("memory")["used_memory_peak"]
-        yield f"{count:,} tasks of 50 KB each way: none refused, {count / seconds:.0f} a second, peak {peak >> 20} of 256 MB"
+        yield f"{count:,} tasks of 50 KB each way, none refused: {count / seconds:.0f} a second, {peak >> 20} MB peak"
         assert all(get_task(task_id)["result"].endswith(end) for task_id, end in ends.items())
         yield "all are readable"
 
@@ -93,7 +93,7 @@ def archive_search(stack):
                 times.append({name: _first_page_ms(stack, each) for name, each in filters.items()})
             each = ", ".join(f"{name} {times[0][name]:.1f} → {times[1][name]:.1f}" for name in filters)
             worst = max(times[1][name] / times[0][name] for name in filters)
-            yield f"{kind.__name__}, a first page among {sizes[0]:,} → {sizes[1]:,}, in ms: {each}; at most {worst:.1f} times"
+            yield f"{kind.__name__}, first page among {sizes[0]:,} → {sizes[1]:,}, in ms: {each}; {worst:.1f} × at most"
 
 
 def _first_page_ms(stack, wanted):
@@ -101,7 +101,7 @@ def _first_page_ms(stack, wanted):
 
 
 def _fill(database, first, last):
-    """By SQL, with the rows and labels that a search reads. The first few tasks have a session, trace and order each."""
+    """By SQL, with the rows and labels that a search reads. A few tasks have a session, trace and order each."""
     numbers = f"WITH RECURSIVE s(n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM s WHERE n < {last})"
     summary = '{"padding": "' + "x" * 280 + '"}'
     with database.writing(None) as connection:

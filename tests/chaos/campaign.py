@@ -32,9 +32,13 @@ class Record:
     held_repeats: int
     #: By the system's own count, when the wait for it ended.
     unfinished: int
+    unarchived: list
 
     def verdict(self):
-        return judge(self.accepted, self.journal, self.faults, self.approved_at, self.stories)
+        verdict = judge(self.accepted, self.journal, self.faults, self.approved_at, self.stories)
+        if self.unarchived:
+            verdict.violations["not archived"] = self.unarchived
+        return verdict
 
 
 def run(folder, system_class, seed, count, most_per_s):
@@ -59,7 +63,7 @@ def run(folder, system_class, seed, count, most_per_s):
         for each in (person, *producers):
             each.result()
         calls = [json.loads(line) for line in journal.read_text().splitlines()]
-        counts = system.unknown_outcomes, system.held_repeats, system.unfinished()
+        counts = system.unknown_outcomes, system.held_repeats, system.unfinished(), system.unarchived()
         return Record(accepted, calls, saboteur.faults, system.approved_at, _stories(system), *counts)
 
 

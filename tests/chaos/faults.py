@@ -17,6 +17,8 @@ ROUND = [
     ("kill", "writer"),
     ("kill", "bank"),
     ("kill", "redis"),
+    ("kill", "control"),
+    ("cut", "archive"),
     ("freeze", "work"),
     ("cut", "redis"),
     ("kill", "gateway"),
@@ -28,6 +30,7 @@ ROUND = [
     ("freeze", "bank"),
     ("freeze", "writer"),
     ("freeze", "gateway"),
+    ("freeze", "control"),
     ("restart", "redis"),
 ]
 
@@ -43,7 +46,7 @@ class Saboteur:
             coming = coming or self.dice.sample(ROUND, len(ROUND))
             action, target = coming.pop(0)
             pause, replica = self.dice.uniform(1, 2), self.dice.randrange(2)
-            if target == "redis" or target in self.system.processes:
+            if target == "redis" or target in self.system.processes or (target == "archive" and self.system.archive):
                 time.sleep(pause)
                 began = time.time()
                 self._strike_redis(action) if target == "redis" else self._strike(action, target, replica)
@@ -53,6 +56,11 @@ class Saboteur:
                 self.system.start_what_has_died()
 
     def _strike(self, action, target, replica):
+        if target == "archive":
+            self.system.archive.stop()
+            time.sleep(FREEZE_S)
+            self.system.archive.start()
+            return
         process = self.system.processes[target][replica]
         if action == "freeze":
             self._freeze(process, FREEZE_S)

@@ -14,9 +14,11 @@ from reach.local.listening import free_port
 from reach.local.stack import eventually
 from reach.local.supervisor import reach
 from reach_routing.common.errors import StoreUnavailable, ignoring
+from reach_routing.model.steps import FINAL
 from reach_tasks.event_loop import shared_loop
 from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.lifecycle import decisions, handovers
+from tests.archives import Sqlite
 from tests.bench.rig import ROOT, apply, module
 from tests.chaos import jobs, writer
 
@@ -27,6 +29,8 @@ SETTLING_MS = 8000
 
 class System:
     """A process for each entry of `commands`, started again when they die."""
+
+    archive = None
 
     def __init__(self, stack, commands):
         self.stack, self._commands = stack, commands
@@ -49,6 +53,9 @@ class System:
     def deploy(self):
         pass
 
+    def unarchived(self):
+        return []
+
 
 def _shop(class_name):
     return reach("worker", f"tests.chaos.shop:{class_name}", "--concurrency", SHOP_CONCURRENCY)
@@ -59,6 +66,8 @@ class Reach(System):
 
     def __init__(self, stack, agent_url):
         os.environ["CHAOS_AGENT_URL"] = agent_url
+        self.archive = Sqlite(stack.folder)
+        stack.configure(archive_url=self.archive.url)
         offers = {
             "work": "work",
             "bank": {"name": "bank", "at_most_once": True},
@@ -73,6 +82,7 @@ class Reach(System):
         ports = [free_port(), free_port()]
         commands = {name: [reach("worker", "--agent", name, "--concurrency", CONCURRENCY)] * 2 for name in offers}
         commands["shop"] = [_shop("Shop")] * 2
+        commands["control"] = [reach("worker", "--control")] * 2
         commands["writer"] = [reach("worker", "tests.chaos.writer:Writer")] * 2
         super().__init__(stack, commands | {"gateway": [reach("gateway", "--port", port) for port in ports]})
         self._bank = httpx.Client(base_url=agent_url, trust_env=False)
@@ -122,6 +132,15 @@ class Reach(System):
 
     def unfinished(self):
         return open_ledger().server.client().execute_command("ZCARD", keys.INDEX + "OPEN")
+
+    def unarchived(self):
+        """The finished tasks that the archive lacks, or has with another ending, once it has had time to catch up."""
+        with suppress(TimeoutError):
+            eventually(lambda: not open_ledger().outbox.backlog().tasks, 60)
+        db = open_ledger().server.client()
+        ended = {(each.decode(), status) for status in FINAL for each in db.zrange(keys.INDEX + status, 0, -1)}
+        with open_ledger().history.archive.database.reading(None) as sql:
+            return sorted(ended - set(map(tuple, sql.exec_driver_sql("SELECT task_id, status FROM tasks"))))
 
     def attend_inbox(self):
         for row in handovers.page(open_ledger(), 500)[0]:

@@ -41,7 +41,8 @@ def signal(
     except ValidationError:
         raise ReachError("invalid_params", "a signal's name should be 1 to 200 printable characters") from None
     text = encode(file_rights.sent_in(ledger, checked_id(task_id), data, "data", sender), "data", settings())
-    progress, refused = ledger.waits.signal(checked_id(task_id), name, text, by, idempotency_key)
+    ledger.history.bring_back(task_id)
+    progress, refused = ledger.waits.signal(task_id, name, text, by, idempotency_key)
     _launch(progress)
     if refused:
         raise ReachError(*_REFUSALS[refused])
@@ -51,7 +52,8 @@ def open_question(ledger: Ledger, task_id: str, question_id: str | None = None) 
     """With no id, the only one."""
     if question_id is not None and not question_id.isprintable():
         raise ReachError(*_NOT_OPEN)
-    state, questions = ledger.waits.questions(checked_id(task_id), question_id)
+    ledger.history.bring_back(checked_id(task_id))
+    state, questions = ledger.waits.questions(task_id, question_id)
     if state.is_final:
         raise ReachError("task_finished", f"task {task_id} has already ended as {state.status}")
     if len(questions) > 1:

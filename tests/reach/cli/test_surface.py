@@ -11,6 +11,7 @@ from reach.cli import app
 PUBLIC = """Agent AsyncReachClient Context File Final NeedHandover ReachClient ReachError Retryable SubmitOptions
     TaskDocument TaskRequest TaskResult Throttled app get_all get_task step submit_task tool""".split()
 HEAVY = set(
+    "alembic psycopg sqlalchemy "
     """a2a fastapi flower huggingface_hub mcp numpy obstore onnxruntime openai starlette tokenizers tornado
     uvicorn""".split()
 )

@@ -26,7 +26,7 @@ from tests.conftest import Cli
 DEPLOY = Path(__file__).parents[3] / "deploy"
 IDS = ["天气", "翻译", "a_b", "A-b", "a-b", "no", "1_000", "redis", "x" * 128, "x" * 127]
 WORDS = "${HOME} $(id) $$ {{x}} '\"\\ #: \u2028\t\n no"
-SECRETS = ["REDIS_PASSWORD", "REACH_ADMIN_TOKEN", "REACH_FLOWER_PASSWORD", "REACH_AGENT_KEY"]
+SECRETS = ["REDIS_PASSWORD", "POSTGRES_PASSWORD", "REACH_ADMIN_TOKEN", "REACH_FLOWER_PASSWORD", "REACH_AGENT_KEY"]
 
 
 def agent(agent_id, **card):

@@ -1,7 +1,7 @@
 """The services of deploy/compose.yaml as plain processes, and the manual's upgrade and restore on them.
 
 Each runs its own command line, health check and environment. Only addresses and folders are changed, to loopback,
-free ports and a temporary folder.
+free ports and a temporary folder. PostgreSQL is this machine's, in place of its image.
 """
 
 import os
@@ -16,6 +16,7 @@ from collections import Counter
 from pathlib import Path
 
 import httpx
+import psycopg
 import pytest
 from ruamel.yaml import YAML
 
@@ -24,6 +25,7 @@ from reach.local.fakes import Answer, FakeAgent
 from reach.local.listening import free_port
 from reach.local.stack import eventually
 from reach.local.supervisor import spawn
+from tests.archives import POSTGRES, Postgres
 
 DEPLOY = Path(__file__).parents[3] / "deploy"
 COMPOSE = YAML(typ="safe").load(DEPLOY / "compose.yaml")
@@ -33,12 +35,20 @@ POOLS = ["agent-greeter", "agent-weather-bot", "control"]
 
 
 class Project:
-    def __init__(self, folder):
+    def __init__(self, folder, archive):
         self.folder, self.weather, self.running, self.started = folder, FakeAgent(), {}, []
-        names = ("REDIS_PASSWORD", "REACH_ADMIN_TOKEN", "REACH_FLOWER_PASSWORD", "REACH_AGENT_WEATHER_KEY")
+        names = (
+            "REDIS_PASSWORD",
+            "POSTGRES_PASSWORD",
+            "REACH_ADMIN_TOKEN",
+            "REACH_FLOWER_PASSWORD",
+            "REACH_AGENT_WEATHER_KEY",
+        )
         self.dotenv = {name: secrets.token_hex(24) for name in names}
         self.places = {port: str(free_port()) for port in ("6379", "8787", "5555")} | {
             "0.0.0.0": "127.0.0.1",
+            "@postgres:": "@127.0.0.1:",
+            "5432": str(archive.port),
             "@redis:": "@127.0.0.1:",
             "//gateway:": "//127.0.0.1:",
             "/data": f"{folder}/data",
@@ -103,10 +113,18 @@ class Project:
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
+def archive():
+    if not POSTGRES:
+        pytest.skip("needs PostgreSQL's server")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, archive):
     if not (shutil.which("redis-server") and shutil.which("redis-cli")):
         pytest.skip("the Redis image's commands need redis-server and redis-cli on PATH")
-    project, done = Project(tmp_path_factory.mktemp("compose")), set()
+    project, done = Project(tmp_path_factory.mktemp("compose"), archive), {"postgres"}
     try:
         while waiting := SERVICES.keys() - done:
             ready = {name for name in waiting if SERVICES[name].get("depends_on", {}).keys() <= done}
@@ -170,7 +188,7 @@ def test_replacing_every_process_with_work_in_flight_loses_and_repeats_nothing(p
     assert Counter(call["task_id"] for call in project.weather.calls) == Counter(task_ids)
 
 
-def test_a_restore_by_the_manual_does_not_repeat_a_call_made_after_the_backup(project):
+def test_a_restore_by_the_manual_does_not_repeat_a_call_made_after_the_backup(project, archive):
     def reach(*words):
         project.must("gateway", "reach", *words)
 
@@ -183,15 +201,19 @@ def test_a_restore_by_the_manual_does_not_repeat_a_call_made_after_the_backup(pr
     project.up("agent-weather-bot")
     assert project.end_of(paid)["status"] == "SUCCEEDED"
     later = project.submit(capability="greet", params={"name": "Di"})
+    with psycopg.connect(archive.url, autocommit=True) as sql:
+        eventually(lambda: sql.execute("SELECT 1 FROM tasks WHERE task_id = %s", [later]).fetchone())
+    backup = archive.tool("pg_dump", "-Fc")
 
     project.stop("gateway", *POOLS)
     project.stop("redis")
     project.follow("cd /data", (project.folder / "backup.rdb").read_bytes())
     project.up("redis")
+    archive.tool("pg_restore", "--clean", "--if-exists", "--single-transaction", stdin=backup)
     reach("pause", "weather-bot")
     project.up("gateway", "agent-weather-bot")
     assert project.end_of(kept["task_id"]) == kept
-    assert project.http.get(f"/v1/tasks/{later}").status_code == 404
+    assert project.end_of(later)["result"] == "Good morning, Di."  # only the archive has it
     assert project.http.get(f"/v1/tasks/{paid}").json()["status"] in ("DISPATCHED", "ROUTING", "WAITING")
     reach("cancel", paid)
     reach("resume", "weather-bot")

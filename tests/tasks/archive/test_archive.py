@@ -15,7 +15,7 @@ from reach_tasks.archive import store, tables
 from reach_tasks.fleet import tokens
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.filters import Filter, Moment
-from reach_tasks.lifecycle import feedback, managing, reading, reruns, step_details
+from reach_tasks.lifecycle import feedback, managing, reading, reruns, step_details, waking
 from reach_tasks.reports import doctor
 from tests.archives import Sqlite
 from tests.reach.cli.inline import reach, reach_json
@@ -84,6 +84,7 @@ def test_a_task_reads_the_same_from_the_archive_and_when_it_is_back(site, sessio
     assert seen() == before and before[0]["params"] == params and not site.in_redis(task_id)
     assert opened.metadata == ODD and opened.result("last") == before[2]["result"]
     assert refusal(managing.cancel, site.ledger, task_id, "me") == "task_finished"
+    assert refusal(waking.signal, site.ledger, task_id, "go", None, "me") == "task_finished"
     assert feedback.rate(site.ledger, task_id, "bad")["counted"] and site.in_redis(task_id)
     assert seen()[2:] == before[2:]
     site.put_away()
