@@ -35,7 +35,8 @@ export function bulkButtons(wanted, caller) {
     ([name, { fits }]) =>
       (!wanted.status || fits(wanted.status.toUpperCase())) && (name !== "rerun" || caller.role !== "operator"),
   );
-  const button = ([name, { verb }]) => h("button", { "data-key": name, onclick: () => ask(name, wanted) }, `${verb} all…`);
+  const button = ([name, { verb }]) =>
+    h("button", { "data-key": name, onclick: () => ask(name, wanted) }, `${verb} all…`);
   return Object.keys(wanted).length > 0 && offered.map(button);
 }
 

@@ -10,13 +10,13 @@ const STATUSES = `PENDING ROUTING DISPATCHED RUNNING RETRYING WAITING NEED_HANDO
 const METADATA = "metadata.";
 /** Each one's label and hint. */
 const MORE = {
-  capability: ["Capability", "weather.query"],
-  agent_version: ["Version", "7"],
+  capability: ["Capability"],
+  agent_version: ["Version"],
   tenant: ["Tenant"],
   session: ["Session"],
   trace: ["Trace"],
-  since: ["Since", "7d, or 2027-01-31"],
-  until: ["Until", "1h, or 2027-01-31T09:00Z"],
+  since: ["Since", "Such as 7d or 2027-01-31"],
+  until: ["Until", "Such as 1h"],
 };
 
 const isMore = (name) => Object.hasOwn(MORE, name) || name.startsWith(METADATA);
@@ -46,11 +46,14 @@ export function filters(query, caller, refine) {
     onchange,
   });
   const more = Object.fromEntries(
-    Object.entries(MORE).map(([name, [, placeholder]]) => [name, h("input", { placeholder, value: query[name], onchange })]),
+    Object.entries(MORE).map(([name, [, placeholder]]) => [
+      name,
+      h("input", { placeholder, value: query[name], onchange }),
+    ]),
   );
   const pairs = given.filter(([name]) => name.startsWith(METADATA));
   const metadata = [...pairs.map(([name, value]) => `${name.slice(METADATA.length)}=${value}`), ""].map((value) =>
-    h("input", { placeholder: "order=A-1", pattern: "[^=]*=.*\\S.*", title: "KEY=VALUE", value, onchange }),
+    h("input", { placeholder: "KEY=VALUE", pattern: "[^=]*=.*\\S.*", title: "KEY=VALUE", value, onchange }),
   );
   const fields = [
     Object.entries(more).map(([name, control]) => field(MORE[name][0], control)),

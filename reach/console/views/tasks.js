@@ -77,7 +77,7 @@ function results({ rows, cursor, isLive }, wanted, caller, refresh) {
     cursor && link("Older", cursor),
   ].filter(Boolean);
   const actions = rows.length > 0 && bulkButtons(wantedIn(wanted), caller);
-  const header = actions && h("header", h("h2", "Matching tasks"), h("div.aside", actions));
+  const header = actions && h("header", h("h2", "Matching tasks"), h("div.buttons", actions));
   return [header, listing(rows) || nothing(wanted, caller), footer.length > 0 && h("footer", footer)];
 }
 

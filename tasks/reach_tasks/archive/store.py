@@ -24,9 +24,9 @@ class Archive:
             row = connection.execute(query.where(tasks.c.task_id == task_id)).first()
         return (row[0], row[1]) if row else None
 
-    def present(self, identity: str | None, task_ids: Collection[str]) -> set[str]:
+    def has(self, identity: str | None, task_id: str) -> bool:
         with self.database.reading(identity) as connection:
-            return set(connection.scalars(select(tasks.c.task_id).where(tasks.c.task_id.in_(task_ids))))
+            return bool(connection.scalar(select(exists().where(tasks.c.task_id == task_id))))
 
     def page(
         self, identity: str | None, wanted: Collection[int], newest: Position, oldest_at: int, limit: int

@@ -3,7 +3,7 @@
 What only ever concerns unfinished work uses `ledger.tasks`, and so goes on while the archive is away.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -101,13 +101,12 @@ class History:
     def calls_of(self, task: TaskView) -> list[str]:
         return task.copy.calls if task.copy else self._ledger.tasks.calls_of(task.id)
 
-    def existing(self, task_ids: Collection[str]) -> set[str]:
-        """Those that either store has. A task is never between the two."""
-        replies = self._redis.exchange(*(("EXISTS", keys.TASK + each) for each in task_ids))
-        found = {task_id for task_id, exists in zip(task_ids, replies, strict=True) if exists}
-        if (rest := set(task_ids) - found) and (attached := self.attached()):
-            found |= self.ask(attached, lambda archive, identity: archive.present(identity, rest))
-        return found
+    def exists(self, task_id: str) -> bool:
+        """In either store. A task is never between the two."""
+        if self._redis.ask("EXISTS", keys.TASK + task_id):
+            return True
+        attached = self.attached()
+        return attached is not None and self.ask(attached, lambda archive, identity: archive.has(identity, task_id))
 
     def bring_back(self, task_id: str, *, with_calls: bool = False) -> None:
         """Has the task in Redis for the next few seconds, if it exists, so that a script can change it.

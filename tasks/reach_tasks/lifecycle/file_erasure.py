@@ -10,7 +10,6 @@ from reach_tasks.files.holds import Hold
 from reach_tasks.files.store import open_store
 from reach_tasks.ledger import Ledger
 from reach_tasks.lifecycle import file_store_claim
-from reach_tasks.lifecycle.file_rights import task_exists
 from reach_tasks.settings import settings
 from reach_tasks.telemetry.logs import log
 
@@ -51,7 +50,7 @@ def _erase_if_unused(ledger: Ledger, file_id: str, *, is_old: bool) -> None:
         seen.add((key, written_at))
         if not (hold := holds.read(key)):
             continue
-        if hold.task_id not in gone and task_exists(ledger, hold.task_id):
+        if hold.task_id not in gone and ledger.history.exists(hold.task_id):
             _release(file_id, ended)
             return
         if hold.is_pending and time.time() < written_at + _PENDING_S:

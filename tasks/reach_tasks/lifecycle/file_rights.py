@@ -27,11 +27,6 @@ Files = dict[str, Object]
 _MOST_FILES = 10_000
 
 
-def task_exists(ledger: Ledger, task_id: str) -> bool:
-    """In Redis or in the archive. Raises `StoreUnavailable` when that cannot be known."""
-    return bool(ledger.history.existing([task_id]))
-
-
 def of_caller(ledger: Ledger, caller: Caller) -> Allows:
     return lambda record: caller.sees(record.owner or "") or _is_in_a_task_of(ledger, caller.owner, record)
 
@@ -53,7 +48,7 @@ def _of_task(task: TaskView, *, through_other_tasks: bool) -> Allows:
 
 def _is_in_a_task_of(ledger: Ledger, owner: str, record: Record) -> bool:
     found = (holds.read(key) for key, _ in holds.on(record.id, owner))
-    return any(hold and hold.for_owner and task_exists(ledger, hold.task_id) for hold in found)
+    return any(hold and hold.for_owner and ledger.history.exists(hold.task_id) for hold in found)
 
 
 def readable(ledger: Ledger, file_id: str, caller: Caller) -> Record:

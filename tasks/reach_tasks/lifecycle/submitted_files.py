@@ -55,7 +55,7 @@ class SubmittedFiles:
         with suppress(ReachError):
             if outcome == task.id:
                 self._hold(task, is_pending=False)
-            elif not file_rights.task_exists(task.ledger, task.id):
+            elif not task.ledger.history.exists(task.id):
                 holder = Holder.task(task.head.owner, task.id)
                 for file_id in self._files:
                     if (hold := holder.hold_on(file_id)) and hold.is_pending:

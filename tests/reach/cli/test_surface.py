@@ -11,9 +11,8 @@ from reach.cli import app
 PUBLIC = """Agent AsyncReachClient Context File Final NeedHandover ReachClient ReachError Retryable SubmitOptions
     TaskDocument TaskRequest TaskResult Throttled app get_all get_task step submit_task tool""".split()
 HEAVY = set(
-    "alembic psycopg sqlalchemy "
-    """a2a fastapi flower huggingface_hub mcp numpy obstore onnxruntime openai starlette tokenizers tornado
-    uvicorn""".split()
+    """a2a alembic fastapi flower huggingface_hub mcp numpy obstore onnxruntime openai psycopg sqlalchemy starlette
+    tokenizers tornado uvicorn""".split()
 )
 PRODUCER = """
 import sys
@@ -31,6 +30,7 @@ def test_the_public_names():
 
 
 def test_a_producer_imports_no_web_framework_or_model_library(stack):
+    stack.configure(archive_url=f"sqlite:///{stack.folder}/archive.db")
     stack.agent("bot", "echo")
     stack.apply()
     loaded = subprocess.check_output([sys.executable, "-c", PRODUCER], text=True, timeout=120).split()

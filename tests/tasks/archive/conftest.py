@@ -54,7 +54,7 @@ def site(request, tmp_path_factory):
     if request.param is Postgres and not POSTGRES:
         pytest.skip("needs PostgreSQL's server")
     with request.param() as archive, Site(tmp_path_factory.mktemp("archive")) as stack:
-        stack.configure(archive_url=archive.url)
+        stack.configure(archive_url=archive.url, files_url=tmp_path_factory.mktemp("files"))
         stack.archive = archive
         stack.agent("a", ["echo", {"name": "pay", "at_most_once": True}], _reply, version="1")
         stack.agent("b", "other", _reply, version="7")

@@ -7,15 +7,16 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from reach import ReachError, get_task, submit_task
+from reach import File, ReachError, get_task, submit_task
 from reach.local.fakes import Answer
 from reach.local.stack import eventually
 from reach_routing.fleet.access import Grant
 from reach_tasks.archive import store, tables
+from reach_tasks.files import contents
 from reach_tasks.fleet import tokens
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.filters import Filter, Moment
-from reach_tasks.lifecycle import feedback, managing, reading, reruns, step_details, waking
+from reach_tasks.lifecycle import feedback, file_erasure, managing, reading, reruns, step_details, waking
 from reach_tasks.reports import doctor
 from tests.archives import Sqlite
 from tests.reach.cli.inline import reach, reach_json
@@ -271,6 +272,21 @@ def test_a_task_is_kept_as_long_as_was_asked_and_a_call_as_long_as_its_caller(si
             pass
         assert len(found(site, trace=trace)) == left
     assert site.sql("SELECT count(*) FROM task_labels WHERE task_id = :id", id=task_id) == [(0,)]
+
+
+def test_a_file_is_kept_until_its_task_has_gone_from_both_stores(site):
+    task_id = site.run_task("other", {"fail": True, "doc": File.upload(b"words", name="a.txt")})
+    file_id = reading.with_input(site.ledger, task_id)["params"]["doc"]["$file"]
+    site.put_away()
+    site.archive.stop()
+    file_erasure.erase_unused(site.ledger)
+    site.archive.start()
+    file_erasure.erase_unused(site.ledger)
+    assert contents.find(file_id)
+    site.sql("UPDATE tasks SET expires_at = 1 WHERE task_id = :id", id=task_id)
+    site.ledger.outbox.purge()
+    file_erasure.erase_unused(site.ledger)
+    assert not contents.find(file_id)
 
 
 def test_a_delete_leaves_no_bytes_in_sqlites_files(site):
