@@ -18,6 +18,9 @@ from reach_tasks.telemetry.logs import log, start_logging
 if TYPE_CHECKING:
     from reach_tasks.protocols.mcp import Adapter
 
+#: A stdio server is written for one caller. The reference memory server loses most of the writes that it gets at once.
+_DEFAULT_SLOTS = 1
+
 
 def run(agent_id: str, command_line: str, variables: list[str], concurrency: int | None) -> None:
     adapter = cast("Adapter", protocol("mcp"))  # says how to install the extra, if the next import would fail
@@ -34,7 +37,7 @@ def run(agent_id: str, command_line: str, variables: list[str], concurrency: int
         raise ReachError(mistake.code or "invalid_agent", f"{agent_id}: {mistake}") from None
     for warning in change.warnings:
         log.warning("its capabilities are not as its server has them", agent_id=agent_id, cause=warning)
-    run_pools([card.agent_id], concurrency)
+    run_pools([card.agent_id], concurrency or _DEFAULT_SLOTS)
 
 
 def _card(ledger: Ledger, agent_id: str) -> Card:

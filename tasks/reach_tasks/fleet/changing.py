@@ -69,7 +69,7 @@ def apply(
             return current  # an untouched export adopts no agent, and answers for no provider that has left
         current = replace(current, fleet=served)
         removed = missing(current) if prune else frozenset()
-        applied = (current.applied | {card.agent_id for card in file.agents if card.is_remote}) - removed
+        applied = (current.applied | {card.agent_id for card in file.agents if card.protocol != "python"}) - removed
         given, trials = survey.complete(file, current.fleet).sections(), current.rollouts
         if "routes" in file.model_fields_set and file.revision is None:  # an export has seen every rollout
             given, honoured = rollouts.kept_in(given, trials, Catalog(current.fleet), removed)

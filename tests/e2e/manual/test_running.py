@@ -187,7 +187,7 @@ def test_usage(reader):
 
 
 def test_protocols(reader):
-    reader.follow(DOCS / "protocols.md").shows("SUCCEEDED by tools.*\n.*\\s*.*3", "math.add")
+    reader.follow(DOCS / "protocols.md").shows("SUCCEEDED by tools.*\n.*\\s*.*3", "HELLO", "math.add")
 
 
 def test_reference(reader):

@@ -42,6 +42,11 @@ def test_the_server_gets_no_secret_and_the_command_is_not_stored(worker):
     assert "stdio_server" not in str(open_ledger().fleet.fresh().fleet.written())
 
 
+def test_a_server_gets_one_call_at_a_time(worker, stack):
+    eventually(lambda: "worker ready" in stack.log_of(worker))
+    assert '"concurrency":1,' in stack.log_of(worker)
+
+
 def test_no_block_is_dropped(worker):
     assert run("draw")["result"] == {"width": 1, "content": [IMAGE]}
     novel = {"type": "hologram", "depth": 3}
