@@ -38,19 +38,19 @@ class Likeness:
         vectors = np.array([each.vector for group in groups for each in group])
         # What all the capabilities share, such as a language that the encoder hardly knows, tells none of them apart.
         self._centre = vectors.mean(axis=0) * (len(groups) - 1) / (len(groups) - 1 + _FEW)
-        self._vectors = self._centred(vectors)
+        self.vectors = self._centred(vectors)
         trust = np.array([each.trust for group in groups for each in group], dtype=np.float32)
         self._meaning, self._letters = np.sqrt(trust), np.sqrt(1 - trust)
 
     def to(self, request: Reading) -> Floats:
-        meaning = _sharpened(self._vectors @ self._centred(request.vector)) * self._meaning * request.trust**0.5
+        meaning = _sharpened(self.vectors @ self._centred(request.vector)) * self._meaning * request.trust**0.5
         letters = self._ngrams.to(request.text) * self._letters * (1 - request.trust) ** 0.5
         return np.asarray(meaning + letters, dtype=np.float32)
 
-    def among(self, rows: Rows) -> Floats:
-        vectors = self._vectors[rows]
-        kernel: Floats = _sharpened(vectors @ vectors.T) * np.outer(self._meaning[rows], self._meaning[rows])
-        kernel += self._ngrams.among(rows) * np.outer(self._letters[rows], self._letters[rows])
+    def between(self, rows: Rows, columns: Rows) -> Floats:
+        kernel = _sharpened(self.vectors[rows] @ self.vectors[columns].T)
+        kernel *= np.outer(self._meaning[rows], self._meaning[columns])
+        kernel += self._ngrams.between(rows, columns) * np.outer(self._letters[rows], self._letters[columns])
         return kernel
 
     def _centred(self, vectors: Floats) -> Floats:

@@ -62,9 +62,8 @@ class Ngrams:
         cosines: Floats = self._by_gram[np.array(columns, dtype=np.intp)].T @ np.array(weights, dtype=np.float32)
         return cosines
 
-    def among(self, rows: Rows) -> Floats:
-        chosen = self._by_text[rows]
-        cosines: Floats = (chosen @ chosen.T).toarray()
+    def between(self, rows: Rows, columns: Rows) -> Floats:
+        cosines: Floats = (self._by_text[rows] @ self._by_text[columns].T).toarray()
         return cosines
 
     def _vector(self, text: str) -> tuple[list[int], list[float]]:

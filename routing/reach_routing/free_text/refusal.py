@@ -5,32 +5,36 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from reach_routing.free_text.likeness import Reading
 from reach_routing.free_text.ngrams import Floats
 
-#: The log odds that a capability with one text must reach. These five were fitted over fleets of many sizes,
+#: The log odds that a capability with one text must reach. These were fitted over fleets of many sizes,
 #: counting a wrong agent as three times the loss of a needless question; docs/evaluation.md has the method.
 _BAR = -3.25
 #: Rivals take some of the odds, even from the right capability.
 _PER_RIVALS, _MANY_RIVALS = 0.92, 40
-#: Where meaning decides, a fleet that confuses its own examples has to be surer. Where letters do, every fleet has.
-_PER_CONFUSION, _FOR_LETTERS = 4.5, 0.5
-
-_MOST_CONFUSION = 0.25
-#: Until its own examples say otherwise, a fleet is taken to misplace 1 in 20.
-_PRIOR_MISPLACED, _PRIOR_TRIED = 1, 20
+#: Added as far as meaning decides, and as far as letters do.
+_FOR_MEANING, _FOR_LETTERS = 0.23, 0.55
+#: Where a capability's own texts are less alike than usual, a real request is further from them too.
+_USUAL_COHESION, _LEAST_COHESION, _PER_COHESION = 0.45, 0.25, 2
+#: A fleet's cohesion is taken to be the usual one, with the weight of this many texts.
+_PRIOR_TEXTS = 30
 #: By how much the best score must lead the next, as a ratio of odds.
-_LEAD = 1.44
+_LEAD = 1.6
 
 
-def confusion(misplaced: NDArray[np.bool_]) -> float:
-    """The share of a fleet's examples that it would misplace, were they new."""
-    return (int(misplaced.sum()) + _PRIOR_MISPLACED) / (len(misplaced) + _PRIOR_TRIED)
+def cohesion(vectors: Floats, sizes: Floats) -> float:
+    """The mean cosine of two texts of one capability. More examples make it surer, and no higher or lower."""
+    sums = np.add.reduceat(vectors, (sizes.cumsum() - sizes).astype(np.intp))
+    pair_means = ((sums**2).sum(axis=1) - sizes) / np.maximum(sizes * (sizes - 1), 1)
+    return float((pair_means @ (sizes - 1) + _USUAL_COHESION * _PRIOR_TEXTS) / ((sizes - 1).sum() + _PRIOR_TEXTS))
 
 
-def scores(log_odds: Floats, sizes: Floats, confused: float, trust: float) -> NDArray[np.float64]:
+def scores(log_odds: Floats, sizes: Floats, cohesion: float, request: Reading) -> NDArray[np.float64]:
     """Each capability's, from 0 to 1, with its bar at 0.5."""
-    bar = _BAR - _PER_RIVALS * math.log1p(len(sizes) / _MANY_RIVALS)
-    bar += trust * _PER_CONFUSION * min(confused, _MOST_CONFUSION) + (1 - trust) * _FOR_LETTERS
+    variety = _USUAL_COHESION - min(max(cohesion, _LEAST_COHESION), _USUAL_COHESION)
+    bar = _BAR - _PER_RIVALS * math.log1p(len(sizes) / _MANY_RIVALS) - _PER_COHESION * variety * request.legible**2
+    bar += request.trust * _FOR_MEANING + (1 - request.trust) * _FOR_LETTERS
     # Having more texts raises a capability's odds for any sentence, and says nothing of how often it is wanted.
     fair = log_odds - np.log(sizes, dtype=np.float64)
     return np.asarray(1 / (1 + np.exp(2 * (bar - fair))), dtype=np.float64)

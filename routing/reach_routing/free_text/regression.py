@@ -13,11 +13,11 @@ _ROUNDS = 40
 
 
 class Regression:
-    def __init__(self, kernel: Floats, labels: Rows, sizes: Floats) -> None:
-        """`sizes` gives, for each text, how many its class has. One of few counts for more."""
-        self.classes, places = np.unique(labels, return_inverse=True)
+    def __init__(self, kernel: Floats, labels: Rows, sizes: Floats, pooled: Floats) -> None:
+        """Each row stands for `pooled` texts. `sizes` gives how many its class has: one of few counts for more."""
+        self.classes = np.unique(labels)
         wanted = np.equal.outer(labels, self.classes).astype(np.float32)
-        penalty = _PENALTY * np.sqrt(sizes / sizes.mean())
+        penalty = _PENALTY * np.sqrt(sizes / np.average(sizes, weights=pooled)) / pooled
         kernel = kernel + _INTERCEPT
         # The loss never curves by more than half the kernel (Böhning, 1992), so one inverse serves every Newton step.
         inverse = np.linalg.inv(kernel / 2 + np.diag(penalty))
@@ -28,10 +28,6 @@ class Regression:
             stepped = ahead + inverse @ (wanted - chances - penalty[:, None] * ahead)
             weights, ahead = stepped, stepped + done / (done + 3) * (stepped - weights)
         self._weights = weights
-        # It is also the inverse of a ridge regression, whose answer without any one text has a closed form.
-        left_out = wanted - inverse @ wanted / np.diag(inverse)[:, None]
-        #: For each text: whether the other texts would give it to a wrong class.
-        self.misplaced = left_out.argmax(axis=1) != places
 
     def log_odds(self, likeness: Floats) -> Floats:
         """Of each class, against the others and "none of these"."""
