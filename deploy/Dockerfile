@@ -12,7 +12,14 @@ RUN --mount=target=/src \
     && useradd --uid 10001 --user-group --home-dir /tmp --no-create-home reach \
     && install -d -m 700 -o reach -g reach /files
 
-# Beside the volume for files, it writes only to /tmp: the free-text encoder's download.
+# The free-text encoder is part of the image, so every container has the same one and none downloads it.
+ARG ENCODER=Xenova/all-MiniLM-L6-v2
+ARG HF_ENDPOINT
+RUN --mount=target=/src --mount=type=tmpfs,target=/tmp \
+    case "$EXTRAS" in *text*) [ -z "$ENCODER" ] || HOME=/tmp REACH_ENCODER="$ENCODER" reach deploy encoder /opt/encoder ;; esac
+ENV REACH_ENCODER=/opt/encoder
+
+# Beside the volume for files, it writes only to /tmp.
 ENV HOME=/tmp
 WORKDIR /app
 USER 10001:10001

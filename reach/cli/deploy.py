@@ -12,7 +12,7 @@ import typer
 from reach.cli.options import Agents, AsJson, Concurrency, File, flag
 from reach.cli.processes import PANEL
 from reach.terminal import emit, say
-from reach_routing.common.errors import ReachError
+from reach_routing.common.errors import BadFile, ReachError
 
 if TYPE_CHECKING:
     from reach.deploy.services import Deployment
@@ -127,6 +127,20 @@ def probe(
         raise
     if not is_here:
         raise ReachError("agent_unavailable", f"{' or '.join(agents)} has no live worker on this host")
+
+
+@commands.command()
+def encoder(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")], as_json: AsJson = False) -> None:
+    """Save the free-text encoder that REACH_ENCODER names, for an image or a machine with no network."""
+    from reach_tasks.free_text.matching import matcher
+
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise BadFile("invalid_file", f"{folder} is not empty; name a new folder")
+        matcher().encoder.save(folder)
+    except OSError as error:
+        raise BadFile("invalid_file", f"cannot write {folder}: {error.strerror}") from None
+    emit({"folder": str(folder.resolve())}, as_json, f"Saved. Use it with REACH_ENCODER={folder.resolve()}")
 
 
 def _versioned(image: str) -> str:

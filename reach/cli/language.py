@@ -1,4 +1,4 @@
-"""Commands that try sentences on the fleet, and run no task."""
+"""Commands that try sentences on the fleet and show what it has learnt. They run no task."""
 
 import sys
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from reach.cli.options import AsJson, flag
-from reach.terminal import console, emit, percent, print_json, say, table
+from reach.terminal import clock, console, emit, percent, print_json, say, show_table, table
 from reach_routing.common.errors import ReachError
 
 if TYPE_CHECKING:
@@ -26,12 +26,13 @@ def classify(as_json: Annotated[bool, flag("--json", "It always prints JSON.")] 
     from reach_tasks.ledger import open_ledger
     from reach_tasks.settings import settings
 
-    matcher().classifier(_catalog())
+    ledger = open_ledger()
+    matcher().classifier(_catalog(), ledger.examples.fresh())
     if sys.stdin.isatty():
         print("Type a request per line; Ctrl-D ends.", file=sys.stderr)
     for text in _lines(settings().max_request_chars):
         try:
-            found = match(open_ledger().fleet.fresh(), text)
+            found = match(ledger.fleet.fresh(), text, taught=ledger.examples.fresh())
             candidates = [{"capability": name, "score": score} for name, score in found.candidates]
             answer: dict[str, Any] = {"capability": found.capability, "candidates": candidates}
         except ReachError as error:
@@ -62,12 +63,13 @@ def evaluate(
     from reach_routing.free_text.scoring import Trial, score
     from reach_tasks.free_text.labelled import labelled
     from reach_tasks.free_text.matching import match
+    from reach_tasks.ledger import open_ledger
 
-    catalog, trials = _catalog(), []
+    catalog, taught, trials = _catalog(), open_ledger().examples.fresh(), []
     requests = labelled(file, catalog)
     quiet = not sys.stderr.isatty()
     for request, expected in track(requests, "Matching", console=Console(stderr=True), transient=True, disable=quiet):
-        found = match(catalog, request)
+        found = match(catalog, request, taught=taught)
         trials.append(Trial(request, expected, found.candidates[0][0], sure=found.capability is not None))
     emit(score(trials), as_json, _show_score)
 
@@ -95,8 +97,37 @@ def _show_score(report: dict[str, Any]) -> None:
         say(f"…and {len(pairs) - _SHOWN_PAIRS} more; --json lists all.")
 
 
-def _catalog() -> "Catalog":
+@app.command(rich_help_panel=PANEL)
+def examples(
+    forget: Annotated[str | None, typer.Option(metavar="ID", help="Erase the one that this task taught.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the requests that `reach feedback ID bad --capability NAME` has taught the matcher, newest first."""
+    from reach_tasks.ledger import open_ledger
+    from reach_tasks.lifecycle import feedback
 
+    if forget is None:
+        emit(feedback.examples(open_ledger()), as_json, _show_examples)
+    else:
+        emit(feedback.forget(open_ledger(), forget), as_json, f"Forgot the request of {forget}.")
+
+
+def _show_examples(found: list[dict[str, Any]]) -> None:
+    rows = [
+        (
+            each["task_id"],
+            each["capability"] + ("" if each["in_use"] else " (not in use)"),
+            each["request"],
+            each["taught_by"],
+            clock(each["taught_at"]),
+        )
+        for each in found
+    ]
+    if_empty = "Nothing has been taught. Correct a free-text task with `reach feedback ID bad --capability NAME`."
+    show_table(("Task", "Capability", "Request", "By", "When"), rows, if_empty, spare=("By", "When"))
+
+
+def _catalog() -> "Catalog":
     from reach_tasks.ledger import open_ledger
 
     if not (catalog := open_ledger().fleet.fresh()).offers:

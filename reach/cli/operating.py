@@ -98,17 +98,23 @@ def resume(agent_id: str, as_json: AsJson = False) -> None:
 
 
 @app.command(rich_help_panel=PANEL)
-def feedback(task_id: str, rating: Literal["good", "bad"], as_json: AsJson = False) -> None:
-    """Rate a task's result, for rollouts and adaptive routes."""
+def feedback(
+    task_id: str,
+    rating: Literal["good", "bad"],
+    capability: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With bad: where this free-text request should have gone.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rate a task's result, for rollouts and adaptive routes, or correct the matcher."""
     from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle.feedback import rate
 
-    rated = rate(open_ledger(), task_id, rating)
-    emit(
-        rated,
-        as_json,
-        f"Rated {rating}." if rated["counted"] else f"It was rated {rated['rating']} already; that stands.",
-    )
+    rated = rate(open_ledger(), task_id, rating, capability=capability)
+    said = f"Rated {rating}." if rated["counted"] else f"It was rated {rated['rating']} already; that stands."
+    if taught := rated.get("taught"):
+        said += f" The matcher now gives this request to {taught}; `reach examples` lists what it has learnt."
+    emit(rated, as_json, said)
 
 
 @app.command(rich_help_panel=PANEL)

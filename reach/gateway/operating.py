@@ -10,7 +10,7 @@ from reach.gateway.answering import answer
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import Admin, Anyone, Operator
 from reach.gateway.shapes import AgentRow
-from reach_routing.common.fields import Model
+from reach_routing.common.fields import CapabilityName, Model
 from reach_routing.rollouts.rollouts import Proposal
 from reach_tasks.fleet import pausing, rolling_out
 from reach_tasks.ledger import open_ledger
@@ -23,12 +23,15 @@ router = APIRouter(prefix="/v1", tags=["operating"])
 
 class Feedback(Model):
     rating: feedback.Rating
+    #: From an operator: where this free-text task should have gone.
+    capability: CapabilityName | None = None
 
 
 class Rated(BaseModel):
     task_id: str
     rating: feedback.Rating
     counted: bool
+    taught: str | None = None
 
 
 class RolloutReport(BaseModel):
@@ -58,8 +61,8 @@ class Stats(BaseModel):
 
 @router.post("/tasks/{task_id}/feedback", response_model=Rated)
 async def rate(task_id: str, body: Feedback, caller: Anyone) -> Response:
-    """The first rating of a task counts."""
-    return answer(await blocking(feedback.rate, task_id, body.rating, caller))
+    """The first rating of a task counts. An operator's `capability` teaches the matcher, whoever rated first."""
+    return answer(await blocking(feedback.rate, task_id, body.rating, caller, body.capability))
 
 
 @router.get("/rollouts", response_model=list[RolloutReport])

@@ -22,6 +22,8 @@ _DAY_S = 86_400
 #: Redis refuses an expiry that is much further off, and a task could then never end.
 Kept = Annotated[float, Field(gt=0, le=10**10)]
 
+DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
+
 
 class Settings(BaseSettings, Limits):
     model_config = SettingsConfigDict(
@@ -59,7 +61,7 @@ class Settings(BaseSettings, Limits):
     callback_allow: str = ""
 
     #: The ONNX encoder that matches free text, by hub name or folder.
-    encoder: str = "Xenova/all-MiniLM-L6-v2"
+    encoder: str = DEFAULT_ENCODER
     #: An OpenAI-compatible server, such as `https://HOST/v1`. With one, it reads every free-text request.
     llm_base_url: Url | None = None
     llm_model: str = ""

@@ -17,7 +17,8 @@ _ALIKE = 0.3
 _ROUTE = f"""You route a request to capabilities. Answer with one JSON object and nothing else.
 For one capability: {{"intents": ["NAME"], "params": {{...}}}}
 For a request with several parts, at most {MOST_STEPS}:
-{{"steps": [{{"id": "a", "capability": "NAME", "params": {{...}}, "depends_on": ["OTHER_ID"]}}]}}
+{{"steps": [{{"id": "a", "capability": "NAME", "goal": "...", "params": {{...}}, "depends_on": ["OTHER_ID"]}}]}}
+A goal says in a sentence what that step alone must do, with every detail of the request that it needs.
 A step is handed the results of the steps it depends on, so params never refer to them.
 Leave out the params_already_given; they are filled in for you.
 If nothing fits, or another required param is in neither the request nor the conversation: {{"intents": []}}
@@ -93,7 +94,7 @@ def precedent(text: str, answer: Answer) -> Object:
         text = re.sub(any_value, lambda found: f"<{names.get(found[0].lower(), 'param')}>", text, flags=re.IGNORECASE)
     if answer.intents:
         return {"request": text[:500], "intents": answer.intents}
-    return {"request": text[:500], "steps": [step.model_dump(exclude={"params"}) for step in answer.steps]}
+    return {"request": text[:500], "steps": [step.model_dump(exclude={"params", "goal"}) for step in answer.steps]}
 
 
 def _leaves(value: object) -> Iterator[object]:

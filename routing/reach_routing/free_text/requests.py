@@ -1,7 +1,5 @@
 """From a free-text request to a plan. Whether the matcher or a model proposes it, it is checked like any submission."""
 
-import json
-import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any
@@ -13,6 +11,7 @@ from reach_routing.common.fields import CapabilityName, JsonObject, Model, Name,
 from reach_routing.common.limits import Limits
 from reach_routing.common.payload import Object, encode
 from reach_routing.fleet.access import Caller
+from reach_routing.free_text.json_objects import objects_in
 from reach_routing.model.catalog import Catalog, Resolved
 from reach_routing.model.plans import Plan, Planned
 from reach_routing.model.workflows import StepSpec, Workflow
@@ -20,7 +19,6 @@ from reach_routing.selection.candidates import Need, candidates
 from reach_routing.workflows.compiler import compile_workflow
 
 MOST_STEPS = 20
-_OBJECT_START = re.compile(r'\{\s*"')
 #: Models often number their steps.
 StepId = Annotated[Name, BeforeValidator(lambda given: str(given) if type(given) is int else given)]
 
@@ -40,6 +38,8 @@ class ProposedStep(Model):
 
     id: StepId
     capability: CapabilityName
+    #: Its part of the request, in words.
+    goal: str | None = None
     params: JsonObject | None = None
     depends_on: Annotated[list[StepId], one_or_many] = []
 
@@ -58,12 +58,8 @@ class Answer(Model):
     @classmethod
     def within(cls, reply: str) -> "Answer":
         """The one JSON object in a reply, which may have fences and prose around it."""
-        found, end = [], 0
-        while start := _OBJECT_START.search(reply, end):
-            try:
-                value, end = json.JSONDecoder().raw_decode(reply, start.start())
-            except (ValueError, RecursionError):
-                raise Mistake((), "the JSON is broken or cut off") from None
+        found = []
+        for value in objects_in(reply):
             if value.keys() & {"intents", "steps"} and value not in found:
                 found.append(value)
         if len(found) != 1:
@@ -108,7 +104,8 @@ class Request:
             return self._single(names[0], answer.params)
         steps = [ProposedStep(id=name, capability=name) for name in names] or answer.steps
         try:
-            plan = compile_workflow(Workflow(steps=[self._spec(step) for step in steps]), self.catalog, self.limits)
+            specs = [self._spec(step, answer.params) for step in steps]
+            plan = compile_workflow(Workflow(steps=specs), self.catalog, self.limits)
         except Mistake as mistake:
             raise ReachError("invalid_workflow", str(mistake)) from None
         return self._checked(plan, answer.params | self.params | {"request": self.text})
@@ -142,18 +139,23 @@ class Request:
         mixed = told != params and not all(self._takes_text(capability))
         return self._checked(Plan.single(name, approval=approval, whole=not mixed), told)
 
-    def _spec(self, step: ProposedStep) -> StepSpec:
+    def _spec(self, step: ProposedStep, shared: Object) -> StepSpec:
         if step.id.startswith("reach."):
             raise Mistake(("steps",), "ids that start with `reach.` are reserved")
         name = self._permitted(step.capability)
-        sent = dict(pair for offer in self.catalog.offers[name].values() for pair in offer.cut(self.params).items())
-        own = {"params": self._with_text(name, step.params | sent)} if step.params else {}
+        goal = (step.goal or "").strip() if any(self._takes_text(name)) else ""
+        params = (step.params or self._declared(name, shared)) | self._declared(name, self.params)
+        own = {"params": self._with_text(name, params, goal)} if step.params or goal else {}
         return StepSpec(
             id=step.id, capability=name, depends_on=step.depends_on, approval=self._needs_approval(name), **own
         )
 
-    def _with_text(self, capability: str, params: Object) -> Object:
-        return params | {"request": self.text} if any(self._takes_text(capability)) else params
+    def _declared(self, capability: str, params: Object) -> Object:
+        """Those that some provider takes."""
+        return dict(pair for offer in self.catalog.offers[capability].values() for pair in offer.cut(params).items())
+
+    def _with_text(self, capability: str, params: Object, goal: str = "") -> Object:
+        return params | {"request": goal or self.text} if any(self._takes_text(capability)) else params
 
     def _takes_text(self, capability: str) -> list[bool]:
         """For each provider."""

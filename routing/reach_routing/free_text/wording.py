@@ -1,6 +1,8 @@
-"""What a fleet says about each capability. The matcher learns from this and nothing else."""
+"""What a fleet says about each capability, and what operators have taught. The matcher learns nothing else."""
 
 import re
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from reach_routing.model.catalog import Catalog
 
@@ -8,6 +10,17 @@ Wording = dict[str, tuple[str, ...]]
 """Each capability's texts, its name first."""
 
 _HEAD, _TAIL = 350, 150
+
+
+class Example(NamedTuple):
+    """A request that an operator has given to a capability."""
+
+    task_id: str
+    #: Clipped.
+    request: str
+    capability: str
+    taught_by: str
+    taught_at: int
 
 
 def clipped(text: str) -> str:
@@ -18,7 +31,13 @@ def clipped(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def wording(catalog: Catalog) -> Wording:
+def in_force(catalog: Catalog, taught: Iterable[Example]) -> dict[str, Example]:
+    """Each casefolded request's latest example, of those for a capability that is still offered."""
+    named = (each._replace(capability=catalog.canonical(each.capability)) for each in taught)
+    return {each.request.casefold(): each for each in named if each.capability in catalog.offers}
+
+
+def wording(catalog: Catalog, taught: Iterable[Example] = ()) -> Wording:
     """The same for fleets that differ only in their order, or in what no sentence could be matched to."""
     said: dict[str, set[str]] = {}
     for name, offers in catalog.offers.items():
@@ -30,6 +49,8 @@ def wording(catalog: Catalog) -> Wording:
     for alias in catalog.fleet.aliases:
         if (name := catalog.canonical(alias)) in said:
             said[name].add(spoken(alias))
+    for each in taught:
+        said[each.capability].add(each.request)
     return {name: (spoken(name), *sorted(said[name] - {"", spoken(name)})) for name in sorted(said)}
 
 

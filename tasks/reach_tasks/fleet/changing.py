@@ -16,6 +16,7 @@ from reach_routing.rollouts import rollouts
 from reach_tasks.fleet import removal
 from reach_tasks.fleet.replay import replay
 from reach_tasks.fleet.survey import Survey
+from reach_tasks.free_text.scripts import encoder_advice
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.fleet import Change, Stored
 from reach_tasks.settings import settings
@@ -81,11 +82,12 @@ def apply(
     change = removal.change(ledger, edit, author, "apply", force=force, dry_run=dry_run)
     if file.model_fields_set and not dry_run:
         ledger.fleet.remember_file("applied_file", digest)
+    advice = encoder_advice(change.after.fleet)
     return {
         **change.report(),
         "not_in_file": [] if prune else sorted(missing(change.before)),
         "kept_routes": kept,
-        "warnings": survey.warnings,
+        "warnings": [*survey.warnings, *([advice] if advice else [])],
     } | ({"replay": replay(ledger, Catalog(change.before.fleet), Catalog(change.after.fleet))} if dry_run else {})
 
 

@@ -1,8 +1,7 @@
 """A sentence encoder in ONNX form, from the Hugging Face hub or a folder."""
 
 import json
-import unicodedata
-from collections import Counter
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from tokenizers import Tokenizer
 from reach_routing.common.errors import ReachError
 from reach_routing.free_text.likeness import Reading
 from reach_routing.free_text.ngrams import Floats
+from reach_tasks.free_text.scripts import known_scripts, legible
 
 _MOST_TOKENS = 128
 _MODELS = ("onnx/model.onnx", "model.onnx")
@@ -25,8 +25,6 @@ _POOLS: dict[str, Callable[[Floats], Floats]] = {
     "max": lambda tokens: tokens.max(axis=0),
     "lasttoken": lambda tokens: tokens[-1],
 }
-#: With fewer tokens than this in a script, an encoder only spells it out.
-_TOKENS_OF_A_KNOWN_SCRIPT = 600
 #: These have nothing in common, so their mean is what an encoder adds to every text.
 _UNRELATED = (
     "please send the invoice to our accountant",
@@ -69,12 +67,16 @@ class Encoder:
             self._offset = np.mean([self.embed(text) for text in _UNRELATED], axis=0)
         except Exception as error:  # these libraries' errors have no other base
             raise _unusable(name, str(error)) from None
-        self._scripts = _known_scripts(self._tokenizer)
+        self._folder, self._scripts = folder, known_scripts(self._tokenizer)
 
     def read(self, text: str) -> Reading:
-        scripts = [_script(each) for each in text if each.isalpha()]
-        legible = sum(each in self._scripts for each in scripts) / len(scripts) if scripts else 1
-        return Reading(text, _unit(self.embed(text) - self._offset), legible)
+        return Reading(text, _unit(self.embed(text) - self._offset), legible(text, self._scripts))
+
+    def save(self, folder: Path) -> None:
+        """As plain files, which load with no hub."""
+        for name in (each for each in _FILES if (self._folder / each).is_file()):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self._folder / name, folder / name)
 
     def embed(self, text: str) -> Floats:
         ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)
@@ -85,16 +87,6 @@ class Encoder:
 
 def _unit(vector: Floats) -> Floats:
     return np.divide(vector, np.linalg.norm(vector), dtype=np.float32)
-
-
-def _script(letter: str) -> str:
-    return unicodedata.name(letter, "").replace("-", " ").partition(" ")[0]
-
-
-def _known_scripts(tokenizer: Tokenizer) -> set[str]:
-    ends = (tokenizer.decode([number])[-1:] for number in range(0, tokenizer.get_vocab_size(), 10))
-    tokens = Counter(_script(end) for end in ends if end.isalpha())
-    return {script for script, tenth in tokens.items() if tenth * 10 >= _TOKENS_OF_A_KNOWN_SCRIPT}
 
 
 def _model_in(folder: Path) -> Path | None:

@@ -13,6 +13,7 @@ from reach_tasks.settings import settings
 
 _COLUMNS = {"request": ("request", "text"), "capability": ("capability", "intent", "label", "tag")}
 _SEPARATORS = ",;\t|"
+_NOT_UTF8 = "not UTF-8; save the file as UTF-8"
 
 Rows = Iterator[tuple[int, dict[str, Any]]]
 
@@ -24,7 +25,9 @@ def labelled(path: Path, catalog: Catalog) -> list[tuple[str, str | None]]:
     except OSError as error:
         raise BadFile("invalid_file", f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        raise _at(path, error.object.count(b"\n", 0, error.start) + 1, "not UTF-8; save the file as UTF-8") from None
+        raise _at(path, error.object.count(b"\n", 0, error.start) + 1, _NOT_UTF8) from None
+    if "\0" in content:  # UTF-16 with no byte order mark
+        raise _at(path, content.count("\n", 0, content.index("\0")) + 1, _NOT_UTF8)
     found = []
     for line, row in (_json_rows if content.lstrip().startswith(("{", "[")) else _csv_rows)(path, content):
         try:
@@ -97,12 +100,19 @@ def _csv_rows(path: Path, content: str) -> Rows:
 
 
 def _header(path: Path, lines: list[str]) -> tuple[int, str]:
+    lacking = []
     for place, text in enumerate(lines[:20]):
         for separator in _SEPARATORS:
             names = {name.strip().strip('"').strip().lower() for name in text.split(separator)}
-            if all(names.intersection(each) for each in _COLUMNS.values()):
+            missing = [column for column, each in _COLUMNS.items() if names.isdisjoint(each)]
+            if not missing:
                 return place, separator
-    raise _at(path, 1, "the file should be UTF-8: CSV with the header request,capability, or JSON Lines")
+            if len(missing) == 1:
+                lacking.append((place + 1, missing[0]))
+    if lacking:
+        line, column = lacking[0]
+        raise _at(path, line, f"the column {column} is missing; the header should be request,capability")
+    raise _at(path, 1, "the columns request and capability are missing; start with the header request,capability")
 
 
 def _at(path: Path, line: int, cause: str) -> BadFile:

@@ -9,7 +9,7 @@ from reach_routing.free_text.requests import Answer, Request, Unsure
 from reach_routing.model.plans import Planned
 from reach_routing.policy import sessions
 from reach_tasks.free_text import llm, plan_cache
-from reach_tasks.free_text.matching import match
+from reach_tasks.free_text.matching import Taught, match
 from reach_tasks.ledger.records import TaskView
 from reach_tasks.protocols.call import Call
 from reach_tasks.settings import settings
@@ -35,19 +35,21 @@ def by_model(call: Call, request: Request) -> Planned:
 
 
 def _prompt(task: TaskView, request: Request, date: str, context: Object) -> list[Object]:
+    taught = task.ledger.examples.fresh()
     if request.is_name:
         names = [name for name in request.allowed if name not in request.catalog.never_guessed]
-        return prompts.for_name(request.text, _listing(request, names))
+        return prompts.for_name(request.text, _listing(request, names, taught))
     # A follow-up says little by itself, so what was asked last helps to pick the shortlist.
-    listed = _listing(request, request.allowed, *(each["content"] for each in context["messages"][-2:-1]))
+    listed = _listing(request, request.allowed, taught, *(each["content"] for each in context["messages"][-2:-1]))
     worked = prompts.most_alike(request.text, task.ledger.learning.good_plans(task), set(request.allowed))
     return prompts.for_request(request, listed, date, context, worked)
 
 
-def _listing(request: Request, names: list[str], *earlier: str) -> list[Object]:
+def _listing(request: Request, names: list[str], taught: Taught = (), *earlier: str) -> list[Object]:
+    """What was taught helps to pick the shortlist. Its text is another caller's, and is never listed."""
     if len(names) > SHORTLIST:
         wanted, most = set(names).__contains__, SHORTLIST // (1 + len(earlier))
-        ranked = [match(request.catalog, text, wanted, most).candidates for text in (request.text, *earlier)]
+        ranked = [match(request.catalog, text, wanted, most, taught).candidates for text in (request.text, *earlier)]
         request.scores, names = ranked[0], sorted({name for each in ranked for name, _ in each})
     return prompts.listing(request.catalog, names)
 

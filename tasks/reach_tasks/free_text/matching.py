@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 from reach_routing.common.errors import not_installed
 from reach_routing.free_text.negation import says_not_to
-from reach_routing.free_text.wording import Wording, clipped, examples, spoken, wording
+from reach_routing.free_text.wording import Example, Wording, clipped, examples, in_force, spoken, wording
 from reach_routing.model.catalog import Catalog
 from reach_tasks.settings import settings
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _loading = threading.Lock()
 _matchers: dict[str, "Matcher"] = {}
+Taught = tuple[Example, ...]
 
 
 @dataclass
@@ -35,15 +36,14 @@ def everything(capability: str) -> bool:
     return True
 
 
-def match(catalog: Catalog, text: str, listed: Callable[[str], bool] = everything, most: int = 5) -> Match:
+def match(
+    catalog: Catalog, text: str, listed: Callable[[str], bool] = everything, most: int = 5, taught: Taught = ()
+) -> Match:
     """`listed` filters only the candidates, so that a forbidden capability is never replaced by the next best."""
     settings().check("max_request_chars", len(text), "the request")
-    if not (read := clipped(text)) or not catalog.offers:
+    if not text.strip() or not catalog.offers:
         return Match(None, [])
-    found = matcher().match(catalog, read, listed, most)
-    if (name := found.capability) and says_not_to(text, spoken(name), examples(catalog, name)):
-        return Match(None, found.candidates)
-    return found
+    return matcher().match(catalog, text, listed, most, taught)
 
 
 def matcher() -> "Matcher":
@@ -66,37 +66,56 @@ def _encoder(name: str) -> "Encoder":
         raise not_installed("free text", "text", error.name) from None
 
 
+class _Fitted(NamedTuple):
+    taught: Taught
+    in_force: dict[str, Example]
+    classifier: "Classifier"
+
+
 class Matcher:
     def __init__(self, encoder: "Encoder") -> None:
         self.encoder = encoder
         self._fitting = threading.Lock()
         self._readings: dict[str, Reading] = {}
-        self._latest: tuple[Wording, Classifier] | None = None
+        self._latest: tuple[tuple[Wording, int], Classifier] | None = None
         #: A thread that still holds an older catalog does not undo the refit for a newer one.
-        self._fitted: WeakKeyDictionary[Catalog, Classifier] = WeakKeyDictionary()
+        self._fitted: WeakKeyDictionary[Catalog, _Fitted] = WeakKeyDictionary()
 
-    def match(self, catalog: Catalog, text: str, listed: Callable[[str], bool], most: int) -> Match:
+    def match(
+        self, catalog: Catalog, text: str, listed: Callable[[str], bool], most: int, taught: Taught = ()
+    ) -> Match:
         from reach_routing.free_text.refusal import is_sure
 
-        ranked = self.classifier(catalog).ranked(self.encoder.read(text))
+        fitted, read = self._fitted_to(catalog, taught), clipped(text)
+        ranked = fitted.classifier.ranked(self.encoder.read(read))
+        # One example may be outvoted by its neighbours, but the very request that was corrected must not be.
+        if known := fitted.in_force.get(read.casefold()):
+            ranked = chain([(known.capability, 1.0)], (each for each in ranked if each[0] != known.capability))
         leaders = list(islice(ranked, 2))
-        best, sure = leaders[0][0], is_sure(*(score for _, score in leaders))
+        best, sure = leaders[0][0], is_sure(*(score for _, score in leaders)) or known is not None
+        sure = sure and not says_not_to(text, spoken(best), examples(catalog, best) | ({read} if known else set()))
         candidates = ((name, round(score, 4)) for name, score in chain(leaders, ranked) if listed(name))
         return Match(best if sure else None, list(islice(candidates, most)))
 
-    def classifier(self, catalog: Catalog) -> "Classifier":
-        if fitted := self._fitted.get(catalog):
+    def classifier(self, catalog: Catalog, taught: Taught = ()) -> "Classifier":
+        return self._fitted_to(catalog, taught).classifier
+
+    def _fitted_to(self, catalog: Catalog, taught: Taught) -> _Fitted:
+        if (fitted := self._fitted.get(catalog)) and fitted.taught is taught:
             return fitted
         with self._fitting:
-            if catalog not in self._fitted:
-                self._fitted[catalog] = self._fit(wording(catalog))
-            return self._fitted[catalog]
+            if not (fitted := self._fitted.get(catalog)) or fitted.taught is not taught:
+                used = in_force(catalog, taught)
+                classifier = self._fit(wording(catalog, used.values()), len(used))
+                self._fitted[catalog] = fitted = _Fitted(taught, used, classifier)
+            return fitted
 
-    def _fit(self, said: Wording) -> "Classifier":
+    def _fit(self, said: Wording, taught: int) -> "Classifier":
         from reach_routing.free_text.classifier import Classifier
 
-        if self._latest is None or self._latest[0] != said:
+        if self._latest is None or self._latest[0] != (said, taught):
             texts = set(chain.from_iterable(said.values()))
             self._readings = {text: self._readings.get(text) or self.encoder.read(text) for text in texts}
-            self._latest = said, Classifier({name: [self._readings[text] for text in said[name]] for name in said})
+            fleet = {name: [self._readings[text] for text in said[name]] for name in said}
+            self._latest = (said, taught), Classifier(fleet, taught)
         return self._latest[1]

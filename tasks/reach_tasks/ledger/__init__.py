@@ -8,6 +8,7 @@ from functools import cache
 from reach_tasks.ledger.agents import Agents
 from reach_tasks.ledger.attempts import Attempts
 from reach_tasks.ledger.connection import Connection
+from reach_tasks.ledger.examples import Examples
 from reach_tasks.ledger.fleet import StoredFleet
 from reach_tasks.ledger.handovers import Handovers
 from reach_tasks.ledger.history import History
@@ -58,6 +59,7 @@ class Ledger:
         self.tenants = Tenants(redis)
         self.tokens = Tokens(redis)
         self.learning = Learning(redis)
+        self.examples = Examples(redis)
         self.dedup = RequestDedup(redis)
 
 

@@ -127,6 +127,14 @@ def retry_as(ledger: Ledger, task_id: str, caller: Caller, budget_usd: float | N
 
 def delete(ledger: Ledger, task_id: str) -> None:
     """From both stores. While the archive is away, it changes nothing."""
+    try:
+        _erase(ledger, task_id)
+    except ReachError as error:  # of a task that has expired, the request that it taught may be left
+        if error.code != "task_not_found" or not ledger.examples.forget(checked_id(task_id)):
+            raise
+
+
+def _erase(ledger: Ledger, task_id: str) -> None:
     ledger.outbox.erase_deleted()  # an earlier try may have got halfway
     if ledger.history.open(checked_id(task_id)).state.is_final:
         ledger.outbox.check()

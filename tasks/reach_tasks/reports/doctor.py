@@ -13,6 +13,7 @@ from reach_routing.common.payload import Object
 from reach_routing.model.cards import CONTROL, Card
 from reach_routing.model.catalog import Catalog
 from reach_routing.selection.candidates import permitted
+from reach_tasks.free_text.scripts import MULTILINGUAL, encoder_advice
 from reach_tasks.ledger import Ledger, fitness, keys, location
 from reach_tasks.ledger.agents import AgentState
 from reach_tasks.lifecycle import file_store_claim
@@ -110,6 +111,8 @@ def _fleet(ledger: Ledger, catalog: Catalog, name: str | None) -> Iterator[Findi
     for capability in capabilities:
         yield _capability(capability, catalog, {agent_id for agent_id, each in troubles.items() if _is_ill(each)})
     yield from (finding for each in troubles.values() for finding in each)
+    if name is None and (advice := encoder_advice(catalog.fleet)):
+        yield Finding("warning", "free text", advice, f"REACH_ENCODER={MULTILINGUAL} reach worker --control")
     if not health[CONTROL.agent_id].workers:
         waiting = health[CONTROL.agent_id].queued or ledger.agents.queue_length(keys.CONTROL_QUEUE)
         cause = "no control worker is running, so free text, webhooks and tasks sent by name wait"

@@ -19,7 +19,7 @@ def run(call: Call) -> Outcome:
     catalog = call.task.ledger.fleet.fresh()
     request = Request(text or head.name, call.params, caller, catalog, settings(), call.task.metadata, text is None)
     try:
-        return Outcome(Kind.SUCCESS, planned=by_model(call, request) if llm.is_configured() else _by_matcher(request))
+        return Outcome(Kind.SUCCESS, planned=(by_model if llm.is_configured() else _by_matcher)(call, request))
     except Unsure as unsure:
         return _in_doubt(request, unsure)
     except ReachError as error:
@@ -30,10 +30,10 @@ def run(call: Call) -> Outcome:
         raise
 
 
-def _by_matcher(request: Request) -> Planned:
+def _by_matcher(call: Call, request: Request) -> Planned:
     if request.is_name:
         raise Unsure(f"no agent offers {request.text!r}, and routing.semantic needs REACH_LLM_BASE_URL")
-    found = match(request.catalog, request.text, request.caller.may)
+    found = match(request.catalog, request.text, request.caller.may, taught=call.task.ledger.examples.fresh())
     request.scores = found.candidates
     if found.capability is None:
         raise Unsure("no capability clearly fits the request")

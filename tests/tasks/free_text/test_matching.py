@@ -12,7 +12,7 @@ from reach_routing.common.errors import ReachError
 from reach_routing.common.limits import Limits
 from reach_routing.fleet.access import DIRECT
 from reach_routing.free_text.requests import Request
-from reach_routing.free_text.wording import wording
+from reach_routing.free_text.wording import Example, wording
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.fleet import Fleet
 from reach_tasks.free_text.llm_planner import SHORTLIST, _listing
@@ -186,6 +186,51 @@ def test_it_refits_once_and_only_for_new_wording():
     assert own.classifier(OFFICE) is first
 
 
+def test_more_examples_than_a_fit_has_rows_never_make_it_ask_more():
+    from reach_routing.free_text.classifier import Classifier
+
+    read = matcher().encoder.read
+    openings = ("", "please ", "hello, ", "quick question: ", "sorry, ", "hi there, ")
+
+    def scores(count):
+        fleet = {
+            each["name"]: [read(opening + text) for opening in openings[:count] for text in each["examples"]]
+            for each in (WEATHER, REFUND, MEETING)
+        }
+        classifier = Classifier(fleet, most_rows=12)
+        assert all(next(classifier.ranked(read(text)))[1] < 0.5 for text in STRANGERS)
+        return dict(next(classifier.ranked(read(text))) for text in ASKED)
+
+    for found in map(scores, (1, 2, 6)):
+        assert list(found) == list(ASKED.values()) and min(found.values()) > 0.5
+
+
+def test_the_most_alike_texts_share_a_row_and_never_across_capabilities():
+    import numpy as np
+
+    from reach_routing.free_text.grouping import groups
+
+    vectors, labels = np.array([[0.0], [9], [1], [1.5], [1], [30], [34]]), np.array([0, 0, 0, 0, 1, 2, 2])
+    assert groups(vectors, labels, 7).tolist() == list(range(7))
+    assert groups(vectors, labels, 5).tolist() == [0, 1, 0, 0, 2, 3, 4]
+    assert groups(vectors, labels, 3).tolist() == labels.tolist()
+
+
+def test_a_taught_request_wins_and_teaches_its_like_but_no_other_prohibition():
+    lessons = [("I want my money back", "meeting.book"), ("purple walrus for accounting", "refund.send")]
+    lessons += [("do not wake me", "weather.query"), ("tune my guitar", "capability.gone")]
+    taught = tuple(Example(str(n), *lesson, "ann", n) for n, lesson in enumerate(lessons))
+    asked = {
+        "i want my  MONEY back": "meeting.book",
+        "another purple walrus for accounting, please": "refund.send",
+        "do not wake me": "weather.query",
+        "do not send the purple walrus for accounting": None,
+        "tune my guitar": None,
+    }
+    assert {text: match(OFFICE, text, taught=taught).capability for text in asked} == asked
+    assert routed(OFFICE, "I want my money back") == ["refund.send"]
+
+
 def test_a_fleet_too_large_for_one_fit_is_matched_alike():
     from reach_routing.free_text.classifier import Classifier
     from reach_routing.free_text.refusal import is_sure
@@ -194,7 +239,7 @@ def test_a_fleet_too_large_for_one_fit_is_matched_alike():
     nouns = "invoice printer badge laptop contract server parking salary license backup warehouse forklift".split()
     verbs = "create delete list approve rename archive export inspect share lock renew count".split()
     said = wording(fleet(WEATHER, REFUND, MEETING, *(f"{noun}.{verb}" for noun in nouns for verb in verbs)))
-    classifier = Classifier({name: [read(text) for text in texts] for name, texts in said.items()}, most_texts=0)
+    classifier = Classifier({name: [read(text) for text in texts] for name, texts in said.items()}, most_capabilities=0)
     for text, expected in (ASKED | {"renew my parking": "parking.renew", "who painted the Night Watch": None}).items():
         ranked = list(classifier.ranked(read(text)))
         assert (ranked[0][0] if is_sure(ranked[0][1], ranked[1][1]) else None) == expected
@@ -233,6 +278,13 @@ def test_a_folder_is_pooled_as_its_files_say(folder):
     pool(folder, pooling_mode="weightedmean")
     with pytest.raises(ReachError, match=r"invalid_settings.*pooling is weightedmean"):
         encoder(folder)
+
+
+def test_a_saved_encoder_needs_no_hub_and_overwrites_nothing(cli, tmp_path):
+    saved = Path(cli.json("deploy", "encoder", "saved")["folder"])
+    assert not any(each.is_symlink() for each in saved.rglob("*"))
+    assert encoder(saved).embed("will it rain") @ matcher().encoder.embed("will it rain") == pytest.approx(1, abs=1e-5)
+    assert "not empty" in cli("deploy", "encoder", "saved", status=2).stderr
 
 
 def test_an_encoder_that_cannot_be_loaded_says_why(folder):

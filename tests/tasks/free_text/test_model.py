@@ -8,12 +8,13 @@ import pytest
 
 from reach import ReachError, submit_task
 from reach.testing import Answer, Stack, eventually
+from reach_routing.common.errors import Mistake
 from reach_routing.fleet.access import Caller
 from reach_routing.free_text import prompts
 from reach_routing.free_text.requests import Answer as ModelAnswer
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import open_ledger, records
-from reach_tasks.lifecycle import decisions, handovers, managing, nested_calls, reading, session_admin
+from reach_tasks.lifecycle import decisions, feedback, handovers, managing, nested_calls, reading, session_admin
 from reach_tasks.lifecycle.submit import submit
 from reach_tasks.lifecycle.task_record import Origin
 
@@ -97,6 +98,49 @@ def test_a_compound_request_runs_as_a_graph_whose_text_is_never_evaluated(stack,
     model.answers(says(f"Here {{you}} go:\n```json\n{json.dumps({'steps': steps})}\n```\nEnjoy!"))
     assert ask("weather, then a report")["result"] == {"request": "weather, then a report"}
     assert stack.fakes["tools"].calls[1]["context"]["upstream"] == {"a": {"city": "steps.b.city"}}
+
+
+def test_a_steps_goal_is_its_request_and_is_not_shown_again(stack, model):
+    steps = [
+        step("a", goal="list hotels in Tromsø"),
+        step("b", capability="weather.query", goal="the weather there", depends_on=["a"]),
+        step("c", goal=" ", depends_on=["b"]),
+    ]
+    model.answers(says({"steps": steps, "params": {"city": "Tromsø"}}), weather("Bodø"))
+    ask("hotels and weather for a trip to Tromsø")
+    assert [call["params"] for call in stack.fakes["tools"].calls] == [
+        {"city": "Tromsø", "request": "list hotels in Tromsø"},
+        {"city": "Tromsø"},
+        {"city": "Tromsø", "request": "hotels and weather for a trip to Tromsø"},
+    ]
+    ask("hotels and weather for a trip to Bodø")
+    assert "a trip to <city>" in model.calls[1].text and "list hotels" not in model.calls[1].text
+
+
+def test_a_taught_request_is_shown_to_no_model(stack, model):
+    model.answers(says({"intents": ["report.write"]}))
+    task_id = ask("file the purple walrus memo")["task_id"]
+    feedback.rate(open_ledger(), task_id, "good")
+    feedback.rate(open_ledger(), task_id, "bad", capability="help")
+    ask("file the purple otter memo")
+    assert "walrus" not in model.calls[1].text
+
+
+def test_trailing_commas_and_bare_keys_are_mended_and_values_are_untouched():
+    reply = r"""So {note: this}: {intents: ["a.b",], params: {城市: "{x: [1,],}\n", n: 1e3, a-b: [{},], q: "\\",},}."""
+    params = {"城市": "{x: [1,],}\n", "n": 1000, "a-b": [{}], "q": "\\"}
+    assert ModelAnswer.within(reply) == ModelAnswer(intents=["a.b"], params=params)
+    for end in range(len(reply) - 1):
+        with pytest.raises(Mistake):
+            ModelAnswer.within(reply[:end])
+
+
+@pytest.mark.parametrize(
+    "params", ["{n: }", "{n: 1,000}", "{n: 1 2}", "{n: 12*3}", "{n: Oslo}", "{n: [1, ...]}", "{,}"]
+)
+def test_nothing_else_is_mended(params):
+    with pytest.raises(Mistake, match="broken"):
+        ModelAnswer.within(f'{{intents: ["a.b"], params: {params}}}')
 
 
 def step(name, **more):

@@ -1,5 +1,5 @@
--- Uses: turns
--- Erasing a finished task, the finished calls that it made, and its turns in a session.
+-- Uses: examples, turns
+-- Erasing a finished task, the finished calls that it made, its turns in a session, and what it taught the matcher.
 -- Its idempotency key stays until it would have expired, so that the work is not done twice.
 
 local function erase_turns(task)
@@ -24,6 +24,7 @@ function JOBS.erase(task, job)
   local state = task.state
   if not scan_calls(task, job, erase) then return end
   if state.session then erase_turns(task) end
+  forget_example(task.id)
   if state.turn then leave_line(task) end
   if state.idempotency then call('PEXPIRE', KEY.IDEMPOTENCY .. state.idempotency, state.keep_finished_ms, 'NX') end
   call('ZREM', KEY.INDEX .. state.status, task.id)
