@@ -55,6 +55,8 @@ class Stack:
         try:
             if settings().files_url:  # from `.env` or `reach up`, and so a real fleet's
                 self.configure(files_url=self.folder.resolve() / "files")
+            if settings().archive_url:
+                self.configure(archive_url=f"sqlite:///{self.folder.resolve()}/archive.db")
             self.start_redis()
         except BaseException:
             self.__exit__()
