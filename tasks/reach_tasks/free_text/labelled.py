@@ -26,8 +26,8 @@ def labelled(path: Path, catalog: Catalog) -> list[tuple[str, str | None]]:
         raise BadFile("invalid_file", f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise _at(path, error.object.count(b"\n", 0, error.start) + 1, _NOT_UTF8) from None
-    if "\0" in content:  # UTF-16 with no byte order mark
-        raise _at(path, content.count("\n", 0, content.index("\0")) + 1, _NOT_UTF8)
+    if "\0" in content[:2]:  # UTF-16 with no byte order mark
+        raise _at(path, 1, _NOT_UTF8)
     found = []
     for line, row in (_json_rows if content.lstrip().startswith(("{", "[")) else _csv_rows)(path, content):
         try:

@@ -106,7 +106,7 @@ def read(tmp_path, content):
     "content",
     [
         'request,capability\n"rain, 雨?",weather.query\nhello,\n',
-        "\ufeffOur requests\r\n\r\nIntent; Text;Note;\r\nWeather.Today;rain, 雨?;ok;\r\n;;;\r\n;hello\r\n",
+        "\ufeffOur requests\r\n\r\nIntent; Text;Note;\r\nWeather.Today;rain, 雨?;o\0k;\r\n;;;\r\n;hello\r\n",
         "request\tcapability\rrain, 雨?\tweather.query\rhello\t",
         '{"request": "rain, 雨?", "capability": "weather.query"}\n\n{"text": "hello", "label": null, "id": 3}',
     ],
