@@ -36,7 +36,7 @@ p99 = times[math.ceil(0.99 * len(times)) - 1] if times else 0
 if times:
     print(f"{len(times)} restarts after a kill: median {times[len(times) // 2]:.1f} s, 99% within {p99:.1f} s")
 for name, found in verdict.violations.items():
-    print(f"{name}: {len(found)}, such as jobs {found[:10]}")
+    print(f"{name}: {len(found)}, such as {found[:10]}")
 if verdict.violations or record.unfinished or p99 > 5:
     (folder / "faults").write_text("\n".join(map(repr, record.faults)))
     sys.exit(f"Not clean; {record.unfinished} unfinished. The logs, the journal and the faults are in {folder}")

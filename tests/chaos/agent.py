@@ -11,7 +11,7 @@ from collections import Counter, deque
 from contextlib import suppress
 from pathlib import Path
 
-from tests.chaos.jobs import LIMITED, PAYMENT, PURCHASE, SLEEPER, TURNS
+from tests.chaos.jobs import BURST, COST, LIMITED, PAYMENT, PURCHASE, SLEEPER, TOKENS, TURNS
 
 #: `refuse` says that it did nothing. `drop` does the work, and hangs up without a word.
 _MOODS = {"answer": 97, "refuse": 2, "drop": 1}
@@ -65,21 +65,24 @@ class Agent:
         mood = self.mood(job, step, dice)
         if step == PAYMENT and mood != "refuse":
             self.paid.add(job)
-        await asyncio.sleep(0.4 if dice.random() < (0.5 if step in (PAYMENT, *TURNS) else 0.05) else 0.01)
+        await asyncio.sleep(0.4 if dice.random() < (0.5 if step in (PAYMENT, *TURNS, *BURST) else 0.05) else 0.01)
         record = {"job": job, "step": step, "serial": serial, "began": began, "ended": time.time(), "mood": mood}
         record |= {"saw": context.get("upstream", {}), **call.get("notes", {})}
-        answer = {"result": serial}
+        usage = {"usage": {"input_tokens": TOKENS, "cost_usd": COST / 1e6}} if step in BURST else {}
+        answer, refusal = {"result": serial, **usage}, {"status": "failed_retryable", **usage}
         if step in TURNS:
             record["cart"] = context["state"].get("cart", [])
             answer["state"] = {"cart": [*record["cart"], step]}
         print(json.dumps(record), file=self.journal, flush=True)
-        return {"answer": _ok(answer), "refuse": _ok({"status": "failed_retryable"}), "throttle": _THROTTLED}.get(mood)
+        return {"answer": _ok(answer), "refuse": _ok(refusal), "throttle": _THROTTLED}.get(mood)
 
     def mood(self, job, step, dice):
         if step == LIMITED:
             return "answer" if self.limit.admits(time.time()) else "throttle"
         if step == PURCHASE and job % 2 and self.calls[job, step] == 1:
             return "refuse"  # after the shop has paid
+        if step == BURST[0] and self.calls[job, step] == 1:
+            return "drop"
         return dice.choices(list(_MOODS), list(_MOODS.values()))[0] if self.moody else "answer"
 
 

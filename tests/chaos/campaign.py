@@ -12,7 +12,7 @@ from reach.local.stack import Stack, eventually
 from reach_routing.common.errors import StoreUnavailable
 from reach_tasks.ledger.redis_errors import translated
 from tests.bench.rig import ROOT, module
-from tests.chaos import jobs
+from tests.chaos import accounts, jobs
 from tests.chaos.checker import judge
 from tests.chaos.faults import Saboteur
 
@@ -33,11 +33,14 @@ class Record:
     #: By the system's own count, when the wait for it ended.
     unfinished: int
     unarchived: list
+    accounts: accounts.Accounts | None
 
     def verdict(self):
         verdict = judge(self.accepted, self.journal, self.faults, self.approved_at, self.stories)
         if self.unarchived:
             verdict.violations["not archived"] = self.unarchived
+        if self.accounts:
+            verdict.violations |= accounts.violations(self.accounts, self.accepted, self.journal, self.faults)
         return verdict
 
 
@@ -64,7 +67,9 @@ def run(folder, system_class, seed, count, most_per_s):
             each.result()
         calls = [json.loads(line) for line in journal.read_text().splitlines()]
         counts = system.unknown_outcomes, system.held_repeats, system.unfinished(), system.unarchived()
-        return Record(accepted, calls, saboteur.faults, system.approved_at, _stories(system), *counts)
+        return Record(
+            accepted, calls, saboteur.faults, system.approved_at, _stories(system), *counts, system.accounts()
+        )
 
 
 def _stories(system):

@@ -40,7 +40,7 @@ def judge(accepted, journal, faults, approved_at, stories):
         calls[call["job"], call["step"]].append(call)
     for job, kind in accepted.items():
         done = {step: [call for call in calls[job, step] if _took_effect(call)] for step in SHAPES[kind]}
-        if not all(done.values()):
+        if not all(done.values()) and kind != "burst":  # its budget may refuse it: see accounts.py
             verdict.violations["lost or stuck"].append(job)
         if len(done.get(PAYMENT, ())) > 1:
             verdict.violations["paid twice"].append(job)

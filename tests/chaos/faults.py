@@ -13,6 +13,7 @@ FREEZE_S = 5
 QUIET_S = 5
 ROUND = [
     ("kill", "work"),
+    ("kill", "model"),
     ("kill", "shop"),
     ("kill", "writer"),
     ("kill", "bank"),

@@ -21,6 +21,7 @@ from reach_tasks.lifecycle import decisions, handovers
 from tests.archives import Sqlite
 from tests.bench.rig import ROOT, apply, module
 from tests.chaos import jobs, writer
+from tests.chaos.accounts import Accounts
 
 CONCURRENCY, SHOP_CONCURRENCY = 16, 4
 #: A person looks at the bank's books only once a call that may be under way has surely arrived.
@@ -56,6 +57,9 @@ class System:
     def unarchived(self):
         return []
 
+    def accounts(self):
+        return None
+
 
 def _shop(class_name):
     return reach("worker", f"tests.chaos.shop:{class_name}", "--concurrency", SHOP_CONCURRENCY)
@@ -73,9 +77,14 @@ class Reach(System):
             "bank": {"name": "bank", "at_most_once": True},
             # So few retries that a 429 which spent one would lose the task.
             "provider": {"name": "provider", "retry_policy": {"max_retries": 1}},
+            "model": {"name": "model", "max_cost_usd": jobs.RESERVATION / 1e6, "max_tokens": jobs.TOKENS},
         }
+        cards = {name: {"agent_id": name, "endpoint": agent_url, "capabilities": [offers[name]]} for name in offers}
+        cards["model"]["quota"] = "model"
         apply(
-            *({"agent_id": name, "endpoint": agent_url, "capabilities": [offer]} for name, offer in offers.items()),
+            *cards.values(),
+            quotas={"model": {"tokens": f"{jobs.QUOTA_PER_S}/s"}},
+            tenants={name: {"budget": {"usd": jobs.BUDGET / 1e6, "per": "month"}} for name in jobs.TENANTS},
             retry_policy={"max_retries": 8, "backoff_base_ms": 50},
             workflows=jobs.workflows(),
         )
@@ -108,7 +117,8 @@ class Reach(System):
         if kind == "new tools":
             self.deployed.wait()
         for task in jobs.tasks(job, kind):
-            with ignoring("capability_not_found", "invalid_params"):  # an old card is back: the checker finds it lost
+            # If an old card is back, or a budget is wrongly spent, the checker finds the job undone.
+            with ignoring("capability_not_found", "invalid_params", "budget_exceeded"):
                 sent = self._send(job, task)
                 if kind == "story":
                     self._follow(job, sent["task_id"] if isinstance(sent, dict) else sent.id)
@@ -141,6 +151,11 @@ class Reach(System):
         ended = {(each.decode(), status) for status in FINAL for each in db.zrange(keys.INDEX + status, 0, -1)}
         with open_ledger().history.archive.database.reading(None) as sql:
             return sorted(ended - set(map(tuple, sql.exec_driver_sql("SELECT task_id, status FROM tasks"))))
+
+    def accounts(self):
+        used = zip(jobs.TENANTS, open_ledger().usage.of_tenants(jobs.TENANTS), strict=True)
+        totals = {tenant: (usage.input_tokens, usage.cost_micros) for tenant, usage in used}
+        return Accounts(totals, open_ledger().server.client().hkeys(keys.RESERVED))
 
     def attend_inbox(self):
         for row in handovers.page(open_ledger(), 500)[0]:

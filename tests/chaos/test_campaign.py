@@ -5,17 +5,17 @@ from dataclasses import replace
 import pytest
 
 from tests.chaos import campaign
-from tests.chaos.jobs import SHAPES
+from tests.chaos.jobs import BUDGET, BURST, COST, RESERVATION, SHAPES, TENANTS, TOKENS
 from tests.chaos.systems import Reach
 
 
 @pytest.fixture(scope="module")
 def record(tmp_path_factory):
-    return campaign.run(tmp_path_factory.mktemp("campaign"), Reach, seed=7, count=1000, most_per_s=30)
+    return campaign.run(tmp_path_factory.mktemp("campaign"), Reach, seed=7, count=1100, most_per_s=30)
 
 
 def test_nothing_is_lost_under_fire(record):
-    assert {"work", "shop", "writer", "bank", "redis"} <= {
+    assert {"work", "model", "shop", "writer", "bank", "redis"} <= {
         fault.target for fault in record.faults if fault.action == "kill"
     }
     verdict = record.verdict()
@@ -29,6 +29,34 @@ def test_each_caller_met_its_trouble(record):
     assert record.held_repeats
     assert any(call["mood"] == "throttle" for call in record.journal)
     assert {call["version"] for call in record.journal if "version" in call} == {"1", "2"}
+    tokens, cost = record.accounts.totals[TENANTS[0]]
+    assert cost > BUDGET - RESERVATION
+    assert cost > tokens // TOKENS * COST  # some attempts were charged their reservation
+
+
+@pytest.mark.parametrize(
+    ("violation", "plant"),
+    [
+        ("wrong totals", lambda tokens, cost: (tokens + TOKENS, cost)),
+        ("wrong totals", lambda tokens, cost: (tokens, cost - 1)),
+        ("wrong totals", lambda tokens, cost: (tokens, tokens // TOKENS * COST)),
+        ("over budget", lambda tokens, cost: (tokens, cost + RESERVATION)),
+        ("refused within its budget", lambda tokens, cost: (tokens, cost - RESERVATION)),
+    ],
+)
+def test_the_checker_finds_a_wrong_charge(record, violation, plant):
+    totals = record.accounts.totals | {TENANTS[0]: plant(*record.accounts.totals[TENANTS[0]])}
+    assert violation in replace(record, accounts=replace(record.accounts, totals=totals)).verdict().violations
+
+
+def test_the_checker_finds_a_reservation_left(record):
+    leaked = replace(record.accounts, reserved=[b"tokens|model"])
+    assert "reservation left" in replace(record, accounts=leaked).verdict().violations
+
+
+def test_the_checker_finds_a_window_over_its_quota(record):
+    journal = [call | {"began": 0} if call["step"] in BURST else call for call in record.journal]
+    assert "over quota" in replace(record, journal=journal).verdict().violations
 
 
 def test_the_checker_finds_a_wrong_stream(record):
