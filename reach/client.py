@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from typing import Any, Self, TypeVar, Unpack, cast
+from uuid import UUID
 
 import httpx
 
@@ -15,12 +16,11 @@ from reach.conversations import Conversation, Conversations
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
 from reach_routing.model.documents import TaskDocument
-from reach_routing.workflows.submissions import SubmitOptions, TaskRequest
+from reach_routing.workflows.submissions import Params, SubmitOptions, TaskRequest
 from reach_tasks import iterating
 from reach_tasks.files.file import Content, File
 
 T = TypeVar("T")
-Params = Mapping[str, Any] | None
 _MOST_IDLE = 64
 
 
@@ -46,18 +46,20 @@ class ReachClient:
         """Submit any number in order, in few requests. Gives each one's document, or the error that refused it."""
         return self._run(self._gateway.submit_many(tasks, traceparent))
 
-    def get(self, task_id: str, wait: float = 0) -> TaskDocument:
+    def get(self, task_id: str | UUID, wait: float = 0) -> TaskDocument:
         """The task document, after waiting up to `wait` seconds for it to end or need a person."""
         return self._run(self._gateway.get(task_id, wait))
 
-    def cancel(self, task_id: str) -> TaskDocument:
+    def cancel(self, task_id: str | UUID) -> TaskDocument:
         return self._run(self._gateway.cancel(task_id))
 
-    def signal(self, task_id: str, name: str, data: Any = None, *, idempotency_key: str | None = None) -> TaskDocument:
+    def signal(
+        self, task_id: str | UUID, name: str, data: Any = None, *, idempotency_key: str | None = None
+    ) -> TaskDocument:
         """Wake a step of the task that waits for `name`, now or later."""
         return self._run(self._gateway.signal(task_id, name, data, idempotency_key))
 
-    def answer(self, task_id: str, answer: Any, *, question_id: str | None = None) -> TaskDocument:
+    def answer(self, task_id: str | UUID, answer: Any, *, question_id: str | None = None) -> TaskDocument:
         """Answer one of the task's `questions`. The id is needed only among several."""
         return self._run(self._gateway.answer(task_id, answer, question_id))
 
@@ -84,9 +86,9 @@ class ReachClient:
         async with httpx.AsyncClient(**self._gateway.options) as http:
             return await _converse(self._gateway.call(capability, params, options, timeout), http)
 
-    def stream(self, task_id: str, timeout: float | None = None) -> Generator[Object]:
+    def stream(self, task_id: str | UUID, timeout: float | None = None) -> Generator[Object]:
         """The task's chunks and resets, and last `end`. Raises `TimeoutError` after `timeout` seconds of waiting."""
-        return iterating.blocking(client_stream.events(self._gateway, task_id, timeout))
+        return iterating.blocking(client_stream.events(self._gateway, str(task_id), timeout))
 
     def upload(self, content: Content, name: str | None = None, *, media_type: str | None = None) -> File:
         """Store a path, bytes or an open binary file. Put what this gives anywhere in params."""
@@ -140,18 +142,18 @@ class AsyncReachClient:
     ) -> list[TaskDocument | ReachError]:
         return await self._run(self._gateway.submit_many(tasks, traceparent))
 
-    async def get(self, task_id: str, wait: float = 0) -> TaskDocument:
+    async def get(self, task_id: str | UUID, wait: float = 0) -> TaskDocument:
         return await self._run(self._gateway.get(task_id, wait))
 
-    async def cancel(self, task_id: str) -> TaskDocument:
+    async def cancel(self, task_id: str | UUID) -> TaskDocument:
         return await self._run(self._gateway.cancel(task_id))
 
     async def signal(
-        self, task_id: str, name: str, data: Any = None, *, idempotency_key: str | None = None
+        self, task_id: str | UUID, name: str, data: Any = None, *, idempotency_key: str | None = None
     ) -> TaskDocument:
         return await self._run(self._gateway.signal(task_id, name, data, idempotency_key))
 
-    async def answer(self, task_id: str, answer: Any, *, question_id: str | None = None) -> TaskDocument:
+    async def answer(self, task_id: str | UUID, answer: Any, *, question_id: str | None = None) -> TaskDocument:
         return await self._run(self._gateway.answer(task_id, answer, question_id))
 
     async def call(
@@ -166,9 +168,9 @@ class AsyncReachClient:
 
     call_async = call
 
-    def stream(self, task_id: str, timeout: float | None = None) -> AsyncGenerator[Object]:
+    def stream(self, task_id: str | UUID, timeout: float | None = None) -> AsyncGenerator[Object]:
         """For `async for`."""
-        return client_stream.events(self._gateway, task_id, timeout)
+        return client_stream.events(self._gateway, str(task_id), timeout)
 
     async def upload(self, content: Content, name: str | None = None, *, media_type: str | None = None) -> File:
         return await asyncio.to_thread(GatewayAccess(self._gateway).upload, content, name, media_type)

@@ -12,10 +12,11 @@ import httpx
 
 from reach_routing.common.errors import ReachError
 from reach_routing.common.limits import MIB, Limits
-from reach_routing.common.payload import Object, dumps, encode
+from reach_routing.common.payload import Object, dumps
+from reach_routing.common.typed_values import encode_typed
 from reach_routing.model.documents import TaskDocument
 from reach_routing.model.steps import FINAL
-from reach_routing.workflows.submissions import MOST_IN_A_BATCH, TaskRequest, as_batch
+from reach_routing.workflows.submissions import MOST_IN_A_BATCH, Params, TaskRequest, as_batch
 from reach_tasks import network
 from reach_tasks.telemetry import tracing
 
@@ -39,28 +40,30 @@ class Conversations:
         self.options: Object = {"verify": network.tls(), "proxy": network.proxy_for(self.url), "trust_env": False}
 
     def submit(
-        self, capability: str | None, params: Mapping[str, Any] | None, options: Mapping[str, Any], wait: float = 0
+        self, capability: str | None, params: Params, options: Mapping[str, Any], wait: float = 0
     ) -> Conversation[TaskDocument]:
         task, message_id = {"capability": capability, "params": params, **options}, str(uuid.uuid4())
         headers = _tracing_headers(message_id, task.pop("traceparent", None))
         return self._ask(self._request("POST", "/v1/tasks", wait, _body(task, message_id), headers))
 
-    def get(self, task_id: str, wait: float) -> Conversation[TaskDocument]:
-        return self._ask(self._request("GET", f"/v1/tasks/{quote(task_id, safe='')}", wait))
+    def get(self, task_id: str | uuid.UUID, wait: float) -> Conversation[TaskDocument]:
+        return self._ask(self._request("GET", f"/v1/tasks/{quote(str(task_id), safe='')}", wait))
 
-    def cancel(self, task_id: str) -> Conversation[TaskDocument]:
-        return self._ask(self._request("POST", f"/v1/tasks/{quote(task_id, safe='')}/cancel"))
+    def cancel(self, task_id: str | uuid.UUID) -> Conversation[TaskDocument]:
+        return self._ask(self._request("POST", f"/v1/tasks/{quote(str(task_id), safe='')}/cancel"))
 
-    def signal(self, task_id: str, name: str, data: Any, idempotency_key: str | None) -> Conversation[TaskDocument]:
-        body = encode({"data": data, "idempotency_key": idempotency_key or str(uuid.uuid4())}, "signal", _NO_SIZE_LIMIT)
-        path = f"/v1/tasks/{quote(task_id, safe='')}/signals/{quote(name, safe='').replace('.', '%2E')}"
+    def signal(
+        self, task_id: str | uuid.UUID, name: str, data: Any, idempotency_key: str | None
+    ) -> Conversation[TaskDocument]:
+        body = _text({"data": data, "idempotency_key": idempotency_key or str(uuid.uuid4())}, "signal")
+        path = f"/v1/tasks/{quote(str(task_id), safe='')}/signals/{quote(name, safe='').replace('.', '%2E')}"
         return self._ask(self._request("POST", path, body=body))
 
-    def answer(self, task_id: str, answer: Any, question_id: str | None) -> Conversation[TaskDocument]:
+    def answer(self, task_id: str | uuid.UUID, answer: Any, question_id: str | None) -> Conversation[TaskDocument]:
         if question_id is None and len(questions := (yield from self.get(task_id, 0)).get("questions", [])) == 1:
             question_id = questions[0]["question_id"]  # or a request that is sent again could answer the next one
-        body = encode({"answer": answer, "question_id": question_id}, "answer", _NO_SIZE_LIMIT)
-        request = self._request("POST", f"/v1/tasks/{quote(task_id, safe='')}/answer", body=body)
+        body = _text({"answer": answer, "question_id": question_id}, "answer")
+        request = self._request("POST", f"/v1/tasks/{quote(str(task_id), safe='')}/answer", body=body)
         return cast(TaskDocument, (yield from self._ask(request)))
 
     def report(self, ticket: str, route: str, body: Object) -> Conversation[Object]:
@@ -70,7 +73,7 @@ class Conversations:
     def call(
         self,
         capability: str | None,
-        params: Mapping[str, Any] | None,
+        params: Params,
         options: Mapping[str, Any],
         timeout: float | None,
     ) -> Conversation[Any]:
@@ -177,11 +180,15 @@ def _tracing_headers(message_id: str, traceparent: object) -> Object:
     return headers
 
 
+def _text(value: Any, name: str) -> str:
+    return encode_typed(value, name, _NO_SIZE_LIMIT)[1]
+
+
 def _body(task: Mapping[str, Any], idempotency_key: str) -> str:
     if not isinstance(task, Mapping):
         raise ReachError("invalid_params", "a task should be a mapping of keys and values")
     fields = {**task, "idempotency_key": task.get("idempotency_key") or idempotency_key}
-    texts = (f"{dumps(str(name))}:{encode(value, name, _NO_SIZE_LIMIT)}" for name, value in fields.items())
+    texts = (f"{dumps(str(name))}:{_text(value, name)}" for name, value in fields.items())
     return f"{{{','.join(texts)}}}"
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object, dumps, encode
+from reach_routing.common.typed_values import as_plain
 from reach_routing.fleet.access import Caller
 from reach_routing.model import outcomes
 from reach_routing.model.cards import Card
@@ -62,7 +63,7 @@ def run_tool(
 
 
 def _copy(value: Any, name: str) -> Any:
-    return json.loads(encode(value, name, settings(), limit="max_gather_bytes"))
+    return json.loads(encode(as_plain(value), name, settings(), limit="max_gather_bytes"))
 
 
 class _Script:

@@ -10,6 +10,8 @@ from reach_routing.common.errors import Mistake, spell, suggest
 from reach_routing.common.payload import Object
 
 _DRAFT = "https://json-schema.org/draft/2020-12/schema"
+#: In a full schema: a looser one that values are checked by, as a Python tool's hints give.
+ACCEPTS = "x-accepts"
 _TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 _KEYWORDS = frozenset(
     """$comment $ref additionalProperties allOf anyOf const contains default deprecated description enum examples
@@ -24,10 +26,11 @@ class Schema:
     def __init__(self, written: Object, *, closed: bool) -> None:
         """`closed` makes the short form refuse fields that it does not declare."""
         full = written.get("type") == "object" or "$schema" in written
-        self.json = written if full else _expand(written, closed)
+        self.json = {key: written[key] for key in written if key != ACCEPTS} if full else _expand(written, closed)
+        self._checked = written[ACCEPTS] if full and isinstance(written.get(ACCEPTS), dict) else self.json
         try:
             self._validator = jsonschema_rs.validator_for(
-                self.json, validate_formats=None if full else True, offline=True, mask="the value"
+                self._checked, validate_formats=None if full else True, offline=True, mask="the value"
             )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise Mistake((), f"is not a usable JSON Schema: {str(error).splitlines()[0]}") from None
@@ -41,10 +44,10 @@ class Schema:
 
     def cut(self, params: Object) -> Object:
         """The part of `params` that this schema declares; all of them, if it does not simply list its fields."""
-        takes_more = self.json.get("additionalProperties", False) is not False
-        if "properties" not in self.json or takes_more or self.json.keys() & _DECLARE_ELSEWHERE:
+        takes_more = self._checked.get("additionalProperties", False) is not False
+        if "properties" not in self._checked or takes_more or self._checked.keys() & _DECLARE_ELSEWHERE:
             return params
-        declared = {*self.json["properties"], *self.json.get("required", ())}
+        declared = {*self._checked["properties"], *self._checked.get("required", ())}
         return {key: value for key, value in params.items() if key in declared}
 
 

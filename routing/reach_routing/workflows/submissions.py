@@ -3,15 +3,17 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, ClassVar, Literal, Protocol, TypedDict
 
-from pydantic import BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from reach_routing.common.errors import Mistake, ReachError, suggest
 from reach_routing.common.fields import Model, Positive, Url
 from reach_routing.common.limits import Limits
 from reach_routing.common.payload import encode
+from reach_routing.common.typed_values import as_plain, encode_typed
 from reach_routing.model.catalog import TO_BE_PLANNED, Catalog, Resolved
 from reach_routing.model.plans import Plan
 from reach_routing.model.tenants import TenantName
@@ -29,6 +31,13 @@ _NOT_THE_WORK = ("idempotency_key", "priority", "deadline_ms", "session_mode", "
 
 SessionMode = Literal["queue", "parallel", "interrupt", "reject"]
 Priority = Literal["high", "normal", "low"]
+
+
+class _Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+Params = Mapping[str, Any] | BaseModel | _Dataclass | None
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -54,7 +63,7 @@ class TaskRequest(SubmitOptions, total=False):
     """One task of a batch."""
 
     capability: str | None
-    params: Mapping[str, Any] | None
+    params: Params
 
 
 def as_batch(given: Iterable[TaskRequest]) -> list[TaskRequest]:
@@ -83,12 +92,25 @@ class Submission(Model):
 
     @classmethod
     def of(cls, given: object) -> "Submission":
-        try:
+        with suppress(Mistake):
             return cls.read(given)
+        try:
+            return cls.read(as_plain(given))  # its params may be one model, or its session's id a UUID
         except Mistake as mistake:
             raise ReachError(
                 "invalid_workflow" if mistake.path[:1] == ("steps",) else "invalid_params", str(mistake)
             ) from None
+
+    def as_json(self, limits: Limits) -> tuple["Submission", str]:
+        """With plain JSON in place of typed values, and its params as text."""
+        params, text = encode_typed(self.params, "params", limits)
+        changes = {} if params is self.params else {"params": params}
+        if self.metadata and (metadata := encode_typed(self.metadata, "metadata", limits)[0]) is not self.metadata:
+            changes["metadata"] = metadata
+        if self.steps:
+            with suppress(ReachError):  # `plan` says what is wrong with them
+                changes["steps"] = encode_typed(self.steps, "steps", limits)[0]
+        return self.model_copy(update=changes) if changes else self, text
 
     def name(self, plan: Plan) -> str:
         """What lists call the task."""

@@ -6,6 +6,7 @@ from copy import deepcopy
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from reach_routing.common.payload import Object
+from reach_routing.common.typed_values import as_plain
 from reach_routing.model.outcomes import short_text
 from reach_tasks.agents.checkpoints import CheckpointUse
 from reach_tasks.agents.chunks import Chunks
@@ -119,6 +120,7 @@ class Context:
 
         With `stream`, its chunks go on to this task's readers.
         """
+        params, options = as_plain([params, options])
         options = self._journal.call_options(capability, params or {}, options)
         if stream:
             return self._chunks.relay(self._link.call_streaming(capability, params or {}, options))
@@ -127,6 +129,7 @@ class Context:
     async def call_async(
         self, capability: str | None, params: Object | None = None, *, stream: bool = False, **options: Any
     ) -> Any:
+        params, options = as_plain([params, options])
         options = self._journal.call_options(capability, params or {}, options)
         if stream:
             return await self._chunks.relay_async(
@@ -164,7 +167,7 @@ class Context:
     def publish(self, name: str, payload: Object | None = None) -> None:
         """Send an event to its subscribers. The nth event of a name is sent once, whatever runs again."""
         key = self._journal.numbered("event:", str(name).lower())
-        self._link.publish({"name": name, "payload": payload, "key": key})
+        self._link.publish({"name": name, "payload": as_plain(payload), "key": key})
 
     def warn(self, text: str) -> None:
         """Add a warning to the task. The same words are kept once."""
@@ -172,7 +175,7 @@ class Context:
 
     def progress(self, data: Any) -> None:
         """Add an event to the task's trace."""
-        self._link.progress(data)
+        self._link.progress(as_plain(data))
 
     def usage(
         self,

@@ -4,16 +4,17 @@ import inspect
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache, partial
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, get_type_hints
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from reach_routing.common.errors import ReachError
-from reach_routing.common.payload import Object, dumps, with_whole_characters
+from reach_routing.common.payload import Object, with_whole_characters
+from reach_routing.common.typed_values import Codec, codec_of
 from reach_routing.model.checkpoints import Checkpoint
+from reach_tasks.agents.hints import Hints
 from reach_tasks.agents.journal import Recording, Suspended
 from reach_tasks.settings import settings
 
@@ -26,7 +27,7 @@ class CheckpointUse:
         if not callable(function):
             raise ReachError("invalid_params", f"checkpoint {name} needs a function, and then its arguments")
         self._context, self._journal, self._function = context, context._journal, function
-        self._name, self._adapter = self._journal.numbered("", str(name)), _adapter_of(function)
+        self._name, self._codec = self._journal.numbered("", str(name)), _codec_of(function)
 
     def run(self, args: tuple[Any, ...], kwargs: Object) -> Any:
         if entry := self._journal.replay(self._name):
@@ -74,8 +75,8 @@ class CheckpointUse:
     def _as_json(self, value: Any) -> Any:
         value = with_whole_characters(value) or value
         try:
-            if self._adapter:
-                return self._adapter.dump_python(value, mode="json", by_alias=True, round_trip=True, warnings=False)
+            if self._codec:
+                return self._codec.write(value, round_trip=True)
             return to_jsonable_python(value)
         except ValueError as error:
             raise ReachError("invalid_result", f"checkpoint {self._name} is not JSON: {error}") from None
@@ -94,7 +95,7 @@ class CheckpointUse:
     def _rebuilt(self, value: Any) -> Any:
         """A value that is not what its hint says stays plain JSON."""
         with suppress(ValidationError):
-            return self._adapter.validate_json(dumps(value)) if self._adapter else value
+            return self._codec.read(value) if self._codec else value
         return value
 
 
@@ -114,18 +115,15 @@ def _set_in_place(state: Object, key: str, new: Any) -> None:
         state[key] = new
 
 
-def _adapter_of(function: Callable[..., Any]) -> TypeAdapter[Any] | None:
+def _codec_of(function: Callable[..., Any]) -> Codec | None:
     """None if it has no return hint that pydantic can use."""
     while isinstance(function, partial):
         function = function.func
     with suppress(Exception):  # resolving a hint runs any code
         if inspect.isclass(function):
-            return _adapter_for(function)
-        function = inspect.unwrap(function if inspect.isroutine(function) else type(function).__call__)
-        if (hint := function.__annotations__.get("return", Any)) is not Any:
-            alone = SimpleNamespace(__annotations__={"return": hint})  # its params' hints need not resolve
-            return _adapter_for(get_type_hints(alone, function.__globals__, include_extras=True)["return"])
+            return codec_of(function)
+        function = function if inspect.isroutine(function) else type(function).__call__
+        function = inspect.unwrap(getattr(function, "__func__", function))
+        if function.__annotations__.get("return", Any) is not Any:
+            return Hints(function).result_codec()
     return None
-
-
-_adapter_for: Callable[[Any], TypeAdapter[Any]] = lru_cache(256)(TypeAdapter[Any])

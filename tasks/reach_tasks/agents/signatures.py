@@ -2,16 +2,16 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from types import GenericAlias, NoneType, UnionType
+from typing import Annotated, Any, Never, NoReturn, Union, Unpack, get_args, get_origin
 
-from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, create_model
-from pydantic.fields import FieldInfo
-from pydantic_core import to_jsonable_python
+from pydantic import BaseModel, ConfigDict, JsonValue, create_model
 
-from reach_routing.common.payload import Object, dumps, encode, with_whole_characters
+from reach_routing.common.payload import Object, encode, with_whole_characters
+from reach_routing.model.schemas import ACCEPTS
 from reach_tasks.agents.agent import TOOL, Context
+from reach_tasks.agents.hint_schemas import Describing, accepted
+from reach_tasks.agents.hints import Hints
 from reach_tasks.settings import settings
 
 _DRAFT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
@@ -22,40 +22,39 @@ _PLAIN = (*_SCALARS, list, tuple, ..., Sequence, dict, Mapping, Union, UnionType
 class Signature:
     def __init__(self, attribute: str, function: Any, has_self: bool) -> None:
         self.attribute, self.is_async = attribute, inspect.iscoroutinefunction(function)
-        hints = get_type_hints(function, include_extras=True)
+        hints = Hints(function)
         parameters = list(inspect.signature(function).parameters.values())[has_self:]
         self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
-        self.context_name = next(
-            (
-                p.name
-                for p in parameters
-                if hints.get(p.name) in (Context, Context | None) or (p.name == "ctx" and p.name not in hints)
-            ),
-            None,
-        )
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self.context_name = next((p.name for p in parameters if _is_context(p, hints.of(p.name))), None)
+        rest = next((p for p in parameters if p.kind is p.VAR_KEYWORD), None)
         named = [
             p for p in parameters if p.name != self.context_name and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
         ]
-        # Fields go by number and alias, so that a param may be called `schema`, `json` or `model_config`.
-        self.names = {f"field_{index}": p.name for index, p in enumerate(named)}
+        self.names = {_field_name(p.name): p.name for p in named}
         fields: dict[str, Any] = {
-            key: _field(p, hints.get(p.name, Any)) for key, p in zip(self.names, named, strict=True)
+            _field_name(p.name): hints.of(p.name) if p.default is p.empty else (hints.of(p.name), p.default)
+            for p in named
         }
-        self.params = create_model(attribute, __config__=ConfigDict(extra="allow" if takes_any else "forbid"), **fields)
-        self.result: TypeAdapter[Any] = TypeAdapter(hints.get("return", Any))
-        returns = self.result.json_schema(mode="serialization")
-        # Only a declared structure (a model, a date) is converted; in a plain dict, what is not JSON is a fault.
-        self.converts = not _is_plain(hints.get("return", Any))
+        config = ConfigDict(extra="allow" if rest else "forbid", alias_generator=lambda key: self.names.get(key, key))
+        self._params = hints.codec(create_model(attribute, __config__=config, __module__=function.__module__, **fields))
+        self._rest = rest and hints.codec(_as_one_mapping(hints.of(rest.name)))
+        result = Any if hints.of("return") in (NoReturn, Never) else hints.of("return")
+        self._result = hints.codec(result)
+        #: Whether the result's hint says more than JSON does.
+        self.converts = not _is_plain(result)
+        takes = self._params.adapter.json_schema(schema_generator=Describing)
+        takes[ACCEPTS] = accepted(self._params.adapter.core_schema)
+        returns = self._result.adapter.json_schema(mode="serialization", schema_generator=Describing)
         self.capability = {
             "description": (inspect.getdoc(function) or "").partition("\n\n")[0],
-            "input_schema": None if takes_any and not named else self.params.model_json_schema(),
+            "input_schema": None if rest and not named else takes,
             "output_schema": _DRAFT | returns if returns else None,
         } | getattr(function, TOOL)
 
     def arguments(self, params: Object) -> Object:
-        parsed = self.params.model_validate_json(dumps(params))  # only so does a strict model take a date as text
-        return {name: getattr(parsed, key) for key, name in self.names.items()} | (parsed.model_extra or {})
+        parsed = self._params.read(params)
+        rest = self._rest.read(parsed.model_extra) if self._rest else {}
+        return dict(rest) | {name: getattr(parsed, key) for key, name in self.names.items()}
 
     def call(self, agent: object, arguments: Object, context: Context) -> Any:
         given = arguments | ({self.context_name: context} if self.context_name else {})
@@ -63,26 +62,30 @@ class Signature:
         return getattr(agent, self.attribute)(*in_place, **given)
 
     def as_json(self, result: Any) -> Any:
-        converted = self.result.dump_python(result, mode="json", by_alias=True, warnings=False)
-        with suppress(TypeError):  # a set of models has no form in Python's mode
-            # JSON mode turns a NaN into null wherever no hint says `float`, so look for one in the other mode.
-            plain = self.result.dump_python(result, by_alias=True, warnings=False)
-            plain = to_jsonable_python(plain, inf_nan_mode="constants", bytes_mode="hex", fallback=lambda _: None)
-            encode(with_whole_characters(plain) or plain, "result", settings(), "invalid_result", "max_gather_bytes")
+        converted, checked = self._result.write(result), self._result.with_every_nan(result)
+        encode(with_whole_characters(checked) or checked, "result", settings(), "invalid_result", "max_gather_bytes")
         return converted
+
+
+def _is_context(parameter: inspect.Parameter, hint: Any) -> bool:
+    bare = get_args(hint)[0] if get_origin(hint) is Annotated else hint
+    return bare in (Context, Context | None) or (parameter.name == "ctx" and parameter.annotation is parameter.empty)
+
+
+def _field_name(name: str) -> str:
+    """A param may be called `schema`, `json` or `_id`, and a model's field may not."""
+    return f"param {name}" if name.startswith(("_", "model_")) or name in (*dir(BaseModel), "Config") else name
+
+
+def _as_one_mapping(hint: Any) -> Any:
+    """From the hint of `**kwargs`."""
+    return get_args(hint)[0] if get_origin(hint) is Unpack else GenericAlias(dict, (str, hint))
 
 
 def _is_plain(hint: Any) -> bool:
     """Whether it names only what JSON has."""
     kind, parts = get_origin(hint) or hint, get_args(hint)
     if kind is Annotated:
-        return _is_plain(parts[0])
+        return _is_plain(parts[0]) and not any(hasattr(each, "__get_pydantic_core_schema__") for each in parts[1:])
     has_other_keys = kind in (dict, Mapping) and parts[:1] not in ((), (str,), (Any,))
     return kind in _PLAIN and not has_other_keys and all(map(_is_plain, parts))
-
-
-def _field(parameter: inspect.Parameter, hint: Any) -> tuple[Any, Any]:
-    alias = Annotated[hint, Field(alias=parameter.name)]
-    if isinstance(parameter.default, FieldInfo):
-        return alias, parameter.default
-    return alias, ... if parameter.default is parameter.empty else parameter.default

@@ -15,6 +15,7 @@ from pydantic import PydanticUserError, ValidationError
 
 from reach_routing.common.errors import Mistake, ReachError, spell, suggest
 from reach_routing.common.payload import Object, dumps, encode, with_whole_characters
+from reach_routing.common.typed_values import encode_typed
 from reach_routing.model.cards import MODEL_FIELDS, Card
 from reach_routing.model.outcomes import HALF_A_CHARACTER, Kind
 from reach_tasks.agents.agent import TOOL, Agent, Context, Link, running_context
@@ -173,7 +174,7 @@ def _success(tool: Signature, result: Any, context: Context, state_before: Objec
             result = tool.as_json(result)
         mended = with_whole_characters([result, state])
         result, state = mended or (result, state)
-        encode(result, field, settings(), "invalid_result")
+        result, _ = encode_typed(result, field, settings(), "invalid_result")
         encode(state, "state", settings(), "invalid_result")
     except ReachError as error:
         return failure("failed_final", error.message, code=error.code, midway=True, kind=Kind.FINAL)

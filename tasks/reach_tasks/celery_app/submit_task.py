@@ -1,15 +1,16 @@
 """`submit_task`: a real Celery task whose `.delay()` goes straight to the agent's queue."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Unpack
+from uuid import UUID
 
 from celery import Task, current_app
 
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object
-from reach_routing.workflows.submissions import Submission, SubmitOptions, TaskRequest, as_batch
+from reach_routing.workflows.submissions import Params, Submission, SubmitOptions, TaskRequest, as_batch
 from reach_tasks.celery_app import user_canvas
 from reach_tasks.celery_app.app import app
 from reach_tasks.celery_app.task_result import TaskResult
@@ -41,22 +42,22 @@ class SubmitTask(Task):  # type: ignore[misc]
     throws = (ReachError,)
     Request = "reach_tasks.celery_app.pool:Request"
 
-    def AsyncResult(self, task_id: str, **_: Any) -> TaskResult:
+    def AsyncResult(self, task_id: str | UUID, **_: Any) -> TaskResult:
         """A handle for a task's id. As in Celery, the task need not have been submitted yet."""
-        return TaskResult(task_id, app=self.app)
+        return TaskResult(str(task_id), app=self.app)
 
     if TYPE_CHECKING:
 
         def delay(
             self,
             capability: str | None = None,
-            params: Mapping[str, Any] | None = None,
+            params: Params = None,
             **options: Unpack[SubmitOptions],
         ) -> TaskResult:
             """Store a task, and give its handle. Raises `ReachError` if it is refused."""
 
     async def delay_async(
-        self, capability: str | None = None, params: Mapping[str, Any] | None = None, **options: Unpack[SubmitOptions]
+        self, capability: str | None = None, params: Params = None, **options: Unpack[SubmitOptions]
     ) -> TaskResult:
         """`delay`, for asyncio."""
         submission = _submission((capability, params), dict(options))
@@ -85,14 +86,14 @@ class SubmitTask(Task):  # type: ignore[misc]
         self,
         args: Any = None,
         kwargs: Object | None = None,
-        task_id: str | None = None,
+        task_id: str | UUID | None = None,
         countdown: float | None = None,
         eta: datetime | str | None = None,
         **options: Any,
     ) -> TaskResult:
         submission = _submission(args, kwargs)
         origin = Origin(
-            task_id=task_id,
+            task_id=str(task_id) if task_id else None,
             delay_ms=int(countdown * 1000) if countdown else None,
             start_at=_milliseconds(eta) if eta else None,
         )
@@ -105,7 +106,7 @@ class SubmitTask(Task):  # type: ignore[misc]
         """Store the task under the message's id. Its result, and the rest of its canvas, follow when it ends."""
         request = self.request
         start_at = _milliseconds(request.eta) if request.eta else None
-        origin = Origin(task_id=request.id, start_at=start_at, listener=user_canvas.take_over(request))
+        origin = Origin(task_id=str(request.id), start_at=start_at, listener=user_canvas.take_over(request))
         while True:
             try:
                 return self._store(args, kwargs, origin)

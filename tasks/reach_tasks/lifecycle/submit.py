@@ -137,9 +137,8 @@ class _Entry:
             raise ReachError("invalid_params", "a task_id should be up to 200 letters, digits and _ . : @ = + -")
         if submission.tenant:
             origin.caller.check_tenant(submission.tenant)
-        params = encode(submission.params, "params", settings())
-        if submission.metadata:
-            encode(submission.metadata, "metadata", settings())
+        submission, params = submission.as_json(settings())
+        self.submission = submission
         if submission.callback_url and origin.caller.name:
             # Only the gateway shares its settings with the control pool.
             from reach_tasks.lifecycle.callbacks import check
