@@ -16,6 +16,7 @@ from reach.cli import (
     overview,
     processes,
     rollouts,
+    starter,
     tasks,
     usage,
     waits,
@@ -37,6 +38,7 @@ app.add_typer(history.app)
 app.add_typer(history.archive, name="archive", rich_help_panel=operating.PANEL)
 app.add_typer(usage.app)
 app.add_typer(identity.app)
+app.add_typer(starter.app)
 
 
 def _show_version(asked: bool) -> None:

@@ -6,6 +6,7 @@ import typer
 
 from reach.cli.fleet import Force, show_diff, show_removals
 from reach.cli.options import AsJson, flag, span_ms
+from reach.cli.task_ids import TaskToChange
 from reach.terminal import clock, emit, percent, say, show_table
 from reach_routing.common.durations import duration
 
@@ -99,7 +100,7 @@ def resume(agent_id: str, as_json: AsJson = False) -> None:
 
 @app.command(rich_help_panel=PANEL)
 def feedback(
-    task_id: str,
+    task_id: TaskToChange,
     rating: Literal["good", "bad"],
     capability: Annotated[
         str | None, typer.Option(metavar="NAME", help="With bad: where this free-text request should have gone.")

@@ -26,11 +26,14 @@ def up(
     agents: Agents = None,
     file: Annotated[Path | None, typer.Option("--file", "-f", help="Default: reach.yaml, if there is one.")] = None,
     concurrency: Concurrency = None,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="The gateway's. Default: 8787, if free.")] = None,
+    flower_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Default: 5555, if free.")] = None,
+    reload: Annotated[bool, flag("--reload", "Follow edits to the agents' code and the fleet file.")] = False,
 ) -> None:
     """Run the local stack: Redis, a pool per agent, the gateway and Flower."""
-    from reach.local.up import run
+    from reach.local.up import Options, run
 
-    run(agents or [], file, concurrency)
+    run(agents or [], file, Options(concurrency, port, flower_port, reload))
 
 
 @app.command(rich_help_panel=PANEL)

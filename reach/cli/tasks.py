@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from reach.cli.options import AsJson, flag, json_object, json_value
+from reach.cli.task_ids import OptionalTaskToChange, TaskToChange, TaskToRead
 from reach.cli.uploads import with_uploads
 from reach.terminal import emit
 
@@ -74,7 +75,7 @@ def submit(
 
 @app.command(rich_help_panel=PANEL)
 def status(
-    task_id: str,
+    task_id: TaskToRead,
     step: Annotated[
         str | None, typer.Option("--step", metavar="STEP", help="Show this step or item, such as 'each[3]', in full.")
     ] = None,
@@ -92,7 +93,7 @@ def status(
 
 
 @app.command(rich_help_panel=PANEL)
-def trace(task_id: str, as_json: AsJson = False) -> None:
+def trace(task_id: TaskToRead, as_json: AsJson = False) -> None:
     """Draw a task's attempts as a waterfall, and say why each agent was chosen. --json gives every event."""
     from reach.cli.waterfall import show_trace
     from reach_tasks.ledger import open_ledger
@@ -106,7 +107,7 @@ def trace(task_id: str, as_json: AsJson = False) -> None:
 
 
 @app.command(rich_help_panel=PANEL)
-def delete(task_id: str, as_json: AsJson = False) -> None:
+def delete(task_id: TaskToChange, as_json: AsJson = False) -> None:
     """Erase a finished task's params, results and events."""
     from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import managing

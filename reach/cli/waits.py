@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from reach.cli.options import AsJson, json_value
+from reach.cli.task_ids import TaskToChange
 from reach.cli.tasks import PANEL
 from reach.terminal import emit
 
@@ -13,7 +14,7 @@ app = typer.Typer()
 
 @app.command(rich_help_panel=PANEL)
 def signal(
-    task_id: str,
+    task_id: TaskToChange,
     name: str,
     data: Annotated[str, typer.Option(metavar="JSON", help="Any JSON; - reads it from standard input.")] = "null",
     idempotency_key: Annotated[str | None, typer.Option(help="The same key sends it only once.")] = None,
@@ -30,7 +31,7 @@ def signal(
 
 @app.command(rich_help_panel=PANEL, context_settings={"ignore_unknown_options": True})  # -5 is an answer
 def answer(
-    task_id: str,
+    task_id: TaskToChange,
     value: Annotated[str, typer.Argument(metavar="JSON", help="""Such as '"A-1"'; - reads it from standard input.""")],
     question: Annotated[str | None, typer.Option(metavar="ID", help="Which one, if the task has several.")] = None,
     as_json: AsJson = False,

@@ -67,6 +67,14 @@ def worker_command(*words: str, concurrency: int | None) -> Command:
     return reach("worker", *words, *(["--concurrency", concurrency] if concurrency else []))
 
 
+def name_of(card: Card) -> str:
+    return f"pool {card.agent_id}"
+
+
+def python_pools(classes: dict[str, Card], concurrency: int | None) -> dict[str, Command]:
+    return {name_of(card): worker_command(target, concurrency=concurrency) for target, card in classes.items()}
+
+
 def remote_pools(concurrency: int | None) -> dict[str, Command]:
     """One process with the control pool, and a pool for each remote agent."""
     return {"pools": worker_command("--every-remote", concurrency=concurrency)}

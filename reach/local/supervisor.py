@@ -70,12 +70,16 @@ class Supervisor:
     def keep(self, wanted: dict[str, Command]) -> None:
         """Start, restart and stop children until they are the ones wanted."""
         for name in self._children.keys() - wanted.keys():
-            if process := self._children.pop(name).process:
-                process.terminate()
-                self._leaving.append(process)
+            self.retire(name)
         self._leaving = [process for process in self._leaving if process.poll() is None]
         for name, command in wanted.items():
             self._tend(name, self._children.setdefault(name, _Child(command)))
+
+    def retire(self, name: str) -> None:
+        """It finishes its running attempts, and meanwhile `keep` may start another of this name."""
+        if (child := self._children.pop(name, None)) and child.process:
+            child.process.terminate()
+            self._leaving.append(child.process)
 
     def log_of(self, name: str) -> Path | None:
         return self._logs and self._logs / f"{name.replace(os.sep, '_').replace(' ', '-')}.log"

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -12,6 +13,7 @@ from filelock import FileLock, Timeout
 from reach.local import first_fleet, pools, redis_server
 from reach.local.flower import USER
 from reach.local.listening import claim_port, free_port, is_open
+from reach.local.reloading import Reloader
 from reach.local.supervisor import Command, Supervisor, reach
 from reach.terminal import say
 from reach_routing.common.errors import ReachError, StoreUnavailable
@@ -22,10 +24,20 @@ from reach_tasks.reports import overview
 from reach_tasks.settings import LOCAL_ENV, LOCAL_STATE, Settings, settings
 
 _PATIENCE_ROUNDS = 60
+_USUAL_FILE = Path("reach.yaml")
 
 
-def run(targets: list[str], file: Path | None, concurrency: int | None) -> None:
-    file = file or next(filter(Path.exists, [Path("reach.yaml")]), None)
+@dataclass
+class Options:
+    concurrency: int | None
+    #: With none, the last run's, or the usual one, or any that is free.
+    port: int | None
+    flower_port: int | None
+    reload: bool
+
+
+def run(targets: list[str], file: Path | None, options: Options) -> None:
+    file = file or next(filter(Path.exists, [_USUAL_FILE]), None)
     tokens.check_admin_token()
     with first_fleet.written_in(file):  # find a mistake before anything starts
         classes = pools.cards_of(targets)
@@ -41,14 +53,14 @@ def run(targets: list[str], file: Path | None, concurrency: int | None) -> None:
     supervisor.catch_signals()
     with lock:
         try:
-            _run(supervisor, classes, file, concurrency)
+            _run(supervisor, classes, file, options)
         finally:
             say("Stopping; running attempts finish first. Ctrl-C again does not wait.")
             supervisor.stop(last=["redis"])
 
 
-def _run(supervisor: Supervisor, classes: dict[str, Card], file: Path | None, concurrency: int | None) -> None:
-    local = _remember_secrets_and_ports()
+def _run(supervisor: Supervisor, classes: dict[str, Card], file: Path | None, options: Options) -> None:
+    local, concurrency = _remember_secrets_and_ports(options), options.concurrency
     fixed: dict[str, Command] = {}
     if location.url() == local.get("REACH_REDIS_URL"):
         parts = urlsplit(location.url())
@@ -58,15 +70,12 @@ def _run(supervisor: Supervisor, classes: dict[str, Card], file: Path | None, co
     first_fleet.store(file, list(classes.values()))
     ports = {"gateway": int(local["GATEWAY_PORT"]), "flower": int(local["FLOWER_PORT"])}
     fixed |= {name: reach(name, "--port", port) for name, port in ports.items()}
-    fixed |= {
-        f"pool {card.agent_id}": pools.worker_command(target, concurrency=concurrency)
-        for target, card in classes.items()
-    }
+    reloader = Reloader(supervisor, classes, file or _USUAL_FILE) if options.reload else None
 
     say("Starting…")
     rounds_left = _PATIENCE_ROUNDS
     while True:
-        wanted = pools.remote_pools(concurrency) | fixed
+        wanted = pools.remote_pools(concurrency) | pools.python_pools(classes, concurrency) | fixed
         supervisor.keep(wanted)
         if rounds_left:
             waiting = _pools_without_worker({card.agent_id for card in classes.values()})
@@ -74,7 +83,10 @@ def _run(supervisor: Supervisor, classes: dict[str, Card], file: Path | None, co
             rounds_left = rounds_left - 1 if waiting else 0
             if not rounds_left:
                 _announce(ports, local, waiting)
-        if supervisor.stopping.wait(pools.FOLLOW_S):
+        if reloader:
+            reloader.follow()
+            classes = reloader.classes
+        if supervisor.stopping.wait(0 if reloader else pools.FOLLOW_S):
             return
 
 
@@ -91,14 +103,20 @@ def _pools_without_worker(served_here: set[str]) -> list[str]:
     return [f"pool {row['agent_id']}" for row in rows if not row["workers"]] + ["control pool"] * (not has_control)
 
 
-def _remember_secrets_and_ports() -> dict[str, str]:
+def _remember_secrets_and_ports(options: Options) -> dict[str, str]:
     """Kept from one run to the next, unless something else has taken a port."""
     old = {name: value for name, value in dotenv_values(LOCAL_ENV).items() if value}
     local = {
         name: old.get(name) or secrets.token_urlsafe(24) for name in ("REACH_ADMIN_TOKEN", "REACH_FLOWER_PASSWORD")
     }
-    for name, default in (("GATEWAY_PORT", 8787), ("FLOWER_PORT", 5555)):
-        local[name] = str(claim_port(int(old.get(name, default))))
+    ports = [
+        ("GATEWAY_PORT", "--port", options.port, 8787),
+        ("FLOWER_PORT", "--flower-port", options.flower_port, 5555),
+    ]
+    for name, option, asked, default in sorted(ports, key=lambda each: not each[2]):  # one that is asked for goes first
+        local[name] = str(port := claim_port(asked or int(old.get(name, default))))
+        if asked and port != asked:
+            raise ReachError("port_unavailable", f"cannot listen on port {asked}; choose another with {option}")
     local["REACH_PUBLIC_URL"] = f"http://127.0.0.1:{local['GATEWAY_PORT']}"
     local["REACH_FLOWER_URL"] = f"http://127.0.0.1:{local['FLOWER_PORT']}"
     local["REACH_FILES_URL"] = str(LOCAL_STATE.resolve() / "files")

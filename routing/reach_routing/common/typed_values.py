@@ -1,6 +1,7 @@
 """Python's typed values as JSON, and back: as pydantic has them, except that `bytes` are base64."""
 
 from base64 import b64decode, b64encode
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import is_dataclass
 from datetime import date, time, timedelta
@@ -59,9 +60,7 @@ class Codec:
         return None
 
 
-@lru_cache(256)
-def codec_of(kind: type) -> Codec:
-    return Codec(TypeAdapter(kind))
+codec_of: Callable[[type], Codec] = lru_cache(256)(lambda kind: Codec(TypeAdapter(kind)))
 
 
 def encode_typed(value: Any, name: str, limits: Limits, code: str = "invalid_params") -> tuple[Any, str]:
@@ -148,5 +147,5 @@ def _from_base64(value: Any) -> Any:
 
 def _to_base64(value: Any) -> Any:
     if not isinstance(value, bytes | bytearray):
-        raise PydanticSerializationUnexpectedValue  # a union then tries its next member
+        raise PydanticSerializationUnexpectedValue("not bytes")  # a union then tries its next member
     return b64encode(value).decode()

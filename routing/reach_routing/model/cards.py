@@ -78,7 +78,10 @@ class Header(Model):
 
 
 def _or_just(key: str) -> BeforeValidator:
-    return BeforeValidator(lambda given: given if isinstance(given, dict | Model) else {key: given})
+    def _from_one_value(given: object) -> object:
+        return given if isinstance(given, dict | Model) else {key: given}
+
+    return BeforeValidator(_from_one_value)
 
 
 class Card(Model):

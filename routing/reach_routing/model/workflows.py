@@ -19,7 +19,13 @@ from reach_routing.common.fields import (
 from reach_routing.model.waits import SignalName
 
 _any_case = BeforeValidator(lambda word: word.upper() if isinstance(word, str) else word)
-Cel = Annotated[Text, BeforeValidator(lambda given: str(given).lower() if isinstance(given, bool) else given)]
+
+
+def _truth_as_text(given: object) -> object:
+    return str(given).lower() if isinstance(given, bool) else given
+
+
+Cel = Annotated[Text, BeforeValidator(_truth_as_text)]
 
 
 class FailureRule(Model):

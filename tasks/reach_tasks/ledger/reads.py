@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 _BLOCK_S = 1.0
+#: A search by prefix reads at most 100,000 ids of each index, in pages that keep Redis responsive.
+_PAGE_IDS, _ID_PAGES = 2000, 50
 _PAGE_EVENTS, _PAGE_EVENT_BYTES = 500, 256 * 1024
 #: For the shares of routes. More gives steadier shares, and holds Redis for longer.
 _SAMPLED_TASKS, _SAMPLED_EVENTS = 500, 5000
@@ -136,6 +138,24 @@ class Reads:
         for event, data in zip(reports, unpacked, strict=True):
             event["data"] = data
         return events, len(events) < len(texts) or len(texts) == _PAGE_EVENTS
+
+    def ids_starting(self, prefix: str) -> tuple[list[str], bool]:
+        """The ids with this prefix among the newest tasks, and whether those were all. A whole id gives only itself."""
+        if self._redis.ask("EXISTS", keys.TASK + prefix):
+            return [prefix], True
+        found, searched_all, start = set[bytes](), True, prefix.encode()
+        for index in ("OPEN", *FINAL):  # in this order, so that a task that ends meanwhile is seen
+            newest = "+inf"
+            for _ in range(_ID_PAGES):
+                words = ("-inf", "BYSCORE", "REV", "LIMIT", 0, _PAGE_IDS, "WITHSCORES")
+                page = self._redis.ask("ZRANGE", keys.INDEX + index, newest, *words)
+                found.update(each for each in page[::2] if each.startswith(start))
+                if len(page) < 2 * _PAGE_IDS:
+                    break
+                newest = page[-1]
+            else:
+                searched_all = False
+        return sorted(each.decode() for each in found), searched_all
 
     def count_events(self, task_id: str) -> int:
         return int(self._redis.ask("LLEN", keys.EVENTS + task_id))

@@ -206,6 +206,10 @@ def test_bytes_that_are_not_base64_are_refused():
         run_tool(same(bytes), "same", {"value": "no!"})
 
 
+class Paint(BaseModel):
+    colour: Colour
+
+
 @dataclass
 class Visit:
     at: datetime
@@ -230,7 +234,7 @@ def test_every_producer_sends_typed_values(stack):
         "colour": "red",
         "n": 1,
     }
-    assert submit_task.delay("echo", Person(first_name="a")).get(30)["result"] == {"firstName": "a"}
+    assert submit_task.delay("echo", Paint(colour=Colour.RED)).get(30)["result"] == {"colour": "red"}
     submit_task.delay(steps=[{"id": "a", "capability": "echo", "params": typed}]).get(30)
     assert agent.calls[-1]["params"] == plain
     with ReachClient(stack.gateway_url, stack.admin_token) as client:

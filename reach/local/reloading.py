@@ -1,0 +1,91 @@
+"""`reach up --reload`: follow edits to the agents' code and the fleet file. A bad edit leaves the stack as it was."""
+
+import json
+import sys
+from importlib.util import cache_from_source
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from watchfiles import Change, PythonFilter, watch
+
+from reach.local import first_fleet, pools
+from reach.local.supervisor import Supervisor, spawn
+from reach.terminal import say, show_caveats
+from reach_routing.common.errors import Mistake, ReachError
+from reach_routing.model.cards import Card
+from reach_tasks.fleet import changing
+from reach_tasks.ledger import open_ledger
+from reach_tasks.settings import LOCAL_STATE, local_author
+
+
+class Reloader:
+    def __init__(self, supervisor: Supervisor, classes: dict[str, Card], file: Path) -> None:
+        self._supervisor, self._file = supervisor, file
+        #: By target, as they were last stored.
+        self.classes = classes
+        self._code_is_newer = False
+        sources = [Path(target.rpartition(":")[0]) for target in classes]
+        folders = {Path.cwd(), *(each.resolve().parent for each in [file, *sources] if each == file or each.is_file())}
+        is_code, fleet_file = PythonFilter(ignore_paths=[LOCAL_STATE.resolve(), sys.prefix]), str(file.resolve())
+
+        def matters(change: Change, path: str) -> bool:
+            return path == fleet_file or (bool(classes) and is_code(change, path))
+
+        self._edits = watch(
+            *folders,
+            watch_filter=matters,
+            stop_event=supervisor.stopping,
+            rust_timeout=int(pools.FOLLOW_S * 1000),
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        )
+
+    def follow(self) -> None:
+        """Waits a moment for an edit, and acts on it."""
+        if not (paths := {path for _, path in next(self._edits, ())}):
+            return
+        for path in paths - {str(self._file.resolve())}:
+            self._code_is_newer = True
+            # Python would trust it after an edit of the same length in the same second.
+            Path(cache_from_source(path)).unlink(missing_ok=True)
+        try:
+            self._reload()
+        except (Mistake, ReachError) as refusal:
+            say(f"Not reloaded: {getattr(refusal, 'message', refusal)}", "yellow")
+        else:
+            say(f"Reloaded {', '.join(sorted({Path(path).name for path in paths}))}.")
+
+    def _reload(self) -> None:
+        classes = self._cards_now() if self._code_is_newer else self.classes
+        with first_fleet.written_in(self._file if self._file.exists() else None) as file:
+            show_caveats(changing.apply_at_start(open_ledger(), file, local_author(), classes=classes.values()))
+        if self._code_is_newer:
+            for card in self.classes.values():
+                self._supervisor.retire(pools.name_of(card))
+        self.classes, self._code_is_newer = classes, False
+
+    def _cards_now(self) -> dict[str, Card]:
+        """From a new process, since this one has the old code."""
+        with TemporaryDirectory() as folder:
+            answer = Path(folder) / "cards.json"
+            process = spawn([sys.executable, "-P", "-m", __name__, str(answer), *self.classes])
+            while process.poll() is None:
+                if self._supervisor.stopping.wait(0.05):
+                    process.kill()
+            found = json.loads(answer.read_bytes()) if answer.exists() else "the process that imports the agents exited"
+        if isinstance(found, str):
+            raise ReachError("invalid_agent", found)
+        return {target: Card.read(card) for target, card in found.items()}
+
+
+def _write_cards(answer: str, *targets: str) -> None:
+    """Or what is wrong with them."""
+    try:
+        found: object = {target: card.written() for target, card in pools.cards_of(list(targets)).items()}
+    except ReachError as error:
+        found = error.message
+    Path(answer).write_text(json.dumps(found))
+
+
+if __name__ == "__main__":
+    _write_cards(*sys.argv[1:])
