@@ -9,6 +9,7 @@ import typer
 
 from reach.cli.filters import with_filters
 from reach.cli.options import AsJson, Limit, flag
+from reach.cli.task_ids import OptionalTaskToChange
 from reach.cli.tasks import PANEL
 from reach.terminal import clock, emit, safe, say, show_table
 from reach_routing.common.durations import duration
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 archive = typer.Typer(help="Look after the archive of finished tasks.", no_args_is_help=True)
-TaskId = Annotated[str | None, typer.Argument(help="One task. Or give filters.")]
 DryRun = Annotated[bool, flag("--dry-run", "Only say what would be done.")]
 Row = dict[str, Any]
 
@@ -60,7 +60,9 @@ def tasks(wanted: "Filter | None", limit: Limit = None, as_json: AsJson = False)
 
 @app.command(rich_help_panel=PANEL)
 @with_filters
-def cancel(wanted: "Filter | None", task_id: TaskId = None, dry_run: DryRun = False, as_json: AsJson = False) -> None:
+def cancel(
+    wanted: "Filter | None", task_id: OptionalTaskToChange = None, dry_run: DryRun = False, as_json: AsJson = False
+) -> None:
     """End a task, or all that match, and drop any attempt that is running."""
     from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import managing, reading
@@ -85,7 +87,7 @@ def cancel(wanted: "Filter | None", task_id: TaskId = None, dry_run: DryRun = Fa
 @with_filters
 def retry(
     wanted: "Filter | None",
-    task_id: TaskId = None,
+    task_id: OptionalTaskToChange = None,
     failed: Annotated[bool, flag("--failed", "Every failed task, unless filters narrow that.")] = False,
     budget_usd: Annotated[float | None, typer.Option(help="The task's new budget, with what it has spent.")] = None,
     dry_run: DryRun = False,
@@ -115,7 +117,7 @@ def retry(
 @with_filters
 def rerun(
     wanted: "Filter | None",
-    task_id: TaskId = None,
+    task_id: OptionalTaskToChange = None,
     repeat: Annotated[bool, flag("--repeat", "Even those that reached an at-most-once capability.")] = False,
     dry_run: DryRun = False,
     as_json: AsJson = False,

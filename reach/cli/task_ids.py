@@ -1,6 +1,7 @@
 """A task's id on the command line, whole or by a prefix that no other task has."""
 
 import re
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -15,6 +16,7 @@ _HELP = "Its id, or the start of it."
 def _whole(given: str | None, *, to_change: bool) -> str | None:
     """What names no task is left for the command to report."""
     from reach_tasks.ledger import open_ledger
+    from reach_tasks.lifecycle import reading
 
     if not given or len(given) < _SHORTEST or not given.isprintable() or _is_uuid(given):
         return given
@@ -25,9 +27,13 @@ def _whole(given: str | None, *, to_change: bool) -> str | None:
         some = ", ".join(found[:5]) + (", …" if len(found) > 5 else "")
         raise ReachError("invalid_params", f"{given} is ambiguous: it starts the ids {some}")
     if not found or (to_change and not searched_all):
-        raise ReachError("task_not_found", f"no task has the id {given}, and there are too many to search; give it whole")
+        raise ReachError(
+            "task_not_found", f"no task has the id {given}, and there are too many to search; give it whole"
+        )
     if to_change and not _is_uuid(found[0]):  # `order-1`, which has expired, does not mean `order-12`
         raise ReachError("task_not_found", f"no task has the id {given}; if you mean {found[0]}, give it whole")
+    with suppress(ReachError):  # a task that has left Redis may still be in the history
+        return str(reading.get_task(open_ledger(), given)["task_id"])
     return found[0]
 
 

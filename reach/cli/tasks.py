@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from reach.cli.options import AsJson, flag, json_object, json_value
-from reach.cli.task_ids import OptionalTaskToChange, TaskToChange, TaskToRead
+from reach.cli.task_ids import TaskToChange, TaskToRead
 from reach.cli.uploads import with_uploads
 from reach.terminal import emit
 

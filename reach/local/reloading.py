@@ -6,7 +6,7 @@ from importlib.util import cache_from_source
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from watchfiles import Change, PythonFilter, watch
+from watchfiles import PythonFilter, watch
 
 from reach.local import first_fleet, pools
 from reach.local.supervisor import Supervisor, spawn
@@ -26,25 +26,20 @@ class Reloader:
         self._code_is_newer = False
         sources = [Path(target.rpartition(":")[0]) for target in classes]
         folders = {Path.cwd(), *(each.resolve().parent for each in [file, *sources] if each == file or each.is_file())}
-        is_code, fleet_file = PythonFilter(ignore_paths=[LOCAL_STATE.resolve(), sys.prefix]), str(file.resolve())
-
-        def matters(change: Change, path: str) -> bool:
-            return path == fleet_file or (bool(classes) and is_code(change, path))
-
+        self._is_code = PythonFilter(ignore_paths=[LOCAL_STATE.resolve(), sys.prefix])
+        # With a filter of its own, `watch` would not return for as long as Redis and the logs are being written.
         self._edits = watch(
-            *folders,
-            watch_filter=matters,
-            stop_event=supervisor.stopping,
-            rust_timeout=int(pools.FOLLOW_S * 1000),
-            yield_on_timeout=True,
-            ignore_permission_denied=True,
+            *folders, watch_filter=None, rust_timeout=1, yield_on_timeout=True, ignore_permission_denied=True
         )
+        next(self._edits)  # it starts to watch
 
     def follow(self) -> None:
-        """Waits a moment for an edit, and acts on it."""
-        if not (paths := {path for _, path in next(self._edits, ())}):
+        """Acts on the edits since the last call."""
+        edits, fleet_file = next(self._edits), str(self._file.resolve())
+        code = {path for change, path in edits if self.classes and self._is_code(change, path)}
+        if not (paths := code | {path for _, path in edits if path == fleet_file}):
             return
-        for path in paths - {str(self._file.resolve())}:
+        for path in code:
             self._code_is_newer = True
             # Python would trust it after an edit of the same length in the same second.
             Path(cache_from_source(path)).unlink(missing_ok=True)

@@ -86,7 +86,7 @@ def _run(supervisor: Supervisor, classes: dict[str, Card], file: Path | None, op
         if reloader:
             reloader.follow()
             classes = reloader.classes
-        if supervisor.stopping.wait(0 if reloader else pools.FOLLOW_S):
+        if supervisor.stopping.wait(pools.FOLLOW_S):
             return
 
 

@@ -21,6 +21,38 @@ get_task(submit_task.delay("echo", {"n": 1}).id)
 get_task(submit_task.delay(steps=[{"id": "a", "capability": "echo", "when": "1 < 2"}]).id)
 print(*sys.modules)
 """
+# Libraries choose by platform as they load, so only Reach's own modules are shown another one.
+ON_WINDOWS = """
+import asyncio, builtins, os, signal, sys, types
+
+def without(module, names, **changed):
+    copy = types.ModuleType(module.__name__)
+    vars(copy).update({key: value for key, value in vars(module).items() if key not in names.split()} | changed)
+    return copy
+
+SEEN = {
+    "sys": without(sys, "", platform="win32"),
+    "os": without(os, "fork register_at_fork killpg setsid getuid geteuid uname sched_getaffinity O_NOFOLLOW"),
+    "signal": without(signal, "SIGHUP SIGKILL SIGQUIT SIGUSR1 SIGALRM SIGPROF SIGCHLD setitimer"),
+}
+real_import = builtins.__import__
+
+def importing(name, module_globals=None, *more, **options):
+    if (module_globals or {}).get("__name__", "").startswith("reach"):
+        assert name not in "uvloop fcntl resource pwd grp termios tty pty".split(), name
+        if name in SEEN:
+            return SEEN[name]
+    return real_import(name, module_globals, *more, **options)
+
+builtins.__import__ = importing
+from reach import *
+
+print(submit_task.delay("echo", {"n": 1}).get(30)["result"]["n"])
+async def ask():
+    return await (await submit_task.delay_async("echo", {"n": 2})).get_async(30)
+print(asyncio.run(ask())["result"]["n"])
+print(ReachClient(*sys.argv[1:]).call("echo", {"n": 3}, timeout=30)["n"])
+"""
 
 
 def test_the_public_names():
@@ -36,6 +68,14 @@ def test_a_producer_imports_no_web_framework_or_model_library(stack):
     loaded = subprocess.check_output([sys.executable, "-c", PRODUCER], text=True, timeout=120).split()
     assert "celery" in loaded
     assert HEAVY.isdisjoint(loaded)
+
+
+def test_a_producer_and_the_client_need_nothing_that_windows_lacks(stack):
+    stack.agent("bot", "echo")
+    stack.start()
+    stack.gateway()
+    program = [sys.executable, "-c", ON_WINDOWS, stack.gateway_url, stack.admin_token]
+    assert subprocess.check_output(program, text=True, timeout=120).split() == ["1", "2", "3"]
 
 
 def test_the_command_line_starts_without_what_only_some_commands_need():

@@ -74,7 +74,7 @@ class Sample(Agent):
         if how == "nan":
             return {"ratio": [float("nan")]}
         if how == "object":
-            return {"when": date.today()}
+            return {"when": object()}
         if how == "cancelled":
             raise asyncio.CancelledError
         raise {"retryable": Retryable, "final": Final, "person": NeedHandover, "bug": KeyError}[how]("card 4111")
