@@ -31,7 +31,8 @@ def newcomer(stack):
         time.sleep(CALL_S * 0.37)
         began, task = time.time(), submit_task.delay("a", tenant=f"new{number}", priority="low").get(timeout=60)
         waits.append(next(call.at for call in agent.calls if call["task_id"] == task["task_id"]) - began)
-    yield f"a second tenant's task behind {DEEP:,} starts within {max(waits) / CALL_S:.2f} call times (worst of 10)"
+    usual, worst = statistics.median(waits) / CALL_S, max(waits) / CALL_S
+    yield f"another tenant's task behind {DEEP:,} starts in {usual:.2f} call times; the worst of 10 in {worst:.2f}"
     stack.apply(tenants={"busy": {"max_running": 2}})
     eventually(lambda: server.zcard(keys.HELD + "a") > 2000, 120)
     longest = max((entry["duration"] for entry in server.slowlog_get(128)), default=1000)

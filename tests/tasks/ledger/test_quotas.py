@@ -70,6 +70,19 @@ def test_a_nested_call_waits_for_no_attempt_that_waits_on_a_call(play):
     assert play.take("b")
 
 
+def test_nested_calls_and_another_agents_backlog_take_turns(play):
+    play.fleet("boss", sharing("a"), sharing("b"), quotas={"q": {"max_concurrency": 1}})
+    play.submit("boss"), play.submit_many(20, "a")
+    boss, running, served = play.take("boss"), play.take("a"), []
+    for _ in range(20):
+        play.call(boss, "b")
+    for _ in range(10):
+        play.finish(running)
+        running = play.take("a") or play.take("b")
+        served.append(running.step.agent)
+    assert Counter(served) == pytest.approx({"a": 5, "b": 5}, abs=1)
+
+
 def test_further_requests_count_and_are_told_how_long_to_wait(play):
     play.fleet(sharing("a"), quotas={"q": {"requests": "3/m"}})
     play.submit("a")

@@ -5,7 +5,7 @@
 -- Uses: dispatch, turns, payloads
 
 local task, agent = open_live_task(args.task), open_agent(args.agent)
-if agent.shared or agent.quota then agent.freed, agent.claims = true, (agent.claims or 0) + 1 end
+if agent.shared or agent.quota then agent.freed = true end
 if not task then return {gone = true} end
 stop_if_interrupted(task)
 local step = open_live_step(task, args.step)

@@ -174,7 +174,7 @@ do
   -- Enough are sent ahead to keep the workers busy, and so few that a newcomer waits for about half a round of slots.
   local function take_turns(agent)
     local rota = KEY.ROTA .. agent.id
-    local wanted = math.min(math.max(math.ceil(call('HLEN', KEY.RUNNING .. agent.id) / 2), agent.claims or 1), MOST_SENT_AHEAD)
+    local wanted = math.min(math.max(math.ceil(call('HLEN', KEY.RUNNING .. agent.id) / 2), 1), MOST_SENT_AHEAD)
       - call('LLEN', queue_list(agent, TURN_BAND)) - call('LLEN', queue_list(agent, FRONT_TURN_BAND))
     while releases_left > 0 do
       local tenant, turn_at = unpack(call('ZRANGE', rota, 0, 0, 'WITHSCORES'))

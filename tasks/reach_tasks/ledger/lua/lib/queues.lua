@@ -56,14 +56,17 @@ end
 
 -- The same, for a step that would go to the workers now. Under a quota, that takes the agent's turn.
 local function may_send(task, step, agent, last_band)
-  local quota = not task.state.caller and quotas.of(agent)
+  local quota = quotas.of(agent)
   if not quota then return has_room_behind(task, step, agent, FRONT_TURN_BAND, last_band) end
   local ahead = count_in_bands(KEY.QUEUED .. agent.id, FRONT_TURN_BAND, last_band)
   local to_others, just_sent = quotas.sent(quota, agent)
   local free = limits.quota_room(task, step, agent, to_others)
   local waits_for_workers = ahead > just_sent and free <= ahead
-  if room(agent) > ahead and not waits_for_workers then
-    return quotas.take_turn(quota, agent, free > ahead, limits.tokens_needed(task, step, quota) or 0)
+  if room(agent, task.state.caller) > ahead and not waits_for_workers then
+    -- The agent whose turn it is may be waiting for attempts that wait for this very call.
+    local slots = 'slots|' .. quota.name
+    local out_of_turn = task.state.caller and reservations.all(slots).holders > reservations.active(slots).holders
+    return quotas.take_turn(quota, agent, free > ahead, limits.tokens_needed(task, step, quota) or 0, out_of_turn)
   end
   quotas.stop_waiting(quota, agent)
   return false

@@ -87,10 +87,10 @@ do
   end
 
   -- Agents that the quota has refused are served in turn, so that none starves another. True if this one may send a step.
-  function quotas.take_turn(quota, agent, has_room, tokens)
+  function quotas.take_turn(quota, agent, has_room, tokens, out_of_turn)
     local waiting = quota.state.waiting
     while waiting[1] and waiting[1].agent ~= agent.id and waiting[1].asked_at < now - TURN_KEPT_MS do table.remove(waiting, 1) end
-    if has_room and (not waiting[1] or waiting[1].agent == agent.id) then
+    if has_room and (out_of_turn or not waiting[1] or waiting[1].agent == agent.id) then
       quotas.stop_waiting(quota, agent)
       quotas.count_sent(quota, agent, 1, tokens)
       return true
