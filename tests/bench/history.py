@@ -25,7 +25,8 @@ def archive_room(stack):
     with Sqlite() as archive:
         stack.configure(archive_url=archive.url)
         apply(card(stack, "large", seconds="shout"))
-        stack.workers("large", concurrency=32), stack.control()
+        stack.workers("large", concurrency=32)
+        control = stack.control()
         began, ends = time.monotonic(), {}
         while len(ends) < count:
             eventually(lambda: db.zcard(keys.INDEX + "OPEN") + db.zcard(keys.OUTBOX) < 400, 60)
@@ -35,6 +36,7 @@ def archive_room(stack):
         eventually(lambda: not db.zcard(keys.INDEX + "OPEN") + db.zcard(keys.OUTBOX), 60)
         seconds, peak = time.monotonic() - began, db.info("memory")["used_memory_peak"]
         yield f"{count:,} tasks of 50 KB each way, none refused: {count / seconds:.0f} a second, {peak >> 20} MB peak"
+        stack.kill(control)
         assert all(get_task(task_id)["result"].endswith(end) for task_id, end in ends.items())
         yield "all are readable"
 
