@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from reach.cli import (
+    comparing,
     deploy,
     fleet,
     handovers,
@@ -34,6 +35,7 @@ for commands in (processes.app, tasks.app, waits.app, fleet.app, overview.app, o
     app.add_typer(commands)
 app.add_typer(handovers.app, name="handover", rich_help_panel="Tasks")
 app.add_typer(rollouts.app, name="rollout", rich_help_panel=operating.PANEL)
+app.add_typer(comparing.app)
 app.add_typer(history.app)
 app.add_typer(history.archive, name="archive", rich_help_panel=operating.PANEL)
 app.add_typer(usage.app)

@@ -12,6 +12,7 @@ from reach.gateway.guard import Admin, Anyone, Operator
 from reach.gateway.shapes import AgentRow
 from reach_routing.common.fields import CapabilityName, Model
 from reach_routing.rollouts.rollouts import Proposal
+from reach_tasks.comparing import pairs
 from reach_tasks.fleet import pausing, rolling_out
 from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import feedback
@@ -47,6 +48,11 @@ class RolloutReport(BaseModel):
     window: int
     compared: int
     evidence: dict[str, Any]
+    cost_factor: float
+    shadow: bool
+    shadow_percent: float | None
+    passed_shadow: bool
+    comparison: dict[str, Any] | None
 
 
 class Stats(BaseModel):
@@ -85,6 +91,20 @@ async def rollout_status(capability: str, caller: Operator) -> Response:
 async def abort_rollout(capability: str, caller: Admin, rollout_id: str | None = None) -> Response:
     """With `rollout_id`, it is refused if the capability's latest rollout is another."""
     return answer(await blocking(rolling_out.abort, capability, caller.name, rollout_id))
+
+
+@router.get("/comparisons", response_model=list[dict[str, Any]])
+async def list_comparisons(caller: Operator) -> Response:
+    """The latest 20, from `reach compare` and from shadow stages, newest first."""
+    return answer(await blocking(pairs.summaries))
+
+
+@router.get("/comparisons/{comparison_id}", response_model=dict[str, Any])
+async def read_comparison(
+    comparison_id: str, caller: Operator, limit: Annotated[int, Query(ge=1, le=200)] = 20
+) -> Response:
+    """With up to `limit` of the pairs that differ, the candidate's worst first."""
+    return answer(await blocking(pairs.report, comparison_id, limit))
 
 
 @router.post("/agents/{agent_id}/pause", response_model=AgentRow)

@@ -1,9 +1,10 @@
 // A rollout's stages, and the evidence on which it advances or rolls back.
 
-import { path, post } from "../lib/api.js";
+import { path, post, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { duration, number, percent } from "../lib/format.js";
+import { dollars, duration, number, percent } from "../lib/format.js";
 import { ask } from "./actions.js";
+import { finding, sides } from "./comparisons.js";
 import { agentLink, badge, card, empty, meter, table } from "./widgets.js";
 
 const SIGNS = { error: "Errors", invalid_result: "Invalid results", handover: "Handovers", bad: "Bad feedback" };
@@ -25,7 +26,10 @@ export const rollouts = (rows, isAdmin) =>
 function rollout(report, isAdmin) {
   const { capability, candidate, state, reason, share, compared, window, evidence } = report;
   const isRunning = state === "running";
-  const progress = `It gets ${share}% of the work; ${number(compared)} of this stage's ${number(window)} attempts are compared.`;
+  const onCopies = report.comparison && !report.passed_shadow;
+  const gets = onCopies ? `only copies, of ${report.shadow_percent}%` : `${share}%`;
+  const progress = `It gets ${gets} of the work; ${number(compared)} of this stage's ${number(window)} attempts are compared.`;
+  const pairs = h("a", { href: withQuery("#/changes", { comparison: report.rollout_id }) }, "See the pairs that differ");
   return h(
     "div.body.rollout",
     { "data-key": capability },
@@ -41,37 +45,42 @@ function rollout(report, isAdmin) {
       h(
         "div.stack",
         h("div", stages(report), h("p", reason ? `${isRunning ? "It is" : "It ended because"} ${reason}.` : progress)),
-        h(
-          "div",
-          meter(evidence.strength / evidence.rolls_back_at, "bad"),
-          h(
-            "p",
-            "The evidence against it adds up to ",
-            h("strong", evidence.strength),
-            `; at ${evidence.rolls_back_at} it is rolled back.`,
-          ),
-        ),
+        onCopies ? h("div", finding(report.comparison), h("p", pairs)) : strength(evidence),
       ),
-      comparison(report),
+      onCopies ? sides(report.comparison) : comparison(report),
     ),
   );
 }
 
-function stages({ steps, stage, state, compared, window }) {
+const strength = (evidence) =>
+  h(
+    "div",
+    meter(evidence.strength / evidence.rolls_back_at, "bad"),
+    h(
+      "p",
+      "The evidence against it adds up to ",
+      h("strong", evidence.strength),
+      `; at ${evidence.rolls_back_at} it is rolled back.`,
+    ),
+  );
+
+function stages({ steps, stage: liveStage, state, compared, window, shadow_percent, passed_shadow }) {
+  const labels = [...(shadow_percent ? ["Shadow"] : []), ...steps.map((share) => `${share}%`)];
+  const stage = liveStage + (passed_shadow ? 1 : 0);
   const done = (index) => (state === "promoted" || index < stage ? 1 : index === stage ? compared / window : 0);
   const tone = (index) => (state === "promoted" || index < stage ? "good" : state === "running" ? "busy" : "bad");
-  const item = (share, index) =>
+  const item = (label, index) =>
     h(
       "li",
       { "aria-current": index === stage && state !== "promoted" && "step" },
-      `${share}%`,
+      label,
       meter(done(index), tone(index)),
     );
-  return h("ol.stages", { "aria-label": "Stages" }, steps.map(item));
+  return h("ol.stages", { "aria-label": "Stages" }, labels.map(item));
 }
 
-function comparison({ candidate, incumbents, evidence }) {
-  const sides = [evidence.candidate, evidence.incumbent];
+function comparison({ candidate, incumbents, evidence, cost_factor }) {
+  const both = [evidence.candidate, evidence.incumbent];
   const rate = (side, sign) => [
     number(side[sign]),
     side[sign] > 0 && h("span.muted", ` (${percent(side[sign] / side.attempts)})`),
@@ -80,14 +89,15 @@ function comparison({ candidate, incumbents, evidence }) {
     "evidence",
     ["", `#${candidate}`, `#${incumbents.join(", ")}`, "#Evidence against"],
     [
-      ["attempts", "Attempts", ...sides.map((side) => number(side.attempts)), ""],
+      ["attempts", "Attempts", ...both.map((side) => number(side.attempts)), ""],
       ...Object.entries(SIGNS).map(([sign, title]) => [
         sign,
         title,
-        ...sides.map((side) => rate(side, sign)),
+        ...both.map((side) => rate(side, sign)),
         evidence.against[sign],
       ]),
-      ["slow", "Mean time", ...sides.map((side) => duration(side.mean_ms)), evidence.against.slow],
+      ["slow", "Mean time", ...both.map((side) => duration(side.mean_ms)), evidence.against.slow],
+      ["cost", "Mean cost", ...both.map((side) => dollars(side.mean_cost_usd ?? 0)), `may be ${cost_factor} times`],
     ],
   );
 }

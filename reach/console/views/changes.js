@@ -1,17 +1,19 @@
-// What is changing and what has changed: rollouts, then the fleet's revisions.
+// What is changing and what has changed: rollouts and comparisons, then the fleet's revisions.
 
 import { get, page, path, post, withQuery } from "../lib/api.js";
 import { h, morph } from "../lib/dom.js";
 import { count, explain } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { ask, toast } from "../parts/actions.js";
+import { comparisons } from "../parts/comparisons.js";
 import { rollouts } from "../parts/rollouts.js";
 import { ago, card, diff, empty, heading, loading } from "../parts/widgets.js";
 
-export function changes({ query: { cursor }, caller, signal }) {
+export function changes({ query: { cursor, comparison }, caller, signal }) {
   const isAdmin = caller.role === "admin";
-  const [trials, history] = [h("div", loading()), h("div")];
+  const [trials, compared, history] = [h("div", loading()), h("div"), h("div")];
   live(trials, signal, { load: () => get("v1/rollouts"), render: (rows) => rollouts(rows, isAdmin) });
+  live(compared, signal, { load: () => loadComparisons(comparison), render: comparisons });
   if (isAdmin) {
     const load = () => page("v1/revisions", { limit: 20, cursor });
     live(history, signal, { load, render: (found) => revisions(found, cursor), everyMs: 5000 });
@@ -20,7 +22,14 @@ export function changes({ query: { cursor }, caller, signal }) {
       card("Revisions", null, empty("Revisions are for admins", "They hold the whole fleet, endpoints included.")),
     );
   }
-  return [heading("Changes"), trials, history];
+  return [heading("Changes"), trials, compared, history];
+}
+
+/** The one that was asked for, else the latest, comes with its pairs. */
+async function loadComparisons(wanted) {
+  const rows = await get("v1/comparisons");
+  const id = (rows.find((row) => row.comparison_id === wanted) ?? rows[0])?.comparison_id;
+  return { rows, open: id && (await get(path`v1/comparisons/${id}`)) };
 }
 
 function revisions({ rows, next }, cursor) {

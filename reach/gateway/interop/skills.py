@@ -89,7 +89,7 @@ def _by_tool_name(catalog: Catalog) -> dict[str, Skill]:
 
 
 def _capability(catalog: Catalog, name: str) -> Skill:
-    offers = sorted(catalog.offers[name].values(), key=lambda offer: -offer.card.priority)
+    offers = sorted(catalog.offers[name].values(), key=lambda offer: (offer.card.standby, -offer.card.priority))
     takes = next((offer.input_schema.json for offer in offers if offer.input_schema), {})
     # A client refuses a result that breaks the schema, so one is promised only if whoever answers keeps to it.
     gives, *others = (

@@ -87,7 +87,7 @@ class Request:
 
     @cached_property
     def allowed(self) -> list[str]:
-        return [name for name in sorted(self.catalog.offers) if self.caller.may(name)]
+        return [name for name in sorted(self.catalog.offers) if self.caller.may(name) and self.catalog.is_served(name)]
 
     def matched(self, capability: str) -> Planned:
         """With no model to read params out of the text, an agent gets the text itself, if it takes `request`."""

@@ -105,6 +105,8 @@ class Card(Model):
     output_schema: WrittenSchema | None = None
     timeout_ms: Positive = 60_000
     priority: Integer = 0
+    #: It gets only the work that a route, a rollout or a comparison sends it.
+    standby: bool = False
     max_concurrency: Positive | None = None
     #: How many attempts share one instance of a Python agent's class, in a worker.
     attempts_per_process: Positive = 1

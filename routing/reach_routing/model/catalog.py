@@ -66,11 +66,21 @@ class Resolved:
 TO_BE_PLANNED = Resolved(PLANNING, CONTROL.agent_id)
 
 
+@dataclass(frozen=True)
+class ShadowStage:
+    rollout_id: str
+    candidate: str
+    percent: float
+
+
 class Catalog:
     def __init__(self, fleet: Fleet, revision: int = 0, trials: dict[str, tuple[str, int]] | None = None) -> None:
         """`trials` gives the id and the stage of each capability's running rollout."""
         self.fleet, self.revision, self.trials = fleet, revision, trials or {}
+        #: By capability: the rollouts that are still sending only copies. They are not in `trials`.
+        self.shadows: dict[str, ShadowStage] = {}
         self.cards = {card.agent_id: card.completed() for card in fleet.agents}
+        self.standby = {card.agent_id for card in fleet.agents if card.standby}
         self.offers: dict[str, dict[str, Offer]] = {}
         self.at_most_once: set[str] = set()
         for card in self.cards.values():
@@ -107,6 +117,10 @@ class Catalog:
     def plain_route(self, capability: str) -> Route | None:
         """Its route with no `when`."""
         return next((route for _, route in self.routes.get(capability, ()) if route.when is None), None)
+
+    def is_served(self, capability: str) -> bool:
+        """False if its agents are all on standby, and it has no route."""
+        return capability in self.routes or not self.offers[capability].keys() <= self.standby
 
     def breaker_policy(self, card: Card) -> BreakerPolicy:
         return layered(self.fleet.circuit_breaker, card.circuit_breaker)
@@ -151,7 +165,9 @@ class Catalog:
     @cached_property
     def default_agent(self) -> str | None:
         card = self.cards.get(self.fleet.routing.default_agent or "")
-        return card.agent_id if card and not any(c.name in self.at_most_once for c in card.capabilities) else None
+        if not card or card.standby or any(each.name in self.at_most_once for each in card.capabilities):
+            return None
+        return card.agent_id
 
     def peers(self, agent_id: str) -> set[str]:
         """The agents that could take over some of this one's work."""
@@ -162,5 +178,6 @@ class Catalog:
     def _domains(self) -> dict[str, list[str]]:
         domains = defaultdict(list)
         for name in sorted(self.offers.keys() - self.never_guessed):
-            domains[name.partition(".")[0]].append(name)
+            if self.is_served(name):
+                domains[name.partition(".")[0]].append(name)
         return domains

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 from reach_routing.model.outcomes import Kind, Outcome
 
 Signal = Literal["success", "error", "invalid_result", "handover", "good", "bad"]
+#: Outcomes that say nothing of how well an agent does a step.
+NO_ANSWER = (Kind.THROTTLED, Kind.BUSY, Kind.UNSERVED, Kind.LOST, Kind.DEFERRED, Kind.SUSPENDED)
 
 
 class Observation(NamedTuple):
@@ -15,6 +17,7 @@ class Observation(NamedTuple):
     trial: tuple[str, int] | None = None
     agent_ms: float = 0
     at: int = 0
+    cost_micros: int = 0
 
     @property
     def is_feedback(self) -> bool:

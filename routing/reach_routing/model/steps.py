@@ -218,6 +218,8 @@ class Step(BaseModel, frozen=True):
     #: How many events its agents have published, and whether a reply's `meta` is stored for it.
     published: int = 0
     has_meta: bool = False
+    #: Of its latest attempt, with its nested calls.
+    cost_micros: int = 0
 
     @property
     def run_id(self) -> str:

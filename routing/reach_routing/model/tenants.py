@@ -15,6 +15,8 @@ DEFAULT_TENANT = "default"
 RESERVED_PREFIX = "reach."
 #: For webhooks, summaries and envelope responses.
 SYSTEM_TENANT = f"{RESERVED_PREFIX}system"
+#: For copies, and their judges.
+SHADOW_TENANT = f"{RESERVED_PREFIX}shadow"
 
 
 def own_tenant(owner: str) -> str:

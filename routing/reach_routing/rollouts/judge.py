@@ -13,13 +13,13 @@ from typing import Literal
 from pydantic import BaseModel
 
 from reach_routing.model.observations import Observation, Recent
+from reach_routing.rollouts.comparison import TOLERATED_FACTOR, TOLERATED_MS
 from reach_routing.rollouts.rollouts import Rollout
+from reach_routing.rollouts.statistics import CERTAIN, CONVINCING, DOUBTFUL, Costs
 
 PROOF = 20
 #: Each sign of trouble, with its part of the stake.
 SIGNS = {"error": 0.4, "invalid_result": 0.15, "handover": 0.15, "bad": 0.15, "slow": 0.15}
-#: A candidate may take this many times as long, and this much more, without being slow.
-TOLERATED_FACTOR, TOLERATED_MS = 1.3, 20
 #: Three bets on each sign: how many times the incumbents' odds the candidate has, or for time, how much is wagered.
 _ODDS, _WAGERS = (2, 6, 25), (0.2, 0.5, 0.9)
 #: Above this, a stage lasts up to a second window, for the doubt to clear or harden.
@@ -33,6 +33,7 @@ class Tally(BaseModel):
     attempts: int = 0
     signals: dict[str, int] = {}
     success_ms: float = 0
+    costs: Costs = Costs()
     #: By stage.
     successes: dict[int, int] = {}
     #: Attempts that have not been compared yet, as (signal, agent_ms).
@@ -60,10 +61,14 @@ class Evidence(BaseModel):
     def worst_sign(self) -> str:
         return max(self.bets, key=lambda sign: sum(self.bets[sign]))
 
+    def cost_score(self, rollout: Rollout) -> float:
+        return self.candidate.costs.score(self.incumbent.costs, rollout.cost_factor)
+
     def ruling(self, rollout: Rollout) -> Literal["wait", "advance", "roll_back"]:
-        if self.strength >= PROOF:
+        cost, is_window_full = self.cost_score(rollout), self.stage == rollout.stage and self.compared >= rollout.window
+        if self.strength >= PROOF or cost >= (CONVINCING if is_window_full else CERTAIN):
             return "roll_back"
-        needed = rollout.window * (2 if self.strength >= _DOUBT else 1)
+        needed = rollout.window * (2 if self.strength >= _DOUBT or cost >= DOUBTFUL else 1)
         return "advance" if self.stage == rollout.stage and self.compared >= needed else "wait"
 
     def observe(self, seen: Observation, rollout: Rollout) -> None:
@@ -79,6 +84,7 @@ class Evidence(BaseModel):
             return
         tally.attempts += 1
         if seen.signal == "success":
+            tally.costs.add(seen.cost_micros)
             tally.success_ms += seen.agent_ms
             tally.successes[stage] = tally.successes.get(stage, 0) + 1
         self.drawn += is_candidate and stage == self.stage

@@ -4,12 +4,14 @@ from collections.abc import Collection
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
-from reach_routing.common.errors import ReachError, suggest
+from reach_routing.common.errors import ReachError
 from reach_routing.common.fields import CapabilityName, Model, Name, Positive
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.fleet import Fleet, Route
+from reach_routing.rollouts.comparison import COST_FACTOR, Comparison, copyable, offered
+from reach_routing.rollouts.copy_limits import most_at_once
 from reach_routing.selection.candidates import permitted
 
 #: The last stage leaves this percentage with the incumbents, to have something to compare with.
@@ -21,6 +23,16 @@ class Proposal(Model):
     candidate: Name
     steps: Annotated[list[Annotated[float, Field(allow_inf_nan=False)]], Field(max_length=20)] = [5, 25, 50, 100]
     window: Positive = 2000
+    #: The percentage of live steps to copy, in a first stage with no real traffic.
+    shadow: Annotated[float, Field(gt=0, le=100)] | None = None
+    judge: CapabilityName | None = None
+    cost_factor: Annotated[float, Field(gt=0, le=10**6)] = COST_FACTOR
+
+    @model_validator(mode="after")
+    def _judge_needs_copies(self) -> Self:
+        if self.judge and not self.shadow:
+            raise ValueError("a judge compares copies, so it needs `shadow`")
+        return self
 
     @field_validator("steps")
     @classmethod
@@ -44,6 +56,20 @@ class Rollout(BaseModel, frozen=True):
     stage: int = 0
     state: Literal["running", "promoted", "rolled_back"] = "running"
     reason: str = ""
+    shadow: float | None = None
+    judge: str | None = None
+    cost_factor: float = COST_FACTOR
+    has_passed_shadow: bool = False
+
+    @property
+    def is_shadow(self) -> bool:
+        """The candidate gets only copies."""
+        return self.is_running and bool(self.shadow) and not self.has_passed_shadow
+
+    def comparison(self) -> Comparison:
+        """That of its shadow stage, with nothing counted."""
+        terms = self.model_dump(include={"id", "capability", "judge", "cost_factor"})
+        return Comparison(**terms, candidate_id=self.candidate, is_live=True)
 
     @property
     def is_running(self) -> bool:
@@ -52,7 +78,7 @@ class Rollout(BaseModel, frozen=True):
     @property
     def share(self) -> float:
         """The candidate's percentage."""
-        if not self.is_running:
+        if self.is_shadow or not self.is_running:
             return 100 if self.state == "promoted" else 0
         return self.steps[self.stage] if self.stage + 1 < len(self.steps) else max([100 - HELD_BACK, *self.steps[:-1]])
 
@@ -61,6 +87,9 @@ class Rollout(BaseModel, frozen=True):
         if not self.is_running:
             targets = {self.candidate: 100.0} if self.state == "promoted" else self.incumbents
             return self.base.model_copy(update={"targets": targets})
+        if self.is_shadow:
+            fallback = [name for name in self.base.fallback if name != self.candidate]
+            return self.base.model_copy(update={"targets": self.incumbents, "fallback": fallback})
         scale = (100 - self.share) / sum(self.incumbents.values())
         weights = {name: float(f"{weight * scale:.4g}") for name, weight in self.incumbents.items()}
         safety_net = {} if self.base.fallback else {"fallback": list(self.incumbents), "fallback_on_refusal": False}
@@ -70,6 +99,8 @@ class Rollout(BaseModel, frozen=True):
         return self.model_copy(update=changes)
 
     def advanced(self) -> Self:
+        if self.is_shadow:
+            return self.but(has_passed_shadow=True)
         if self.stage + 1 < len(self.steps):
             return self.but(stage=self.stage + 1)
         return self.but(state="promoted", reason="it passed every stage")
@@ -80,9 +111,8 @@ Rollouts = dict[str, Rollout]
 
 
 def begin(proposal: Proposal, catalog: Catalog, rollouts: Rollouts, rollout_id: str) -> Rollout:
-    capability, candidate = catalog.exactly(proposal.capability), catalog.card(proposal.candidate).agent_id
-    if candidate not in (offers := catalog.offers[capability]):
-        raise ReachError("invalid_params", f"{candidate} does not offer {capability}{suggest(candidate, offers)}")
+    capability, candidate = offered(catalog, proposal.capability, proposal.candidate), proposal.candidate
+    judge = proposal.judge and copyable(catalog, proposal.judge)
     if (last := rollouts.get(capability)) and last.is_running:
         advice = f"wait for it, or run `reach rollout abort {capability}`"
         raise ReachError("rollout_running", f"{last.candidate} is being rolled out for {capability}; {advice}")
@@ -91,13 +121,19 @@ def begin(proposal: Proposal, catalog: Catalog, rollouts: Rollouts, rollout_id: 
     incumbents = {name: weight for name, weight in base.targets.items() if weight and name != candidate}
     if not incumbents:
         raise ReachError("invalid_params", f"only {candidate} serves {capability}, so there is nothing to compare with")
-    return Rollout(
-        **dict(proposal) | {"capability": capability},
+    rollout = Rollout(
+        **dict(proposal) | {"capability": capability, "judge": judge},
         id=rollout_id,
         base=base,
         incumbents=incumbents,
         outdated=[*(last.outdated if last else ()), written.targets if written else {}],
     )
+    if rollout.shadow:
+        copyable(catalog, capability)
+        if not most_at_once(Catalog(with_route(catalog.fleet, rollout, catalog)), candidate):
+            cause = f"{candidate} shares a max_concurrency of 1 with real work, which a copy would hold up"
+            raise ReachError("invalid_params", f"{cause}; raise it, or use `reach compare`")
+    return rollout
 
 
 def _as_ranked(catalog: Catalog, capability: str, candidate: str) -> Route:

@@ -10,6 +10,7 @@ from reach_routing.model.fleet import Route
 from reach_routing.model.steps import History, Step, Task
 
 _IS_A_CALLER = "is waiting for this call"
+_ON_STANDBY = "is on standby"
 
 
 @dataclass(slots=True)
@@ -94,7 +95,7 @@ def permitted(catalog: Catalog, capability: str, route: Route | None) -> set[str
         return route.agents
     routes = [each for _, each in catalog.routes.get(capability, ())]
     conditional = {agent for each in routes if each.when is not None for agent in each.agents}
-    return catalog.offers.get(capability, {}).keys() - conditional
+    return catalog.offers.get(capability, {}).keys() - conditional - catalog.standby
 
 
 def candidates(catalog: Catalog, need: Need) -> Candidates:
@@ -154,6 +155,8 @@ def _by_route(catalog: Catalog, need: Need) -> Candidates:
     index, route = matching_route(catalog, need)
     allowed = permitted(catalog, need.capability, route)
     lost = dict.fromkeys(offers.keys() - allowed, "not in the route" if route else "serves only under a route's `when`")
+    if catalog.standby and not route:
+        lost |= dict.fromkeys(catalog.standby & offers.keys(), _ON_STANDBY)
     tiers = []
     if need.current and (history.tries or history.busy_since) and need.current[0] in allowed:
         tiers.append(_offered(catalog, *need.current))
@@ -189,6 +192,10 @@ def _nobody(need: Need, found: Candidates, objections: list[str]) -> ReachError:
         return ReachError("call_cycle", f"a call back into a waiting agent: {' → '.join([*need.callers, back])}")
     if objections:
         return ReachError("invalid_params", "; ".join(objections[:3]))
+    if found.lost and set(found.lost.values()) == {_ON_STANDBY}:
+        return ReachError(
+            "capability_not_found", f"every agent for {need.capability} is on standby; add a route to one"
+        )
     return ReachError(
         "capability_not_found", f"no route for {need.capability} matches, and its agents serve only under one"
     )

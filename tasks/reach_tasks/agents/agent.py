@@ -110,6 +110,8 @@ class Context:
         self.upstream: Object = context["upstream"]
         self.metadata: Object = context["metadata"]
         self.tenant: str = context.get("tenant", "default")
+        #: This is a copy, whose result no caller gets. Leave out any side effect.
+        self.shadow: bool = context.get("shadow", False)
         #: Set this to keep the reply out of other agents' `messages`.
         self.private = False
 

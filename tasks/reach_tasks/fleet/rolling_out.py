@@ -7,8 +7,10 @@ from dataclasses import replace
 from reach_routing.common.errors import ReachError, suggest
 from reach_routing.common.payload import Object
 from reach_routing.model.catalog import Catalog
+from reach_routing.model.usage import MICROS
 from reach_routing.rollouts import rollouts
-from reach_routing.rollouts.judge import PROOF, Evidence, Tally, broke_down_alone
+from reach_routing.rollouts.comparison import FAULTS
+from reach_routing.rollouts.judge import PROOF, SIGNS, Evidence, Tally, broke_down_alone
 from reach_routing.rollouts.rollouts import Proposal, Rollout
 from reach_routing.selection.router import OUTAGES
 from reach_tasks.fleet import learning
@@ -18,13 +20,6 @@ from reach_tasks.telemetry.logs import log
 
 #: How many of an agent's latest attempts lua/health.lua gives.
 _MOST_RECENT = 200
-_FAULTS = {
-    "error": "it failed more often than the incumbents",
-    "invalid_result": "it gave more invalid results than the incumbents",
-    "handover": "it asked for a person more often than the incumbents",
-    "bad": "it got more bad feedback than the incumbents",
-    "slow": "it was slower than the incumbents",
-}
 
 
 def start(ledger: Ledger, proposal: Proposal, author: str) -> Object:
@@ -57,9 +52,13 @@ def tend(ledger: Ledger) -> None:
     for rollout in ledger.fleet.fresh_and_stored()[1].rollouts.values():
         if not rollout.is_running:
             continue
+        if rollout.is_shadow:
+            _tend_shadow(ledger, rollout)
+            continue
         evidence = learning.evidence(ledger, rollout)
         if (ruling := evidence.ruling(rollout)) == "roll_back":
-            _move(ledger, rollout, rollout.but(state="rolled_back", reason=_FAULTS[evidence.worst_sign]))
+            fault = evidence.worst_sign if evidence.strength >= PROOF else "cost"
+            _move(ledger, rollout, rollout.but(state="rolled_back", reason=FAULTS[fault]))
         elif evidence.candidate.signals.keys() & {"error", "invalid_result"} and _has_broken_down(ledger, rollout):
             _move(
                 ledger,
@@ -68,6 +67,21 @@ def tend(ledger: Ledger) -> None:
             )
         elif ruling == "advance":
             _move(ledger, rollout, rollout.advanced())
+
+
+def _tend_shadow(ledger: Ledger, rollout: Rollout) -> None:
+    catalog, comparison = ledger.fleet.catalog(), ledger.comparisons.read(rollout.id) or rollout.comparison()
+    if rollout.candidate not in catalog.offers.get(rollout.capability, ()):
+        reason = "it no longer offers the capability"
+    elif rollout.capability in catalog.at_most_once:
+        reason = "the capability became at_most_once, and cannot be copied"
+    elif (ruling := comparison.ruling(rollout.window)) == "roll_back":
+        reason = FAULTS[comparison.worst()[0]]
+    else:
+        if ruling == "advance":
+            _move(ledger, rollout, rollout.advanced())
+        return
+    _move(ledger, rollout, rollout.but(state="rolled_back", reason=reason))
 
 
 def _has_broken_down(ledger: Ledger, rollout: Rollout) -> bool:
@@ -116,13 +130,19 @@ def statuses(ledger: Ledger) -> list[Object]:
 
 def _report(ledger: Ledger, rollout: Rollout) -> Object:
     evidence = learning.evidence(ledger, rollout)
-    shown = rollout.model_dump(include={"capability", "candidate", "state", "steps", "stage", "window"})
+    shown = rollout.model_dump(include={"capability", "candidate", "state", "steps", "stage", "window", "cost_factor"})
+    comparison = ledger.comparisons.read(rollout.id) or rollout.comparison()
+    compared = evidence.compared if evidence.stage == rollout.stage else 0
     return shown | {
         "rollout_id": rollout.id,
         "reason": _hold_up(ledger, rollout) if rollout.is_running else rollout.reason,
         "incumbents": list(rollout.incumbents),
         "share": rollout.share,
-        "compared": evidence.compared if evidence.stage == rollout.stage else 0,
+        "shadow": rollout.is_shadow,
+        "shadow_percent": rollout.shadow,
+        "passed_shadow": rollout.has_passed_shadow,
+        "comparison": ledger.comparisons.summary(comparison) if rollout.shadow else None,
+        "compared": comparison.compared if rollout.shadow and not rollout.has_passed_shadow else compared,
         "evidence": _evidence(evidence),
     }
 
@@ -141,12 +161,16 @@ def _evidence(evidence: Evidence) -> Object:
     def counts(tally: Tally) -> Object:
         signals = {name: tally.signals.get(name, 0) for name in ("error", "invalid_result", "handover", "good", "bad")}
         successes = tally.signals.get("success")
-        return {"attempts": tally.attempts, **signals, "mean_ms": successes and round(tally.success_ms / successes, 1)}
+        means = {
+            "mean_ms": successes and round(tally.success_ms / successes, 1),
+            "mean_cost_usd": successes and round(tally.costs.mean) / MICROS,
+        }
+        return {"attempts": tally.attempts, **signals, **means}
 
     return {
         "candidate": counts(evidence.candidate),
         "incumbent": counts(evidence.incumbent),
-        "against": {sign: round(sum(evidence.bets.get(sign, ())), 2) for sign in _FAULTS},
+        "against": {sign: round(sum(evidence.bets.get(sign, ())), 2) for sign in SIGNS},
         "strength": round(evidence.strength, 2),
         "rolls_back_at": PROOF,
     }

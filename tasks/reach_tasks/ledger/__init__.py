@@ -7,6 +7,7 @@ from functools import cache
 
 from reach_tasks.ledger.agents import Agents
 from reach_tasks.ledger.attempts import Attempts
+from reach_tasks.ledger.comparisons import Comparisons
 from reach_tasks.ledger.connection import Connection
 from reach_tasks.ledger.examples import Examples
 from reach_tasks.ledger.fleet import StoredFleet
@@ -60,6 +61,7 @@ class Ledger:
         self.tokens = Tokens(redis)
         self.learning = Learning(redis)
         self.examples = Examples(redis)
+        self.comparisons = Comparisons(redis)
         self.dedup = RequestDedup(redis)
 
 

@@ -46,6 +46,8 @@ class Ending:
     closes_breaker: bool
     session: Writes | None
     observation: Observation | None
+    #: For a step that a shadow stage is to copy.
+    drawn: Object | None = None
     #: Only if its lease has run out.
     if_expired: bool
 
@@ -104,6 +106,7 @@ class Attempts:
             "unanswered": outcome.is_unanswered,
             "excused": outcome.is_excused or None,
             "observation": ending.observation and ending.observation[:4],
+            "drawn": ending.drawn,
         }
         parcel = Parcel()
         args = {

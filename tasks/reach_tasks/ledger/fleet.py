@@ -10,7 +10,7 @@ from typing import Literal
 from reach_routing.common.payload import Object, dumps
 from reach_routing.fleet.access import Caller
 from reach_routing.model.cards import Card
-from reach_routing.model.catalog import Catalog
+from reach_routing.model.catalog import Catalog, ShadowStage
 from reach_routing.model.fleet import Fleet
 from reach_routing.rollouts.rollouts import Rollout, Rollouts, overruled
 from reach_tasks.ledger import keys
@@ -34,6 +34,15 @@ class Stored:
         content = json.loads(document or '{"fleet": {}, "applied": []}')
         rollouts = {each["capability"]: Rollout.model_validate(each) for each in content.get("rollouts", ())}
         return cls(Fleet.model_validate(content["fleet"]), frozenset(content["applied"]), rollouts)
+
+    def catalog(self, revision: int) -> Catalog:
+        catalog = Catalog(self.fleet, revision)
+        for name, each in self.rollouts.items():
+            if each.is_shadow:
+                catalog.shadows[name] = ShadowStage(each.id, each.candidate, each.shadow or 0)
+            elif each.is_running:
+                catalog.trials[name] = each.id, each.stage
+        return catalog
 
     def text(self) -> str:
         rollouts = [each.model_dump(mode="json", exclude_unset=True) for each in self.rollouts.values()]
@@ -89,8 +98,7 @@ class StoredFleet:
         with self._loading:
             if not self._current or self._current[0].revision != int(revision or 0):
                 stored = Stored.read(document)
-                trials = {name: (each.id, each.stage) for name, each in stored.rollouts.items() if each.is_running}
-                self._current = Catalog(stored.fleet, int(revision or 0), trials), stored
+                self._current = stored.catalog(int(revision or 0)), stored
             return self._current
 
     def change(

@@ -59,6 +59,8 @@ class Head(BaseModel, frozen=True, cache_strings="keys"):
     agents_own: bool = False
     #: For an envelope message that expects no reply: its type and fields.
     envelope: Object | None = None
+    #: For a copy, its judge and the calls below them: the tenant of the real task.
+    shadow: str | None = None
 
     @property
     def tenant(self) -> str:

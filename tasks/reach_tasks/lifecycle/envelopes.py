@@ -16,6 +16,7 @@ from reach_tasks.lifecycle import file_rights, nested_calls, replies
 from reach_tasks.lifecycle.submit import submit
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import settings
+from reach_tasks.telemetry import tracing
 
 
 def receive(ledger: Ledger, message: Envelope, caller: Caller, traceparent: str | None) -> Object:
@@ -36,7 +37,7 @@ def receive(ledger: Ledger, message: Envelope, caller: Caller, traceparent: str 
         registration.heartbeat(ledger, sender)
         return {"task_ids": []}
     if message.message_type == "event":
-        return {"task_ids": _publish(ledger, message, sender, caller)}
+        return {"task_ids": _publish(ledger, message, sender, caller, traceparent)}
     return {"task_ids": [_request(ledger, message, sender, traceparent)]}
 
 
@@ -71,9 +72,15 @@ def _request(ledger: Ledger, message: Envelope, sender: str, traceparent: str | 
     return nested_calls.submit_as(ledger, submission, origin, traceparent, message.message_id, serving)
 
 
-def _publish(ledger: Ledger, event: Envelope, sender: str, caller: Caller) -> list[str]:
+def _publish(ledger: Ledger, event: Envelope, sender: str, caller: Caller, traceparent: str | None) -> list[str]:
     # A request's correlation_id would let a subscriber answer that request.
     serving = replies.find(ledger, event.correlation_id) if event.correlation_id else None
+    is_traced = traceparent and not serving and tracing.under(traceparent)
+    attempt = (
+        nested_calls.Attempt.find(ledger, sender, traceparent.split("-")[2]) if traceparent and is_traced else serving
+    )
+    if attempt and attempt.task.head.shadow:
+        return []
     correlation_id = serving.task.head.trace_id if serving else event.correlation_id or event.message_id
     allows = file_rights.of_caller(ledger, caller)
     if serving and serving.step.agent == sender:
@@ -96,7 +103,8 @@ def deliver_event(
 ) -> list[str]:
     """One task for each subscriber, so that each gets the event durably and once."""
     head = head | {"envelope": {"message_type": "event", "sender_id": sender, "correlation_id": correlation_id}}
-    subscribers = [card.agent_id for card in ledger.fleet.fresh().cards.values() if matches(topic, card.subscribes)]
+    cards = ledger.fleet.fresh().cards.values()
+    subscribers = [card.agent_id for card in cards if matches(topic, card.subscribes) and not card.standby]
     occasion, task_ids = f"event {sender} {event_id}", []
     for agent_id in subscribers:
         with ignoring(*["idempotency_conflict"] * may_be_reworded):

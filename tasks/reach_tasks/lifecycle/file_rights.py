@@ -98,6 +98,14 @@ def sent_in(ledger: Ledger, task_id: str, value: Any, name: str, sender: Caller,
     return references.completed(value, files)
 
 
+def of_params(task: TaskView, step: Step, params: Object) -> Files:
+    """Refused unless the step may be given every one."""
+    access = StepAccess(task.id, step.id, task.head.trace_id)
+    # An agent serves many callers, so what it got for one is not for the nested calls of another.
+    by_task = _of_task(task, through_other_tasks=not task.state.caller)
+    return named(params, "params", lambda record: by_task(record) or access.has(record.id))
+
+
 def give(task: TaskView, step: Step, params: Object, besides: Any) -> Files:
     """Before an attempt. Its params are checked now, since `inputs` can build a reference out of any text.
 
@@ -106,9 +114,7 @@ def give(task: TaskView, step: Step, params: Object, besides: Any) -> Files:
     if step.agent == CONTROL.agent_id or not (found := references.found_in([params, besides])):
         return {}
     access = StepAccess(task.id, step.id, task.head.trace_id)
-    # An agent serves many callers, so what it got for one is not for the nested calls of another.
-    by_task = _of_task(task, through_other_tasks=not task.state.caller)
-    files = named(params, "params", lambda record: by_task(record) or access.has(record.id))
+    files = of_params(task, step, params)
     for file_id in found.keys() - files:
         record = contents.find(file_id)
         if record and (access.has(file_id) or _of_task(task, through_other_tasks=True)(record)):

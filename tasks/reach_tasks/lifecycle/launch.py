@@ -10,6 +10,7 @@ from reach_routing.model.orders import End, Expand, Order, Queue
 from reach_routing.model.plans import is_item
 from reach_routing.model.steps import Status, Step
 from reach_routing.policy.advance import next_order
+from reach_routing.policy.shadow import confined
 from reach_routing.selection.router import HealthReader
 from reach_tasks.fleet import learning
 from reach_tasks.ledger import Ledger
@@ -40,6 +41,8 @@ def orders_for(
     task.preload([f"item:{step.id}" for step in steps if is_item(step.id) and not step.history.prepared])
     for step in steps:
         order = next_order(task, step, catalog, agents, settings(), now)
+        if task.head.shadow:
+            order = confined(order, task, step, catalog)
         if isinstance(order, Queue):
             order.message = canvas.message(task.id, task.plan, order, chain, parent_id)
         elif isinstance(order, Expand):

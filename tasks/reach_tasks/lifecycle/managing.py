@@ -12,6 +12,7 @@ from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import State, TaskView
 from reach_tasks.lifecycle.catching_up import catch_up
+from reach_tasks.lifecycle.copy_erasure import erase_copies
 from reach_tasks.lifecycle.file_erasure import with_its_files
 from reach_tasks.lifecycle.launch import launch
 from reach_tasks.lifecycle.reading import checked_id
@@ -139,6 +140,7 @@ def _erase(ledger: Ledger, task_id: str) -> None:
     if ledger.history.open(checked_id(task_id)).state.is_final:
         ledger.outbox.check()
         ledger.history.bring_back(task_id, with_calls=True)
+        erase_copies(ledger, task_id)
     with with_its_files(ledger, task_id):
         state, behind = ledger.tasks.delete(task_id)
         catch_up(ledger, behind)

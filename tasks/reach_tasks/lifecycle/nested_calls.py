@@ -67,7 +67,7 @@ class Attempt:
         if hops_left <= 0:
             limit = f"calls nest at most {settings().max_hops} deep (REACH_MAX_HOPS)"
             raise ReachError("max_hop_exceeded", f"{limit}: {' → '.join([*callers, submission.capability or '…'])}")
-        if submission.tenant not in (None, task.head.tenant):
+        if submission.tenant not in (None, task.head.tenant, task.head.shadow):
             raise denied(f"a nested call is for its caller's tenant, {task.head.tenant}, and cannot name another")
         origin.caller = Caller.of_agent(self.ledger.fleet.fresh().card(agent_id))
         origin.parent = ParentAttempt(task=task.id, step=self.step.id, lease=self.step.lease or "")
@@ -82,6 +82,9 @@ class Attempt:
             "metadata": task.metadata | submission.metadata,  # a route may depend on it
             "session_id": submission.session_id and _kept_apart(submission.session_id, task.head.owner),
         }
+        if task.head.shadow:
+            origin.head["shadow"] = task.head.shadow
+            changes |= {"session_id": None, "callback_url": None}
         with _discreetly(self.ledger, submission, origin.caller):
             task_id = submit(self.ledger, submission.model_copy(update=changes), origin)
         if task.state.round:

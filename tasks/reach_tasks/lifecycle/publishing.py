@@ -13,6 +13,8 @@ from reach_tasks.settings import settings
 def publish(attempt: Attempt, event: Event) -> None:
     """Safe to repeat. Each delivery has an id that follows from the event, so a kill halfway sends none twice."""
     task, step, sender = attempt.task, attempt.step, attempt.step.agent or ""
+    if task.head.shadow:
+        return
     payload = file_rights.from_attempt(task, step, encode(event.payload, "payload", settings()), "payload")
     mark = keys.owned(sender, ascii([task.id, step.run_id, event.name, event.key or payload]))
     if task.ledger.attempts.has_published(task, mark):

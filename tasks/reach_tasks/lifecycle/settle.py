@@ -12,11 +12,11 @@ from reach_routing.model.observations import Observation, signal_of
 from reach_routing.model.orders import End, Forward, Order, Retry
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.steps import Status, Step
-from reach_routing.policy import forwarding, sessions
+from reach_routing.policy import forwarding, sessions, shadow
 from reach_routing.policy.verdicts import Terms, checked, sent_params, verdict
 from reach_tasks.ledger.attempts import Ending
 from reach_tasks.ledger.records import Progress, TaskView
-from reach_tasks.lifecycle import file_rights
+from reach_tasks.lifecycle import file_rights, shadowing
 from reach_tasks.lifecycle.breaker import Breaker
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
@@ -52,6 +52,8 @@ def settle(task: TaskView, step: Step, outcome: Outcome, catalog: Catalog, *, if
 
 def judge(task: TaskView, step: Step, terms: Terms, catalog: Catalog, dispatch: Callable[[], Outcome]) -> Judged:
     """Make the call through the agent's breaker."""
+    if task.head.shadow and not step.probe:  # real work is routed by the breaker, so a copy does not move it
+        return Judged(checked(step, dispatch(), terms.offer, settings()), terms, closes_breaker=False)
     guard = Breaker(task, step, catalog.breaker_policy(terms.offer.card))
     outcome = guard.call(lambda: checked(step, _excused(task, step, dispatch()), terms.offer, settings()))
     return Judged(outcome, terms, guard.closes)
@@ -86,7 +88,11 @@ def record(
     card = terms.offer.card
     if task.session_id and outcome.kind is Kind.SUCCESS and not outcome.planned:
         writes, outcome = _session_writes(task, step, terms, outcome)
+    if task.head.shadow and step.node_in(task.plan).agent_id:  # first attempts are compared
+        terms = replace(terms, policy=terms.policy.model_copy(update={"max_retries": 0}))
     order = verdict(task, step, terms, outcome, catalog)
+    if task.head.shadow:
+        order = shadow.confined(order, task, step, catalog)
     order.meta = meta
     if in_worker and isinstance(order, Retry) and order.delay_ms <= LONGEST_COUNTDOWN_MS:
         order.grace_ms = _COUNTDOWN_GRACE_MS
@@ -98,7 +104,8 @@ def record(
         closes_breaker=judged.closes_breaker,
         session=writes if succeeded or isinstance(order, Forward) else None,
         if_expired=if_expired,
-        observation=None if if_expired else _observation(step, outcome, catalog),
+        observation=None if if_expired or task.head.shadow else _observation(step, outcome, catalog),
+        drawn=shadowing.drawn(task, step, outcome, catalog) if catalog.shadows else None,
     )
     progress = task.ledger.attempts.finish(task, step, order, outcome, ending)
     if progress.recorded and isinstance(order, End) and order.result is not None:

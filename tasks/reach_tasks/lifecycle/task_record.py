@@ -43,6 +43,8 @@ class Origin:
     is_system: bool = False
     #: The task whose end it reports, which is kept until it has.
     delivers: str | None = None
+    #: More fields for the task's hash.
+    fields: dict[str, str | None] = field(default_factory=dict)
 
 
 def routed(
@@ -127,7 +129,8 @@ def unrouted(
         "follow_up": follows_up,
         "workflow": bool(submission.workflow or submission.steps) or None,
         "planning": planning or None,
-        "chore": origin.is_system or None,
+        "chore": origin.is_system or bool(head.shadow) or None,
+        "shadow": bool(head.shadow) or None,
         "delivers": origin.delivers,
     }
     if submission.session_id:
@@ -147,6 +150,7 @@ def unrouted(
             "request": submission.request,
             "params:": params,
             "listeners": origin.listener,
+            **origin.fields,
         },
         new_steps=new_steps(plan.steps),
         revision=catalog.revision,

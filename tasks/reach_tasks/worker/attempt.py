@@ -11,7 +11,7 @@ from reach_routing.common.payload import Object
 from reach_routing.model import outcomes
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.outcomes import Kind, Outcome
-from reach_routing.policy import sessions
+from reach_routing.policy import sessions, shadow
 from reach_routing.policy.verdicts import Terms, sent_params
 from reach_tasks import event_loop
 from reach_tasks.ledger.attempts import Claim
@@ -67,6 +67,8 @@ def _call(task: TaskView, claim: Claim, catalog: Catalog, version: Version | Non
         context |= sessions.view(task.ledger.sessions.seen_by(task), terms.offer.card)
     context["upstream"] = {name.rpartition("/")[2]: json.loads(text) for name, text in (claim.upstream or {}).items()}
     context["metadata"], context["tenant"] = task.metadata, task.head.tenant
+    if task.head.shadow:
+        context |= json.loads(task.text("context") or "{}") | {"tenant": task.head.shadow, "shadow": True}
     return Call(task, claim.step, params, context, claim.signing_secret, claim.journal, terms=terms)
 
 
@@ -76,6 +78,10 @@ def _objection(call: Call, claim: Claim, catalog: Catalog, pool: Pool) -> Outcom
     if claim.upstream is None:
         cause = settings().refusal("max_gather_bytes", "the results gathered for one join").message
         return Outcome(Kind.REFUSED, "too_large", cause, did_not_happen=True)
+    if step.once and call.task.head.shadow:  # it was marked after the step was routed, or only by this worker's class
+        return Outcome(
+            Kind.REFUSED, shadow.REFUSED, shadow.never_once(step.capability), did_not_happen=True, is_no=True
+        )
     is_named = step.node_in(call.task.plan).agent_id is not None
     if pool.version:
         is_guess = is_named and not call.stand_in and step.agent not in catalog.offers.get(step.capability or "", ())

@@ -16,6 +16,7 @@ from reach_routing.model import outcomes
 from reach_routing.model.steps import Failure, Place, Step
 from reach_routing.policy.advance import give_up
 from reach_routing.policy.verdicts import Terms
+from reach_tasks.comparing.live import Shadows
 from reach_tasks.fleet import learning, rolling_out
 from reach_tasks.ledger import Ledger, keys
 from reach_tasks.ledger.records import Progress
@@ -37,7 +38,7 @@ _KILLS_ITS_ROUTER = Failure(code="worker_lost", message="three processes were lo
 class Sweeper:
     def __init__(self, ledger: Ledger, carry_on: completion_hooks.CarryOn) -> None:
         self.ledger, self._id, self._backlogs = ledger, os.urandom(8).hex(), Backlogs(ledger)
-        self._is_waiting = False
+        self._is_waiting = self._has_turn = False
         #: What to do with each kind of entry in `keys.DUE`, apart from steps.
         self._handlers: dict[str, Callable[[str], object]] = {
             "deadline": ledger.tasks.open,
@@ -52,6 +53,8 @@ class Sweeper:
     def start(self) -> None:
         run_for_ever("sweeper", self._sweep_or_wait)
         run_for_ever("file eraser", partial(erase_in_turn, self.ledger))
+        shadows = Shadows(self.ledger)
+        run_for_ever("shadows", lambda: shadows.tend() if self._has_turn else _TICK_S)
 
     def _sweep_or_wait(self) -> float:
         try:
@@ -65,7 +68,9 @@ class Sweeper:
 
     def sweep(self) -> float:
         """One round. Gives the time until the next."""
-        if not (found := self.ledger.sweeps.sweep(self._id)):
+        found = self.ledger.sweeps.sweep(self._id)
+        self._has_turn = bool(found)
+        if not found:
             return _STANDBY_S
         due = defaultdict(list)
         for entry in found.due:
@@ -80,7 +85,7 @@ class Sweeper:
                     self._handlers[kind](subject)
         if found.observed:
             learning.learn(self.ledger)
-        if self.ledger.fleet.catalog(found.revision).trials:
+        if (catalog := self.ledger.fleet.catalog(found.revision)).trials or catalog.shadows:
             rolling_out.tend(self.ledger)
         more = self._backlogs.tend(found.down, self.ledger.fleet.catalog(found.revision))
         return 0 if more or found.more or due.keys() & {"jobs", "holds"} else _TICK_S

@@ -24,6 +24,7 @@ from tests.tasks.usage.model_server import says
 DOCS = ROOT / "docs"
 #: These tests run every command in these pages, and check what it does.
 RUN_ELSEWHERE = {
+    "tests/e2e/manual/test_prompts.py": ["examples/prompts"],
     "tests/tasks/lifecycle/test_examples.py": [
         "examples/quotes",
         "examples/refund",
@@ -122,6 +123,10 @@ def test_agents(reader, readme, echo):
     schema = httpx.get(f"{readme.local['REACH_PUBLIC_URL']}/v1/schemas/envelope", headers=admin, timeout=60).json()
     jsonschema_rs.validate(schema, envelope := reader.sample())
     assert envelope.keys() <= schema["properties"].keys()
+
+
+def test_candidates(reader):
+    reader.follow(DOCS / "candidates.md").shows("copies of weather.query compared", "Oslo.*differs", "in the shadow")
 
 
 def test_deploy(reader):

@@ -66,6 +66,8 @@ ROUTES = {
     "GET /v1/stats": OPERATORS,
     "GET /v1/tenants": OPERATORS,
     "GET /v1/doctor": OPERATORS,
+    "GET /v1/comparisons": OPERATORS,
+    "GET /v1/comparisons/{comparison_id}": OPERATORS,
     "GET /v1/rollouts": OPERATORS,
     "GET /v1/rollouts/{capability}": OPERATORS,
     "GET /v1/handovers": OPERATORS,

@@ -6,7 +6,7 @@
 
 local task = open_task(args.task)
 local step = task and open_step(task, args.step)
-if not step or step.lease ~= args.lease then return end
+if not step or step.lease ~= args.lease or task.state.shadow then return end
 if (step.stream and step.stream.run or 0) < args.run then reset_stream(task, step) end
 
 local state, lines = task.state, blob(1)

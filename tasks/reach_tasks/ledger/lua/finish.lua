@@ -1,6 +1,6 @@
 -- Ends an attempt, if its lease is still the step's, and carries out the order that follows from it.
 -- In:     task, step, lease, order, session (writes), if_expired, closes_breaker, remote, usage,
---         attempt {outcome, label, agent_version, agent_ms, error, blamed, excused, unanswered, observation}
+--         attempt {outcome, label, agent_version, agent_ms, error, blamed, excused, unanswered, observation, drawn}
 -- Out:    progress, and `recorded` unless the attempt was stale
 -- Events: that of the order, with the attempt's times and error
 -- Uses: orders, pace, tally, usage
@@ -11,14 +11,14 @@ local function add_to_recent(agent, attempt)
   end
 end
 
-local function count(agent, attempt)
+local function count(agent, attempt, is_copy)
   local bucket = 'inf'
   for _, bound in ipairs(DURATION_BUCKETS_MS) do
     if attempt.agent_ms <= bound then bucket = bound break end
   end
   add_later(KEY.COUNTS .. agent.id, attempt.label .. '|' .. attempt.outcome .. '|' .. bucket, 1)
   add_later(KEY.COUNTS .. agent.id, attempt.label .. '|microseconds', math.floor(attempt.agent_ms * 1000))
-  if attempt.outcome ~= 'success' and not attempt.blamed then return end
+  if is_copy or attempt.outcome ~= 'success' and not attempt.blamed then return end
   add_to_recent(agent, attempt)
   if agent.quota then add_to_recent(pacer_of(agent), attempt) end
 end
@@ -28,11 +28,32 @@ local NEITHER_WAY = {throttled = true, handover = true, busy = true, suspended =
 local function note_health(agent, task, step, attempt)
   if attempt.outcome == 'throttled' then slow_down(pacer_of(agent), step) end
   if attempt.outcome == 'success' then speed_up(pacer_of(agent), step) end
+  if task.state.shadow then return end -- real work is routed by an agent's health
   if not (NEITHER_WAY[attempt.outcome] or attempt.excused) then add_to_tally(agent, attempt.outcome == 'success') end
   if attempt.error and attempt.outcome ~= 'handover' then
     call('HSET', agent.key, 'last_error', encode({code = attempt.error.code, task_id = task.id, at = now}))
     put(task, 'error:' .. agent.id, attempt.error.message)
   end
+end
+
+local function cost_of(task, step)
+  local MOST_CALLS = 100
+  local cost, calls = step.usage and step.usage.cost_micros or 0, task.state.usage and step.calls or 0
+  for number = 1, math.min(calls, MOST_CALLS) do
+    local id = call_id(task, step, number)
+    local nested = id and open_task(id)
+    cost = cost + (nested and nested.state.usage and nested.state.usage.cost_micros or 0)
+  end
+  return cost
+end
+
+local function leave_to_be_copied(task, step, attempt)
+  local MOST_DRAWN, KEPT_MS = 200, 10000
+  local drawn, key = attempt.drawn, KEY.DRAWN .. attempt.drawn.comparison
+  if call('LLEN', key) >= MOST_DRAWN then return call('HINCRBY', KEY.COMPARISON .. drawn.comparison, 'dropped', 1) end
+  local answer = {agent_id = step.agent, signal = drawn.signal, ms = attempt.agent_ms, cost_micros = step.cost_micros}
+  call('LPUSH', key, encode({task = task.id, step = step.id, answer = answer, session = drawn.session}))
+  call('PEXPIRE', key, KEPT_MS)
 end
 
 -- Only the current attempt speaks for a step's remote work. What a stale one has started is nobody's, and is cancelled.
@@ -71,10 +92,12 @@ elseif args.order.kind ~= 'defer' then
   attempt.agent_ms = attempt.agent_ms or math.max(now - step.started_at, 0)
   event = {attempt = step.attempts, outcome = attempt.outcome, agent_ms = attempt.agent_ms, error = attempt.error}
   note_health(agent, task, step, attempt)
-  count(agent, attempt)
+  count(agent, attempt, task.state.shadow)
+  step.cost_micros = (step.usage or step.calls) and cost_of(task, step) or nil
+  if attempt.drawn then leave_to_be_copied(task, step, attempt) end
   if attempt.observation then
     local seen = attempt.observation
-    call('RPUSH', KEY.OBSERVATIONS, encode({seen[1], seen[2], seen[3], seen[4] or cjson.null, attempt.agent_ms, now}))
+    call('RPUSH', KEY.OBSERVATIONS, encode({seen[1], seen[2], seen[3], seen[4] or cjson.null, attempt.agent_ms, now, step.cost_micros}))
   end
   if attempt.error then task.state.troubled_at = task.state.troubled_at or now end
   -- A failed probe does not restart the step's wait for an agent.

@@ -80,7 +80,7 @@ local is_delayed = (args.start_at or 0) > now or args.delay_ms
 if state.session_mode == 'reject' and not is_delayed and is_busy(state.session) then return {refused = 'session_busy'} end
 local spent = not (state.caller or args.is_owed or args.refusal) and limits.spent_budget({state = {tenant = state.tenant}})
 if spent then return {over_budget = spent} end
-local lack = not (state.caller or state.chore or args.refusal) and lack_of_room()
+local lack = not (state.caller or state.chore and not state.shadow or args.refusal) and lack_of_room()
 if lack then return {refused = lack} end
 
 if state.session_mode == 'interrupt' then write_all_back() end -- it must find what this run has stored so far

@@ -1,0 +1,53 @@
+"""Scores and intervals. A score is how many standard errors worse than allowed the candidate looks."""
+
+from math import sqrt
+
+from pydantic import BaseModel
+
+#: Enough to stop at any moment; enough at the end of a window; enough to wait for a second window.
+CERTAIN, CONVINCING, DOUBTFUL = 3.5, 2.3, 0.7
+_Z_95 = 1.96
+#: Fewer costs than this say nothing of their spread.
+_FEWEST_COSTS = 5
+
+
+class Costs(BaseModel):
+    """Of one side's attempts, in millionths of a dollar."""
+
+    count: int = 0
+    total: int = 0
+    squares: int = 0
+
+    def add(self, micros: int) -> None:
+        self.count, self.total, self.squares = self.count + 1, self.total + micros, self.squares + micros**2
+
+    @property
+    def mean(self) -> float:
+        return self.total / max(self.count, 1)
+
+    @property
+    def variance_of_mean(self) -> float:
+        return (self.squares * self.count - self.total**2) / (self.count**2 * max(self.count - 1, 1) or 1)
+
+    def score(self, incumbent: "Costs", factor: float) -> float:
+        """By the mean, since a few dear calls can make most of a bill."""
+        excess = self.mean - factor * incumbent.mean - 1  # each cost is rounded
+        if excess <= 0 or not incumbent.count:
+            return 0
+        score = excess / max(sqrt(self.variance_of_mean + factor**2 * incumbent.variance_of_mean), 1e-9)
+        fewest = min(self.count, incumbent.count)
+        return min(score, DOUBTFUL if fewest < _FEWEST_COSTS else sqrt(fewest))
+
+
+def sign_score(losses: int, wins: int) -> float:
+    """The sign test: between equals, a pair that is not even goes either way as often."""
+    return (losses - wins) / sqrt(losses + wins or 1)
+
+
+def interval(hits: int, count: int) -> tuple[float, float] | None:
+    """Wilson's 95% interval for a share."""
+    if not count:
+        return None
+    middle, scale = hits + _Z_95**2 / 2, count + _Z_95**2
+    spread = _Z_95 * sqrt(hits * (count - hits) / count + _Z_95**2 / 4)
+    return round(max(middle - spread, 0) / scale, 4), round((middle + spread) / scale, 4)
