@@ -61,7 +61,7 @@ class Menu:
 
 @lru_cache(maxsize=1)
 def _by_own_name(catalog: Catalog) -> dict[tuple[str, str], Skill]:
-    skills = [_capability(catalog, name) for name in catalog.offers]
+    skills = [_capability(catalog, name) for name in catalog.offers if catalog.is_served(name)]
     for name in catalog.fleet.workflows:
         with suppress(ReachError):  # it needs a capability that no agent offers just now
             skills.append(_workflow(catalog, name))

@@ -158,5 +158,5 @@ def unrouted(
         delay_ms=origin.delay_ms,
         start_at=origin.start_at,
         caller=origin.parent,
-        is_owed=origin.plan is not None,
+        is_owed=origin.plan is not None and not head.shadow,
     )

@@ -4,9 +4,9 @@ import reach
 
 
 class Candidate(reach.Agent):
-    agent_id = "new"
+    name = "new"
     standby = True
-    may_call = ("*",)
+    may_call = "*"
 
     @reach.tool("x.y")
     def work(self, ctx: reach.Context, does: str, file: reach.File | None = None):
