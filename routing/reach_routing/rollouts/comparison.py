@@ -16,7 +16,7 @@ from reach_routing.model.observations import Signal
 from reach_routing.model.usage import MICROS
 from reach_routing.policy.shadow import never_once
 from reach_routing.rollouts import statistics
-from reach_routing.rollouts.statistics import CERTAIN, CONVINCING, DOUBTFUL, Costs, sign_score
+from reach_routing.rollouts.statistics import CONVINCING, DOUBTFUL, Costs, is_enough_to_stop, sign_score
 from reach_routing.selection.ranking import draw
 
 #: A candidate may take this many times as long, and this much more, without being slow.
@@ -157,7 +157,7 @@ class Comparison(BaseModel):
 
     def ruling(self, window: int) -> Literal["wait", "advance", "roll_back"]:
         score = self.worst()[1]
-        if score >= (CERTAIN if self.compared < window else CONVINCING):
+        if is_enough_to_stop(score, self.compared // window):
             return "roll_back"
         return "advance" if self.compared >= window * (2 if score >= DOUBTFUL else 1) else "wait"
 

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from reach_routing.model.observations import Observation, Recent
 from reach_routing.rollouts.comparison import TOLERATED_FACTOR, TOLERATED_MS
 from reach_routing.rollouts.rollouts import Rollout
-from reach_routing.rollouts.statistics import CERTAIN, CONVINCING, DOUBTFUL, Costs
+from reach_routing.rollouts.statistics import DOUBTFUL, Costs, is_enough_to_stop
 
 PROOF = 20
 #: Each sign of trouble, with its part of the stake.
@@ -65,8 +65,8 @@ class Evidence(BaseModel):
         return self.candidate.costs.score(self.incumbent.costs, rollout.cost_factor)
 
     def ruling(self, rollout: Rollout) -> Literal["wait", "advance", "roll_back"]:
-        cost, is_window_full = self.cost_score(rollout), self.stage == rollout.stage and self.compared >= rollout.window
-        if self.strength >= PROOF or cost >= (CONVINCING if is_window_full else CERTAIN):
+        cost, compared = self.cost_score(rollout), self.compared if self.stage == rollout.stage else 0
+        if self.strength >= PROOF or is_enough_to_stop(cost, compared // rollout.window):
             return "roll_back"
         needed = rollout.window * (2 if self.strength >= _DOUBT or cost >= DOUBTFUL else 1)
         return "advance" if self.stage == rollout.stage and self.compared >= needed else "wait"

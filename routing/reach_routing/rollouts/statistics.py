@@ -4,8 +4,10 @@ from math import sqrt
 
 from pydantic import BaseModel
 
-#: Enough to stop at any moment; enough at the end of a window; enough to wait for a second window.
-CERTAIN, CONVINCING, DOUBTFUL = 3.5, 2.3, 0.7
+#: Enough to call a candidate worse at a single look; enough to wait for a second window.
+CONVINCING, DOUBTFUL = 2.3, 0.7
+#: Enough to stop in the first window, in the second, and after it. Each further look is a chance to be wrong.
+_TO_STOP = (3.7, 3.1, CONVINCING)
 _Z_95 = 1.96
 #: Fewer costs than this say nothing of their spread.
 _FEWEST_COSTS = 5
@@ -37,6 +39,10 @@ class Costs(BaseModel):
         score = excess / max(sqrt(self.variance_of_mean + factor**2 * incumbent.variance_of_mean), 1e-9)
         fewest = min(self.count, incumbent.count)
         return min(score, DOUBTFUL if fewest < _FEWEST_COSTS else sqrt(fewest))
+
+
+def is_enough_to_stop(score: float, windows_done: int) -> bool:
+    return score >= _TO_STOP[min(windows_done, 2)]
 
 
 def sign_score(losses: int, wins: int) -> float:
