@@ -9,7 +9,8 @@ import reach
 from reach.cli import app
 
 PUBLIC = """Agent AsyncReachClient Context File Final NeedHandover ReachClient ReachError Retryable SubmitOptions
-    TaskDocument TaskRequest TaskResult Throttled app get_all get_task step submit_task tool""".split()
+    TaskDocument TaskRequest TaskResult Throttled app async_model_client get_all get_task model_client step
+    submit_task tool""".split()
 HEAVY = set(
     """a2a alembic fastapi flower huggingface_hub mcp numpy obstore onnxruntime openai psycopg sqlalchemy starlette
     tokenizers tornado uvicorn""".split()
