@@ -2,6 +2,7 @@
 
 import json
 import sys
+import sysconfig
 from importlib.util import cache_from_source
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,7 +27,7 @@ class Reloader:
         self._code_is_newer = False
         sources = [Path(target.rpartition(":")[0]) for target in classes]
         folders = {Path.cwd(), *(each.resolve().parent for each in [file, *sources] if each == file or each.is_file())}
-        self._is_code = PythonFilter(ignore_paths=[LOCAL_STATE.resolve(), sys.prefix])
+        self._is_code = PythonFilter(ignore_paths=[LOCAL_STATE.resolve(), sysconfig.get_path("purelib")])
         # With a filter of its own, `watch` would not return for as long as Redis and the logs are being written.
         self._edits = watch(
             *folders, watch_filter=None, rust_timeout=1, yield_on_timeout=True, ignore_permission_denied=True

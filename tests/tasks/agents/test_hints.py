@@ -5,21 +5,31 @@ from __future__ import annotations
 import enum
 import math
 import uuid
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired, TypedDict, Unpack
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict, Unpack
 
 import pytest
 from pydantic import (
     AliasChoices,
     AliasPath,
+    AnyUrl,
     Base64Bytes,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    Json,
+    OnErrorOmit,
     PlainSerializer,
+    RootModel,
+    SecretStr,
+    SkipValidation,
     StringConstraints,
+    ValidationError,
     field_serializer,
     model_validator,
 )
@@ -28,6 +38,7 @@ from pydantic.alias_generators import to_camel
 from reach import Agent, ReachClient, ReachError, get_task, submit_task, tool
 from reach.testing import run_tool
 from reach_routing.model.schemas import Schema
+from reach_tasks.agents.signatures import Signature
 from reach_tasks.agents.toolbox import Toolbox
 
 if TYPE_CHECKING:
@@ -65,7 +76,7 @@ class Point(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_a_list(cls, given):
-        return {"x": given[0]} if isinstance(given, list) else given
+        return {"x": given[0]} if given and isinstance(given, list) else given
 
 
 class Picture(BaseModel):
@@ -178,6 +189,84 @@ def test_the_router_refuses_what_the_tool_surely_would(hint, params, said):
     schema = Schema(offered.input_schema, closed=True)
     assert said in schema.objection(params, "params")
     assert "x-accepts" not in schema.json
+
+
+class Pair(NamedTuple):
+    x: int
+    y: int = 0
+
+
+HINTS = [
+    int,
+    float,
+    bool,
+    str,
+    bytes,
+    date,
+    datetime,
+    timedelta,
+    uuid.UUID,
+    "Decimal",
+    Path,
+    Json[int],
+    SecretStr,
+    AnyUrl,
+]
+HINTS += [Colour, Level, Literal[1, 2], Literal[True, "a"], Person, Point, Line, Pair, Reading, Picture, WORD, complex]
+HINTS += [tuple[int, ...], set[int], Sequence[int], dict[int, float], list[OnErrorOmit[int]], int | list[str] | None]
+HINTS += [
+    Annotated[int, Field(ge=1, le=1)],
+    Annotated[set[int], Field(max_length=1)],
+    SkipValidation[int],
+    RootModel[int],
+]
+VALUES = [
+    None,
+    True,
+    False,
+    0,
+    1,
+    1.0,
+    1.5,
+    -1,
+    86400,
+    "",
+    "1",
+    "1.0",
+    " +1 ",
+    "1e3",
+    "-inf",
+    "yes",
+    "TRUE",
+    "a",
+    "é",
+    "red",
+]
+VALUES += [
+    "2026-03-04",
+    "PT1S",
+    "http://a.test",
+    str(uuid.UUID(int=7)),
+    [],
+    [1],
+    [1, "1"],
+    ["a"],
+    {},
+    {"x": "1"},
+    {"1": "2"},
+]
+VALUES += [{"firstName": 1}, {"price": "1"}, {"city": "a"}, {"data": "YQ"}]
+
+
+@pytest.mark.parametrize("hint", HINTS, ids=str)
+def test_the_router_takes_whatever_the_tool_does(hint):
+    signature = Signature("same", type(same(hint)).same, has_self=True)
+    schema, taken = Schema(signature.capability["input_schema"], closed=True), []
+    for value in VALUES:
+        with suppress(ValidationError):
+            taken.append(signature.arguments({"value": value}))
+            assert schema.objection({"value": value}, "params") is None, value
+    assert taken
 
 
 class Shop(Agent):
