@@ -44,7 +44,9 @@ def _adds_up(tokens, cost, calls, faults):
     reported, odd_tokens = divmod(tokens, TOKENS)
     reservations, odd_cost = divmod(cost - reported * COST, RESERVATION)
     replies = [call for call in calls if call["mood"] != "drop"]
-    safe = [call for call in replies if not any(_may_have_cut_off(fault, call) for fault in faults)]
+    last = {(call["job"], call["step"]): call for call in calls}  # checker.py judges why an answer was asked for again
+    kept = [call for call in replies if call["mood"] == "refuse" or call is last[call["job"], call["step"]]]
+    safe = [call for call in kept if not any(_may_have_cut_off(fault, call) for fault in faults)]
     return (
         not (odd_tokens or odd_cost)
         and len(safe) <= reported <= len(replies)
