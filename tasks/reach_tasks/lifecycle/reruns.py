@@ -27,7 +27,7 @@ def rerun(ledger: Ledger, task_id: str, *, repeat: bool = False, dry_run: bool =
         raise ReachError("task_unfinished", f"task {task_id} is {task.state.status}; rerun it once it has ended")
     if not repeat and reached_once(ledger, task):
         cause = f"task {task_id} reached an at-most-once capability, which a rerun would call again"
-        raise ReachError("would_repeat", f"{cause}; `reach rerun --repeat` allows that")
+        raise ReachError("would_repeat", f"{cause}; `reach rerun --repeat`, or `?repeat=true`, allows that")
     submission, origin = input_of(task)
     origin.caller = owner_of(ledger, task)
     if dry_run:
