@@ -7,7 +7,7 @@ import typer
 from reach.cli.fleet import Force, show_diff, show_removals
 from reach.cli.options import AsJson, flag, span_ms
 from reach.cli.task_ids import TaskToChange
-from reach.terminal import clock, emit, percent, say, show_table
+from reach.terminal import clock, emit, percent, say, show_table, warn
 from reach_routing.common.durations import duration
 
 app = typer.Typer()
@@ -51,7 +51,9 @@ def rollback(revision: int, force: Force = False, as_json: AsJson = False) -> No
 
     def show(report: dict[str, Any]) -> None:
         show_diff(report["diff"])
-        say(f"The fleet is as it was at revision {revision}, and is now at {report['revision']}.")
+        how = ", but for a rollout" if report["warnings"] else ""
+        say(f"The fleet is as it was at revision {revision}{how}, and is now at {report['revision']}.")
+        warn(report["warnings"])
         show_removals(report)
 
     emit(revisions.rollback(open_ledger(), revision, local_author(), force=force).report(), as_json, show)

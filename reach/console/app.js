@@ -30,6 +30,8 @@ async function start() {
   caller.seesAll = ["operator", "admin"].includes(caller.role);
   session = new AbortController();
   const { signal } = session;
+  token.share(signal);
+  delete sessionStorage[WHY_SIGNED_OUT];
   const [main, links] = [h("main", { tabindex: -1 }), h("nav", { "aria-label": "Pages" })];
   const bar = live(links, signal, {
     load: () => get("v1/console").then((header) => (setClock(header.now), header)),
@@ -144,8 +146,8 @@ function resume() {
 if (!JSON.rawJSON) {
   const advice = "It would round large numbers in params. Use Chrome 123, Firefox 135, Safari 18.4, or later.";
   app.replaceChildren(h("main", empty("This browser is too old for the console", advice)));
-} else if (token.get()) {
-  resume();
 } else {
-  askForToken();
+  if (!token.get()) await token.borrow();
+  if (token.get()) resume();
+  else askForToken();
 }

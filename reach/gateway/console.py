@@ -1,17 +1,18 @@
 """The web console: its files, which anyone may fetch, and the views of the ledger that only it needs."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from reach.gateway.answering import answer
 from reach.gateway.blocking import blocking
 from reach.gateway.guard import Anyone, Operator
-from reach.gateway.shapes import TaskDocument
+from reach.gateway.shapes import StepDetail, TaskDocument
 from reach_routing.common.errors import ReachError
 from reach_routing.model.spans import Span
+from reach_tasks.lifecycle import step_details
 from reach_tasks.reports import route_shares, traces
 from reach_tasks.settings import settings
 
@@ -63,11 +64,23 @@ class Trace(BaseModel):
     graph: list[dict[str, Any]]
     spans: list[Span]
     spans_left_out: int
+    unstarted_left_out: int = Field(description="Those of them that no worker started.")
     events: list[dict[str, Any]] = Field(description="Each has its `sentence`: a `text`, and a list of `details`.")
     events_left_out: int
     handovers: list[dict[str, str]]
+    handovers_left_out: int
+    edits: list[dict[str, Any]] = Field(description="Steps whose params a person edited, with those params.")
+    edits_left_out: int
+    retries: int = Field(description="How often the task has been retried. Cancel and retry take it.")
+    stopped: dict[str, str] | None = Field(description="The error of a cancel, a rejection or a deadline.")
     has_stream: bool
     now: int
+
+
+class TracedStep(BaseModel):
+    step: StepDetail
+    parent: str | None
+    parts: dict[str, Any] | None = Field(description="A page of its items, rounds or steps, with their statuses.")
 
 
 @router.get("/", include_in_schema=False)
@@ -104,3 +117,11 @@ async def list_routes(caller: Operator) -> Response:
 async def trace(task_id: str, caller: Anyone) -> Response:
     """A task with its graph, its spans, and the events that explain them. A large one is abridged."""
     return answer(await blocking(traces.trace, task_id, caller))
+
+
+@router.get("/v1/tasks/{task_id}/trace/{step_id:path}", response_model=TracedStep)
+async def traced_step(
+    task_id: str, step_id: str, caller: Anyone, first: Annotated[int, Query(ge=0, le=10**9)] = 0
+) -> Response:
+    """A step, and what it is made of."""
+    return answer(await blocking(step_details.with_parts, task_id, step_id, caller, first))

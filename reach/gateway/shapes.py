@@ -58,6 +58,7 @@ class TaskRow(TaskSummary):
     caller_id: str | None = Field(description="For a nested call: the task that made it.")
     usage: dict[str, int | float]
     error: dict[str, str] | None = Field(description="With the start of its message.")
+    retried_at: int | None = Field(None, description="Rows are in order of `ended_at`, else this, else `created_at`.")
 
 
 class Rerun(BaseModel):
@@ -104,6 +105,7 @@ class HandoverRow(BaseModel):
 
 class HandoverDetail(HandoverRow):
     hops: list[dict[str, Any]]
+    stopped: dict[str, str] | None = Field(description="The error that stopped its task, which rules out a resume.")
     result: Any = Field(None, description="What the call gave, if it has already happened.")
     earlier_calls: list[dict[str, Any]] = Field([], description="For a possible repeat: the calls that it may repeat.")
 
@@ -147,7 +149,9 @@ class CapabilityRow(BaseModel):
 class FleetChange(BaseModel):
     revision: int
     diff: str
-    warnings: list[str] = Field([], description="Tools or skills that were left out, and servers that did not answer.")
+    warnings: list[str] = Field(
+        [], description="Tools that were left out, servers that did not answer, rollouts that end."
+    )
     not_in_file: list[str] = Field([], description="Agents that an earlier apply set and this fleet lacks.")
     removed: list[str] = Field([], description="Agents that a rollback or `prune` removed.")
     moving_steps: int = Field(0, description="Steps that waited for those agents, and that another agent can take.")

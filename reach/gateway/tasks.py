@@ -27,6 +27,9 @@ from reach_tasks.telemetry import tracing
 
 router = APIRouter(prefix="/v1/tasks", tags=["tasks"])
 NewBudget = Annotated[float | None, Query(description="The task's new budget, which includes what it has spent.")]
+Retries = Annotated[
+    int | None, Query(ge=0, le=10**9, description="Refuse unless it has been retried exactly this often.")
+]
 Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the task to end or need a person.")]
 
 
@@ -102,17 +105,17 @@ async def events(
 
 
 @router.post("/{task_id}/cancel", response_model=TaskDocument)
-async def cancel(task_id: str, caller: Anyone) -> Response:
+async def cancel(task_id: str, caller: Anyone, retries: Retries = None) -> Response:
     await _check_owner(task_id, caller)
-    await blocking(managing.cancel, task_id, caller.name)
+    await blocking(managing.cancel, task_id, caller.name, retries=retries)
     return answer(await blocking(reading.get_task, task_id))
 
 
 @router.post("/{task_id}/retry", response_model=TaskDocument)
-async def retry(task_id: str, caller: Anyone, budget_usd: NewBudget = None) -> Response:
+async def retry(task_id: str, caller: Anyone, budget_usd: NewBudget = None, retries: Retries = None) -> Response:
     """Run again only what failed."""
     await _check_owner(task_id, caller)
-    await blocking(managing.retry_as, task_id, caller, budget_usd)
+    await blocking(managing.retry_as, task_id, caller, budget_usd, retries)
     return answer(await blocking(reading.get_task, task_id))
 
 

@@ -17,7 +17,8 @@ export function toast(text) {
 
 /**
  * Only `button` sends, since Enter in a field could pay. If `send` throws, the form keeps what was typed, and shows why
- * above its buttons. `before` and `after` are what stands beside `button`.
+ * above its buttons. The second half of a double click sends nothing, since it may land on a dialog that the first opened.
+ * `before` and `after` are what stands beside `button`.
  */
 export function form({ fields, before, button, after, send, sendsOnEnter }) {
   const problem = h("p.problem", { role: "alert" });
@@ -39,14 +40,16 @@ export function form({ fields, before, button, after, send, sendsOnEnter }) {
     event.preventDefault();
     if (sendsOnEnter) submit();
   }
-  Object.assign(button, { type: "button", onclick: submit });
+  Object.assign(button, { type: "button", onclick: (event) => event.detail > 1 || submit() });
   const element = h("form", { onsubmit }, fields, problem, h("div.buttons", before, button, after));
   return element;
 }
 
 export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
 
+/** It takes the place of a dialog with the same title. */
 export function open(title, ...body) {
+  for (const twin of document.querySelectorAll("dialog")) if (twin.ariaLabel === title) twin.remove();
   const dialog = h("dialog", { "aria-label": title }, h("h2", title), body);
   dialog.addEventListener("close", () => dialog.remove());
   document.body.append(dialog);

@@ -1,9 +1,11 @@
 // A task's steps from left to right, each one column after the last that it depends on.
 
 import { h } from "../lib/dom.js";
+import { count } from "../lib/format.js";
+import { tally } from "./step.js";
 import { stateName, toneOf } from "./widgets.js";
 
-const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [196, 68, 48, 18];
+const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [216, 84, 48, 18];
 
 export function graph({ graph: nodes, task }, chosen, choose) {
   const places = layOut(nodes);
@@ -16,6 +18,7 @@ export function graph({ graph: nodes, task }, chosen, choose) {
 
   function box({ step_id: id, name, approval, repeat }) {
     const { status, progress, rounds } = Object.hasOwn(task.steps, id) ? task.steps[id] : { status: "PENDING" };
+    const parts = progress ? tally(progress) : repeat && `${rounds ? count(rounds, "round") : "repeats"}, at most ${repeat.max}`;
     const { x, y } = places.get(id);
     const style = `left: ${x}px; top: ${y}px; width: ${WIDTH}px; height: ${HEIGHT}px`;
     return h(
@@ -29,14 +32,8 @@ export function graph({ graph: nodes, task }, chosen, choose) {
       },
       h("strong.clipped", id),
       h("span.clipped", name),
-      h(
-        "small.clipped",
-        stateName(status),
-        approval && status === "PENDING" && ", needs approval",
-        repeat && (rounds ? `, round ${rounds} of ${repeat.max}` : ", repeats"),
-        progress && ` ${progress.succeeded}/${progress.total}`,
-        progress?.failed > 0 && `, ${progress.failed} failed`,
-      ),
+      h("small.clipped", stateName(status), approval && status === "PENDING" && ", needs approval"),
+      parts && h("span.counts.clipped", { title: parts }, parts),
     );
   }
 

@@ -33,7 +33,7 @@ export function story({ events, events_left_out, task }) {
     );
   return card(
     "What happened",
-    events_left_out > 0 && `Without the first ${count(events_left_out, "event")}`,
+    events_left_out > 0 && `${count(events_left_out, "event")} not shown`,
     h("ol.story", events.map(line)),
   );
 }

@@ -1,13 +1,14 @@
 // Where a task's time went: a bar for each attempt, and for each wait on a person and each suspension.
 
 import { h } from "../lib/dom.js";
-import { count, duration } from "../lib/format.js";
+import { count, duration, number } from "../lib/format.js";
+import { stepLink } from "./step.js";
 import { badge, card, empty, toneOf } from "./widgets.js";
 
 const UNDER_WAY = { queue: "queued", attempt: "running", person: "need_handover", wait: "waiting" };
 const DECISIONS = { resume: "resumed", complete: "completed", reject: "rejected", expire: "expired" };
 
-export function waterfall({ spans, spans_left_out, task, now }) {
+export function waterfall({ spans, spans_left_out, unstarted_left_out, task, now }, open) {
   if (!spans.length)
     return card("Waterfall", null, empty("Nothing has started", "No step has gone to an agent or a person."));
   const [began, ended] = [task.created_at, task.ended_at ?? now];
@@ -19,14 +20,15 @@ export function waterfall({ spans, spans_left_out, task, now }) {
     const [state, last] = [span.outcome ?? UNDER_WAY[span.kind], span.ended_at ?? ended];
     const isWork = ["queue", "attempt"].includes(span.kind);
     const who = { person: "a person", wait: "suspended" }[span.kind] ?? span.agent_id;
+    const [, round] = span.step_id.match(/.*@(\d+)/) ?? [];
     const started = span.started_at ?? last;
     return h(
       "li.span",
       { "data-key": `${span.step_id} ${span.queued_at}` },
       h(
         "div.who",
-        h("span.name", span.step_id),
-        h("small", who, span.attempt > 1 && `, attempt ${span.attempt}`),
+        stepLink(span.step_id, open),
+        h("small", who, round && `, round ${round}`, span.attempt > 1 && `, attempt ${span.attempt}`),
       ),
       h(
         "div.track",
@@ -40,11 +42,15 @@ export function waterfall({ spans, spans_left_out, task, now }) {
         isWork && h("small", `${duration(started - span.queued_at)} queued`),
         span.checkpoints > 0 && h("small", count(span.checkpoints, "checkpoint")),
       ),
-      h("div.outcome", badge(state, DECISIONS[state])),
+      h("div.outcome", badge(state, span.kind === "queue" && span.ended_at ? "never started" : DECISIONS[state])),
       span.note && h(isWork ? "p.cause" : "p.remark", span.note),
     );
   }
 
+  const leftOut = [
+    `Not shown: ${number(spans_left_out - unstarted_left_out)} that started, and ${number(unstarted_left_out)} that did not.`,
+    " Choose a step in the graph to open any of its items.",
+  ];
   const axis = h(
     "div.axis",
     { "aria-hidden": "true" },
@@ -58,6 +64,6 @@ export function waterfall({ spans, spans_left_out, task, now }) {
     h("span.legend", h("i.queued"), "in a queue", h("i.worked"), "with an agent or a person"),
     axis,
     h("ol.spans", spans.map(row)),
-    spans_left_out > 0 && h("p.note", `And ${count(spans_left_out, "more span")}; failures are shown first.`),
+    spans_left_out > 0 && h("p.note", leftOut),
   );
 }

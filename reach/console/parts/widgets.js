@@ -10,10 +10,10 @@ const TONES = {
   good: "succeeded success idle promoted ok resume complete",
   busy: "running dispatched routing",
   warn: "retrying waiting suspended paused retryable throttled half-open warning",
-  bad: "failed dead offline blocked open final refused lost rolled_back problem",
+  bad: "failed dead offline blocked open final refused unmet lost rolled_back problem",
   person: "need_handover need_input handover handed_over",
 };
-const LABELS = { need_handover: "needs a person", need_input: "needs an answer" };
+const LABELS = { need_handover: "needs a person", need_input: "needs an answer", unmet: "require unmet" };
 const MOST_CHARACTERS = 10_000;
 
 export const toneOf = (state) =>

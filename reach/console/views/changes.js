@@ -2,7 +2,7 @@
 
 import { get, page, path, post, withQuery } from "../lib/api.js";
 import { h, morph } from "../lib/dom.js";
-import { count, explain } from "../lib/format.js";
+import { count, explain, sentence } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { ask, toast } from "../parts/actions.js";
 import { comparisons } from "../parts/comparisons.js";
@@ -65,6 +65,7 @@ function revision({ revision: number, action, author, at, diff: text }, isCurren
       "div.body",
       diff(text),
       !isCurrent && h("div", h("button", { onclick: () => rollBack(number) }, `Roll back to #${number}…`)),
+      isCurrent && number > 1 && h("div", h("button", { onclick: () => rollBack(number - 1) }, `Undo #${number}…`)),
     ),
   );
 }
@@ -95,7 +96,9 @@ async function rollBack(number) {
   ask({
     title: `Roll back to #${number}?`,
     body: [
-      h("p", "This is what would change now. It makes a new revision, so it can be undone too."),
+      h("p", "This is what would change now. It makes a new revision."),
+      preview.warnings.map((text) => h("div.notice", { "data-tone": "warn" }, h("p", sentence(text)))),
+      preview.removed.length > 0 && h("p", `It removes ${preview.removed.join(", ")}.`),
       diff(preview.diff),
       waiting,
     ],
@@ -104,7 +107,7 @@ async function rollBack(number) {
     async send() {
       const seen = { "If-Match": `"${preview.revision}"` };
       const { revision } = await post(url, { force: force.checked }, seen).catch(askForConsent);
-      return `The fleet is as it was at #${number}, and is now at #${revision}.`;
+      return `Rolled back to #${number}. The fleet is now at #${revision}.`;
     },
   });
 }

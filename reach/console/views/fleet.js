@@ -41,6 +41,8 @@ function headlines(stats) {
 
 const isPoor = (agent) => agent.success_rate !== null && agent.success_rate < POOR_RATE && !agent.has_recovered;
 
+const isFailing = (agent) => isPoor(agent) || agent.breaker !== "closed" || agent.status === "retrying";
+
 /** One failed attempt is not trouble: a busy fleet always has some. */
 function troubleOf(agent) {
   const cause = {
@@ -73,7 +75,7 @@ function troubles(rows) {
       ` ${troubleOf(agent)}`,
       agent.queued > 0 && ` ${count(agent.queued, "step")} queued, the oldest for ${duration(agent.oldest_wait_ms)}.`,
       agent.status === "blocked" && [" ", button(agent.agent_id, "Probe", probe)],
-      agent.last_error && (isPoor(agent) || agent.status === "blocked") && lastError(agent.last_error),
+      agent.last_error && isFailing(agent) && lastError(agent.last_error),
     );
   return (
     found.length > 0 &&
@@ -149,5 +151,7 @@ async function resume(id) {
   if (seen) askAbout(id, "Resume", "It takes work again.", resumeUrl(id, seen.now), `Resumed ${id}.`);
 }
 
-const probe = (id) =>
-  askAbout(id, "Probe", "Its breaker lets a few calls through now.", resumeUrl(id, 0), `Probing ${id}.`);
+function probe(id) {
+  const effect = "Its breaker lets its next few steps through. No call is made until there is a step for it.";
+  askAbout(id, "Probe", effect, resumeUrl(id, 0), `The next step for ${id} will probe it.`);
+}

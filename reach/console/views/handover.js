@@ -2,7 +2,7 @@
 
 import { getExact, path, post } from "../lib/api.js";
 import { h, morph } from "../lib/dom.js";
-import { count, now, roughly } from "../lib/format.js";
+import { count, now, roughly, sentence } from "../lib/format.js";
 import { pretty } from "../lib/json.js";
 import { live } from "../lib/live.js";
 import { ask, field, form, toast } from "../parts/actions.js";
@@ -42,6 +42,12 @@ export const REASONS = {
   },
 };
 
+/** A stopped task starts nothing, so all that is left is to say what happened. */
+export const whyWaiting = (reason, stopped) =>
+  stopped
+    ? "The call may or may not have happened, and cannot run again. Check the other system: complete it if it did, and reject it if not."
+    : REASONS[reason].why;
+
 const RISKS = {
   certain: {
     label: "already happened",
@@ -71,14 +77,18 @@ export function badges(row) {
 
 /** A form outlives its page, so that someone can look at the task and come back to their edits. */
 const forms = new Map();
+const formKey = ({ handover_id, stopped }) => `${handover_id} ${Boolean(stopped)}`;
 
 export function handover(id, signal) {
   const [about, decision, before] = [h("div.stack", loading()), h("div"), h("div")];
+  let taskId;
   live(about, signal, {
     load: () => getExact(path`v1/handovers/${id}`),
     render(found) {
-      if (!forms.has(id)) forms.set(id, decisionForm(found));
-      if (!decision.firstChild) decision.append(forms.get(id));
+      const key = formKey(found);
+      taskId = found.task_id;
+      if (!forms.has(key)) forms.set(key, decisionForm(found));
+      if (decision.firstChild !== forms.get(key)) decision.replaceChildren(forms.get(key));
       morph(before, hops(found.hops));
       return [summary(found), found.earlier_calls?.length > 0 && earlierCalls(found.earlier_calls)];
     },
@@ -88,7 +98,11 @@ export function handover(id, signal) {
       return h(
         "div.card",
         { role: "alert" },
-        empty("This handover is no longer open", "Someone has decided it, or it has expired."),
+        empty(
+          "This handover is no longer open",
+          sentence(error.message.split("; ").slice(1).join("; ") || error.message),
+          taskId && [" ", h("a", { href: taskHref(taskId) }, "See the task.")],
+        ),
       );
     },
     everyMs: 3000,
@@ -104,7 +118,7 @@ function summary(found) {
     badges(found),
     h(
       "div.body",
-      h("p", REASONS[reason].why),
+      h("p", whyWaiting(reason, found.stopped)),
       note && h("p.text", note),
       found.already_happened && labelled("The call went through, with this result", json(found.result)),
       facts({
@@ -138,7 +152,7 @@ function decisionForm(found) {
 
   async function decide(decision, body, done) {
     await post(path`v1/handovers/${id}/${decision}`, body);
-    forms.delete(id);
+    forms.delete(formKey(found));
     location.hash = taskHref(task_id);
     return done;
   }
@@ -179,6 +193,7 @@ function decisionForm(found) {
     h("span.gap"),
     h("button.risky", { type: "button", onclick: reject }, "Reject…"),
   ];
+  if (found.stopped) return card("Params", null, h("div.body", json(params), h("div.buttons", after)));
   const element = form({ fields: editor.element, button: resume, after, send: onResume });
   return card("Params", "The step runs with exactly these", h("div.body", element));
 }

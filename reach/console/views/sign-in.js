@@ -10,13 +10,14 @@ export function signIn(start, why) {
 
   async function send() {
     const given = input.value.trim().replace(/^REACH_ADMIN_TOKEN=/, "");
-    if (/[^ -~]/.test(given)) throw new Error("A token has only ASCII letters, digits and signs");
+    if (/[^ -~]/.test(given)) throw new Error("A token has only ASCII letters, digits and signs.");
+    if (!given) throw new Error("Paste a token first.");
     token.set(given);
     try {
       await start();
     } catch (error) {
       token.forget();
-      throw error;
+      throw new Error(sentence(error.message));
     }
   }
 

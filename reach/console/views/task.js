@@ -2,36 +2,51 @@
 
 import { getExact, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { clock, count, dollars, duration, explain, number } from "../lib/format.js";
-import { live } from "../lib/live.js";
+import { clock, count, dollars, duration, explain, number, sentence } from "../lib/format.js";
+import { changed, live } from "../lib/live.js";
 import { ask } from "../parts/actions.js";
 import { graph } from "../parts/graph.js";
+import { loadStep, stepPanel, tally } from "../parts/step.js";
 import { story } from "../parts/story.js";
 import { stream } from "../parts/stream.js";
-import { sendSignal, waitNotices, waitWords } from "../parts/waits.js";
+import { sendSignal, waitNotices } from "../parts/waits.js";
 import { waterfall } from "../parts/waterfall.js";
 import { agentLink, badge, card, empty, facts, failure, heading, json, labelled, loading } from "../parts/widgets.js";
-import { REASONS } from "./handover.js";
+import { whyWaiting } from "./handover.js";
 
 const MOST_NOTICES = 5;
 
 export function task({ id, caller, signal }) {
   const page = h("div.stack", heading("Task"), loading());
   let chosen = null;
-  const choose = (stepId) => {
-    chosen = chosen === stepId ? null : stepId;
-    redraw();
+  const open = (stepId, first = 0) => {
+    chosen = stepId && { id: stepId, first };
+    changed();
   };
+  const toggle = (stepId) => open(chosen?.id === stepId ? null : stepId);
+  const jumpTo = (stepId) => {
+    open(stepId);
+    page.querySelector(".graph").scrollIntoView();
+  };
+  async function load() {
+    const [trace, opened] = await Promise.all([getExact(path`v1/tasks/${id}/trace`), chosen && loadStep(id, chosen)]);
+    return { ...trace, opened };
+  }
   const streamed = stream(id, signal, () => redraw());
   const { redraw } = live(page, signal, {
-    load: () => getExact(path`v1/tasks/${id}/trace`),
+    load,
     render: (trace) => [
-      heading(h("bdi", trace.task.name), badge(trace.task.status), h("span.gap"), actions(trace.task)),
+      heading(h("bdi", trace.task.name), badge(trace.task.status), h("span.gap"), actions(trace)),
       summary(trace),
       notices(trace, caller),
       streamed(trace),
-      card("Graph", "Choose a step to see its result", graph(trace, chosen, choose), step(trace, chosen)),
-      waterfall(trace),
+      card(
+        "Graph",
+        "Choose a step to see its params and result",
+        graph(trace, trace.opened?.step.step_id, toggle),
+        trace.opened && stepPanel(trace.opened, trace.graph, open),
+      ),
+      waterfall(trace, jumpTo),
       h("div.halves", story(trace), payloads(trace)),
     ],
     everyMs: (trace) => (trace.task.ended_at ? 5000 : 1000),
@@ -60,14 +75,18 @@ const summary = ({ task, owner, session_id, now }) =>
     Trace: h("span.id", task.trace_id),
   });
 
-const actions = (task) => [
-  !task.ended_at && h("button", { "data-key": "signal", onclick: () => sendSignal(task) }, "Signal…"),
-  action(task),
+const isGoing = ({ task, stopped }) => !task.ended_at && !stopped;
+
+const actions = (trace) => [
+  isGoing(trace) && h("button", { "data-key": "signal", onclick: () => sendSignal(trace.task) }, "Signal…"),
+  action(trace),
 ];
 
-function action({ task_id: id, status, ended_at }) {
+/** With `retries`, the gateway acts on no later run than the one shown. */
+function action(trace) {
+  const { task_id: id, status } = trace.task;
   const button = (label, verb, done, question) => {
-    const send = () => post(path`v1/tasks/${id}/${verb}`).then(() => done);
+    const send = () => post(path`v1/tasks/${id}/${verb}?retries=${trace.retries}`).then(() => done);
     return h("button", { "data-key": verb, onclick: () => ask({ ...question, verb: label, send }) }, label);
   };
   if (status === "FAILED") {
@@ -75,23 +94,29 @@ function action({ task_id: id, status, ended_at }) {
     return button("Retry", "retry", "It runs again.", { title: "Retry this task?", body });
   }
   const body = h("p", "Nothing more starts, and running attempts are cut off. This cannot be undone.");
-  return !ended_at && button("Cancel task", "cancel", "Cancelled.", { title: "Cancel this task?", body, danger: true });
+  const question = { title: "Cancel this task?", body, danger: true };
+  return isGoing(trace) && button("Cancel task", "cancel", "Cancelled.", question);
 }
 
-function items({ total, succeeded, failed }) {
-  const others = Object.entries({ failed, unfinished: total - succeeded - failed }).filter(([, some]) => some > 0);
-  const parts = others.map(([state, some]) => `, ${number(some)} ${state}`);
-  return `${number(succeeded)} of ${count(total, "item")} succeeded${parts.join("")}`;
+/** The first few, and the rest behind a line that counts them. `unsent` more are not in the trace. */
+function few(noun, all, unsent = 0) {
+  const rest = all.slice(MOST_NOTICES);
+  const summary = h("summary", `And ${count(rest.length + unsent, `more ${noun}`)}`);
+  const beyond = unsent > 0 && h("p.muted", `${number(unsent)} of them are only in the Inbox.`);
+  return [
+    all.slice(0, MOST_NOTICES),
+    rest.length > 0 && h("details.more", { "data-key": noun }, summary, h("div.stack", rest, beyond)),
+  ];
 }
 
 /** Why it failed, or what it waits for. */
-function notices({ task, handovers, spans, events }, caller) {
+function notices({ task, stopped, handovers, handovers_left_out, spans, events }, caller) {
   const notice = (key, tone, ...body) => h("div.notice", { "data-key": key, "data-tone": tone }, body);
   const person = ({ handover_id, step_id, reason }) =>
     notice(
       handover_id,
       "person",
-      h("p", "Step ", h("span.name", step_id), ` waits for a person. ${REASONS[reason].why}`),
+      h("p", "Step ", h("span.name", step_id), ` waits for a person. ${whyWaiting(reason, stopped)}`),
       caller.seesAll && h("a.button.primary", { href: path`#/inbox/${handover_id}` }, "Decide"),
     );
   const latest = [...new Map(events.map((event) => [event.step_id, event])).values()];
@@ -108,52 +133,33 @@ function notices({ task, handovers, spans, events }, caller) {
     ([, { status, progress }]) => progress?.succeeded > 0 && ["FAILED", "TERMINATED"].includes(status),
   );
   const partly = ([id, { progress }]) =>
-    notice(`items ${id}`, "warn", h("p", "Step ", h("span.name", id), `: ${items(progress)}.`));
+    notice(`items ${id}`, "warn", h("p", "Step ", h("span.name", id), `: ${tally(progress)}.`));
   const awaitsTurn = !task.ended_at && events.at(-1)?.type === "waiting_for_turn";
-  const more = task.warnings.length - MOST_NOTICES;
+  const warning = (text) => notice("warning", "warn", h("p", text));
   return [
     task.error && notice("error", "bad", h("p", explain(task.error))),
-    cutShort.slice(0, MOST_NOTICES).map(partly),
+    stopped && !task.ended_at && notice("stopped", "warn", h("p", `${sentence(stopped.message)} Nothing more starts.`)),
+    few("unfinished step", cutShort.map(partly)),
     awaitsTurn && notice("turn", "warn", h("p", "It waits for its turn, behind an earlier task of its session.")),
     waitNotices(task),
-    handovers.slice(0, MOST_NOTICES).map(person),
-    [...held.values()].slice(0, MOST_NOTICES).map(stuck),
-    task.warnings.slice(0, MOST_NOTICES).map((text) => notice("warning", "warn", h("p", text))),
-    more > 0 && h("p.muted", `And ${count(more, "more warning")}.`),
+    few("handover", handovers.map(person), handovers_left_out),
+    few("agent", [...held.values()].map(stuck)),
+    few("warning", task.warnings.map(warning)),
   ];
 }
 
-function step({ task, graph: nodes }, id) {
-  const node = nodes.find((each) => each.step_id === id);
-  if (!node || !Object.hasOwn(task.steps, id)) return null;
-  const { status, agent_id, agent_version, attempts, progress, rounds, error, result } = task.steps[id];
-  return h(
-    "div.body.step",
-    facts({
-      Step: h("span.name", id),
-      Status: badge(status),
-      Agent: agent_id && agentLink(agent_id),
-      Version: agent_version ? h("bdi", agent_version) : null,
-      Attempts: attempts || null,
-      Checkpoints: task.steps[id].checkpoints,
-      "Waits for": task.steps[id].waiting && waitWords(task.steps[id].waiting),
-      Items: progress && items(progress),
-      Rounds: rounds,
-      After: node.depends_on.join(", ") || null,
-    }),
-    error && h("p.cause", explain(error)),
-    (status === "SUCCEEDED" || result !== null) && json(result),
-  );
-}
-
-const payloads = ({ task, request, params, metadata }) =>
+const payloads = ({ task, request, params, metadata, edits, edits_left_out }) =>
   card(
     "Input and result",
     null,
     h(
       "div.body",
       request !== null && labelled("Request", h("p.text", request)),
-      labelled("Params", json(params)),
+      labelled(edits.length ? "Params as submitted" : "Params", json(params)),
+      edits.map((edit) =>
+        labelled(`Params of ${edit.step_id}`, h("p.muted", `${edit.by} edited ${edit.edited.join(", ")}.`), json(edit.params)),
+      ),
+      edits_left_out > 0 && h("p.muted", `And ${count(edits_left_out, "more edited step")}; open them in the graph.`),
       Object.keys(metadata).length > 0 && labelled("Metadata", json(metadata)),
       labelled(
         "Result",

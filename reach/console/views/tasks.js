@@ -90,11 +90,17 @@ function nothing({ cursor, ...wanted }, caller) {
   return empty("No tasks yet", `${whose} Try one with New task.`);
 }
 
+/** The time by which the gateway orders the list. */
+function when({ created_at, retried_at, ended_at }) {
+  if (ended_at) return ["ended ", ago(ended_at)];
+  return retried_at ? ["retried ", ago(retried_at)] : ["submitted ", ago(created_at)];
+}
+
 const listing = (rows) =>
   rows.length > 0 &&
   table(
     "tasks",
-    ["Task", "Status", "Tenant", "Agent", "#Cost", "#Submitted", "#Took"],
+    ["Task", "Status", "Tenant", "Agent", "#Cost", "#When", "#Took"],
     rows.map((task) => [
       task.task_id,
       [
@@ -105,7 +111,7 @@ const listing = (rows) =>
       task.tenant,
       task.agent_id ?? "–",
       dollars(task.usage.cost_usd),
-      ago(task.created_at),
+      when(task),
       h(task.ended_at ? "span" : "span.muted", duration((task.ended_at ?? now()) - task.created_at)),
     ]),
   );

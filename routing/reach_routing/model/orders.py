@@ -22,6 +22,8 @@ class Order:
     params: str | None = None
     #: The result of an at-most-once call that the step did not accept, for a person to see.
     unaccepted: str | None = None
+    #: Why the step's `require` refused the result of the attempt that this follows from.
+    unmet: Failure | None = None
     #: The `meta` of the reply that this follows from.
     meta: str | None = None
 

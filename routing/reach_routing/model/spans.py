@@ -62,6 +62,8 @@ def _close(span: Span, event: Object) -> None:
     span.outcome = event.get("outcome") or event.get("decision") or event["type"]
     if event.get("reason") == "outcome_unknown":
         span.outcome = "unknown"
+    elif span.outcome == "success" and event.get("error"):  # the agent answered, and the step's `require` refused that
+        span.outcome = "unmet"
     if event["type"] == "decided":
         span.note = f"{span.note}: {sentence(event)}"
     elif event["type"] == "woken":

@@ -114,7 +114,7 @@ def _succeeded(task: Task, step: Step, outcome: Outcome) -> tuple[Order, History
         return End(status=Status.SUCCEEDED, result=outcome.result_text), history
     history = doubt.after_attempt(step, outcome).history.but(warnings=history.warnings)
     order, history = by_rule(node, history, unmet.message) or (fail(node, unmet), history)
-    order.unaccepted = outcome.result_text if step.once else None
+    order.unmet, order.unaccepted = unmet, outcome.result_text if step.once else None
     return order, history
 
 

@@ -95,6 +95,11 @@ class Rollout(BaseModel, frozen=True):
         safety_net = {} if self.base.fallback else {"fallback": list(self.incumbents), "fallback_on_refusal": False}
         return self.base.model_copy(update={"targets": weights | {self.candidate: float(self.share)}, **safety_net})
 
+    def is_undone_in(self, catalog: Catalog) -> bool:
+        """It was promoted, and its route no longer gives it work."""
+        route = catalog.plain_route(self.capability)
+        return self.state == "promoted" and not (route and route.targets.get(self.candidate))
+
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 

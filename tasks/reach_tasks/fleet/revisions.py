@@ -1,11 +1,15 @@
 """The fleet's numbered revisions: `reach history` and `reach rollback`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeVar
 
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
 from reach_routing.model.cards import Card
+from reach_routing.model.catalog import Catalog
+from reach_routing.rollouts import rollouts
+from reach_routing.rollouts.rollouts import Rollout
 from reach_tasks.fleet import removal
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.fleet import Change, Stored
@@ -29,9 +33,37 @@ def rollback(
             raise ReachError("stale_revision", cause)
         cards = {card.agent_id: card for card in current.fleet.agents}
         agents = [_where_it_runs(ledger, card, cards.get(card.agent_id)) for card in old.fleet.agents]
-        return replace(old, fleet=old.fleet.model_copy(update={"agents": agents}), rollouts=current.rollouts)
+        fleet = old.fleet.model_copy(update={"agents": agents})
+        for stage in _unjudged(old, current):
+            fleet = rollouts.with_route(fleet, stage.but(state="rolled_back"), Catalog(fleet))
+        return replace(old, fleet=fleet, rollouts=current.rollouts)
 
-    return removal.change(ledger, edit, author, f"roll back to {number}", force=force, dry_run=dry_run)
+    change = removal.change(ledger, edit, author, f"roll back to {number}", force=force, dry_run=dry_run)
+    return replace(change, warnings=tuple(_effects_on_rollouts(old, change)))
+
+
+def _unjudged(old: Stored, current: Stored) -> Iterator[Rollout]:
+    """The stages in an old revision that have passed. Their candidates would get work with no judge."""
+    for capability, then in old.rollouts.items():
+        now = current.rollouts.get(capability)
+        is_judged = now and now.is_running and now.route.targets == then.route.targets
+        if then.is_running and not (then.is_shadow or is_judged):
+            yield then
+
+
+def _effects_on_rollouts(old: Stored, change: Change) -> Iterator[str]:
+    before, after = Catalog(change.before.fleet), Catalog(change.after.fleet)
+    for capability, rollout in change.before.rollouts.items():
+        which = f"{rollout.candidate} for {capability}"
+        if rollout.is_running and not change.after.rollouts[capability].is_running:
+            yield f"this ends the rollout of {which}"
+        elif rollout.is_undone_in(after) and not rollout.is_undone_in(before):
+            yield f"this undoes the promotion of {which}"
+    for stage in _unjudged(old, change.before):
+        yield (
+            f"that revision was a stage in the rollout of {stage.candidate}, which nothing would judge now, "
+            f"so all of {stage.capability} goes to {', '.join(stage.incumbents)}"
+        )
 
 
 def _where_it_runs(ledger: Ledger, old: Card, current: Card | None) -> Card:

@@ -130,6 +130,7 @@ def statuses(ledger: Ledger) -> list[Object]:
 
 def _report(ledger: Ledger, rollout: Rollout) -> Object:
     evidence = learning.evidence(ledger, rollout)
+    rollout = _as_it_stands(rollout, ledger.fleet.catalog())
     shown = rollout.model_dump(include={"capability", "candidate", "state", "steps", "stage", "window", "cost_factor"})
     comparison = ledger.comparisons.read(rollout.id) or rollout.comparison()
     compared = evidence.compared if evidence.stage == rollout.stage else 0
@@ -145,6 +146,16 @@ def _report(ledger: Ledger, rollout: Rollout) -> Object:
         "compared": comparison.compared if rollout.shadow and not rollout.has_passed_shadow else compared,
         "evidence": _evidence(evidence),
     }
+
+
+def _as_it_stands(rollout: Rollout, catalog: Catalog) -> Rollout:
+    """The verdict stays stored, since one more revision may bring its route back."""
+    if rollout.is_undone_in(catalog):
+        return rollout.but(state="rolled_back", reason="a later revision undid its promotion")
+    route = catalog.plain_route(rollout.capability)
+    if rollout.is_running or (route and route.targets == rollout.route.targets):
+        return rollout
+    return rollout.but(reason=f"{rollout.reason}; a later revision has changed its route")
 
 
 def _hold_up(ledger: Ledger, rollout: Rollout) -> str:

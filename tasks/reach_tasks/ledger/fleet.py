@@ -66,7 +66,8 @@ class Change:
     def report(self) -> Object:
         before, after = ({card.agent_id for card in each.fleet.agents} for each in (self.before, self.after))
         steps = {"moving_steps": self.moving_steps, "failing_steps": self.failing_steps}
-        return {"revision": self.revision, "diff": self.diff, "removed": sorted(before - after), **steps}
+        shown = {"revision": self.revision, "diff": self.diff, "warnings": list(self.warnings)}
+        return shown | {"removed": sorted(before - after), **steps}
 
 
 class StoredFleet:

@@ -1,7 +1,9 @@
 """The inbox of steps that wait for a person, and the decisions on them."""
 
+import json
 from typing import TYPE_CHECKING, Literal
 
+from reach_routing.common.payload import Object
 from reach_routing.model.orders import Order
 from reach_routing.model.steps import Failure, History, Step
 from reach_tasks.ledger import keys
@@ -28,6 +30,11 @@ class Handovers:
             if step.handover and step.handover.id == handover_id:
                 return progress.task, step
         return None
+
+    def closing(self, handover_id: str) -> Object | None:
+        """The event that closed it, in short, if that was lately."""
+        text = self._redis.ask("GET", (keys.CLOSED_HANDOVER + handover_id).encode(errors="replace"))
+        return json.loads(text) if text else None
 
     def count(self) -> int:
         return int(self._redis.ask("ZCARD", keys.HANDOVERS))

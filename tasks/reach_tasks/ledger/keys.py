@@ -39,6 +39,7 @@ TURNS = "reach:turns:"  # sorted set: a session's unfinished tasks, by whose tur
 INTERRUPTED = "reach:interrupted:"  # sorted set: the tasks that this task has interrupted, until each is stopped
 RESETS = "reach:resets:"  # list: pages of the steps that one retry has yet to reset
 HANDOVERS = "reach:handovers"  # sorted set: open handovers by time
+CLOSED_HANDOVER = "reach:closed-handover:"  # string: how it was closed, for whoever comes too late
 HANDOVER_STEPS = "reach:handover-steps"  # hash: handover → step
 QUESTIONS = "reach:questions:"  # hash: the open questions of a task and of its calls → the step that asks
 WAITERS = "reach:waiters:"  # sorted set for a task and a signal's name: the steps that wait for it, by time

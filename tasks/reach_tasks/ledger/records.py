@@ -99,6 +99,8 @@ class State(BaseModel, frozen=True):
     created_at: int = 0
     ended_at: int | None = None
     agent: str | None = None
+    #: That of the latest step to fail.
+    failed_agent: str | None = None
     stopped: Stopped | None = None
     handovers: int = 0
     #: Its open questions, and those of the calls below it.
@@ -112,6 +114,7 @@ class State(BaseModel, frozen=True):
     follow_up: bool = False
     #: How often `reach retry` has reopened it.
     round: int = 0
+    reopened_at: int | None = None
     fanned_out: int = 0
     deadline_ms: int | None = None
     #: In millionths of a dollar.

@@ -21,4 +21,7 @@ def summary(task_id: str, head: Head, state: State) -> Object:
 
 def listed(task_id: str, head: Head, state: State, error: Object | None) -> Object:
     cause = error and {"code": error["code"], "message": error["message"][:_LONGEST_CAUSE]}
-    return summary(task_id, head, state) | {"caller_id": state.caller, "usage": state.usage.shown(), "error": cause}
+    row = summary(task_id, head, state) | {"caller_id": state.caller, "usage": state.usage.shown(), "error": cause}
+    if error and (state.workflow or state.fanned_out):  # the last agent that it went to may have done well
+        row["agent_id"] = None if state.stopped else state.failed_agent
+    return row | ({"retried_at": state.reopened_at} if state.reopened_at else {})

@@ -189,9 +189,9 @@ class Tasks:
         reply = self._redis.run("catch_up", {"task": task_id})
         return None if "gone" in reply else Progress.opened(self._ledger, task_id, reply), reply.get("behind", ())
 
-    def cancel(self, task_id: str, by: str) -> tuple[State, Sequence[str]]:
+    def cancel(self, task_id: str, by: str, retries: int | None = None) -> tuple[State, Sequence[str]]:
         """Also gives the tasks that it has left behind."""
-        reply = self._redis.run("cancel", {"task": task_id, "by": by})
+        reply = self._redis.run("cancel", {"task": task_id, "by": by, "round": retries})
         if "gone" in reply:
             raise not_found(task_id)
         return State.model_validate(reply["state"]), reply.get("behind", ())

@@ -99,7 +99,7 @@ def _follow(progress: Progress, step: Step) -> str:
     assert step.handover
     task = progress.task
     if not progress.recorded:
-        raise handovers.not_open(step.handover.id)
+        raise handovers.not_open(task.ledger, step.handover.id)
     for name in ("params", "shown", "result"):
         task.forget(f"{name}:{step.id}")
     with suppress(StoreUnavailable):  # the decision is stored, and the sweeper will launch the rest

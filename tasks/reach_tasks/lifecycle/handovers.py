@@ -4,6 +4,7 @@ import json
 
 from reach_routing.common.errors import ReachError, ignoring
 from reach_routing.common.payload import Object
+from reach_routing.model.event_text import sentence
 from reach_routing.model.plans import Plan, scope_of, sibling
 from reach_routing.model.steps import Step
 from reach_routing.policy import doubt
@@ -17,13 +18,14 @@ _HOPS_SHOWN, _CALLS_SHOWN = 3, 20
 def find(ledger: Ledger, handover_id: str) -> tuple[TaskView, Step]:
     if found := ledger.handovers.find(handover_id):
         return found
-    raise not_open(handover_id)
+    raise not_open(ledger, handover_id)
 
 
-def not_open(handover_id: str) -> ReachError:
-    return ReachError(
-        "handover_not_found", f"no handover {handover_id[:40]!r} is open; it may have been decided, or expired"
-    )
+def not_open(ledger: Ledger, handover_id: str) -> ReachError:
+    cause = "it may have been decided, or expired"
+    if closing := ledger.handovers.closing(handover_id):
+        cause = f"it was {sentence(closing)}" if closing["type"] == "decided" else "its task was stopped"
+    return ReachError("handover_not_found", f"no handover {handover_id[:40]!r} is open; {cause}")
 
 
 def page(
@@ -79,7 +81,7 @@ def show(ledger: Ledger, handover_id: str) -> Object:
         for hop in task.steps(ids[: _HOPS_SHOWN + (not step.attempts)][::-1])
         if hop.id != step.id or hop.attempts
     ]
-    detail = row(task, step) | {"hops": hops}
+    detail = row(task, step) | {"hops": hops, "stopped": task.state.stopped and task.state.stopped.error.model_dump()}
     if detail["already_happened"]:
         detail["result"] = json.loads(task.text(f"unaccepted:{step.id}") or "null")
     if detail["reason"] == "possible_repeat":

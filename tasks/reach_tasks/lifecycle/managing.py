@@ -21,16 +21,23 @@ _PAST_RETRYING = ("task_not_failed", "task_not_found")
 _ENDED_BY_ITSELF = (Status.SUCCEEDED, Status.FAILED)
 
 
-def cancel(ledger: Ledger, task_id: str, by: str, *, dry_run: bool = False) -> None:
+def cancel(ledger: Ledger, task_id: str, by: str, *, dry_run: bool = False, retries: int | None = None) -> None:
     """Cancelling twice is fine; cancelling what has succeeded or failed is refused."""
     task = ledger.history.open(checked_id(task_id))
     state = task.state
     if not (dry_run or task.copy):
-        state, behind = ledger.tasks.cancel(task_id, by)
+        state, behind = ledger.tasks.cancel(task_id, by, retries)
         catch_up(ledger, behind)
         state = ledger.tasks.open(task_id).state if behind else state
+    _check_run(state, retries)
     if state.status in _ENDED_BY_ITSELF:
         raise ReachError("task_finished", f"task {task_id} has already ended as {state.status}")
+
+
+def _check_run(state: State, retries: int | None) -> None:
+    """`retries` names the run that someone saw, by how often the task had been retried."""
+    if retries not in (None, state.round):
+        raise ReachError("stale_revision", "the task has been retried since you looked, so nothing was done")
 
 
 def _caught_up(ledger: Ledger, task_id: str) -> State:
@@ -57,6 +64,7 @@ def retry(
     dry_run: bool = False,
     with_caller: bool = False,
     budget_usd: float | None = None,
+    retries: int | None = None,
 ) -> list[str]:
     """Run again what failed, or was skipped by a failure. Gives those steps."""
     budget = None if budget_usd is None else micros(Submission.of({"budget_usd": budget_usd}).budget_usd or 0)
@@ -66,6 +74,7 @@ def retry(
         _caught_up(ledger, task_id)
     task, steps = ledger.history.with_steps(checked_id(task_id), None)
     state = task.state
+    _check_run(state, retries)
     is_abandoned = with_caller and state.stopped and state.stopped.with_caller
     if state.status != Status.FAILED and not is_abandoned:
         raise ReachError("task_not_failed", f"task {task_id} is {state.status}; only a FAILED task can be retried")
@@ -116,14 +125,16 @@ def retry_call(ledger: Ledger, task_id: str) -> None:
         retry(ledger, task_id, "its caller", with_caller=True)
 
 
-def retry_as(ledger: Ledger, task_id: str, caller: Caller, budget_usd: float | None = None) -> None:
+def retry_as(
+    ledger: Ledger, task_id: str, caller: Caller, budget_usd: float | None = None, retries: int | None = None
+) -> None:
     """A caller whose rights have shrunk cannot use an old task to get round that."""
     if not caller.sees_all:
         task = ledger.history.open(task_id)
         ledger.fleet.with_rights(caller).check_calls(
             task.head.may_call if task.plan.is_planning else task.plan.capabilities
         )
-    retry(ledger, task_id, caller.name, budget_usd=budget_usd)
+    retry(ledger, task_id, caller.name, budget_usd=budget_usd, retries=retries)
 
 
 def delete(ledger: Ledger, task_id: str) -> None:

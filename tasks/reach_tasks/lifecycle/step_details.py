@@ -10,14 +10,33 @@ from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
 from reach_tasks.lifecycle import nested_calls
 
+PAGE = 100
 _LONGEST_ID = 4096
 
 
 def get_step(ledger: Ledger, task_id: str, step_id: str, caller: Caller = DIRECT) -> Object:
     """Its `params` are null until they are worked out, and for a step that makes no call of its own."""
     task = nested_calls.owned(ledger, task_id, caller)
+    return _detail(task, _step(task, step_id))
+
+
+def with_parts(ledger: Ledger, task_id: str, step_id: str, caller: Caller, first: int) -> Object:
+    """A step, with the status of a page of its items, rounds or steps."""
+    task = nested_calls.owned(ledger, task_id, caller)
+    step = _step(task, step_id)
+    kind, ids = _parts(task, step)
+    page = [{"step_id": each.id, "status": each.status.value} for each in task.steps(ids[first : first + PAGE])]
+    parts = {"kind": kind, "total": len(ids), "first": first, "page_size": PAGE, "rows": page}
+    return {"step": _detail(task, step), "parent": parent_of(step.id) or None, "parts": parts if ids else None}
+
+
+def _step(task: TaskView, step_id: str) -> Step:
     if (step := _find(task, step_id)) is None:
         raise ReachError("step_not_found", f"the task has no step {step_id[:200]!r}{_hint(task, step_id)}")
+    return step
+
+
+def _detail(task: TaskView, step: Step) -> Object:
     shown: Object = outcome([step], {}, [step.id], None, step.status)["steps"][step.id]
     params = task.shown(step) if step.history.prepared else None
     if step.has_meta:
@@ -35,10 +54,17 @@ def _hint(task: TaskView, step_id: str) -> str:
         return suggest(step_id, task.plan.steps)
     if not parent.size:
         return f"; {parent.id} is {parent.status}, and has no items or steps"
-    node = task.plan.node(parent.id)
-    if parent.is_loop:
-        return f"; its rounds are {round_id(parent.id, 1)} to {round_id(parent.id, parent.size)}"
-    if node.spec.for_each and not is_copy(parent.id):
-        items = item_ids(parent.id, parent.size)
-        return f"; its items are {items[0]} to {items[-1]}"
-    return suggest(step_id, [within(parent.id, name) for name in node.steps])
+    kind, ids = _parts(task, parent)
+    return suggest(step_id, ids) if kind == "step" else f"; its {kind}s are {ids[0]} to {ids[-1]}"
+
+
+def _parts(task: TaskView, step: Step) -> tuple[str, list[str]]:
+    """What a step is made of, and their ids."""
+    if not step.size:
+        return "step", []
+    node = task.plan.node(step.id)
+    if step.is_loop:
+        return "round", [round_id(step.id, number + 1) for number in range(step.size)]
+    if node.spec.for_each and not is_copy(step.id):
+        return "item", item_ids(step.id, step.size)
+    return "step", [within(step.id, name) for name in node.steps]

@@ -1,5 +1,6 @@
 """One task in full, for a person: its graph, where its time went, and why. Bounded, however large the task is."""
 
+from collections import Counter
 from dataclasses import asdict
 
 from reach_routing.common.payload import Object
@@ -8,24 +9,27 @@ from reach_routing.model.event_text import sentence
 from reach_routing.model.plans import Node
 from reach_routing.model.spans import WAITS, Span, spans
 from reach_tasks.ledger import Ledger
+from reach_tasks.ledger.records import TaskView
 from reach_tasks.lifecycle import reading
 
-MOST_SPANS, MOST_EVENTS = 200, 400
+MOST_SPANS, MOST_EVENTS, MOST_EDITS = 200, 400, 5
+#: However many spans there are, this many of each kind and outcome are shown.
+_FEWEST_ALIKE = 5
 #: The spans say all that there is to say of these.
 _ROUTINE = ("started", "succeeded", "rerouting", "checkpoint")
 
 
 def trace(ledger: Ledger, task_id: str, caller: Caller) -> Object:
+    retries = reading.owned(ledger, task_id, caller).state.round  # read first, so that it is no later than the document
     document, events = reading.get_task(ledger, task_id), reading.events(ledger, task_id)
     task = reading.owned(ledger, task_id, caller)  # read last, so that its plan is no older than the document
     every_span = spans(events)
     shown = _most_telling(every_span)
     hidden = {span.step_id for span in every_span} - {span.step_id for span in shown}
-    told = [
-        event
-        for event in events
-        if event["step_id"] not in hidden and (event["type"] not in _ROUTINE or event.get("error"))
-    ]
+    notable = [event for event in events if event["type"] not in _ROUTINE or event.get("error")]
+    told = [event for event in notable if event["step_id"] not in hidden][-MOST_EVENTS:]
+    handovers = _open_handovers(events)
+    edits = list({event["step_id"]: event for event in events if event.get("edited")}.values())
     return {
         "task": document,
         "request": task.text("request"),
@@ -36,9 +40,16 @@ def trace(ledger: Ledger, task_id: str, caller: Caller) -> Object:
         "graph": [_node(node) for node in task.plan.steps.values()],
         "spans": [asdict(span) for span in shown],
         "spans_left_out": len(every_span) - len(shown),
-        "events": [event | {"sentence": asdict(sentence(event))} for event in told[-MOST_EVENTS:]],
-        "events_left_out": max(len(told) - MOST_EVENTS, 0),
-        "handovers": _open_handovers(events),
+        "unstarted_left_out": sum(span.kind == "queue" for span in every_span)
+        - sum(span.kind == "queue" for span in shown),
+        "events": [event | {"sentence": asdict(sentence(event))} for event in told],
+        "events_left_out": len(notable) - len(told),
+        "handovers": handovers[:MOST_SPANS],
+        "handovers_left_out": len(handovers[MOST_SPANS:]),
+        "edits": _edits(task, edits[:MOST_EDITS]),
+        "edits_left_out": len(edits[MOST_EDITS:]),
+        "retries": retries,
+        "stopped": task.state.stopped and task.state.stopped.error.model_dump(),
         "has_stream": task.state.stream_bytes is not None,
         "now": ledger.server.now_ms(),
     }
@@ -55,15 +66,23 @@ def _node(node: Node) -> Object:
     }
 
 
+def _edits(task: TaskView, decisions: list[Object]) -> list[Object]:
+    params = {step.id: task.shown(step) for step in task.steps([event["step_id"] for event in decisions])}
+    return [
+        {name: event[name] for name in ("step_id", "by", "edited")} | {"params": params[event["step_id"]]}
+        for event in decisions
+        if event["step_id"] in params
+    ]
+
+
 def _most_telling(found: list[Span]) -> list[Span]:
-    """What failed or waits for a person is kept first, then what runs, then what is queued. The order stays."""
-
-    def dullness(index: int) -> tuple[bool, bool, bool]:
-        span = found[index]
-        is_routine = span.outcome in ("success", *WAITS)
-        return is_routine, span.kind == "queue", span.kind == "attempt" and span.outcome is None
-
-    return [found[index] for index in sorted(sorted(range(len(found)), key=dullness)[:MOST_SPANS])]
+    """A few of each kind, then what failed or met a person, what runs, what ran, and what never started. In order."""
+    seen, dullness = Counter[tuple[str, str | None]](), []
+    for span in found:
+        seen[span.kind, span.outcome] += 1
+        is_common, is_routine = seen[span.kind, span.outcome] > _FEWEST_ALIKE, span.outcome in ("success", *WAITS)
+        dullness.append((is_common, span.kind == "queue", is_routine, span.kind == "attempt" and not span.outcome))
+    return [found[index] for index in sorted(sorted(range(len(found)), key=dullness.__getitem__)[:MOST_SPANS])]
 
 
 def _open_handovers(events: list[Object]) -> list[Object]:
@@ -72,4 +91,4 @@ def _open_handovers(events: list[Object]) -> list[Object]:
         {name: event[name] for name in ("handover_id", "step_id", "reason")}
         for event in latest.values()
         if event["type"] == "handed_over"
-    ][:MOST_SPANS]
+    ]

@@ -43,7 +43,7 @@ def visit(browser, site):
     contexts, faults = [], []
 
     def opened(address="", token=None, beside=None, **options):
-        """`beside` is a page in whose browser this opens as another tab."""
+        """`beside` is a page in whose browser this opens as another tab, which needs no sign-in."""
         token = token or site.admin_token
         if not beside:
             contexts.append(browser.new_context(base_url=site.gateway_url, **options))
@@ -56,8 +56,9 @@ def visit(browser, site):
         page.on("request", lambda r: (token in r.url or not r.url.startswith(site.gateway_url)) and faults.append(r))
         page.on("framenavigated", lambda frame: token in frame.url and faults.append(frame.url))
         page.goto(f"/{address}")
-        page.get_by_label("Token").fill(token)
-        page.keyboard.press("Enter")
+        if not beside:
+            page.get_by_label("Token").fill(token)
+            page.keyboard.press("Enter")
         return page
 
     yield opened

@@ -109,6 +109,7 @@ def test_a_refresh_keeps_what_is_being_typed_and_a_rivals_decision_is_shown(site
     expect(box).to_have_value("my 草稿 two")
     decisions.reject(open_ledger(), waiting(task_id)["handover_id"], None, "a rival")
     expect(page.get_by_text("This handover is no longer open")).to_be_visible()
+    expect(page.get_by_text("It was rejected by a rival.")).to_be_visible()
     expect(page.get_by_role("button", name="Approve")).to_be_disabled()
     expect(box).to_have_value("my 草稿 two")
 

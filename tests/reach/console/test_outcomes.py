@@ -93,7 +93,7 @@ def test_a_cancelled_fan_out_counts_the_payments_that_a_person_settles(site, vis
 
     eventually(lambda: len(in_doubt()) == 3)
     page = visit(f"#/tasks/{task_id}")
-    expect(page.locator(".node small")).to_contain_text("2/5")
+    expect(page.locator(".node .counts")).to_have_text("2 succeeded, 3 unfinished")
     press(page, "Cancel task")
     press(page, "Cancel task")
     expect(page.get_by_role("status")).to_have_text("Cancelled.")
@@ -101,8 +101,8 @@ def test_a_cancelled_fan_out_counts_the_payments_that_a_person_settles(site, vis
     for handover_id in paid:
         decisions.complete(open_ledger(), handover_id, {"paid": True}, "ana")
     decisions.reject(open_ledger(), unpaid, None, "ana")
-    expect(page.locator(".node small")).to_contain_text("terminated 4/5")
-    expect(page.get_by_text("Step a: 4 of 5 items succeeded")).to_be_visible()
+    expect(page.locator(".node")).to_contain_text("terminated4 succeeded, 1 unfinished")
+    expect(page.get_by_text("Step a: 4 succeeded, 1 unfinished")).to_be_visible()
 
 
 def test_a_task_says_that_it_waits_for_its_turn_and_that_it_was_throttled(site, visit, cli):

@@ -145,7 +145,12 @@ def test_a_resume_or_probe_dialog_left_open_lifts_no_later_pause(site, visit):
 def test_the_end_of_a_sign_in_clears_every_tab_and_all_unsent_edits(site, visit, ending):
     name, address = ending.split()[0], approval({"memo": "as asked"})
     token = site.token(name, "operator")
-    first = visit(address, token)
+    mistyped = visit(token="mistyped")
+    expect(mistyped.locator("form .problem")).to_have_text("This token is unknown or revoked.")
+    first = visit(address, token, beside=mistyped)
+    first.get_by_label("Token").fill(token)
+    press(first, "Sign in")
+    expect(first.get_by_role("button", name="Sign out")).to_be_visible()
     hidden, away = (visit(place, token, beside=first) for place in (address, "#/tasks"))
     for page in (first, hidden):
         page.get_by_label("memo", exact=True).fill("unsent")
@@ -153,7 +158,9 @@ def test_the_end_of_a_sign_in_clears_every_tab_and_all_unsent_edits(site, visit,
     hidden.evaluate("Object.defineProperty(document, 'hidden', {value: true})")
     expect(away.get_by_role("button", name="New task")).to_be_visible()
     away.goto("/healthz")
-    mistyped = visit(token="mistyped", beside=first)
+    assert token not in first.evaluate("JSON.stringify(localStorage) + document.cookie")
+    mistyped.get_by_label("Token").fill("mistyped again")
+    press(mistyped, "Sign in")
     expect(mistyped.locator("form .problem")).to_contain_text("unknown or revoked")
     expect(first.get_by_label("memo", exact=True)).to_have_value("unsent")
 
@@ -171,6 +178,6 @@ def test_the_end_of_a_sign_in_clears_every_tab_and_all_unsent_edits(site, visit,
         press(page, "Sign in")
         expect(page.get_by_label("memo", exact=True)).to_have_value("as asked")
     away.go_back()
-    expect(away.get_by_label("Token")).to_be_visible()
+    expect(away.locator(".caller .name")).to_have_text("admin")
     first.reload()
     expect(first.get_by_role("button", name="Sign out")).to_be_visible()

@@ -53,6 +53,7 @@ ROUTES = {
     "POST /v1/tasks/{task_id}/rerun": ANYONE,
     "POST /v1/tasks/{task_id}/feedback": ANYONE,
     "GET /v1/tasks/{task_id}/trace": ANYONE,
+    "GET /v1/tasks/{task_id}/trace/{step_id:path}": ANYONE,
     "GET /v1/console": ANYONE,
     "POST /mcp": ANYONE,
     "POST /a2a": ANYONE,
@@ -164,7 +165,7 @@ def test_a_task_and_an_idempotency_key_belong_to_their_caller(stack, callers):
     assert len({mine, theirs, direct}) == 3
     assert ann.submit("weather.query", {"for": 0}, idempotency_key="k") == mine
     assert ann.run("weather.query", {"for": 9}, idempotency_key="k")["error"]["code"] == "idempotency_conflict"
-    for method, tail in [("GET", each) for each in ("", "?wait=5", "/events", "/trace")] + [
+    for method, tail in [("GET", each) for each in ("", "?wait=5", "/events", "/trace", "/trace/main")] + [
         ("POST", "/cancel"),
         ("POST", "/retry"),
     ]:

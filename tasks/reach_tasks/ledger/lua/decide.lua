@@ -21,6 +21,7 @@ elseif args.decision == 'expire' then
   return progress(task)
 end
 
+note_closed(task, step, {type = 'decided', decision = args.decision, by = args.by})
 emit(task, step, {type = 'decided', handover_id = args.handover, decision = args.decision, by = args.by, edited = args.edited})
 if step.remote and args.decision == 'resume' then resume_remote(step, args.edited) end
 if args.order then

@@ -90,7 +90,7 @@ elseif args.order.kind ~= 'defer' then
     if not agents:find(' ' .. agent.id .. ' ', 1, true) then put(task, 'version:' .. step.agent_version, agents .. agent.id .. ' ') end
   end
   attempt.agent_ms = attempt.agent_ms or math.max(now - step.started_at, 0)
-  event = {attempt = step.attempts, outcome = attempt.outcome, agent_ms = attempt.agent_ms, error = attempt.error}
+  event = {attempt = step.attempts, outcome = attempt.outcome, agent_ms = attempt.agent_ms, error = attempt.error or args.order.unmet}
   note_health(agent, task, step, attempt)
   count(agent, attempt, task.state.shadow)
   step.cost_micros = (step.usage or step.calls) and cost_of(task, step) or nil

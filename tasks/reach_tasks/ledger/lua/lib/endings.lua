@@ -77,7 +77,9 @@ local function count_finished(task, step, result)
     parent.agent, parent.agent_version, parent.attempts = step.agent, step.agent_version, parent.earlier_attempts + step.attempts
   end
   parent.open = parent.open - 1
-  if step.error and (step.blocks or id) then parent.failed = (parent.failed or 0) + 1 end
+  if step.error and (step.blocks or id) then
+    parent.failed, parent.failed_agent = (parent.failed or 0) + 1, step.agent or step.failed_agent
+  end
   if id then touch(task, parent) end
   return parent
 end
@@ -120,6 +122,12 @@ local function end_step(task, step, ending, event)
     end
     count_down(task, each, each == step and ending.result)
   end
+end
+
+-- For an hour, or for less if the task itself is kept for less.
+local function note_closed(task, step, how)
+  local kept_ms = math.min(3600000, task.state.keep_succeeded_ms or math.huge, task.state.keep_finished_ms or math.huge)
+  call('SET', KEY.CLOSED_HANDOVER .. step.handover.id, encode(how), 'PX', math.max(math.floor(kept_ms), 1))
 end
 
 local function hand_over(task, step, reason, note, event)

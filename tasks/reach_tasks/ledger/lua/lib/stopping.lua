@@ -17,6 +17,7 @@ local function stop_step(task, step)
   if step.once then
     hand_over(task, step, 'outcome_unknown', stopped.error.message .. ', in mid-attempt', {attempt = step.attempts})
   elseif not FINAL[step.status] and not is_unknown_outcome(step) then
+    if step.handover then note_closed(task, step, {type = 'stopped'}) end
     move(task, step, stopped.status)
     step.error, step.blocks = stopped.error, true
     emit(task, step, {type = stopped.status:lower()})
