@@ -78,7 +78,7 @@ def nested(depth):
         (["weather.query", {"city": 1}], {}, "invalid_params", "params.city"),
         (["weather.query", {"city": "Oslo", "when": 1}], {}, "invalid_params", "when"),
         (["echo", {"a": [0, {"b": math.nan}]}], {}, "invalid_params", "params.a[1].b"),
-        (["echo", {"at": datetime.now()}], {}, "invalid_params", "params.at"),
+        (["echo", {"at": object()}], {}, "invalid_params", "params.at"),
         (["echo", [1]], {}, "invalid_params", "params"),
         (["echo", {"a": "x" * 2**20}], {}, "too_large", "REACH_MAX_PAYLOAD_BYTES"),
         (["echo", nested(65)], {}, "too_large", "REACH_MAX_DEPTH"),
