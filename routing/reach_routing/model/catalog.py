@@ -74,9 +74,10 @@ class ShadowStage:
 
 
 class Catalog:
-    def __init__(self, fleet: Fleet, revision: int = 0, trials: dict[str, tuple[str, int]] | None = None) -> None:
-        """`trials` gives the id and the stage of each capability's running rollout."""
-        self.fleet, self.revision, self.trials = fleet, revision, trials or {}
+    def __init__(self, fleet: Fleet, revision: int = 0) -> None:
+        self.fleet, self.revision = fleet, revision
+        #: By capability: the id and the stage of its running rollout.
+        self.trials: dict[str, tuple[str, int]] = {}
         #: By capability: the rollouts that are still sending only copies. They are not in `trials`.
         self.shadows: dict[str, ShadowStage] = {}
         self.cards = {card.agent_id: card.completed() for card in fleet.agents}

@@ -30,6 +30,8 @@ class Shadows:
         for rollout in ledger.fleet.fresh_and_stored()[1].rollouts.values():
             if rollout.is_shadow:
                 comparison = ledger.comparisons.read(rollout.id) or rollout.comparison()
+                if not comparison.version:  # so that it is listed, and closed, even if no copy ever ends
+                    ledger.comparisons.save(comparison)
                 pairs.advance(ledger, comparison)
                 drawn = ledger.comparisons.take_drawn(rollout.id)
                 if dropped := sum(not self._copy(comparison, each) for each in drawn):

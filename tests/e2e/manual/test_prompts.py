@@ -18,9 +18,9 @@ HELPFUL = "Sorry about that. Send us your order number."
 def model(call):
     instructions, asked = (message["content"] for message in call["messages"])
     if "judge" in instructions:
-        return says(json.dumps({"better": "a" if json.loads(asked)["a"] == {"text": HELPFUL} else "b"}))
+        return says(json.dumps({"better": "a" if json.loads(asked)["a"] == {"text": HELPFUL} else "b"}))(call)
     time.sleep(0 if "next" in instructions else 0.05)
-    return says(HELPFUL if "next" in instructions else "Sorry.")
+    return says(HELPFUL if "next" in instructions else "Sorry.")(call)
 
 
 def test_the_better_prompt_is_promoted(tmp_path):

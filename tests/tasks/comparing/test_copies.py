@@ -86,6 +86,9 @@ def test_live_copies_see_the_session_and_are_dropped_rather_than_queued(stack):
     def comparison():
         return rolling_out.status(stack.ledger, "x.y")["comparison"]
 
+    def has_stopped():
+        return comparison()["over"] and not stack.ledger.comparisons.pressure("", "new", []).running
+
     for count in (1, 2):
         assert run({"n": count}, session_id="s")["agent_id"] == "old"
         eventually(lambda count=count: comparison()["compared"] == count)
@@ -93,4 +96,10 @@ def test_live_copies_see_the_session_and_are_dropped_rather_than_queued(stack):
     assert {run({"n": n})["agent_id"] for n in range(10)} == {"old"}
     eventually(lambda: comparison()["dropped"] == 8 and len(new.calls) == 4)
     rolling_out.abort(stack.ledger, "x.y", "test")
-    eventually(lambda: comparison()["over"] and not stack.ledger.comparisons.pressure("", "new", []).running)
+    eventually(has_stopped)
+
+    rolling_out.start(stack.ledger, Proposal(capability="x.y", candidate="new", shadow=100), "test")
+    run({"n": "its only copy hangs"})
+    eventually(lambda: len(new.calls) == 5)
+    rolling_out.abort(stack.ledger, "x.y", "test")
+    eventually(has_stopped)
