@@ -153,7 +153,7 @@ def _as_it_stands(rollout: Rollout, catalog: Catalog) -> Rollout:
     if rollout.is_undone_in(catalog):
         return rollout.but(state="rolled_back", reason="a later revision undid its promotion")
     route = catalog.plain_route(rollout.capability)
-    if rollout.is_running or (route and route.targets == rollout.route.targets):
+    if rollout.state != "promoted" or (route and route.targets == rollout.route.targets):
         return rollout
     return rollout.but(reason=f"{rollout.reason}; a later revision has changed its route")
 

@@ -137,6 +137,7 @@ def test_a_resume_or_probe_dialog_left_open_lifts_no_later_pause(site, visit):
     site.fakes["old"].answers(Answer(status=503))
     eventually(has_opened_the_breaker)
     press(page, "Probe old")
+    expect(page.get_by_role("dialog")).to_contain_text("No call is made until there is a step for it")
     pausing.set_paused(open_ledger(), "old", True)
     is_refused("Probe")
 
