@@ -91,7 +91,7 @@ def test_a_sentinel_failover_loses_only_unreplicated_writes_and_repeats_no_payme
     stack.kill(cluster.processes[0])
     cluster.replicate(True)
 
-    patiently(lambda: pausing.set_paused(open_ledger(), "bank", False))
+    patiently(lambda: pausing.set_paused(open_ledger(), "bank", False) or True)
     assert {each.get(timeout=90)["status"] for each in replicated} == {"SUCCEEDED"}
     assert Counter(call["params"]["n"] for call in bank.calls) == dict.fromkeys(range(6), 1)
     with pytest.raises(ReachError, match="task_not_found"):

@@ -24,6 +24,7 @@ from tests.tasks.usage.model_server import says
 DOCS = ROOT / "docs"
 #: These tests run every command in these pages, and check what it does.
 RUN_ELSEWHERE = {
+    "tests/reach/console/test_chat.py": ["examples/chat"],
     "tests/e2e/manual/test_prompts.py": ["examples/prompts"],
     "tests/tasks/lifecycle/test_examples.py": [
         "examples/quotes",
@@ -178,6 +179,11 @@ def test_monitoring(reader):
     reader.follow(DOCS / "monitoring.md").shows("SUCCESS")
 
 
+def test_usage(reader):
+    """Before any other page reports usage, since the totals are the whole stack's."""
+    reader.follow(DOCS / "usage.md").shows("Usage: 1,200 tokens in, 80 out", '"agent": "summarizer"')
+
+
 def test_models(reader, monkeypatch):
     with closing(FakeAgent().answers(says("It boils."))) as model:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}v1")
@@ -185,10 +191,6 @@ def test_models(reader, monkeypatch):
         reader.follow(DOCS / "models.md").shows("SUCCEEDED by writer", "SUCCEEDED by openai-bot", "2,000 tokens in")
     # tests/tasks/usage/test_model_clients.py runs each of them, and kills it.
     reader.leave_to_another_test(*(block.file for block in blocks(DOCS / "models.md")))
-
-
-def test_usage(reader):
-    reader.follow(DOCS / "usage.md").shows("Usage: 1,200 tokens in, 80 out", '"agent": "summarizer"')
 
 
 def test_protocols(reader):

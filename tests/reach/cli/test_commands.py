@@ -49,7 +49,7 @@ def saved(name, data):
 def test_a_task_from_submit_to_delete(running):
     task_id = reach("submit", "weather.today", "--params", "-", stdin='{"city": "北京"}').stdout.strip()
     running.wait(task_id)
-    assert reach_json("status", task_id) == get_task(task_id)
+    assert reach_json("status", task_id) == get_task(task_id) | {"params": {"city": "北京"}, "metadata": {}}
     assert re.match(rf'SUCCEEDED by bot in .*{task_id}\n{{\n  "city": "北京"', reach("status", task_id).stdout)
     assert re.search(r"Queue +Work.*\nmain +bot +1 .*█ +success", reach("trace", task_id).stdout)
     assert reach_json("trace", task_id)[-1]["type"] == "task_ended"
@@ -134,7 +134,7 @@ def test_changing_the_fleet():
         (["submit", "echo", "--params", "{city: Oslo}"], 2, "not JSON"),
         (["submit", "echo", "--params", "[]"], 2, "a JSON object"),
         (["tasks", "--since", "yesterday"], 2, "a span"),
-        (["retry"], 2, "give a task id"),
+        (["retry"], 2, "give either a task id"),
         (["worker", "bots:Bot", "--agent", "bot"], 2, "a worker of its own"),
         (["apply"], 2, "cannot read reach.yaml"),
         (["apply", "--file", "."], 2, "cannot read"),

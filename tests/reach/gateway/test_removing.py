@@ -6,7 +6,7 @@ from reach import submit_task
 from reach.testing import Answer
 from reach_routing.common.errors import ReachError
 from reach_tasks.fleet import changing, pausing
-from reach_tasks.ledger import open_ledger
+from reach_tasks.ledger import keys, open_ledger
 
 
 def test_no_way_to_remove_an_agent_fails_its_steps_without_force(bare, cli):
@@ -15,6 +15,7 @@ def test_no_way_to_remove_an_agent_fails_its_steps_without_force(bare, cli):
     without = changing.export(open_ledger())
     bare.agent("old", ["own", "shared"])
     bare.apply()
+    (redis := open_ledger().server.client()).set(keys.SWEEPER, "nobody")  # or it would move what can move
     bare.gateway()
     for name, params in [("own", {}), ("own", {}), ("shared", {"n": 1}), ("shared", {"n": "not for the spare"})]:
         submit_task.delay(name, params)
@@ -38,6 +39,7 @@ def test_no_way_to_remove_an_agent_fails_its_steps_without_force(bare, cli):
     preview = bare.admin.get(rollback).json()
     assert [preview[key] for key in ("removed", "moving_steps", "failing_steps")] == [["old"], 1, 4]
     assert "old" in open_ledger().fleet.fresh().cards
+    redis.delete(keys.SWEEPER)
 
     for force in (
         lambda: cli.json("unregister", "old", "--force"),

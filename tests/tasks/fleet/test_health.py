@@ -63,8 +63,8 @@ def test_a_failure_that_is_settled_again_counts_once(stack):
     stack.start()
     task_id = submit_task.delay("x").id
     eventually(lambda: agent.calls)
-    _, [step] = open_ledger().tasks.with_steps(task_id, ["main"])
+    progress, [step] = open_ledger().tasks.with_steps(task_id, ["main"])
     for _ in range(3):
-        breaker.report(task_id, step, outcomes.invalid("?"), BreakerPolicy(failure_threshold=2))
+        breaker.Breaker(progress.task, step, BreakerPolicy(failure_threshold=2)).call(lambda: outcomes.invalid("?"))
     health = open_ledger().agents.states(["a"])["a"]
-    assert (health["failures"], health["breaker"]) == (1, "closed")
+    assert (health.failures, health.breaker) == (1, "closed")

@@ -32,7 +32,8 @@ def stack(tmp_path_factory):
         stack.agent("天气", ["weather.query", "weather.alert"], Answer(status=503), Answer({}, after_s=0.3))
         stack.agent("broken", "break", Answer(status=501), circuit_breaker={"failure_threshold": 1})
         stack.agent("unserved", "wait", max_concurrency=3)
-        stack.apply(routing={"default_agent": "天气"}, circuit_breaker={"open_timeout_ms": 600_000})
+        tenants = {"acme": {"budget": {"usd": 5, "per": "day"}}}
+        stack.apply(routing={"default_agent": "天气"}, circuit_breaker={"open_timeout_ms": 600_000}, tenants=tenants)
         stack.workers("天气", "broken")
         stack.gateway()
         yield stack
