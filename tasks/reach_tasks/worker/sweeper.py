@@ -3,6 +3,7 @@
 Every worker and gateway runs one. There is no leader; whichever asks first has the turn until it stops asking.
 """
 
+import asyncio
 import operator
 import os
 from collections import defaultdict
@@ -16,6 +17,7 @@ from reach_routing.model import outcomes
 from reach_routing.model.steps import Failure, Place, Step
 from reach_routing.policy.advance import give_up
 from reach_routing.policy.verdicts import Terms
+from reach_tasks import event_loop
 from reach_tasks.comparing.live import Shadows
 from reach_tasks.fleet import learning, rolling_out
 from reach_tasks.ledger import Ledger, keys
@@ -76,8 +78,8 @@ class Sweeper:
         for entry in found.due:
             kind, _, subject = entry.partition("|")
             due[kind].append(subject)
-        # Lost attempts of one task are apart too, since each takes several round trips.
-        _side_by_side([partial(self._lease_ran_out, ref) for ref in found.expired])
+        if found.expired:
+            event_loop.complete(self._leases_ran_out(found.expired))
         self._steps_came_due(due.pop("step", []))
         for kind, subjects in due.items():
             for subject in subjects:
@@ -89,6 +91,10 @@ class Sweeper:
             rolling_out.tend(self.ledger)
         more = self._backlogs.tend(found.down, self.ledger.fleet.catalog(found.revision))
         return 0 if more or found.more or due.keys() & {"jobs", "holds"} else _TICK_S
+
+    async def _leases_ran_out(self, refs: list[str]) -> None:
+        """All at once, so that each of their several calls to Redis is one run of a script for them all."""
+        await asyncio.gather(*(event_loop.run(self._lease_ran_out, ref) for ref in refs))
 
     def _lease_ran_out(self, ref: str) -> None:
         task_id, _, step_id = ref.partition("|")
