@@ -93,8 +93,12 @@ def _objection(call: Call, claim: Claim, catalog: Catalog, pool: Pool) -> Outcom
     elif step.agent not in catalog.offers.get(step.capability or "", ()) and not is_named:
         return Outcome(Kind.LOST, "agent_unavailable", "it no longer offers this capability", did_not_happen=True)
     if (step.once or claim.wait_ms) and not _is_held_after_waiting(call, claim, pool):
-        return Outcome(Kind.LOST, "worker_lost", "its claim did not last", did_not_happen=True)
+        return _claim_lost()
     return None
+
+
+def _claim_lost() -> Outcome:
+    return Outcome(Kind.LOST, "worker_lost", "its claim did not last", did_not_happen=True)
 
 
 def _is_held_after_waiting(call: Call, claim: Claim, pool: Pool) -> bool:
@@ -128,7 +132,7 @@ def _call_agent(call: Call, pool: Pool) -> Outcome:
     except ReachError as error:
         return Outcome(Kind.REFUSED, "invalid_params", error.message, did_not_happen=True, is_no=True)
     if call.aborted:
-        return Outcome(Kind.LOST, "worker_lost", "its claim did not last", did_not_happen=True)
+        return _claim_lost()
     outcome = call.with_unsent_usage(_outcome_of(call))
     return _patiently(pool, lambda: file_rights.vetted(task, step, outcome))
 
