@@ -10,6 +10,9 @@ from typing import Any
 
 import httpx
 
+from reach_tasks.event_loop import complete
+from tests.bench.rig import PARAMS
+
 BATCH, CHAIN, FAN_OUT = 1000, 10, 100
 LANES = 8
 _local = threading.local()
@@ -26,6 +29,19 @@ class Running:
     #: For those that can: so many quick calls, sent the fastest way; and so many sleeps of so many seconds.
     in_bulk: Callable | None = None
     think: Callable | None = None
+
+
+def running_async(worker, chain, ask_many, fan_out, think_many):
+    """For a peer whose producer is async."""
+    return Running(
+        worker,
+        round_trip=lambda: complete(chain(1, PARAMS)),
+        batch=lambda: complete(ask_many(BATCH)),
+        chain=lambda: complete(chain(CHAIN, PARAMS)),
+        fan_out=lambda: complete(fan_out()),
+        in_bulk=lambda count: complete(ask_many(count)),
+        think=lambda count, seconds: complete(think_many(seconds, count)),
+    )
 
 
 async def in_lanes(function, arguments):

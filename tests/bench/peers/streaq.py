@@ -3,10 +3,11 @@
 import asyncio
 import time
 from concurrent.futures import Future
+from functools import partial
 
-from reach_tasks.event_loop import complete, shared_loop
+from reach_tasks.event_loop import shared_loop
 from tests.bench.apps.streaq import ask, think, worker
-from tests.bench.peers import BATCH, CHAIN, FAN_OUT, Running
+from tests.bench.peers import FAN_OUT, running_async
 from tests.bench.rig import CONCURRENCY, PARAMS, ROOT, module
 
 
@@ -57,12 +58,4 @@ def connect(stack):
 def start(stack, slots=CONCURRENCY):
     process = stack.run(module("tests.bench.apps.streaq", slots), "streaq", ROOT)
     connect(stack)
-    return Running(
-        process,
-        round_trip=lambda: complete(chain(1, PARAMS)),
-        batch=lambda: complete(many(ask, PARAMS, BATCH)),
-        chain=lambda: complete(chain(CHAIN, PARAMS)),
-        fan_out=lambda: complete(fan_out()),
-        in_bulk=lambda count: complete(many(ask, PARAMS, count)),
-        think=lambda count, seconds: complete(many(think, seconds, count)),
-    )
+    return running_async(process, chain, partial(many, ask, PARAMS), fan_out, partial(many, think))

@@ -1,8 +1,10 @@
 """taskiq with its Redis Stream broker and result backend, on uvloop. The producer drives chains and fan-outs."""
 
+from functools import partial
+
 from reach_tasks.event_loop import complete
 from tests.bench.apps.taskiq import ask, broker, think
-from tests.bench.peers import BATCH, CHAIN, FAN_OUT, Running, in_lanes
+from tests.bench.peers import FAN_OUT, in_lanes, running_async
 from tests.bench.rig import CONCURRENCY, PARAMS, ROOT, module
 
 #: It polls for a result, by default five times a second.
@@ -34,12 +36,4 @@ def start(stack, slots=CONCURRENCY):
     worker = stack.run(module("taskiq", "worker", "tests.bench.apps.taskiq:broker", *options), "taskiq", ROOT)
     complete(broker.startup())
     stack.cleanup.callback(lambda: complete(broker.shutdown()))
-    return Running(
-        worker,
-        round_trip=lambda: complete(chain(1, PARAMS)),
-        batch=lambda: complete(many(ask, PARAMS, BATCH)),
-        chain=lambda: complete(chain(CHAIN, PARAMS)),
-        fan_out=lambda: complete(fan_out()),
-        in_bulk=lambda count: complete(many(ask, PARAMS, count)),
-        think=lambda count, seconds: complete(many(think, seconds, count)),
-    )
+    return running_async(worker, chain, partial(many, ask, PARAMS), fan_out, partial(many, think))
