@@ -1,4 +1,4 @@
-"""The benchmark. See docs/performance.md."""
+"""The benchmark. See docs/background/performance.md."""
 
 import argparse
 import resource

@@ -1,4 +1,4 @@
-"""The fault campaign. See docs/faults.md."""
+"""The fault campaign. See docs/background/faults.md."""
 
 import argparse
 import math

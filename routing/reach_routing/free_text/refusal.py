@@ -9,7 +9,7 @@ from reach_routing.free_text.likeness import Reading
 from reach_routing.free_text.ngrams import Floats
 
 #: The log odds that a capability with one text must reach. These were fitted over fleets of many sizes,
-#: counting a wrong agent as three times the loss of a needless question; docs/evaluation.md has the method.
+#: counting a wrong agent as three times the loss of a needless question; docs/background/evaluation.md has the method.
 _BAR = -3.25
 #: Rivals take some of the odds, even from the right capability.
 _PER_RIVALS, _MANY_RIVALS = 0.92, 40

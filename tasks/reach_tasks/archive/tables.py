@@ -1,4 +1,4 @@
-"""The tables as they are today. `migrations/` makes them, and docs/history.md describes them."""
+"""The tables as they are today. `migrations/` makes them, and docs/guides/history.md describes them."""
 
 from sqlalchemy import BigInteger, Column, Index, MetaData, Table, Text
 

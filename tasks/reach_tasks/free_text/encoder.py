@@ -53,7 +53,7 @@ class Encoder:
         folder = Path(name).expanduser() if Path(name).expanduser().is_dir() else _download(name)
         if not (model := _model_in(folder)):
             needed = f"tokenizer.json, and {' or '.join(_MODELS)}"
-            raise _unusable(name, f"it should have {needed}; docs/free-text.md shows how to export a model")
+            raise _unusable(name, f"it should have {needed}; docs/guides/free-text.md shows how to export a model")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         try:

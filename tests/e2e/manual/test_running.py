@@ -22,6 +22,7 @@ from tests.reach.cli.inline import reach, reach_json
 from tests.tasks.usage.model_server import says
 
 DOCS = ROOT / "docs"
+GUIDES = DOCS / "guides"
 #: These tests run every command in these pages, and check what it does.
 RUN_ELSEWHERE = {
     "tests/reach/console/test_chat.py": ["examples/chat"],
@@ -103,7 +104,7 @@ def reader(readme, echo, tmp_path):
 
 def test_tutorial(tmp_path):
     with reading_in(tmp_path) as reader:
-        reader.follow(DOCS / "tutorial.md").shows(
+        reader.follow(DOCS / "start/tutorial.md").shows(
             "weather.query would go to weather-v2",
             "main +weather-v2 +3 .*retryable.*\nmain +weather-v1 +4 .*success",
         )
@@ -116,7 +117,7 @@ def test_readme(readme):
 
 
 def test_agents(reader, readme, echo):
-    reader.follow(DOCS / "agents.md")
+    reader.follow(GUIDES / "agents.md")
     assert ask("trip.advise")["result"] in ("a coat", "sunglasses")  # there are two forecasts by now
     ask("echo")
     assert_alike(reader.sample(), echo.calls[-1])
@@ -127,13 +128,13 @@ def test_agents(reader, readme, echo):
 
 
 def test_candidates(reader):
-    reader.follow(DOCS / "candidates.md").shows("copies of weather.query compared", "Oslo.*differs", "in the shadow")
+    reader.follow(GUIDES / "candidates.md").shows("copies of weather.query compared", "Oslo.*differs", "in the shadow")
 
 
 def test_deploy(reader):
     for name in ("reach.yaml", "agents.py"):
         shutil.copy(ROOT / "deploy" / name, name)
-    reader.follow(DOCS / "deploy.md")
+    reader.follow(GUIDES / "deploy.md")
     compose = Path("deploy/compose.yaml").read_text()
     assert "weather-bot" in YAML(typ="safe").load(compose)["services"]["agents-remote"]["command"]
     assert set(re.findall(r"\$\{(?!REACH_AGENT_)(\w+):\?", compose)) == set(dotenv_values("deploy/.env"))
@@ -141,27 +142,27 @@ def test_deploy(reader):
 
 
 def test_files(reader):
-    reader.follow(DOCS / "files.md").shows("SUCCEEDED by shouter", "b'HELLO'")
+    reader.follow(GUIDES / "files.md").shows("SUCCEEDED by shouter", "b'HELLO'")
 
 
 def test_fleet(reader):
-    reader.follow(DOCS / "fleet.md").shows("would go to risk-v1", "fraud.check: risk.check")
+    reader.follow(GUIDES / "fleet.md").shows("would go to risk-v1", "fraud.check: risk.check")
 
 
 def test_free_text(reader):
-    reader.follow(DOCS / "free-text.md").shows("SUCCEEDED by shop-bot", "3 requests, 1 of them out of scope")
+    reader.follow(GUIDES / "free-text.md").shows("SUCCEEDED by shop-bot", "3 requests, 1 of them out of scope")
     assert reach_json("tasks")[0]["agent_id"] == "shop-bot"
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not on PATH")
 def test_gateway(reader):
-    reader.follow(DOCS / "gateway.md").shows('"temperature": ?21', "'temperature': 21")
+    reader.follow(GUIDES / "gateway.md").shows('"temperature": ?21', "'temperature': 21")
 
 
 def test_handover(reader):
     steps = [{"id": "a", "capability": "weather.query", "approval": True}]
     tasks = [submit_task.delay(steps=steps, params={"city": "Oslo"}) for _ in range(3)]
-    reader.follow(DOCS / "handover.md")
+    reader.follow(GUIDES / "handover.md")
     ended = [task.get(timeout=60, propagate=False) for task in tasks]
     assert sorted((task["status"], str(task["result"])) for task in ended) == [
         ("SUCCEEDED", "{'city': 'Rome', 'temperature': 21}"),
@@ -171,46 +172,46 @@ def test_handover(reader):
 
 
 def test_interop(reader):
-    reader.follow(DOCS / "interop.md").shows("'temperature': 21", "TASK_STATE_COMPLETED")
+    reader.follow(GUIDES / "interop.md").shows("'temperature': 21", "TASK_STATE_COMPLETED")
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
 def test_monitoring(reader):
-    reader.follow(DOCS / "monitoring.md").shows("SUCCESS")
+    reader.follow(GUIDES / "monitoring.md").shows("SUCCESS")
 
 
 def test_usage(reader):
     """Before any other page reports usage, since the totals are the whole stack's."""
-    reader.follow(DOCS / "usage.md").shows("Usage: 1,200 tokens in, 80 out", '"agent": "summarizer"')
+    reader.follow(GUIDES / "usage.md").shows("Usage: 1,200 tokens in, 80 out", '"agent": "summarizer"')
 
 
 def test_models(reader, monkeypatch):
     with closing(FakeAgent().answers(says("It boils."))) as model:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}v1")
         reader.ports["8080"] = model.server_port
-        reader.follow(DOCS / "models.md").shows("SUCCEEDED by writer", "SUCCEEDED by openai-bot", "2,000 tokens in")
+        reader.follow(GUIDES / "models.md").shows("SUCCEEDED by writer", "SUCCEEDED by openai-bot", "2,000 tokens in")
     # tests/tasks/usage/test_model_clients.py runs each of them, and kills it.
-    reader.leave_to_another_test(*(block.file for block in blocks(DOCS / "models.md")))
+    reader.leave_to_another_test(*(block.file for block in blocks(GUIDES / "models.md")))
 
 
 def test_protocols(reader):
-    reader.follow(DOCS / "protocols.md").shows("SUCCEEDED by tools.*\n.*\\s*.*3", "HELLO", "math.add")
+    reader.follow(GUIDES / "protocols.md").shows("SUCCEEDED by tools.*\n.*\\s*.*3", "HELLO", "math.add")
 
 
-def test_reference(reader):
-    reader.follow(DOCS / "reference.md").shows("^SUCCEEDED\n")
+def test_tasks(reader):
+    reader.follow(DOCS / "reference/tasks.md").shows("^SUCCEEDED\n")
     assert_alike(reader.sample(), ask("weather.query"))
 
 
 def test_sessions(reader, echo):
-    reader.follow(DOCS / "sessions.md").shows("weather-bot")
+    reader.follow(GUIDES / "sessions.md").shows("weather-bot")
     ask("weather.query", session_id="s-1")  # the page has erased the session, so this is its only turn
     ask("echo", session_id="s-1")
     assert reader.sample() == echo.calls[-1]["context"]
 
 
 def test_streaming(reader):
-    reader.follow(DOCS / "streaming.md").shows("time.\nSUCCEEDED by writer", "Once upon a time.\nSUCCEEDED\n")
+    reader.follow(GUIDES / "streaming.md").shows("time.\nSUCCEEDED by writer", "Once upon a time.\nSUCCEEDED\n")
 
 
 def test_the_chat_example(tmp_path):
@@ -222,27 +223,29 @@ def test_the_chat_example(tmp_path):
 
 
 def test_workflows(reader):
-    reader.follow(DOCS / "workflows.md").shows("forecasts +SUCCEEDED.*3/3", "again +SUCCEEDED", "flowchart")
+    reader.follow(GUIDES / "workflows.md").shows("forecasts +SUCCEEDED.*3/3", "again +SUCCEEDED", "flowchart")
 
 
 def test_durable(reader):
-    reader.follow(DOCS / "durable.md").shows("It asks: Which order", "attempt 1 stored 1 checkpoint")
+    reader.follow(GUIDES / "durable.md").shows("It asks: Which order", "attempt 1 stored 1 checkpoint")
     eventually(lambda: reach_json("tasks")[0]["status"] == "SUCCEEDED")
 
 
 def test_schedules(reader):
-    reader.follow(DOCS / "schedules.md").shows("hourly +every 3600000 ms", "morning")
+    reader.follow(GUIDES / "schedules.md").shows("hourly +every 3600000 ms", "morning")
 
 
 def test_operating(reader):
-    reader.follow(DOCS / "operating.md").shows("Paused weather-bot", "running", "rolled.back")
+    reader.follow(GUIDES / "operating.md").shows("Paused weather-bot", "running", "rolled.back")
     assert [agent["agent_id"] for agent in reach_json("list")] == ["weather-bot"]
 
 
 def has_a_test(page):
     if str(page.parent.relative_to(ROOT)) in [each for folders in RUN_ELSEWHERE.values() for each in folders]:
         return {block.language for block in blocks(page)} == {"sh"}
-    return page.parent in (ROOT, DOCS) and f"test_{page.stem.lower().replace('-', '_')}" in globals()
+    return (
+        page.parent == ROOT or page.is_relative_to(DOCS)
+    ) and f"test_{page.stem.lower().replace('-', '_')}" in globals()
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if not has_a_test(page)], ids=title)

@@ -54,7 +54,7 @@ def test_the_modules_that_measure_exist(page):
 
 
 def test_the_reference_names_every_command():
-    table = (ROOT / "docs/reference.md").read_text().partition("## Commands")[2].partition("\n## ")[0]
+    table = (ROOT / "docs/reference/commands.md").read_text()
     assert set(CLI.commands) <= set(re.findall(r"`([a-z-]+)", table))
 
 
@@ -63,7 +63,7 @@ def test_the_reference_has_every_setting_and_no_page_names_another():
         return set(re.findall(r"\bREACH_(?!AGENT_)[A-Z_]*[A-Z]\b", text))
 
     settings = {f"REACH_{name.upper()}" for name in Settings.model_fields}
-    assert named((ROOT / "docs/reference.md").read_text()) == settings
+    assert named((ROOT / "docs/reference/settings.md").read_text()) == settings
     of_compose = named((ROOT / "deploy/compose.yaml").read_text())
     assert named("\n".join(page.read_text() for page in PAGES)) <= settings | of_compose
 
@@ -80,5 +80,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_links_to_every_page():
-    linked = set(re.findall(r"\]\((docs/[\w-]+\.md)", (ROOT / "README.md").read_text()))
-    assert linked == {title(page) for page in PAGES if page.parent.name == "docs"}
+    linked = set(re.findall(r"\]\((docs/[\w/-]+\.md)", (ROOT / "README.md").read_text()))
+    assert linked == {title(page) for page in PAGES if page.parent.parent.name == "docs"}

@@ -80,8 +80,8 @@ def test_a_new_project_runs_on_the_ports_given_and_follows_edits(cli, tmp_path):
 
 
 def test_the_published_schema_is_todays(cli):
-    published = json.loads((ROOT / "docs/reach.schema.json").read_text())
-    assert published == cli.json("schema"), "run: reach schema > docs/reach.schema.json"
+    published = json.loads((ROOT / "docs/reference/reach.schema.json").read_text())
+    assert published == cli.json("schema"), "run: reach schema > docs/reference/reach.schema.json"
 
 
 def test_the_schema_takes_the_fleet_files_that_reach_does():
@@ -90,7 +90,7 @@ def test_the_schema_takes_the_fleet_files_that_reach_does():
         SHORT_FORMS,
         *(path.read_text() for path in [*ROOT.glob("examples/*/reach.yaml"), ROOT / "deploy/reach.yaml"]),
     ]
-    for page in ROOT.glob("docs/*.md"):
+    for page in ROOT.glob("docs/*/*.md"):
         texts += re.findall(r"```yaml\n(# reach\.yaml.*?)```", page.read_text(), re.S)
     assert len(texts) > 10 and FleetFile.read(YAML(typ="safe").load(SHORT_FORMS.replace("version: 2", "version: v2")))
     for text in texts:

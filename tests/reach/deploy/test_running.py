@@ -30,7 +30,7 @@ from tests.archives import POSTGRES, Postgres
 DEPLOY = Path(__file__).parents[3] / "deploy"
 COMPOSE = YAML(typ="safe").load(DEPLOY / "compose.yaml")
 SERVICES = COMPOSE["services"]
-MANUAL = (DEPLOY.parent / "docs/deploy.md").read_text()
+MANUAL = (DEPLOY.parent / "docs/guides/deploy.md").read_text()
 POOLS = ["agent-greeter", "agent-weather-bot", "control"]
 
 

@@ -24,7 +24,7 @@ PAY = {"name": "pay", "at_most_once": True}
 
 
 def manuals_rule():
-    return re.search(r"ACL SETUSER reach on >PASSWORD (.*)", (ROOT / "docs/hosting.md").read_text())[1].split()
+    return re.search(r"ACL SETUSER reach on >PASSWORD (.*)", (ROOT / "docs/guides/hosting.md").read_text())[1].split()
 
 
 def admin_of(stack):

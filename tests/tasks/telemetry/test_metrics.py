@@ -106,7 +106,7 @@ def test_every_metric_and_label_that_is_named_is_served_and_documented(stack):
     assert set(re.findall(r"reach_\w+", asked)) <= {each.name for each in served}
     for label, words in re.findall(r'(outcome|state)=~?"(.+?)"', asked):
         assert set(words.split("|")) <= {each.labels.get(label) for each in served}
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/guides/monitoring.md").read_text()
     assert set(re.findall(r"`(reach_\w+)", manual)) == set(re.findall(r"# TYPE (\w+)", text(stack)))
     assert set(re.findall(r"(?m)^\| `(Reach\w+)`", manual)) == {rule["alert"] for rule in RULES}
 

@@ -117,7 +117,7 @@ def test_outside_an_attempt_it_is_a_plain_client(model):
 
 
 def test_each_of_the_manuals_frameworks_resumes_after_a_kill_without_paying_again(stack, monkeypatch):
-    files = {each.file: each.code for each in blocks(ROOT / "docs/models.md") if each.language == "python"}
+    files = {each.file: each.code for each in blocks(ROOT / "docs/guides/models.md") if each.language == "python"}
     for name, code in files.items():
         (stack.folder / name).write_text(code)
     names, paid, waiting = ["openai", "anthropic", "pydantic", "agents", "langgraph"], Counter(), set()
