@@ -1,5 +1,7 @@
 """The `reach` command. Each command imports what it needs when it runs, so that the others start quickly."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -60,7 +62,16 @@ def _options(
     pass
 
 
+def _speed_up() -> None:
+    """A command spends most of its time importing, and collecting garbage among what it has imported."""
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]  # httpx's optional command line: rich and pygments
+    if sys.argv[1:2] != ["serve"]:  # users' tools run in that process, and may count on finalizers
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
+
+
 def main() -> None:
+    _speed_up()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -110,4 +110,5 @@ def run(host: str, port: int) -> None:
         backlog=4096,
     )
     gc.freeze()  # or each full collection walks all that has been imported, while every stream waits
+    gc.set_threshold(5000)
     _Server(config).run([listener])

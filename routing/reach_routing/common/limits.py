@@ -10,7 +10,7 @@ MIB = 1024 * 1024
 MOST_STREAM_BYTES = 4 * 2**20
 
 
-class Limits(BaseModel):
+class Limits(BaseModel, defer_build=True):
     max_payload_bytes: PositiveInt = MIB
     max_gather_bytes: PositiveInt = 16 * MIB
     max_file_bytes: PositiveInt = 1024 * MIB

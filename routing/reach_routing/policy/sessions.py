@@ -17,7 +17,7 @@ _LONGEST_MESSAGE = 8000
 _SUMMARY_KEY_CHARS = 16
 
 
-class Turn(BaseModel):
+class Turn(BaseModel, defer_build=True):
     """One question and its answer. A private turn is seen only by the agent that gave it."""
 
     task_id: str
@@ -33,7 +33,7 @@ class Turn(BaseModel):
         ]
 
 
-class Session(BaseModel):
+class Session(BaseModel, defer_build=True):
     """Values are JSON text, as the ledger keeps them."""
 
     state: dict[str, str] = {}

@@ -38,7 +38,7 @@ _FAILURES: tuple[Signal, ...] = ("error", "invalid_result", "handover")
 Verdict = Literal["worse", "failed", "better", "tie", "differs", "same"]
 
 
-class Answer(BaseModel, frozen=True):
+class Answer(BaseModel, frozen=True, defer_build=True):
     """How one side's first attempt at a step went."""
 
     agent_id: str
@@ -47,7 +47,7 @@ class Answer(BaseModel, frozen=True):
     cost_micros: int = 0
 
 
-class Pair(BaseModel):
+class Pair(BaseModel, defer_build=True):
     """It holds no user's data. That stays in the copy, which is erased with its task."""
 
     copy_id: str
@@ -66,7 +66,7 @@ class Pair(BaseModel):
         return "tie" if better == "tie" else "better" if better == self.candidate_is else "worse"
 
 
-class Side(BaseModel):
+class Side(BaseModel, defer_build=True):
     signals: dict[str, int] = {}
     #: Of its latest successes.
     times: list[float] = []
@@ -96,7 +96,7 @@ class Side(BaseModel):
         }
 
 
-class Comparison(BaseModel):
+class Comparison(BaseModel, defer_build=True):
     id: str
     capability: str
     candidate_id: str

@@ -29,7 +29,7 @@ _GROUP_MS, _MOST_IN_GROUP = 5000, 100
 _NO_ACCIDENT = 1e-6
 
 
-class Tally(BaseModel):
+class Tally(BaseModel, defer_build=True):
     attempts: int = 0
     signals: dict[str, int] = {}
     success_ms: float = 0
@@ -40,7 +40,7 @@ class Tally(BaseModel):
     group: list[tuple[str, float]] = []
 
 
-class Evidence(BaseModel):
+class Evidence(BaseModel, defer_build=True):
     candidate: Tally = Tally()
     incumbent: Tally = Tally()
     bets: dict[str, list[float]] = {}

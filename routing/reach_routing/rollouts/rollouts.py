@@ -42,7 +42,7 @@ class Proposal(Model):
         return steps
 
 
-class Rollout(BaseModel, frozen=True):
+class Rollout(BaseModel, frozen=True, defer_build=True):
     id: str
     capability: str
     candidate: str

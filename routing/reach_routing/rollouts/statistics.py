@@ -13,7 +13,7 @@ _Z_95 = 1.96
 _FEWEST_COSTS = 5
 
 
-class Costs(BaseModel):
+class Costs(BaseModel, defer_build=True):
     """Of one side's attempts, in millionths of a dollar."""
 
     count: int = 0

@@ -17,12 +17,12 @@ _NEAR_ENOUGH = 0.9
 _STEEPNESS = 4
 
 
-class Standing(BaseModel):
+class Standing(BaseModel, defer_build=True):
     success: float = 1
     liked: float = 1
 
 
-class Standings(BaseModel):
+class Standings(BaseModel, defer_build=True):
     """Of the agents of one capability."""
 
     agents: dict[str, Standing] = {}

@@ -23,7 +23,7 @@ is_id = re.compile(r"[0-9a-f]{32}").fullmatch
 _is_media_type = re.compile(r"[a-z0-9][a-z0-9!#$&^_.+-]{0,126}/[a-z0-9][a-z0-9!#$&^_.+-]{0,126}").fullmatch
 
 
-class Record(BaseModel, frozen=True):
+class Record(BaseModel, frozen=True, defer_build=True):
     id: str
     name: str
     size: int

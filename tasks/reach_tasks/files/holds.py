@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from reach_tasks.files.store import open_store
 
 
-class Hold(BaseModel, frozen=True):
+class Hold(BaseModel, frozen=True, defer_build=True):
     task_id: str
     trace_id: str
     #: The task's owner may read the file, and name it in other tasks.

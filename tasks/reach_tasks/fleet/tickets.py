@@ -16,7 +16,7 @@ from reach_tasks.settings import settings
 LASTS_S = 3600
 
 
-class _Stored(BaseModel):
+class _Stored(BaseModel, defer_build=True):
     task_id: str
     #: The digest of the token that made it. The first token may be weak, so it leaves only a `_proof`.
     token: str | None = None

@@ -13,7 +13,7 @@ from reach_tasks.ledger.connection import Connection
 _KEPT_S, _MOST_LISTED, _DRAWN_A_PAGE = 30 * 86_400, 20, 200
 
 
-class Drawn(BaseModel):
+class Drawn(BaseModel, defer_build=True):
     """A live step that is to be copied."""
 
     task: str

@@ -18,7 +18,7 @@ _PAGE, _PAGE_BLOBS, _PAGE_ENTRIES, _PAGE_BYTES = 500, 32, 100, 2 * 1024 * 1024
 _STAGED_MS = 60_000
 
 
-class Copy(BaseModel):
+class Copy(BaseModel, defer_build=True):
     fields: dict[str, str]
     events: list[str]
     blobs: dict[str, str] = {}

@@ -8,7 +8,7 @@ from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
 
 
-class ScheduleState(BaseModel, frozen=True):
+class ScheduleState(BaseModel, frozen=True, defer_build=True):
     timing: str
     #: Every run up to this time has been fired or passed over.
     after: int

@@ -8,7 +8,7 @@ from reach_tasks.ledger import Ledger
 KEY = "fleet"
 
 
-class _Claim(BaseModel):
+class _Claim(BaseModel, defer_build=True):
     redis: str
     archive: str | None
 
