@@ -22,10 +22,10 @@ from reach_routing.model import outcomes
 from reach_tasks.protocols.call import Failed
 from reach_tasks.protocols.http_transport import longest_reply, too_large
 from reach_tasks.protocols.mcp.wire import Notes, current_notes
+from reach_tasks.protocols.process_group import ProcessGroup
 
-#: Leads the server's process group, and ends it once the worker's end of a pipe closes, however the worker ended.
-#: The server's stdin has closed too by then, so it gets a moment to leave by itself.
-_GUARD = ["/bin/sh", "-c", "trap '' HUP INT TERM; read -r _; sleep 0.5; kill -s TERM 0; sleep 1; kill -s KILL 0"]
+#: Once its stdin has closed, a server has this long to leave by itself.
+_GRACE_S = 0.75
 #: Beside the SDK's list: what `npx` and `uvx` need to find, fetch and run a server.
 _INHERITED = re.compile(
     r"LANG|LC_\w+|TZ|TMPDIR|XDG_\w+|VIRTUAL_ENV|PYTHONPATH|NODE_PATH|(HTTPS?|ALL|NO)_PROXY|SSL_CERT_(FILE|DIR)"
@@ -52,20 +52,15 @@ class Command:
 @asynccontextmanager
 async def started(command: Command, on_exit: Callable[[int], object]) -> AsyncIterator[tuple[Any, Any]]:
     """The streams for the SDK's client. `on_exit` is given the status of a server that ends by itself."""
-    loop, pipe, nowhere = asyncio.get_running_loop(), subprocess.PIPE, subprocess.DEVNULL
-    plain = get_default_environment()
-    guard = subprocess.Popen(_GUARD, stdin=pipe, stdout=nowhere, stderr=nowhere, process_group=0, env=plain)
-    children = [guard]
+    loop, pipe = asyncio.get_running_loop(), subprocess.PIPE
     try:
-        try:
-            server = subprocess.Popen(
-                command.words, stdin=pipe, stdout=pipe, env=command.environment(), process_group=guard.pid
-            )
-        except OSError as error:
-            raise Failed(
-                outcomes.unreachable(f"cannot run {command.words[0]}: {error.strerror}", connected=False)
-            ) from None
-        children.append(server)
+        group = ProcessGroup(command.words, grace_s=_GRACE_S, stdin=pipe, stdout=pipe, env=command.environment())
+    except OSError as error:
+        raise Failed(
+            outcomes.unreachable(f"cannot run {command.words[0]}: {error.strerror}", connected=False)
+        ) from None
+    server = group.child
+    try:
         stdout, replies = await loop.connect_read_pipe(_Replies, server.stdout)
         stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, server.stdin)
 
@@ -87,9 +82,8 @@ async def started(command: Command, on_exit: Callable[[int], object]) -> AsyncIt
             stdin.close()
             stdout.close()
     finally:
-        assert guard.stdin
-        guard.stdin.close()
-        loop.run_in_executor(None, lambda: [child.wait() for child in children])
+        group.close()
+        loop.run_in_executor(None, group.wait)
 
 
 class _Replies(asyncio.Protocol):

@@ -1,14 +1,12 @@
 """One host process, as its worker's event loop sees it: its attempts, and when it must be killed."""
 
 import asyncio
-import os
-import signal
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -17,10 +15,8 @@ from reach_routing.model.outcomes import Outcome
 from reach_tasks import host_frames
 from reach_tasks.host_frames import Frame
 from reach_tasks.protocols.call import Call
+from reach_tasks.protocols.process_group import ProcessGroup
 
-#: Waits in a host's process group for the worker's end of a pipe to close, and then kills the group. A thread in the
-#: host could not: a tool may hold the interpreter.
-_GUARD = ["/bin/sh", "-c", "trap '' HUP INT TERM; read -r _; kill -s KILL 0"]
 #: How long a host has to answer a STOP, and how long the tool then has to clean up.
 _ANSWER_S, _CLEAN_UP_S = 5, 2
 #: In place of a blocker's lease, when the host ends before it answers.
@@ -51,13 +47,9 @@ class HostProcess(asyncio.Protocol):
         ours, theirs = socket.socketpair()
         with theirs:
             command = [sys.executable, "-P", "-u", "-m", "reach_tasks.agents.host", target, str(theirs.fileno())]
-            self._process = subprocess.Popen(
-                [*command, *["shared"] * is_shared],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                process_group=0,
+            self._group = ProcessGroup(
+                [*command, *["shared"] * is_shared], stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]
             )
-        self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=self._process.pid)
         self._connecting = self._loop.create_task(self._loop.create_unix_connection(lambda: self, sock=ours))
         if load_limit_s:
             self._loop.call_later(load_limit_s, self._fail_load, f"it did not load within {load_limit_s:.0f} s")
@@ -167,20 +159,15 @@ class HostProcess(asyncio.Protocol):
         if self._ending:
             return
         self._ending, self.is_open = outcome, False
-        with suppress(OSError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._group.kill()
         while self._outcomes:
             _give(self._outcomes.popitem()[1], replace(outcome))
         for answer in self._answers.values():
             _give(answer, _ANOTHER if outcome is _CUT_OFF else None)
-        self._loop.run_in_executor(None, self._reap).add_done_callback(self._after_exit)
-
-    def _reap(self) -> None:
-        self._process.wait()
-        self._guard.communicate()
+        self._loop.run_in_executor(None, self._group.wait).add_done_callback(self._after_exit)
 
     def _after_exit(self, _: object) -> None:
-        _give(self.loaded, f"the agent's process exited as it started, with status {self._process.returncode}")
+        _give(self.loaded, f"the agent's process exited as it started, with status {self._group.child.returncode}")
         self._connecting.add_done_callback(lambda _: self._transport.close())
 
 
