@@ -1,7 +1,9 @@
 """Finding and rewriting the references in a payload. A reference is an object whose `$file` is text."""
 
 import json
+import marshal
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from reach_routing.common.payload import Object, dumps
@@ -17,6 +19,9 @@ def may_be_in(text: str | None) -> bool:
 
 def found_in(value: Any) -> dict[str, Object]:
     """By id. It ends on any value, even one that holds itself."""
+    with suppress(ValueError):  # marshal takes only built-in types, and writes them ten times faster than this walk
+        if KEY.encode() not in marshal.dumps(value):
+            return {}
     found: dict[str, Object] = {}
     left, seen = [value], set()
     while left:
