@@ -7,7 +7,7 @@ from typing import Annotated, Any, Never, NoReturn, Union, Unpack, get_args, get
 
 from pydantic import BaseModel, ConfigDict, JsonValue, create_model
 
-from reach_routing.common.payload import Object, encode, with_whole_characters
+from reach_routing.common.payload import Object, dumps, encode
 from reach_routing.model.schemas import ACCEPTS
 from reach_tasks.agents.agent import TOOL, Context
 from reach_tasks.agents.hint_schemas import Describing, accepted
@@ -63,7 +63,10 @@ class Signature:
 
     def as_json(self, result: Any) -> Any:
         converted, checked = self._result.write(result), self._result.with_every_nan(result)
-        encode(with_whole_characters(checked) or checked, "result", settings(), "invalid_result", "max_gather_bytes")
+        try:
+            dumps(checked)
+        except ValueError:  # `encode` gives the path to the NaN
+            encode(checked, "result", settings(), "invalid_result", "max_gather_bytes")
         return converted
 
 

@@ -172,17 +172,24 @@ def _success(tool: Signature, result: Any, context: Context, state_before: Objec
             reply, field, result = {"status": "forward", "capability": str(result.capability)}, "params", result.params
         elif tool.converts:
             result = tool.as_json(result)
-        mended = with_whole_characters([result, state])
-        result, state = mended or (result, state)
-        result, _ = encode_typed(result, field, settings(), "invalid_result")
-        encode(state, "state", settings(), "invalid_result")
+        result, state, warnings = _checked(result, state, field)
     except ReachError as error:
         return failure("failed_final", error.message, code=error.code, midway=True, kind=Kind.FINAL)
     except ValueError as error:
         cause = f"the result is not what its type hint says: {error}"
         return failure("failed_final", cause, code="invalid_result", midway=True, kind=Kind.FINAL)
-    warnings = [HALF_A_CHARACTER] if mended else []
     return reply | {field: result, "state": state, "private": context.private, "warnings": warnings}
+
+
+def _checked(result: Any, state: Object, field: str) -> tuple[Any, Object, list[str]]:
+    """Both as plain JSON, and any warnings."""
+    try:
+        encode(state, "state", settings(), "invalid_result")
+        return encode_typed(result, field, settings(), "invalid_result")[0], state, []
+    except ReachError as error:
+        if error.code == "too_large" or not (mended := with_whole_characters([result, state])):
+            raise
+        return *_checked(mended[0], mended[1], field)[:2], [HALF_A_CHARACTER]
 
 
 def _check_attributes(agent_class: type[Agent], fields: Collection[str]) -> None:
