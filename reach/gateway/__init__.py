@@ -30,6 +30,7 @@ from reach.gateway import (
     waits,
 )
 from reach.gateway.answering import answer
+from reach.gateway.bodies import check_body
 from reach.gateway.guard import Guard
 from reach.gateway.query import check_query
 from reach.gateway.waiting import watcher
@@ -64,7 +65,7 @@ def create_app() -> FastAPI:
         title="Agent-Reach",
         version=version("agent-reach-celery"),
         lifespan=_lifespan,
-        dependencies=[Depends(check_query)],
+        dependencies=[Depends(check_query), Depends(check_body)],
         openapi_url=None,  # FastAPI's own route has no dependencies, and its pages would load from a CDN
         responses=errors.RESPONSES,
         redirect_slashes=False,

@@ -5,10 +5,11 @@ import uuid
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
 from fastapi import APIRouter, Body, Header, Query, Request, Response
+from pydantic import Field
 from sse_starlette import EventSourceResponse
 
 from reach.gateway import answering, batches
@@ -19,18 +20,29 @@ from reach.gateway.guard import Anyone, authenticate
 from reach.gateway.shapes import RefusedTask, Rerun, StepDetail, TaskDocument, TaskRow
 from reach.gateway.waiting import SETTLED, event_batches, settled_document
 from reach_routing.common.errors import ReachError
+from reach_routing.common.fields import Count, Model
 from reach_routing.fleet.access import Caller
+from reach_routing.model.usage import Dollars
 from reach_routing.workflows.submissions import MOST_IN_A_BATCH, Submission
 from reach_tasks.lifecycle import bulk, managing, nested_calls, reading, reruns, step_details
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.telemetry import tracing
 
 router = APIRouter(prefix="/v1/tasks", tags=["tasks"])
-NewBudget = Annotated[float | None, Query(description="The task's new budget, which includes what it has spent.")]
-Retries = Annotated[
-    int | None, Query(ge=0, le=10**9, description="Refuse unless it has been retried exactly this often.")
-]
+Options = TypeVar("Options", bound=Model)
 Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the task to end or need a person.")]
+
+
+class CancelOptions(Model):
+    retries: Count | None = Field(None, description="Refuse unless it has been retried exactly this often.")
+
+
+class RetryOptions(CancelOptions):
+    budget_usd: Dollars | None = Field(None, description="The task's new budget, which includes what it has spent.")
+
+
+class RerunOptions(Model):
+    repeat: bool = Field(False, description="Even if it reached an at-most-once capability.")
 
 
 @router.post("", status_code=202, response_model=TaskDocument, responses={200: {"model": TaskDocument}})
@@ -105,28 +117,44 @@ async def events(
 
 
 @router.post("/{task_id}/cancel", response_model=TaskDocument)
-async def cancel(task_id: str, caller: Anyone, retries: Retries = None) -> Response:
+async def cancel(
+    task_id: str, caller: Anyone, body: CancelOptions | None = None, retries: int | None = None
+) -> Response:
+    """Its options go in the body or in the query."""
+    options = _merged(body or CancelOptions(), retries=retries)
     await _check_owner(task_id, caller)
-    await blocking(managing.cancel, task_id, caller.name, retries=retries)
+    await blocking(managing.cancel, task_id, caller.name, retries=options.retries)
     return answer(await blocking(reading.get_task, task_id))
 
 
 @router.post("/{task_id}/retry", response_model=TaskDocument)
-async def retry(task_id: str, caller: Anyone, budget_usd: NewBudget = None, retries: Retries = None) -> Response:
-    """Run again only what failed."""
+async def retry(
+    task_id: str,
+    caller: Anyone,
+    body: RetryOptions | None = None,
+    budget_usd: float | None = None,
+    retries: int | None = None,
+) -> Response:
+    """Run again only what failed. Its options go in the body or in the query."""
+    options = _merged(body or RetryOptions(), budget_usd=budget_usd, retries=retries)
     await _check_owner(task_id, caller)
-    await blocking(managing.retry_as, task_id, caller, budget_usd, retries)
+    await blocking(managing.retry_as, task_id, caller, options.budget_usd, options.retries)
     return answer(await blocking(reading.get_task, task_id))
 
 
 @router.post("/{task_id}/rerun", status_code=202, response_model=Rerun)
-async def rerun(
-    task_id: str,
-    caller: Anyone,
-    repeat: Annotated[bool, Query(description="Even if it reached an at-most-once capability.")] = False,
-) -> Response:
-    """Submit a finished task's input again, as its owner and for its tenant."""
-    return answer(await blocking(partial(reruns.rerun, repeat=repeat, by=caller), task_id), 202)
+async def rerun(task_id: str, caller: Anyone, body: RerunOptions | None = None, repeat: bool | None = None) -> Response:
+    """Submit a finished task's input again, for its owner and tenant. Its options go in the body or in the query."""
+    options = _merged(body or RerunOptions(), repeat=repeat)
+    return answer(await blocking(partial(reruns.rerun, repeat=options.repeat, by=caller), task_id), 202)
+
+
+def _merged(body: Options, **query: object) -> Options:
+    given = body.model_dump(exclude_unset=True, exclude_none=True)
+    for name, value in query.items():
+        if value is not None and given.setdefault(name, value) != value:
+            raise ReachError("invalid_params", f"{name}: has one value in the query and another in the body")
+    return body.of(given)
 
 
 async def _check_owner(task_id: str, caller: Caller) -> None:

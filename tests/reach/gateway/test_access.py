@@ -144,6 +144,15 @@ def test_every_route_refuses_an_unknown_query_parameter(stack, route):
     assert code(response) == (400, "invalid_query") and "owner" in response.text
 
 
+def test_no_route_ignores_a_field_in_its_body(stack):
+    # These read their body only for a running attempt, or as a file, or by another protocol's rules.
+    for route in [each for each in ROUTES if not re.search("POST (/v1/replies|/v1/files|/mcp|/a2a)", each)]:
+        method, path = re.sub(r"{.+?}", "1", route).split()
+        response = stack.admin.request(method, path, json={"dry_run": True}, headers={"If-Match": "1"})
+        assert response.status_code == 422, route
+    assert stack.admin.post("/v1/agents/unknown/pause", content=" { } ").status_code == 404
+
+
 @pytest.mark.parametrize(
     ("query", "cause"),
     [("staus=FAILED", "did you mean status"), ("status=FAILED&status=RUNNING", "repeated"), ("agent=", "empty")],

@@ -239,6 +239,24 @@ def test_filters_cancel_retry_and_rerun_what_they_match(site):
     assert "is empty" in reach("cancel", "--tenant", "", status=1).stderr
 
 
+def test_retry_and_rerun_take_their_options_from_the_body_or_the_query(site):
+    paid, bad = site.run_task("pay"), site.run_task("echo", {"fail": True})
+    with site.http() as http:
+        for query, body, status in (
+            ("", {}, 409),
+            ("", {"repeat": True}, 202),
+            ("?repeat=true", None, 202),
+            ("?repeat=false", {"repeat": True}, 422),
+            ("", {"repaet": True}, 422),
+        ):
+            assert http.post(f"/v1/tasks/{paid}/rerun{query}", json=body).status_code == status, (query, body)
+        assert http.post(f"/v1/tasks/{bad}/cancel", json={"retries": 1}).status_code == 412
+        assert http.post(f"/v1/tasks/{bad}/retry?budget_usd=-1").status_code == 422
+        assert http.post(f"/v1/tasks/{bad}/retry?retries=0", json={"budget_usd": 5}).status_code == 200
+    assert site.ledger.history.open(bad).state.budget == 5_000_000
+    eventually(lambda: not found(site, is_finished=False))
+
+
 def test_a_rerun_has_its_owner_and_the_rights_that_it_has_now(site):
     def token(name, role="producer", **grant):
         return tokens.create(site.ledger, Grant(name=name, role=role, **grant).holder())["token"]
