@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
 
-from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.errors import ArchiveUnavailable, FilesUnavailable, ReachError, StoreUnavailable
 from reach_tasks.ledger import Ledger, open_ledger
 
 P = ParamSpec("P")
@@ -35,6 +35,8 @@ async def _on(threads: ThreadPoolExecutor, function: Callable[[], T]) -> T:
             raise away()
         try:
             return function()
+        except (ArchiveUnavailable, FilesUnavailable):  # Redis is fine, so other requests go on
+            raise
         except StoreUnavailable:
             _last_outage = time.monotonic()
             raise

@@ -44,6 +44,10 @@ class ArchiveUnavailable(StoreUnavailable):
     """The archive cannot be used just now. Redis may well be fine."""
 
 
+class FilesUnavailable(StoreUnavailable):
+    """The file store cannot be used just now."""
+
+
 class Mistake(Exception):
     """Something wrong at one place in a fleet, a card or a workflow."""
 

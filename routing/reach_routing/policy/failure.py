@@ -17,6 +17,7 @@ LONGEST_WAIT_MS = 86_400_000
 PATIENCE_MS = 5000
 _LONGEST_THROTTLED_MS, _LONGEST_BUSY_MS = 60_000, 2000
 _MOST_CAUSES = 30
+_IN_AN_OUTAGE = RetryPolicy(backoff_base_ms=500)
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +84,8 @@ def _free_wait(step: Step, history: History, outcome: Outcome, rules: Rules) -> 
             return None
         pause_ms = min(max((now - since) // 2, 100), _LONGEST_BUSY_MS)
         return _wait(history.but(busy_since=since), pause_ms, outcome, may_move=False)
+    if outcome.code == "store_unavailable":  # such as the file store, which is as much down for any other agent
+        return _wait(history, backoff_ms(_IN_AN_OUTAGE, step.attempts, rules.chance, 300_000), outcome, may_move=False)
     if outcome.kind in (Kind.THROTTLED, Kind.UNSERVED):
         history = history.but(throttles=history.throttles + 1, throttled_since=history.throttled_since or now)
         waited_ms = now - (history.throttled_since or now)

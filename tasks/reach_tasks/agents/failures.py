@@ -24,7 +24,7 @@ def raised(error: BaseException, request: Object, *, midway: bool) -> Object:
             return failure(status, str(error))
     if isinstance(error, Throttled):
         return _throttled(str(error) or "the tool is throttled", _milliseconds(error.retry_after), midway=False)
-    if isinstance(error, ReachError):
+    if isinstance(error, ReachError) and error.code != "store_unavailable":
         return failure("failed_final", error.message, code=error.code, midway=midway)
     for cause in _causes(error):
         if isinstance(cause, ReachError) and cause.code == "budget_exceeded":

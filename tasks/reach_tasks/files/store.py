@@ -7,7 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.errors import FilesUnavailable, ReachError
 from reach_routing.common.limits import MIB
 from reach_tasks import event_loop
 from reach_tasks.settings import settings
@@ -35,15 +35,17 @@ def _opened(url: str) -> "Store":
 
     retries: RetryConfig = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
     try:
-        if "://" not in url:
-            return Store(LocalStore(Path(url).expanduser().resolve(), mkdir=True, automatic_cleanup=True))
-        return Store(from_url(url, retry_config=retries))
+        if url.startswith(("s3://", "gs://", "az://")):
+            return Store(from_url(url, retry_config=retries))
+        if "://" in (folder := url.removeprefix("file://")):  # such as memory://, which no other process would see
+            raise ValueError("should be a folder, or start with s3://, gs:// or az://")
+        return Store(LocalStore(Path(folder).expanduser().resolve(), mkdir=True, automatic_cleanup=True))
     except (BaseError, OSError, ValueError) as error:
         raise ReachError("invalid_settings", f"REACH_FILES_URL: {_first_line(error)}") from None
 
 
 class Store:
-    """Every method may raise `StoreUnavailable`, and none blocks the event loop."""
+    """Every method may raise `FilesUnavailable`, and none blocks the event loop."""
 
     def __init__(self, objects: "ObjectStore") -> None:
         self._objects = objects
@@ -66,7 +68,7 @@ class Store:
             for chunk in chunks:
                 self._must(partial(writer.write, chunk))
         except BaseException:
-            with suppress(StoreUnavailable):  # a writer cannot abort, and a bucket would keep its parts
+            with suppress(FilesUnavailable):  # a writer cannot abort, and a bucket would keep its parts
                 self._ask(writer.close)
                 self.delete(key)
             raise
@@ -83,7 +85,7 @@ class Store:
 
     def _must(self, write: Callable[[], object]) -> None:
         if self._ask(write) is None:
-            raise StoreUnavailable(message="the file store (REACH_FILES_URL) cannot be used: there is no such bucket")
+            raise _unavailable("there is no such bucket")
 
     def _ask(self, action: Callable[[], T]) -> T | None:
         """None if there is no such object."""
@@ -94,8 +96,11 @@ class Store:
         except (FileNotFoundError, NotFoundError):
             return None
         except (BaseError, OSError) as error:
-            cause = f"the file store (REACH_FILES_URL) cannot be used: {_first_line(error)}"
-            raise StoreUnavailable(message=cause) from None
+            raise _unavailable(_first_line(error)) from None
+
+
+def _unavailable(cause: str) -> FilesUnavailable:
+    return FilesUnavailable(message=f"the file store (REACH_FILES_URL) cannot be used: {cause}")
 
 
 def _closed(writer: "WritableFile") -> bool:

@@ -124,17 +124,19 @@ def _await_durability(call: Call, pool: Pool) -> None:
 def _call_agent(call: Call, pool: Pool) -> Outcome:
     task, step, besides = call.task, call.step, [call.context["upstream"], call.context["state"], call.journal]
     try:
-        call.files = _patiently(
-            pool, lambda: {} if call.aborted else file_rights.give(task, step, call.params, besides)
-        )
-    except StoreUnavailable:
-        raise
+        call.files = file_rights.give(task, step, call.params, besides)
+    except StoreUnavailable as error:  # the step waits outside the slot, and the agent's other work goes on
+        return Outcome(Kind.UNSERVED, error.code, error.message, did_not_happen=True, is_excused=True)
     except ReachError as error:
         return Outcome(Kind.REFUSED, "invalid_params", error.message, did_not_happen=True, is_no=True)
     if call.aborted:
         return _claim_lost()
     outcome = call.with_unsent_usage(_outcome_of(call))
-    return _patiently(pool, lambda: file_rights.vetted(task, step, outcome))
+    try:
+        return file_rights.vetted(task, step, outcome)
+    except StoreUnavailable:  # the call is over, so its slot is free while its result waits
+        with pool.extra_slot():
+            return _patiently(pool, lambda: file_rights.vetted(task, step, outcome))
 
 
 def _outcome_of(call: Call) -> Outcome:

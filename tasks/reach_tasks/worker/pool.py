@@ -63,6 +63,16 @@ class Pool:
             event_loop.shared_loop().call_soon_threadsafe(self._wake)
 
     @contextmanager
+    def extra_slot(self) -> Iterator[None]:
+        """On the event loop."""
+        self.slots += 1
+        self._wake()
+        try:
+            yield
+        finally:
+            self.slots -= 1
+
+    @contextmanager
     def holding(self, lease: str) -> Iterator[None]:
         self.leases[lease] = None
         try:

@@ -41,7 +41,7 @@ def stack(tmp_path_factory):
         stack.workers("served")
         routes = [
             {"capability": name, "when": f"metadata.via == '{via}'", "targets": [via]}
-            for name in ("shout", "unzip", "thread", "peek", "pass_on")
+            for name in ("shout", "unzip", "thread", "peek", "pass_on", "break_store", "ping")
             for via in ("clerk", "served")
         ]
         stack.apply(routes=routes, circuit_breaker={"failure_threshold": 1000}, retry_policy={"max_retries": 0})

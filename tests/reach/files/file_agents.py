@@ -1,6 +1,7 @@
 import asyncio
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from pydantic import BaseModel
 
@@ -38,6 +39,17 @@ class Clerk(Agent):
     def pass_on(self, doc: File, ctx: Context) -> dict:
         made = File(ctx.call("remote", {"do": "upload", "doc": doc}))
         return {"made": made, "text": made.read().decode()}
+
+    @tool
+    def break_store(self, records: str) -> File:
+        made = File.upload(b"just in time")
+        Path(records).rename(f"{records}.away")
+        Path(records).symlink_to(records)
+        return made
+
+    @tool
+    def ping(self) -> str:
+        return "pong"
 
 
 class Served(Clerk):

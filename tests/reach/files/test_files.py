@@ -15,7 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from reach import AsyncReachClient, File, ReachClient, ReachError, submit_task
 from reach.testing import eventually
-from reach_tasks.lifecycle import decisions, handovers, managing
+from reach_tasks.lifecycle import decisions, handovers, managing, reading
 
 each_runtime = pytest.mark.parametrize("via", ["clerk", "served"])
 CLERK = {"via": "clerk"}
@@ -193,6 +193,25 @@ def test_a_file_that_no_task_named_is_erased_after_a_day(stack):
         os.utime(stack.files / "contents" / file["$file"], (0, 0))
     eventually(lambda: fetch(stack.shop, old).status_code == 404, 90)
     assert fetch(stack.shop, fresh).is_success and fetch(stack.shop, named).is_success
+
+
+def test_an_outage_of_the_store_holds_up_only_the_steps_that_need_it(stack):
+    records, doc = stack.files / "records", File.upload(b"later")
+    asked = {"break_store": {"records": str(records)}, "shout": {"doc": doc}, "ping": {}}
+    try:  # the agent has one slot
+        giving, taking, plain = submit_task.delay_many(
+            [{"capability": name, "params": params, "metadata": CLERK} for name, params in asked.items()]
+        )
+        assert plain.get(30)["result"] == "pong"
+        assert not giving.ready() and not taking.ready()
+        with pytest.raises(ReachError, match="cannot be used") as caught:
+            submit_task.delay("peek", {"file_id": doc.id}, metadata=CLERK).get(30)
+        events = reading.events(stack.ledger, caught.value.task["task_id"])
+        assert "retryable" in [each.get("outcome") for each in events]
+    finally:
+        records.unlink()
+        records.with_suffix(".away").rename(records)
+    assert [File(each.get(30)["result"]).read() for each in (giving, taking)] == [b"just in time", b"LATER"]
 
 
 def test_an_a2a_client_sends_a_part_and_gets_a_link(stack):
