@@ -4,11 +4,9 @@ Every worker and gateway runs one. There is no leader; whichever asks first has 
 """
 
 import asyncio
-import operator
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
@@ -32,8 +30,6 @@ from reach_tasks.worker.file_eraser import erase_in_turn
 from reach_tasks.worker.loop import run_for_ever
 
 _TICK_S, _STANDBY_S = 0.2, 1.0
-#: Tasks that are seen to at once. Their round trips to Redis are then shared, which counts when it is far away.
-_THREADS = 64
 _KILLS_ITS_ROUTER = Failure(code="worker_lost", message="three processes were lost while they routed this step")
 
 
@@ -78,27 +74,23 @@ class Sweeper:
         for entry in found.due:
             kind, _, subject = entry.partition("|")
             due[kind].append(subject)
-        if found.expired:
-            event_loop.complete(self._leases_ran_out(found.expired))
+        _side_by_side([partial(self._lease_ran_out, ref) for ref in found.expired])
         self._steps_came_due(due.pop("step", []))
         for kind, subjects in due.items():
             for subject in subjects:
-                with _alone(self.ledger, f"{kind}|{subject}"):
+                with _isolated(self.ledger, f"{kind}|{subject}"):
                     self._handlers[kind](subject)
         if found.observed:
             learning.learn(self.ledger)
-        if (catalog := self.ledger.fleet.catalog(found.revision)).trials or catalog.shadows:
+        catalog = self.ledger.fleet.catalog(found.revision)
+        more = self._backlogs.tend(found.down, catalog)
+        if catalog.trials or catalog.shadows:
             rolling_out.tend(self.ledger)
-        more = self._backlogs.tend(found.down, self.ledger.fleet.catalog(found.revision))
         return 0 if more or found.more or due.keys() & {"jobs", "holds"} else _TICK_S
-
-    async def _leases_ran_out(self, refs: list[str]) -> None:
-        """All at once, so that each of their several calls to Redis is one run of a script for them all."""
-        await asyncio.gather(*(event_loop.run(self._lease_ran_out, ref) for ref in refs))
 
     def _lease_ran_out(self, ref: str) -> None:
         task_id, _, step_id = ref.partition("|")
-        with _alone(self.ledger, ref):
+        with _isolated(self.ledger, ref):
             progress, steps = self.ledger.tasks.with_steps(task_id, [step_id])
             for step in steps:
                 if step.place == Place.RUNNING:
@@ -111,7 +103,7 @@ class Sweeper:
         suspects: list[tuple[str, str]] = []
 
         def see_to(task_id: str, step_ids: list[str], *, alone: bool = False) -> None:
-            with _alone(self.ledger, *(f"step|{task_id}|{step_id}" for step_id in step_ids)):
+            with _isolated(self.ledger, *(f"step|{task_id}|{step_id}" for step_id in step_ids)):
                 due = self.ledger.sweeps.take_steps(task_id, step_ids, alone=alone)
                 suspects.extend((task_id, step_id) for step_id in due.suspects)
                 launch(due.progress)
@@ -126,11 +118,13 @@ class Sweeper:
 
 
 def _side_by_side(jobs: list[Callable[[], None]]) -> None:
-    if len(jobs) == 1:
-        jobs[0]()
-    elif jobs:
-        with ThreadPoolExecutor(_THREADS, "sweeper") as threads:
-            list(threads.map(operator.call, jobs))
+    """On the event loop, where their calls to Redis share round trips. That counts when Redis is far away."""
+
+    async def run_all() -> None:
+        await asyncio.gather(*map(event_loop.run, jobs))
+
+    if jobs:
+        event_loop.complete(run_all())
 
 
 def _give_up(progress: Progress, step: Step) -> None:
@@ -149,7 +143,7 @@ def _wait_ran_out(progress: Progress, step: Step) -> None:
 
 
 @contextmanager
-def _alone(ledger: Ledger, *entries: str) -> Iterator[None]:
+def _isolated(ledger: Ledger, *entries: str) -> Iterator[None]:
     """One task's trouble must not hold up the others. It comes due again, unless the task is gone."""
     try:
         yield
