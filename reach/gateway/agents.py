@@ -69,7 +69,7 @@ async def envelope_schema(caller: Anyone) -> Response:
 @router.post("/v1/replies/{ticket}", response_model=Done, openapi_extra=ANY_JSON)
 async def deferred_reply(ticket: str, request: Request) -> Response:
     """The `reply_to` of an attempt. The URL is its own credential, and is good once."""
-    await for_stranger(replies.attempt_of, ticket)  # before a stranger's body is read
+    await for_stranger(replies.reporter_of, ticket)  # before a stranger's body is read
     await blocking(replies.accept, ticket, outcomes.of_reply(await json_body(request)))
     return answer({"ok": True})
 

@@ -39,10 +39,10 @@ async def get_usage(
 
 @router.post("/replies/{ticket}/usage", response_model=Done, openapi_extra=ANY_JSON)
 async def report_usage(ticket: str, request: Request) -> Response:
-    """Add to the usage of a running attempt. The body is like a reply's `usage`."""
-    attempt = await for_stranger(replies.attempt_of, ticket)
+    """Add to the usage of an attempt, even one that has timed out or been cancelled. The body is a reply's `usage`."""
+    attempt = await for_stranger(replies.reporter_of, ticket)
     written = await json_body(request)
-    await blocking(lambda _: attempt.add_usage(written))
+    await blocking(lambda ledger: ledger.usage.add(attempt, written))
     return answer({"ok": True})
 
 

@@ -40,17 +40,21 @@ def violations(accounts, accepted, journal, faults):
 
 
 def _adds_up(tokens, cost, calls, faults):
-    """Each call is charged what it reported or, if it hung up or a fault cut it off, its reservation."""
+    """Each call is charged what it reported or, if it hung up or a fault cut it off, its reservation.
+
+    A reply that comes after that adds only its tokens.
+    """
     reported, odd_tokens = divmod(tokens, TOKENS)
-    reservations, odd_cost = divmod(cost - reported * COST, RESERVATION)
+    in_time = cost * pow(COST, -1, RESERVATION) % RESERVATION  # the one count that leaves whole reservations
+    reservations = (cost - in_time * COST) // RESERVATION
     replies = [call for call in calls if call["mood"] != "drop"]
     last = {(call["job"], call["step"]): call for call in calls}  # checker.py judges why an answer was asked for again
     kept = [call for call in replies if call["mood"] == "refuse" or call is last[call["job"], call["step"]]]
     safe = [call for call in kept if not any(_may_have_cut_off(fault, call) for fault in faults)]
     return (
-        not (odd_tokens or odd_cost)
-        and len(safe) <= reported <= len(replies)
-        and 0 <= reported + reservations - len(calls) <= _MOST_UNSENT * len(faults)
+        not odd_tokens
+        and len(safe) <= in_time <= reported <= min(len(replies), in_time + reservations)
+        and 0 <= in_time + reservations - len(calls) <= _MOST_UNSENT * len(faults)
     )
 
 

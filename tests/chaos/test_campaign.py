@@ -37,7 +37,7 @@ def test_each_caller_met_its_trouble(record):
 @pytest.mark.parametrize(
     ("violation", "plant"),
     [
-        ("wrong totals", lambda tokens, cost: (tokens + TOKENS, cost)),
+        ("wrong totals", lambda tokens, cost: (tokens + 1, cost)),
         ("wrong totals", lambda tokens, cost: (tokens, cost - 1)),
         ("wrong totals", lambda tokens, cost: (tokens, tokens // TOKENS * COST)),
         ("over budget", lambda tokens, cost: (tokens, cost + RESERVATION)),

@@ -9,6 +9,7 @@ from reach_routing.common.payload import Object
 from reach_routing.model.plans import Node, Plan
 from reach_routing.model.policies import RetryPolicy
 from reach_routing.model.tenants import Overrun
+from reach_routing.model.usage import Reporter
 from reach_routing.model.waits import CurrentWait
 
 
@@ -225,6 +226,9 @@ class Step(BaseModel, frozen=True):
     def run_id(self) -> str:
         """Its id, told apart after each forward, so that nothing rejoins what was done before that."""
         return f"{self.id}>{len(self.history.forwards)}" if self.history.forwards else self.id
+
+    def reporter(self, task_id: str) -> Reporter:
+        return Reporter(task_id, self.id, self.lease, self.agent, self.capability)
 
     def node_in(self, plan: Plan) -> Node:
         """What it runs now: as planned, unless it has been forwarded."""

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -63,6 +63,16 @@ class Usage(BaseModel, frozen=True):
         return {"input_tokens": self.input_tokens, "output_tokens": self.output_tokens, "cost_usd": cost_usd}
 
 
+class Reporter(NamedTuple):
+    """The attempt that a report comes from."""
+
+    task: str
+    step: str
+    lease: str | None
+    agent: str | None
+    capability: str | None
+
+
 @dataclass(slots=True, kw_only=True)
 class Report:
     """One use of a model, or of anything else that costs money."""
@@ -106,7 +116,7 @@ def _report(written: object, warnings: list[str]) -> Report | None:
     if not fields:
         return None
     if type(number := written.get("number")) is int and 0 < number < 10**12:
-        fields |= {"sender": _name(written.get("sender")) or "", "number": number}
+        fields |= {"sender": _name(written.get("sender")), "number": number}
     return Report(**fields, model=_name(written.get("model")), response_model=_name(written.get("response_model")))
 
 

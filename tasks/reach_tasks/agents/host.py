@@ -85,7 +85,7 @@ class _Host:
                     shared.cancel(lease, partial(self._worker.send, Frame.STOPPING, lease), on_blocked)
 
     def _attempt(self, lease: str, traceparent: str, request: Object, wait: Wait) -> None:
-        link = LedgerLink(self._toolbox.card.agent_id, lease, partial(self._worker.send, Frame.CHUNK, lease))
+        link = LedgerLink(self._toolbox.card.agent_id, lease, request, partial(self._worker.send, Frame.CHUNK, lease))
         with during_attempt(StepAccess(request["task_id"], request["step_id"], request["trace_id"])):
             reply = tracing.run_under(traceparent, self._toolbox.run, self._agent, request, link, wait)
         self._worker.send(Frame.REPLY, lease, reply)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from reach_routing.common.errors import ReachError, ignoring
 from reach_routing.common.payload import Object, encode
+from reach_routing.model.usage import Reporter
 from reach_tasks import event_loop
 from reach_tasks.agents.chunks import Sink
 from reach_tasks.settings import settings
@@ -22,8 +23,9 @@ T = TypeVar("T")
 class LedgerLink:
     """Imports the ledger on first use, since most tools never call out."""
 
-    def __init__(self, agent_id: str, lease: str, sink: Sink) -> None:
+    def __init__(self, agent_id: str, lease: str, request: Object, sink: Sink) -> None:
         self._agent_id, self._lease, self._sink = agent_id, lease, sink
+        self._reporter = Reporter(request["task_id"], request["step_id"], lease, agent_id, request["intent"])
         self._repeats: Counter[str] = Counter()
         self._counting = threading.Lock()
         self._keeps_progress = True
@@ -98,7 +100,7 @@ class LedgerLink:
             event_loop.sleep(0.2)
 
     def usage(self, reports: list[Object]) -> None:
-        self._attempt().add_usage(reports)
+        self.ledger.usage.add(self._reporter, reports)
 
     def admit_request(self) -> int:
         return self._patiently(lambda attempt: attempt.admit_request(), self._found)

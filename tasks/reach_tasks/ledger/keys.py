@@ -102,6 +102,7 @@ TENANTS = "reach:tenants"  # hash: tenant → its weight and limits
 TENANT_STEPS = "reach:tenant-steps"  # hash: how many of each tenant's steps wait, and run
 SPENT = "reach:spent:"  # hash per day and per month: tenant → millionths of a dollar
 DEAREST = "reach:dearest:"  # hash per tenant: capability → the most that its recent attempts used
+UNANSWERED = "reach:unanswered:"  # string, under a lease, for an hour: an attempt whose agent may yet report usage
 UNPRICED = "reach:unpriced"  # hash: agent → its latest tokens that had no price, under a budget
 QUOTA = "reach:quota:"  # hash: limits, and what its windows hold
 RESERVED = "reach:reserved"  # hash: limit → what running attempts hold of it

@@ -4,10 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
-from reach_routing.model.steps import Step
-from reach_routing.model.usage import Usage, read_reports
+from reach_routing.model.usage import Reporter, Usage, read_reports
 from reach_tasks import pricing
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
@@ -32,12 +30,19 @@ class UsageTotals:
     def __init__(self, redis: Connection, ledger: "Ledger") -> None:
         self._redis, self._ledger = redis, ledger
 
-    def add(self, task_id: str, step: Step, written: object) -> None:
-        """`written` is like a reply's `usage`. Raises if the attempt has ended."""
+    def add(self, attempt: Reporter, written: object, *, is_reply: bool = False) -> None:
+        """`written` is like a reply's `usage`. It counts even if the attempt has ended; that of its reply, once."""
         self._ledger.fleet.fresh()
-        args = {"task": task_id, "step": step.id, "lease": step.lease, "usage": self.priced(written)}
-        if "recorded" not in self._redis.run("add_usage", args):
-            raise ReachError("stale_reply", "this attempt has ended")
+        self._redis.run(
+            "add_usage", {"attempt": attempt._asdict(), "usage": self.priced(written), "is_reply": is_reply}
+        )
+
+    def unanswered(self, lease: str) -> tuple[Reporter, str] | None:
+        """An attempt that was lost, timed out, dropped or cancelled in the last hour, and its secret."""
+        if (text := self._redis.ask("GET", keys.UNANSWERED + lease)) is None:
+            return None
+        record = json.loads(text) | {"lease": lease}
+        return Reporter(*(record[name] for name in Reporter._fields)), record["secret"]
 
     def priced(self, written: object) -> Object:
         """A reply's `usage`, as the scripts take it, at the prices of the fleet in hand."""

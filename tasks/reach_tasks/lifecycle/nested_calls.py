@@ -52,9 +52,6 @@ class Attempt:
     def warn(self, text: str) -> None:
         self.ledger.attempts.add_warning(self.task, self.step, short_text(text))
 
-    def add_usage(self, written: object) -> None:
-        self.ledger.usage.add(self.task.id, self.step, written)
-
     def admit_request(self) -> int:
         return self.ledger.attempts.admit_request(self.task, self.step)
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.model.outcomes import Kind, Outcome
+from reach_routing.model.usage import Reporter
 from reach_tasks.ledger import Ledger
 from reach_tasks.lifecycle.launch import launch
 from reach_tasks.lifecycle.nested_calls import Attempt
@@ -30,9 +31,24 @@ def attempt_of(ledger: Ledger, ticket: str, only_from: str | None = None) -> Att
     raise ReachError(*_STALE)
 
 
+def reporter_of(ledger: Ledger, ticket: str, only_from: str | None = None) -> Reporter:
+    """Usage is also taken from an attempt that ended without an answer, since its agent may have gone on spending."""
+    if attempt := find(ledger, ticket, only_from):
+        return attempt.step.reporter(attempt.task.id)
+    agent_id, lease, secret = parts_of(ticket)
+    if only_from in (None, agent_id) and (found := ledger.usage.unanswered(lease)):
+        reporter, its_secret = found
+        if reporter.agent == agent_id and hmac.compare_digest(secret.encode(), its_secret.encode()):
+            return reporter
+    raise ReachError(*_STALE)
+
+
 def accept(ledger: Ledger, ticket: str, outcome: Outcome, only_from: str | None = None) -> None:
     """A reply that is no good ends its attempt like any other, and its sender is told why."""
-    attempt = attempt_of(ledger, ticket, only_from)
+    if not (attempt := find(ledger, ticket, only_from)):
+        if outcome.usage:
+            ledger.usage.add(reporter_of(ledger, ticket, only_from), outcome.usage, is_reply=True)
+        raise ReachError(*_STALE)
     settled = settle(attempt.task, attempt.step, outcome, ledger.fleet.fresh())
     if not settled.progress.recorded:
         raise ReachError(*_STALE)

@@ -136,7 +136,7 @@ class Call(AgentRequest):
     @cached_property
     def meter(self) -> Meter:
         """Takes the usage of a protocol that calls a model itself."""
-        return Meter(partial(self.task.ledger.usage.add, self.task.id, self.step))
+        return Meter(partial(self.task.ledger.usage.add, self.step.reporter(self.task.id)))
 
     def with_unsent_usage(self, outcome: Outcome) -> Outcome:
         return replace(outcome, usage=self.meter.unsent) if "meter" in vars(self) and self.meter.unsent else outcome

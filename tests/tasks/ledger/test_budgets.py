@@ -15,7 +15,7 @@ from reach_routing.model.envelope import Event
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.policies import RetryPolicy
 from reach_tasks.ledger import keys
-from reach_tasks.lifecycle import managing
+from reach_tasks.lifecycle import managing, waking
 from reach_tasks.lifecycle.publishing import publish
 from reach_tasks.reports import doctor
 from reach_tasks.reports import tenants as report
@@ -33,6 +33,22 @@ def standing(play):
     """In dollars: spent, and reserved."""
     found = play.ledger.tenants.spending(["t"])["t"]
     return found.month / 1e6, found.reserved / 1e6
+
+
+def report_usage(attempt, **usage):
+    attempt.ledger.usage.add(attempt.step.reporter(attempt.task.id), usage)
+
+
+def pay_for_a_checkpoint(attempt, usd):
+    report_usage(attempt, cost_usd=usd)
+    attempt.keep(f"draft {attempt.step.attempts}", '{"value": 1}', [])
+
+
+def suspend_and_wake(play, attempt):
+    play.finish(
+        attempt, outcomes.of_reply({"status": "suspend", "wait": {"id": str(attempt.step.attempts), "signal": "go"}})
+    )
+    waking.signal(play.ledger, attempt.task.id, "go", None, "test")
 
 
 def test_what_does_not_fit_waits_for_reservations_and_then_fails(play):
@@ -67,7 +83,7 @@ def test_an_event_of_the_attempt_that_spent_the_budget_is_not_lost(play):
     play.fleet("a", {"agent_id": "reader", "protocol": "envelope", "subscribes": ["news"]}, tenants=budget(1))
     play.submit("a", "t")
     attempt = play.take("a")
-    attempt.add_usage({"cost_usd": 1})
+    report_usage(attempt, cost_usd=1)
     publish(attempt, Event.of({"name": "news", "payload": {}}))
     assert play.ledger.agents.states(["reader"])["reader"].queued == 1
 
@@ -127,6 +143,50 @@ def test_only_an_attempt_with_no_answer_is_charged_its_reservation(play):
             play.finish(attempt, outcome) if outcome else managing.cancel(play.ledger, task_id, "test")
             assert standing(play) == (before + charged, 0), name
             assert play.document(task_id)["usage"]["cost_usd"] == charged
+
+
+def test_a_step_that_resumes_needs_room_only_for_what_it_has_not_paid_for(play):
+    play.fleet(costing("a", 0.25), costing("b", 0.1), tenants=budget(100))
+    task_id = play.submit("a", "t", budget_usd=0.25)
+    attempt = play.take("a")
+    play.call(attempt, "b")
+    play.finish(play.take("b"), cost_usd=0.05)
+    suspend_and_wake(play, attempt)
+    pay_for_a_checkpoint(attempt := play.take("a"), 0.1)
+    play.finish(attempt, outcomes.lost())
+    pay_for_a_checkpoint(attempt := play.take("a"), 0.1)
+    suspend_and_wake(play, attempt)
+    play.finish(play.take("a"))
+    assert (play.ending(task_id), standing(play)) == ("SUCCEEDED", (0.25, 0)) and not play.leftovers()
+
+
+def test_a_step_that_pays_again_in_each_attempt_needs_its_whole_reservation(play):
+    play.fleet(costing("a", 0.25))
+    with_no_checkpoint = play.submit("a", budget_usd=0.4)
+    report_usage(attempt := play.take("a"), cost_usd=0.25)
+    suspend_and_wake(play, attempt)
+    assert not play.take("a") and play.ending(with_no_checkpoint) == "budget_exceeded"
+    in_a_loop = play.submit("a", budget_usd=0.6)
+    for _ in range(2):
+        pay_for_a_checkpoint(attempt := play.take("a"), 0.25)
+        suspend_and_wake(play, attempt)
+    assert not play.take("a") and play.ending(in_a_loop) == "budget_exceeded"
+
+
+def test_late_usage_counts_beyond_the_reservation_that_was_charged(play):
+    play.fleet(costing("a", 0.25), tenants=budget(100))
+    task_id = play.submit("a", "t")
+    lost = play.take("a")
+    play.finish(lost, outcomes.lost())
+    current = play.take("a")
+    for attempt, sender in [(lost, "old"), (current, "new"), (lost, "old"), (current, "new")]:
+        report_usage(attempt, cost_usd=0.125, input_tokens=1, sender=sender, number=1)
+    assert standing(play) == (0.375, 0.125)
+    for attempt in (lost, lost, current, current):  # a worker sends its outcome again if Redis does not answer
+        play.finish(attempt, cost_usd=0.5, input_tokens=10)
+    assert standing(play) == (1.25, 0)
+    report_usage(current, cost_usd=1)  # from a thread that its tool has left running
+    assert play.document(task_id)["usage"] == {"input_tokens": 22, "output_tokens": 0, "cost_usd": 2.25}
 
 
 def test_a_nested_call_draws_on_its_callers_and_gives_back_what_it_did_not_use(play):

@@ -1,4 +1,5 @@
 import os
+import time
 from decimal import Decimal
 
 import reach
@@ -7,6 +8,7 @@ import reach
 class Spender(reach.Agent):
     name = "spender"
     model = instructions = "its own, and no field of its card"
+    attempts_per_process = 2
     may_call = ["ask"]
     retry_policy = {"max_retries": 1, "backoff_base_ms": 10}
 
@@ -23,6 +25,11 @@ class Spender(reach.Agent):
         for _ in range(100):
             ctx.usage(input_tokens=1, model="mine")
         ctx.usage(input_tokens=-5, cost_usd=float("nan"))
+
+    @reach.tool("spend.late", timeout_ms=300, retry_policy={"max_retries": 0})
+    def late(self, ctx: reach.Context) -> None:
+        time.sleep(0.7)
+        ctx.usage(cost_usd=0.25)
 
     @reach.tool("spend.nested")
     def nested(self, ctx: reach.Context) -> None:

@@ -86,6 +86,21 @@ def test_a_report_that_is_sent_again_counts_once(shared):
     assert spent(shared.wait(task_id)) == (2000, 200, 0.0014)
 
 
+def test_usage_counts_after_a_cancel_but_only_with_the_attempts_own_url(shared):
+    remote = shared.fakes["remote"].answers(Answer(status=202))
+    remote.calls.clear()
+    task_id = submit_task.delay("ask", {}).id
+    reply_to = eventually(lambda: remote.calls)[0]["reply_to"]
+    managing.cancel(shared.ledger, task_id, "test")
+    with httpx.Client(trust_env=False) as http:
+        assert http.post(f"{reply_to}0/usage", json=TOKENS).json()["error"]["code"] == "stale_reply"
+        http.post(f"{reply_to}/usage", json=TOKENS).raise_for_status()
+        for _ in range(2):
+            assert http.post(reply_to, json={"result": 1, "usage": TOKENS}).json()["error"]["code"] == "stale_reply"
+    task = shared.wait(task_id)
+    assert (task["status"], spent(task)) == ("TERMINATED", (2000, 200, 0.0014))
+
+
 def test_a_meter_keeps_what_may_not_have_arrived():
     arrived, is_down = [], True
 
@@ -106,6 +121,12 @@ def test_a_tools_reports_add_up_and_outlive_its_crash(shared):
     assert spent(run(shared, "spend.crash")) == (2000, 200, 0.2514)
     crumbs = run(shared, "spend.crumbs")
     assert spent(crumbs) == (100, 0, 0.00005) and len(crumbs["warnings"]) == 2
+
+
+def test_a_tools_report_after_its_timeout_counts(shared):
+    task = run(shared, "spend.late")
+    assert task["error"]["code"] == "agent_timeout"
+    eventually(lambda: spent(shared.wait(task["task_id"])) == (0, 0, 0.25))
 
 
 def test_a_nested_call_counts_for_each_task_above_it_and_once_in_the_totals(shared):
@@ -144,6 +165,8 @@ def test_a_served_agent_reports_through_the_gateway(shared):
     eventually(lambda: "served" in shared.ledger.fleet.fresh().cards)
     shared.workers("served")
     assert spent(run(shared, "served.crumbs")) == (100, 0, 0.00005)
+    late = run(shared, "served.late")
+    eventually(lambda: spent(shared.wait(late["task_id"])) == (0, 0, 0.25))
     assert spent(run(shared, "served.crash")) == (1000, 100, 0.0007)
 
 

@@ -1,10 +1,12 @@
--- Charges what an attempt reports before its end, while it is the current one. Numbered reports are safe to repeat.
--- In:     task, step, lease, usage {reports, warnings}
--- Out:    `recorded`, unless the attempt is stale
+-- Charges what an attempt reports, even after its end: the money has been spent. Numbered reports are safe to repeat.
+-- In:     attempt {task, step, lease, agent, capability}, usage {reports, warnings}, is_reply (of an attempt that has ended)
 -- Uses: usage
 
-local task = open_task(args.task)
-local step = task and open_step(task, args.step)
-if not step or step.lease ~= args.lease then return end
-add_reports(task, step, args.usage)
-return {recorded = true}
+local attempt = args.attempt
+local task = open_task(attempt.task)
+local step = task and open_step(task, attempt.step)
+if step and step.lease == attempt.lease then
+  add_reports(task, step, args.usage)
+elseif task then
+  add_late_reports(task, attempt.lease, args.usage, not args.is_reply and attempt)
+end

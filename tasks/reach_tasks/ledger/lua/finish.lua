@@ -74,7 +74,10 @@ local task = open_live_task(args.task)
 local step, attempt = task and open_live_step(task, args.step), args.attempt
 if args.remote then note_remote(step, args.remote) end
 if not task then return {gone = true} end
-if not step or step.lease ~= args.lease then return progress(task) end
+if not step or step.lease ~= args.lease then
+  if args.usage and not attempt.unanswered then add_late_reports(task, args.lease, args.usage) end
+  return progress(task)
+end
 if args.order.kind == 'defer' and step.place == 'deferred' then return progress(task) end
 if args.if_expired and (tonumber(call('ZSCORE', KEY.LEASES, ref_of(task, step))) or math.huge) > now then return progress(task) end
 

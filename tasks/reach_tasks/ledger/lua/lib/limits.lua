@@ -43,9 +43,16 @@ do
     if needs and is_learnt and budget.spent + reserved == 0 and budget.most > 0 then needs = math.min(needs, budget.most) end
     local left = budget.most - budget.spent - reserved
     budget.needs = needs
-    if left < (needs or 1) then return in_the_way.amount > 0 and 0 or nil end
-    if not needs then return in_the_way.unknown > 0 and 0 or 1 end
-    return needs == 0 and math.huge or math.floor(left / needs)
+    if left >= (needs or 1) then
+      if not needs then return in_the_way.unknown > 0 and 0 or 1 end
+      return needs == 0 and math.huge or math.floor(left / needs)
+    end
+    if in_the_way.amount > 0 then return 0 end
+    -- A step that resumes has paid for part of its work. Rather than fail, it takes what is left, if that covers the rest.
+    local unpaid = needs and needs - already_paid(step)
+    if not unpaid or unpaid < 0 or unpaid > left then return nil end
+    budget.needs = left
+    return 1
   end
 
   -- By limit, how many steps like this one may start now. Or nil, and the budget that it cannot wait for.

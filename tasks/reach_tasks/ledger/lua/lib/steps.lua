@@ -27,7 +27,7 @@ local function vacate(task, step)
     step.admitted = nil
   elseif place == 'running' or place == 'deferred' then
     local agent = open_agent(step.agent)
-    if step.holds or step.usage then settle_attempt(task, step) end
+    settle_attempt(task, step)
     tenants.count(task, 'running', -1)
     call('HDEL', KEY.RUNNING .. agent.id, step.lease)
     call('ZREM', KEY.LEASES, ref)

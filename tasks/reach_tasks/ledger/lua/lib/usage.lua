@@ -1,6 +1,6 @@
 -- Uses: steps
 -- What an attempt reports that it has used.
--- While an attempt runs, `step.usage` is the amount that it has reported, or nil if it has reported nothing.
+-- `usage` has warnings, and reports: {input_tokens, output_tokens, cost_micros (not yet whole), model, sender, number}.
 
 local function note_unpriced(task, step, model)
   local which = model and 'the model ' .. model .. ' has no price' or 'its usage names no model and no cost'
@@ -8,26 +8,47 @@ local function note_unpriced(task, step, model)
   call('HSET', KEY.UNPRICED, step.agent, encode({model = model, at = now}))
 end
 
--- A run under `reach serve` can outlive its attempt and answer the next, so the step remembers the sender, not the attempt.
-local function is_repeat(step, report)
+-- A run under `reach serve` can outlive its attempt and answer the next, so a sender's numbers are kept for the step.
+local function is_repeat(task, step_id, lease, report)
   if not report.number then return false end
-  local last = step.last_report
-  if last and last.sender == report.sender and report.number <= last.number then return true end
-  step.last_report = {sender = report.sender, number = report.number}
+  local field = 'reported:' .. step_id .. '|' .. (report.sender or lease)
+  if report.number <= tonumber(get(task, field) or 0) then return true end
+  put(task, field, report.number)
 end
 
--- `usage` has warnings, and reports: {input_tokens, output_tokens, cost_micros (not yet whole), model, sender, number}.
-local function add_reports(task, step, usage)
-  for _, warning in ipairs(usage.warnings) do warn(task, step, warning) end
-  for _, report in ipairs(usage.reports) do
-    if not is_repeat(step, report) then
-      local exact = (report.cost_micros or 0) + (step.usage and step.usage.remainder or 0)
-      local amount = {input_tokens = report.input_tokens, output_tokens = report.output_tokens, cost_micros = math.max(math.floor(exact + 0.5), 0)}
-      step.usage = plus(step.usage, amount)
-      step.usage.remainder = exact - amount.cost_micros
+-- Charges the new reports. `total.remainder` carries fractions of a millionth from one to the next, and `total.charged`
+-- is a reservation that has been charged in advance: only cost beyond it is added.
+local function charge_reports(task, step, lease, reports, total)
+  for _, report in ipairs(reports) do
+    if not is_repeat(task, step.id, lease, report) then
+      local exact = (report.cost_micros or 0) + (total.remainder or 0)
+      local cost = math.max(math.floor(exact + 0.5), 0)
+      local covered = math.min(cost, total.charged or 0)
+      local amount = {input_tokens = report.input_tokens, output_tokens = report.output_tokens, cost_micros = cost - covered}
+      plus(total, amount)
+      total.remainder, total.charged = exact - cost, total.charged and total.charged - covered
       if not report.cost_micros and reserved_money(step) then note_unpriced(task, step, report.model) end
-      touch(task, step)
       charge(task, step, amount, report.model)
     end
   end
+end
+
+-- For the step's current attempt. `step.usage` is its total, or nil while it has reported nothing.
+local function add_reports(task, step, usage)
+  for _, warning in ipairs(usage.warnings) do warn(task, step, warning) end
+  local total = step.usage or {}
+  charge_reports(task, step, step.lease, usage.reports, total)
+  step.usage = some(total)
+  touch(task, step)
+end
+
+-- For an attempt that has ended. `ended` has its step, agent and capability. Without that, this is the usage in its
+-- reply, which counts only once, and only if the attempt was left unanswered.
+local function add_late_reports(task, lease, usage, ended)
+  local key = KEY.UNANSWERED .. lease
+  local stored = call('GET', key)
+  local record = stored and decode(stored) or ended
+  if not record then return end
+  charge_reports(task, {id = record.step, agent = record.agent, capability = record.capability}, lease, usage.reports, record)
+  if not ended then call('DEL', key) elseif stored then call('SET', key, encode(record), 'KEEPTTL') end
 end
