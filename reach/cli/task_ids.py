@@ -1,7 +1,6 @@
 """A task's id on the command line, whole or by a prefix that no other task has."""
 
 import re
-from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -16,11 +15,10 @@ _HELP = "Its id, or the start of it."
 def _whole(given: str | None, *, to_change: bool) -> str | None:
     """What names no task is left for the command to report."""
     from reach_tasks.ledger import open_ledger
-    from reach_tasks.lifecycle import reading
 
     if not given or len(given) < _SHORTEST or not given.isprintable() or _is_uuid(given):
         return given
-    found, searched_all = open_ledger().reads.ids_starting(given)
+    found, searched_all = open_ledger().search.ids_starting(given)
     if found == [given] or (not found and searched_all):
         return given
     if len(found) > 1:
@@ -32,8 +30,6 @@ def _whole(given: str | None, *, to_change: bool) -> str | None:
         )
     if to_change and not _is_uuid(found[0]):  # `order-1`, which has expired, does not mean `order-12`
         raise ReachError("task_not_found", f"no task has the id {given}; if you mean {found[0]}, give it whole")
-    with suppress(ReachError):  # a task that has left Redis may still be in the history
-        return str(reading.get_task(open_ledger(), given)["task_id"])
     return found[0]
 
 

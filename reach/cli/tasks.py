@@ -99,11 +99,8 @@ def trace(task_id: TaskToRead, as_json: AsJson = False) -> None:
     from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import reading
 
-    emit(
-        reading.events(open_ledger(), task_id),
-        as_json,
-        lambda events: show_trace(reading.get_task(open_ledger(), task_id), events),
-    )
+    task = reading.open_task(open_ledger(), task_id)
+    emit(reading.events_of(task), as_json, lambda events: show_trace(task.ledger.reads.document_of(task), events))
 
 
 @app.command(rich_help_panel=PANEL)

@@ -22,7 +22,7 @@ from reach_tasks.fleet import tickets, tokens
 from reach_tasks.ledger import open_ledger
 from reach_tasks.ledger.notices import OUTAGE_PAUSE_S
 from reach_tasks.ledger.streams import START, Event, position
-from reach_tasks.lifecycle import nested_calls
+from reach_tasks.lifecycle import reading
 from reach_tasks.lifecycle.streams import follow
 from reach_tasks.single_flight import SingleFlight
 from reach_tasks.sse import MEDIA_TYPE
@@ -51,7 +51,7 @@ async def stream(
 ) -> Response:
     """The task's chunks and resets after `Last-Event-ID`, and then `end`, as server-sent events."""
     position(after := last_event_id or START)
-    await blocking(nested_calls.owned, task_id, caller)
+    await blocking(reading.open_task, task_id, caller)
     token = bearer(request.headers)
     is_allowed = partial(_is_valid, None if tokens.is_first(token) else tokens.digest(token))
     pages = follow(open_ledger(), task_id, after, is_relay=reach_relay and caller.role == "agent")
@@ -61,7 +61,7 @@ async def stream(
 @router.post("/v1/tasks/{task_id}/ticket", response_model=TicketReply)
 async def ticket(task_id: str, caller: Anyone, request: Request) -> Response:
     """A URL from which a browser of any origin reads this task's stream, with no token."""
-    await blocking(nested_calls.owned, task_id, caller)
+    await blocking(reading.open_task, task_id, caller)
     url = public_url(request) + TICKETS + await blocking(tickets.create, task_id, bearer(request.headers))
     return answer({"url": url, "expires_in_s": tickets.LASTS_S}, headers={"Cache-Control": "no-store"})
 
@@ -72,7 +72,7 @@ async def stream_by_ticket(secret: str, last_event_id: LastEventId = "") -> Resp
     try:
         position(after := last_event_id or START)
         found = await for_stranger(tickets.find, secret)
-        await for_stranger(lambda ledger: nested_calls.owned(ledger, found.task_id, found.maker(ledger)))
+        await for_stranger(lambda ledger: reading.open_task(ledger, found.task_id, found.maker(ledger)))
     except StoreUnavailable:  # a browser tries again after a stream that ends, and never after an error
         return Response("retry: 1000\n\n", headers=_ANY_ORIGIN, media_type=MEDIA_TYPE)
     except ReachError as error:

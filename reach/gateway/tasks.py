@@ -104,7 +104,7 @@ async def events(
     task_id: str, caller: Anyone, request: Request, last_event_id: Annotated[int, Header(ge=0, le=10**9)] = 0
 ) -> Response:
     """Every event after `Last-Event-ID`, as server-sent events, until the task ends."""
-    await blocking(nested_calls.owned, task_id, caller)
+    await blocking(reading.open_task, task_id, caller)
 
     async def stream() -> AsyncIterator[dict[str, Any]]:
         with suppress(ReachError):  # the task was deleted, or the token revoked
@@ -159,4 +159,4 @@ def _merged(body: Options, **query: object) -> Options:
 
 async def _check_owner(task_id: str, caller: Caller) -> None:
     if not caller.sees_all:
-        await blocking(nested_calls.owned, task_id, caller)
+        await blocking(reading.open_task, task_id, caller)

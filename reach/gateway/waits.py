@@ -13,7 +13,7 @@ from reach.gateway.shapes import Done, TaskDocument
 from reach_routing.common.errors import Mistake, ReachError
 from reach_routing.common.fields import Model
 from reach_routing.model.checkpoints import Checkpoint
-from reach_tasks.lifecycle import nested_calls, reading, replies, waking
+from reach_tasks.lifecycle import reading, replies, waking
 from reach_tasks.settings import settings
 
 router = APIRouter()
@@ -37,7 +37,7 @@ class Answer(Model):
 async def send_signal(task_id: str, name: str, caller: Anyone, body: Signal | None = None) -> Response:
     """Wake a step that waits for this signal. If none does yet, the signal is kept."""
     body = body or Signal()
-    await blocking(nested_calls.owned, task_id, caller)
+    await blocking(reading.open_task, task_id, caller)
     await blocking(waking.signal, task_id, name, body.data, caller.name, body.idempotency_key, caller)
     return answer(await blocking(reading.get_task, task_id))
 
@@ -45,7 +45,7 @@ async def send_signal(task_id: str, name: str, caller: Anyone, body: Signal | No
 @router.post("/v1/tasks/{task_id}/answer", response_model=TaskDocument, tags=["tasks"])
 async def answer_question(task_id: str, body: Answer, caller: Anyone) -> Response:
     """Answer one of the task's `questions`. The id is needed only among several."""
-    await blocking(nested_calls.owned, task_id, caller)
+    await blocking(reading.open_task, task_id, caller)
     await blocking(waking.answer, task_id, body.answer, caller.name, body.question_id, caller)
     return answer(await blocking(reading.get_task, task_id))
 

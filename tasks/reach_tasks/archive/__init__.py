@@ -1,1 +1,1 @@
-"""The archive: finished tasks in SQL. Only `ledger/history.py` opens it, and only when it is needed."""
+"""The archive: finished tasks in SQL. `ledger/history.py` opens it on first use."""

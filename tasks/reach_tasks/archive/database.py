@@ -51,8 +51,8 @@ class Database:
             yield connection
             connection.commit()
 
-    def scrub(self) -> None:
-        """SQLite's log still holds the pages from before a delete."""
+    def truncate_log(self) -> None:
+        """SQLite's write-ahead log still holds the pages from before a delete."""
         if self.is_sqlite:
             with self._connected(None) as connection:
                 if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
@@ -71,7 +71,7 @@ class Database:
                     advice = "correct REACH_ARCHIVE_URL or restore it; `reach archive detach` gives it up"
                     raise self._unavailable(f"it is not the one that has this Redis's tasks; {advice}")
                 yield connection
-        except (DBAPIError, PoolTimeout, OSError) as error:
+        except (DBAPIError, self._engine.dialect.loaded_dbapi.Error, PoolTimeout, OSError) as error:
             self._is_migrated = False
             # SQLAlchemy's own message, and the driver's later lines, may quote a task's data.
             raise self._unavailable(str(getattr(error, "orig", error)).partition("\n")[0]) from None

@@ -1,14 +1,17 @@
 """Reading and writing archived tasks. `identity` is that of the archive which the caller expects, if it knows."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from operator import itemgetter
 
-from sqlalchemy import Connection, bindparam, delete, exists, select, update
+from sqlalchemy import Connection, Table, bindparam, delete, exists, select, update
 
 from reach_tasks.archive import search
 from reach_tasks.archive.database import Database
 from reach_tasks.archive.rows import ArchivedTask, Expired, Position
 from reach_tasks.archive.tables import contents, labels, tasks
+
+_task_row, _contents_row = itemgetter(*tasks.c.keys()), itemgetter(*contents.c.keys())
 
 
 class Archive:
@@ -16,7 +19,7 @@ class Archive:
         self.database = Database(url)
 
     def record(self, identity: str | None, task_id: str) -> tuple[str, int] | None:
-        """All that Redis held of a task, and when the archive lets go of it."""
+        """All that Redis held of a task, and when it expires from the archive."""
         query = select(contents.c.record, tasks.c.expires_at).join_from(
             tasks, contents, tasks.c.task_id == contents.c.task_id
         )
@@ -27,6 +30,11 @@ class Archive:
     def has(self, identity: str | None, task_id: str) -> bool:
         with self.database.reading(identity) as connection:
             return bool(connection.scalar(select(exists().where(tasks.c.task_id == task_id))))
+
+    def ids_starting(self, identity: str | None, prefix: str, most: int) -> list[str]:
+        query = select(tasks.c.task_id).where(tasks.c.task_id >= prefix, tasks.c.task_id < prefix + "\U0010ffff")
+        with self.database.reading(identity) as connection:
+            return list(connection.scalars(query.order_by(tasks.c.task_id).limit(most)))
 
     def page(
         self, identity: str | None, wanted: Collection[int], newest: Position, oldest_at: int, limit: int
@@ -52,14 +60,10 @@ class Writer:
             return
         earlier = self._find([each.task["task_id"] for each in page])
         self._remove([(task_id, ended_at) for task_id, _, ended_at in earlier])
-        self._connection.execute(tasks.insert(), [each.task for each in page])
-        self._connection.execute(contents.insert(), [each.contents for each in page])
-        rows = [
-            {"label": label, "ended_at": each.task["ended_at"], "task_id": each.task["task_id"]}
-            for each in page
-            for label in each.labels
-        ]
-        self._connection.execute(labels.insert(), rows)
+        self._insert(tasks, [_task_row(each.task) for each in page])
+        self._insert(contents, [_contents_row(each.contents) for each in page])
+        rows = [(label, each.task["ended_at"], each.task["task_id"]) for each in page for label in each.labels]
+        self._insert(labels, rows)
 
     def erase(self, created: dict[str, int]) -> None:
         """By id and by when each began, which tells it from a later task with the same id."""
@@ -80,6 +84,16 @@ class Writer:
 
     def expire_calls_of(self, task_ids: Collection[str], now: int) -> None:
         self._connection.execute(update(tasks).where(tasks.c.caller_id.in_(task_ids)).values(expires_at=now))
+
+    def _insert(self, table: Table, rows: Sequence[tuple[object, ...]]) -> None:
+        """In each database's own bulk form. An INSERT for each row takes three times the CPU on PostgreSQL."""
+        columns, connection = f"{table.name} ({', '.join(table.c.keys())})", self._connection
+        if connection.dialect.name == "sqlite":
+            connection.exec_driver_sql(f"INSERT INTO {columns} VALUES ({', '.join('?' * len(table.c))})", rows)
+            return
+        with closing(connection.connection.cursor()) as cursor, cursor.copy(f"COPY {columns} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
 
     def _find(self, task_ids: Collection[str]) -> list[tuple[str, int, int]]:
         query = select(tasks.c.task_id, tasks.c.created_at, tasks.c.ended_at).where(tasks.c.task_id.in_(task_ids))

@@ -3,7 +3,7 @@
 from sqlalchemy import BigInteger, Column, Index, MetaData, Table, Text
 
 #: The latest migration.
-REVISION = "1"
+REVISION = "2"
 #: Ids sort by their bytes, as they do in Redis.
 Id = Text().with_variant(Text(collation="C"), "postgresql")
 

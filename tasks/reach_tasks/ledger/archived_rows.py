@@ -14,8 +14,12 @@ _DEFAULT_KEPT_S = 30 * 86_400
 
 def rows_of(task: TaskView, copy: Copy) -> ArchivedTask:
     head, state = task.head, task.state
-    document = task.ledger.reads.of_copy(task, copy)
-    versions = [step["agent_version"] for step in document["steps"].values() if step["agent_id"] == state.agent]
+    document, labels = task.ledger.reads.document_of(task), list(labels_of(task))
+    row = listed(task.id, head, state, document["error"])
+    agent_id = row["agent_id"]
+    # The document leaves out the items of a fan-out, so only the labels have their versions.
+    versions = [version for name, version in labels if name == f"agent_version.{agent_id}"]
+    versions += [step["agent_version"] for step in document["steps"].values() if step["agent_id"] == agent_id]
     texts = {
         "task_id": task.id,
         "status": state.status.value,
@@ -25,10 +29,11 @@ def rows_of(task: TaskView, copy: Copy) -> ArchivedTask:
         "session_id": head.session_id,
         "trace_id": head.trace_id,
         "caller_id": state.caller,
-        "agent_id": state.agent,
+        "agent_id": agent_id,
         "agent_version": versions[-1] if versions else None,
         "error_code": document["error"] and document["error"]["code"],
         "rating": copy.state.get("rating"),
+        "summary": dumps(row),
     }
     numbers = {
         "input_tokens": state.usage.input_tokens,
@@ -39,9 +44,7 @@ def rows_of(task: TaskView, copy: Copy) -> ArchivedTask:
         "expires_at": (state.ended_at or 0) + _kept_ms(copy),
     }
     return ArchivedTask(
-        {name: text and _storable(text) for name, text in texts.items()}
-        | numbers
-        | {"summary": _storable(dumps(listed(task.id, head, state, document["error"])))},
+        {name: text and _storable(text) for name, text in texts.items()} | numbers,
         {
             "task_id": task.id,
             "params": task.text("params:") or "{}",
@@ -49,7 +52,7 @@ def rows_of(task: TaskView, copy: Copy) -> ArchivedTask:
             "result": dumps(document["result"]),
             "record": copy.model_dump_json(exclude_defaults=True),
         },
-        {label(*each) for each in labels_of(task)},
+        {label(*each) for each in labels},
     )
 
 
@@ -59,7 +62,7 @@ def _storable(text: str) -> str:
 
 
 def _kept_ms(copy: Copy) -> int:
-    """Whoever has asked for a short life for tasks, here or in their producer, does not get a longer one unasked."""
+    """A `REACH_KEEP_…` setting that was given, here or in the task's producer, replaces the default of 30 days."""
     options = settings()
     if options.keep_archived_s:
         return int(options.keep_archived_s * 1000)

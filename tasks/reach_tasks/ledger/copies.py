@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pydantic_core import from_json
 
 from reach_routing.common.payload import Object
@@ -14,19 +14,19 @@ from reach_tasks.ledger import keys, packing
 from reach_tasks.ledger.connection import Connection
 
 _PAGE, _PAGE_BLOBS, _PAGE_ENTRIES, _PAGE_BYTES = 500, 32, 100, 2 * 1024 * 1024
-#: How long staged keys outlast a process that dies before it uses them.
+#: Temporary keys expire after this long, in case their process dies.
 _STAGED_MS = 60_000
 
 
 class Copy(BaseModel, defer_build=True):
     fields: dict[str, str]
     events: list[str]
-    blobs: dict[str, str] = {}
-    #: Those of its session's blobs that it refers to itself.
-    roots: list[str] = []
-    calls: list[str] = []
-    #: A nested call's stream, which a caller that runs again passes on again: each entry's id and fields.
-    stream: list[list[str]] = []
+    blobs: dict[str, str] = Field(default_factory=dict)
+    #: Those of its session's blobs that it refers to directly.
+    roots: Sequence[str] = ()
+    calls: Sequence[str] = ()
+    #: A nested call's stream, kept for a retry of its caller: each entry's id and fields.
+    stream: Sequence[list[str]] = ()
 
     @cached_property
     def state(self) -> Object:
@@ -83,10 +83,11 @@ class Copies:
         if "calls" in state:
             copy.calls = sorted({each.decode() for each in self._scan("SSCAN", keys.CALLS + task_id, _PAGE)})
         if "stream_bytes" in state and "caller" in state:
-            start = "-"
+            start, stream = "-", list[list[str]]()
             while entries := self._redis.ask("XRANGE", keys.STREAM + task_id, start, "+", "COUNT", _PAGE_ENTRIES):
-                copy.stream += [[word.decode() for word in (entry, *words)] for entry, words in entries]
-                start = f"({copy.stream[-1][0]}"
+                stream += [[word.decode() for word in (entry, *words)] for entry, words in entries]
+                start = f"({stream[-1][0]}"
+            copy.stream = stream
         return copy
 
     def _scan(self, command: str, key: str, count: int) -> list[bytes]:
@@ -96,7 +97,7 @@ class Copies:
             found += page
         return found
 
-    def _shared_blobs(self, key: str, roots: list[str]) -> dict[str, str]:
+    def _shared_blobs(self, key: str, roots: Sequence[str]) -> dict[str, str]:
         blobs: dict[str, str] = {}
         left, seen = list(roots), set(roots)
         while names := left[-_PAGE_BLOBS:]:
@@ -109,7 +110,7 @@ class Copies:
         return blobs
 
     def restore(self, task_id: str, copy: Copy, args: Object) -> Object:
-        """Stages its keys a page at a time, for `lua/restore.lua` to rename."""
+        """Writes it to temporary keys a page at a time, for `lua/restore.lua` to rename."""
         staged, is_shared = f"{keys.STAGED}{os.urandom(16).hex()}:", "holds" in copy.state
         parts: list[tuple[str, str, Sequence[Sequence[str]]]] = [
             ("HSET", "task", list(copy.fields.items())),

@@ -1,13 +1,13 @@
-"""A task by its id, in whichever store has it. Redis is asked first, since a task's copy may be behind.
+"""Opening a task by its id, in Redis or else in the archive. Either way it is a `TaskView`, and reads the same.
 
-What only ever concerns unfinished work uses `ledger.tasks`, and so goes on while the archive is away.
+Code that deals only with unfinished tasks uses `ledger.tasks`, so it keeps working while the archive is down.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from reach_routing.common.errors import ArchiveUnavailable, ReachError
+from reach_routing.common.errors import ArchiveUnavailable, ignoring
 from reach_routing.model.steps import Step
 from reach_tasks import event_loop
 from reach_tasks.ledger import keys
@@ -28,9 +28,9 @@ class Attached(NamedTuple):
     """What Redis knows of the archive."""
 
     #: None until a task is about to be copied.
-    identity: str | None
+    identity: str | None = None
     #: Every task that had finished before there was an archive has been put in the outbox.
-    is_backfilled: bool
+    is_backfilled: bool = False
 
 
 class History:
@@ -64,13 +64,10 @@ class History:
 
     def with_steps(self, task_id: str, step_ids: list[str] | None) -> tuple[TaskView, list[Step]]:
         """With None, all of them."""
-        try:
+        with ignoring("task_not_found"):
             progress, steps = self._ledger.tasks.with_steps(task_id, step_ids)
             if steps or step_ids is not None:  # else it may have left Redis between two reads
                 return progress.task, steps
-        except ReachError as error:
-            if error.code != "task_not_found":
-                raise
         if not (copy := self.copy(task_id)):
             progress, steps = self._ledger.tasks.with_steps(task_id, step_ids)  # it raises, unless it has come back
             return progress.task, steps
@@ -98,7 +95,7 @@ class History:
             return None
         return self.ask(attached, lambda archive, identity: archive.record(identity, task_id))
 
-    def calls_of(self, task: TaskView) -> list[str]:
+    def calls_of(self, task: TaskView) -> Sequence[str]:
         return task.copy.calls if task.copy else self._ledger.tasks.calls_of(task.id)
 
     def exists(self, task_id: str) -> bool:
@@ -109,9 +106,9 @@ class History:
         return attached is not None and self.ask(attached, lambda archive, identity: archive.has(identity, task_id))
 
     def bring_back(self, task_id: str, *, with_calls: bool = False) -> None:
-        """Has the task in Redis for the next few seconds, if it exists, so that a script can change it.
+        """Restores an archived task to Redis, and keeps it there for some seconds, so that a script can change it.
 
-        `with_calls` is for its whole family: the task at the top, and every call below that.
+        `with_calls` also restores its top-level task, and every nested call of that.
         """
         if not self.attached():
             return

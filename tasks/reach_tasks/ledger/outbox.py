@@ -1,6 +1,6 @@
-"""What Redis and the archive owe each other: tasks to copy, copies to erase, and tasks that may leave Redis.
+"""Keeping the archive in step with Redis: copying finished tasks, erasing deleted ones, and evicting copied ones.
 
-Each piece of work is taken off its list only once it is committed, so doing it twice must be harmless, and is.
+A task leaves its list in Redis only after the archive has committed, so every step here is safe to repeat.
 """
 
 from typing import TYPE_CHECKING, NamedTuple
@@ -44,7 +44,7 @@ class Outbox:
         return Backlog(count, moved_at is not None and self._ledger.server.now_ms() > moved_at + _STALLED_MS)
 
     def backfill(self) -> bool:
-        """Turns archiving on, and takes up some tasks that had finished before. True while there are more."""
+        """Turns archiving on, and queues some of the tasks that had finished before. True while there are more."""
         return "more" in self._redis.run("backfill", {})
 
     def detach(self) -> None:
@@ -67,10 +67,8 @@ class Outbox:
         with self._ledger.history.archive.writing(identity) as writer:
             # With the lock held, whoever changes or deletes one of these from now on writes after us.
             current = self._unchanged(editions)
-            writer.put([page[each] for each in current if each in page])
-        for task_id in current:
-            if task_id in page:
-                done.append([task_id, *editions[task_id], page[task_id].task["expires_at"]])
+            writer.put([page[each] for each in current])
+        done += ([each, *editions[each], page[each].task["expires_at"]] for each in current)
         self._redis.run("note_copied", {"tasks": done})
         return len(task_ids) >= _PAGE or len(done) < len(task_ids)
 
@@ -110,7 +108,7 @@ class Outbox:
     def _identity(self) -> str:
         """Redis learns which archive has its tasks before the first of them goes there."""
         history = self._ledger.history
-        if identity := (history.attached() or Attached(None, False)).identity:
+        if identity := (history.attached() or Attached()).identity:
             return identity
         own = history.archive.database.identity()
         _, first = self._redis.exchange(("HSETNX", keys.ARCHIVE, "identity", own), ("HGET", keys.ARCHIVE, "identity"))
@@ -125,7 +123,7 @@ class Outbox:
         """The copies of the tasks that have been deleted from Redis."""
         while words := self._redis.ask("ZRANGE", keys.ERASING, 0, _PAGE - 1, "WITHSCORES"):
             created = {task_id.decode(): int(at) for task_id, at in zip(words[::2], words[1::2], strict=True)}
-            event_loop.in_thread(self._erase, self._ledger.history.attached() or Attached(None, False), created)
+            event_loop.in_thread(self._erase, self._ledger.history.attached() or Attached(), created)
             self._redis.run("note_erased", {"tasks": list(created.items())})
 
     def _erase(self, attached: Attached, created: dict[str, int]) -> None:
@@ -133,7 +131,7 @@ class Outbox:
         with archive.writing(attached.identity) as writer:
             writer.erase(created)
         if created:
-            archive.database.scrub()
+            archive.database.truncate_log()
 
     def purge(self) -> bool:
         """Erases a page of the tasks whose time in the archive is up. True if there may be more."""

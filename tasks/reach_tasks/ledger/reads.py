@@ -11,7 +11,6 @@ from reach_routing.model.steps import FINAL, Status, Step
 from reach_tasks import event_loop
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
-from reach_tasks.ledger.copies import Copy
 from reach_tasks.ledger.packing import unpacked_size
 from reach_tasks.ledger.records import Head, State, TaskView, not_found
 from reach_tasks.ledger.scripts import ScriptCall
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
 
 
 _BLOCK_S = 1.0
-#: A search by prefix reads at most 100,000 ids of each index, in pages that keep Redis responsive.
-_PAGE_IDS, _ID_PAGES = 2000, 50
 _PAGE_EVENTS, _PAGE_EVENT_BYTES = 500, 256 * 1024
 #: For the shares of routes. More gives steadier shares, and holds Redis for longer.
 _SAMPLED_TASKS, _SAMPLED_EVENTS = 500, 5000
@@ -36,9 +33,16 @@ class Reads:
     def document(self, task_id: str) -> Object:
         return self._document(task_id, self._read({"task": task_id}))
 
+    def document_of(self, task: TaskView) -> Object:
+        """An archived task is not fetched again. One in Redis is, since it may have changed."""
+        if not task.copy:
+            return self.document(task.id)
+        outline = json.loads(task.copy.fields["outline"])
+        reply = {"state": task.copy.state, "results": {}, "unread": outline["steps"], "last": outline["last"]}
+        return self._assembled(task, reply)
+
     def document_if_final(self, task_id: str) -> Object | None:
-        reply = self._read({"task": task_id, "only_final": True})
-        return self._document(task_id, reply) if "gone" in reply or "head" in reply else None
+        return self._if_any(task_id, self._read({"task": task_id, "only_final": True}))
 
     def final_document(self, task_id: str, seconds: float) -> Object | None:
         """The document if the task ends within `seconds`, up to a second. One round trip, whoever else is waiting."""
@@ -50,7 +54,7 @@ class Reads:
     def documents(
         self, task_ids: list[str], *, only_final: bool = False, seconds: float = 0
     ) -> list[Object | ReachError | None]:
-        """For as many of the first as one run can read, once the last has ended or after `seconds`, up to a second."""
+        """Waits up to `seconds` (at most 1) for the last to end. Gives as many of the first as one script can read."""
         calls = [ScriptCall({"task": each, "only_final": only_final}) for each in task_ids]
         done = keys.DONE + task_ids[-1]
         block = ("BRPOPLPUSH", done, done, min(max(seconds, 0.01), _BLOCK_S)) if seconds > 0 else ()
@@ -65,10 +69,10 @@ class Reads:
         for task_id, reply in zip(task_ids, replies, strict=True):
             if "later" in reply:
                 break
-            if "failed" in reply:  # alone, it raises what went wrong
+            if "failed" in reply:  # read by itself, it raises the cause
                 reply = self._read({"task": task_id, "only_final": only_final})
             try:
-                found.append(self._document(task_id, reply) if "gone" in reply or "head" in reply else None)
+                found.append(self._if_any(task_id, reply))
             except StoreUnavailable:
                 raise
             except ReachError as error:
@@ -80,16 +84,12 @@ class Reads:
             pass
         return reply
 
-    def of_copy(self, task: TaskView, copy: Copy) -> Object:
-        outline = json.loads(copy.fields["outline"])
-        reply = {"state": copy.state, "results": {}, "unread": outline["steps"], "last": outline["last"]}
-        return self._assembled(task, reply)
+    def _if_any(self, task_id: str, reply: Object) -> Object | None:
+        return self._document(task_id, reply) if "gone" in reply or "head" in reply else None
 
     def _document(self, task_id: str, reply: Object) -> Object:
         if "gone" in reply:
-            if not (copy := self._ledger.history.copy(task_id)):
-                raise not_found(task_id)
-            return self.of_copy(self._ledger.history.view(task_id, copy), copy)
+            return self.document_of(self._ledger.history.archived(task_id))
         head, state = Head.model_validate_json(reply["head"]), State.model_validate(reply["state"])
         return self._assembled(TaskView(self._ledger, task_id, head, state), reply)
 
@@ -121,8 +121,8 @@ class Reads:
         if not task.copy:
             key = keys.EVENTS + task.id
             texts, exists = self._redis.exchange(("LRANGE", key, after, after + _PAGE_EVENTS - 1), ("EXISTS", key))
-            if not exists and (copy := self._ledger.history.copy(task.id)):  # it has left Redis since it was opened
-                task.read_from(copy)
+            if not exists:
+                task.read_from_archive()
         if task.copy:
             texts = task.copy.events[after : after + _PAGE_EVENTS]
         events: list[Object] = []
@@ -138,24 +138,6 @@ class Reads:
         for event, data in zip(reports, unpacked, strict=True):
             event["data"] = data
         return events, len(events) < len(texts) or len(texts) == _PAGE_EVENTS
-
-    def ids_starting(self, prefix: str) -> tuple[list[str], bool]:
-        """The ids with this prefix among the newest tasks, and whether those were all. A whole id gives only itself."""
-        if self._redis.ask("EXISTS", keys.TASK + prefix):
-            return [prefix], True
-        found, searched_all, start = set[bytes](), True, prefix.encode()
-        for index in ("OPEN", *FINAL):  # in this order, so that a task that ends meanwhile is seen
-            newest = "+inf"
-            for _ in range(_ID_PAGES):
-                words = ("-inf", "BYSCORE", "REV", "LIMIT", 0, _PAGE_IDS, "WITHSCORES")
-                page = self._redis.ask("ZRANGE", keys.INDEX + index, newest, *words)
-                found.update(each for each in page[::2] if each.startswith(start))
-                if len(page) < 2 * _PAGE_IDS:
-                    break
-                newest = page[-1]
-            else:
-                searched_all = False
-        return sorted(each.decode() for each in found), searched_all
 
     def count_events(self, task_id: str) -> int:
         return int(self._redis.ask("LLEN", keys.EVENTS + task_id))

@@ -34,7 +34,7 @@ class Head(BaseModel, frozen=True, cache_strings="keys"):
     """What never changes about a task."""
 
     trace_id: str
-    #: The span that its attempts hang under.
+    #: The parent span of its attempts.
     traceparent: str | None = None
     #: The capability or workflow that was asked for.
     name: str
@@ -55,7 +55,7 @@ class Head(BaseModel, frozen=True, cache_strings="keys"):
     callers: tuple[str, ...] = ()
     calling_tools: tuple[str, ...] = ()
     hops_left: int | None = None
-    #: It follows from work that an agent began outside any attempt.
+    #: It descends from a task that an agent submitted outside any attempt.
     agents_own: bool = False
     #: For an envelope message that expects no reply: its type and fields.
     envelope: Object | None = None
@@ -110,7 +110,7 @@ class State(BaseModel, frozen=True):
     #: The task and the step whose agent made this call.
     caller: str | None = None
     caller_step: str | None = None
-    #: A callback or a Celery link still has to be seen to.
+    #: Its callback or Celery link has yet to be sent.
     follow_up: bool = False
     #: How often `reach retry` has reopened it.
     round: int = 0
@@ -130,7 +130,7 @@ class State(BaseModel, frozen=True):
     #: The key of its session, and the snapshot of it that the task holds.
     session: str | None = None
     snapshot: str | None = None
-    #: Work on it that one run of a script could not finish (`lua/lib/jobs.lua`).
+    #: Work on it that was too large for one run of a script (`lua/lib/jobs.lua`).
     jobs: tuple[Object, ...] = ()
 
     @property
@@ -155,12 +155,17 @@ class TaskView:
         self.payloads = ledger.tasks.payloads(task_id, head)
         self.snapshot: str | None = None
         self._parsed: dict[str, Any] = {}
-        #: What it is read from, in place of Redis.
+        #: Set for an archived task, which is then read from this and not from Redis.
         self.copy: Copy | None = None
 
     def read_from(self, copy: "Copy") -> None:
         self.copy = copy
         self.payloads.take({"blobs": copy.blobs})
+
+    def read_from_archive(self) -> None:
+        """For a task that has left Redis since it was opened."""
+        if copy := self.ledger.history.copy(self.id):
+            self.read_from(copy)
 
     def named(self, prefix: str) -> list[str]:
         """The rest of each field's name that starts so."""
@@ -273,12 +278,14 @@ class TaskView:
         return self._parsed[name]
 
     def _read(self, names: list[str]) -> list[str | None]:
+        if not (self.copy or self.state.is_final):
+            return self.ledger.tasks.fields(self.id, names)
         if not self.copy:
-            texts = self.ledger.tasks.fields(self.id, [*names, "outline"] if self.state.is_final else names)
-            if not self.state.is_final or texts.pop() or not (copy := self.ledger.history.copy(self.id)):
+            *texts, is_in_redis = self.ledger.tasks.fields(self.id, [*names, "outline"])
+            if is_in_redis:
                 return texts
-            self.read_from(copy)  # it has left Redis since it was opened
-        return [self.copy.fields.get(name) for name in names] if self.copy else []
+            self.read_from_archive()
+        return [self.copy.fields.get(name) if self.copy else None for name in names]
 
 
 @dataclass(slots=True)
@@ -297,7 +304,7 @@ class Progress:
     outdated: bool = False
     #: Steps of other tasks that it has made ready, by passing a session's turn on.
     woken: Sequence[str] = ()
-    #: Tasks that it has left with jobs to finish.
+    #: Tasks that it has left with unfinished jobs, for `lifecycle/catching_up.py`.
     behind: Sequence[str] = ()
 
     @classmethod

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from reach_tasks.ledger import Ledger
 
 _FAR_OFF = 10**15
+#: A search by prefix reads at most 100,000 ids of each index, in pages that keep Redis responsive.
+_PAGE_IDS, _ID_PAGES = 2000, 50
 #: What one source found, and where it stopped if it may have more.
 _Part = tuple[dict[Position, Object], Position | None]
 
@@ -51,12 +53,34 @@ class Search:
             parts.append(self._in_archive(attached, wanted, newest, oldest_at, limit))
         found = {position: row for rows, _ in reversed(parts) for position, row in rows.items()}
         positions = sorted(found, reverse=True)
+        # Past the first place where a source stopped, the list could have gaps.
         horizon = max([*(stop for _, stop in parts if stop), *positions[limit - 1 : limit]], default=None)
         rows: dict[str, Object] = {}
         for position in positions:
             if horizon is None or position >= horizon:
                 rows.setdefault(position[1], found[position])
         return list(rows.values()), horizon
+
+    def ids_starting(self, prefix: str) -> tuple[list[str], bool]:
+        """Some ids with this prefix, and whether every task was searched. A whole id gives only itself."""
+        if self._redis.ask("EXISTS", keys.TASK + prefix):
+            return [prefix], True
+        found, searched_all, start = set[bytes](), True, prefix.encode()
+        for index in ("OPEN", *FINAL):  # in this order, so that a task that ends meanwhile is seen
+            newest = "+inf"
+            for _ in range(_ID_PAGES):
+                words = ("-inf", "BYSCORE", "REV", "LIMIT", 0, _PAGE_IDS, "WITHSCORES")
+                page = self._redis.ask("ZRANGE", keys.INDEX + index, newest, *words)
+                found.update(each for each in page[::2] if each.startswith(start))
+                if len(page) < 2 * _PAGE_IDS:
+                    break
+                newest = page[-1]
+            else:
+                searched_all = False
+        ids, history = {each.decode() for each in found}, self._ledger.history
+        if attached := history.attached():
+            ids.update(history.ask(attached, lambda archive, identity: archive.ids_starting(identity, prefix, 10)))
+        return ([prefix], True) if prefix in ids else (sorted(ids), searched_all)
 
     def _in_redis(self, index: str, wanted: Filter, newest: Position, oldest_at: int, limit: int) -> _Part:
         args = {"index": index, "before": newest[0], "after_id": newest[1], "oldest_at": oldest_at, "limit": limit}
@@ -83,9 +107,9 @@ class Search:
         rows, stop = self._ledger.history.ask(
             attached, lambda archive, identity: archive.page(identity, labels, start, oldest_at, limit)
         )
-        # The copy of a task that has since been retried or deleted is behind.
-        behind = self._redis.run("find_behind", {"tasks": [each for each, _ in rows]}).get("ids", ()) if rows else ()
-        return {position: from_json(text) for position, text in rows if position[1] not in behind}, stop
+        # Leave out tasks that have been retried or deleted since they were copied.
+        stale = self._redis.run("find_stale", {"tasks": [each for each, _ in rows]}).get("ids", ()) if rows else ()
+        return {position: from_json(text) for position, text in rows if position[1] not in stale}, stop
 
 
 def _has(task: TaskView, labels: list[list[str]]) -> bool:

@@ -15,7 +15,7 @@ from reach_tasks.lifecycle.catching_up import catch_up
 from reach_tasks.lifecycle.copy_erasure import erase_copies
 from reach_tasks.lifecycle.file_erasure import with_its_files
 from reach_tasks.lifecycle.launch import launch
-from reach_tasks.lifecycle.reading import checked_id
+from reach_tasks.lifecycle.reading import checked_id, open_task
 
 _PAST_RETRYING = ("task_not_failed", "task_not_found")
 _ENDED_BY_ITSELF = (Status.SUCCEEDED, Status.FAILED)
@@ -23,7 +23,7 @@ _ENDED_BY_ITSELF = (Status.SUCCEEDED, Status.FAILED)
 
 def cancel(ledger: Ledger, task_id: str, by: str, *, dry_run: bool = False, retries: int | None = None) -> None:
     """Cancelling twice is fine; cancelling what has succeeded or failed is refused."""
-    task = ledger.history.open(checked_id(task_id))
+    task = open_task(ledger, task_id)
     state = task.state
     if not (dry_run or task.copy):
         state, behind = ledger.tasks.cancel(task_id, by, retries)
@@ -98,7 +98,7 @@ def retry(
 
 
 def _checked_for_repeats(task: TaskView, step: Step) -> Step:
-    """While it lay failed, its caller may have made the call in other words. Then it starts as a new call would."""
+    """Since it failed, its caller may have made the same call with other params. Then it starts as a new call."""
     if not (task.state.caller and step.error and step.history.prepared) or doubt.may_have_happened(step):
         return step
     others = task.calls_beside(step.id, step.node_in(task.plan).spec.capability or "", only_read=True)
@@ -130,7 +130,7 @@ def retry_as(
 ) -> None:
     """A caller whose rights have shrunk cannot use an old task to get round that."""
     if not caller.sees_all:
-        task = ledger.history.open(task_id)
+        task = open_task(ledger, task_id)
         ledger.fleet.with_rights(caller).check_calls(
             task.head.may_call if task.plan.is_planning else task.plan.capabilities
         )
@@ -141,14 +141,14 @@ def delete(ledger: Ledger, task_id: str) -> None:
     """From both stores. While the archive is away, it changes nothing."""
     try:
         _erase(ledger, task_id)
-    except ReachError as error:  # of a task that has expired, the request that it taught may be left
+    except ReachError as error:  # an expired task may have left a free-text example
         if error.code != "task_not_found" or not ledger.examples.forget(checked_id(task_id)):
             raise
 
 
 def _erase(ledger: Ledger, task_id: str) -> None:
     ledger.outbox.erase_deleted()  # an earlier try may have got halfway
-    if ledger.history.open(checked_id(task_id)).state.is_final:
+    if open_task(ledger, task_id).state.is_final:
         ledger.outbox.check()
         ledger.history.bring_back(task_id, with_calls=True)
         erase_copies(ledger, task_id)

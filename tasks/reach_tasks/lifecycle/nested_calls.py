@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from reach_routing.common.errors import ReachError, StoreUnavailable, suggest
 from reach_routing.common.payload import encode
-from reach_routing.fleet.access import DIRECT, Caller, denied
+from reach_routing.fleet.access import Caller, denied
 from reach_routing.model.outcomes import short_text
 from reach_routing.model.steps import Step
 from reach_routing.model.tenants import DEFAULT_TENANT
@@ -16,7 +16,7 @@ from reach_tasks.files import references
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
 from reach_tasks.ledger.tasks import ParentAttempt
-from reach_tasks.lifecycle import file_rights, managing, reading, submitted_files
+from reach_tasks.lifecycle import file_rights, managing, submitted_files
 from reach_tasks.lifecycle.lease_ids import is_lease_of
 from reach_tasks.lifecycle.submit import Outcome, read_batch, submit, submit_many
 from reach_tasks.lifecycle.task_record import Origin
@@ -174,12 +174,6 @@ def submit_many_as(
                 else None
             )
     return outcomes
-
-
-def owned(ledger: Ledger, task_id: str, caller: Caller) -> TaskView:
-    """`reading.owned`, except that a fallback agent shares the calls that it has rejoined."""
-    has_joined = caller.role == "agent" and ledger.dedup.memo("joined", caller.name, task_id).read()
-    return reading.owned(ledger, task_id, DIRECT if has_joined else caller)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Reading tasks: their documents, the wait for their end, and their events."""
+"""Reading tasks, in Redis or the archive: their documents, the wait for their end, and their events."""
 
 import json
 import time
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object
-from reach_routing.fleet.access import Caller
+from reach_routing.fleet.access import DIRECT, Caller
 from reach_routing.model.plans import Plan, sibling
 from reach_routing.model.steps import FINAL
 from reach_tasks import event_loop
@@ -27,6 +27,16 @@ class EventPage(NamedTuple):
     ended: bool
 
 
+def open_task(ledger: Ledger, task_id: str, caller: Caller = DIRECT) -> TaskView:
+    """Someone else's task looks like one that does not exist. A fallback agent shares the calls that it rejoined."""
+    task = ledger.history.open(checked_id(task_id))
+    if caller.sees(task.head.owner):
+        return task
+    if caller.role == "agent" and ledger.dedup.memo("joined", caller.name, task_id).read():
+        return task
+    raise not_found(task_id)
+
+
 def get_task(ledger: Ledger, task_id: str) -> Object:
     """The task's document as it stands."""
     return ledger.reads.document(checked_id(task_id))
@@ -34,8 +44,8 @@ def get_task(ledger: Ledger, task_id: str) -> Object:
 
 def with_input(ledger: Ledger, task_id: str) -> Object:
     """Its document, with what it was given."""
-    task = ledger.history.open(checked_id(task_id))
-    return get_task(ledger, task_id) | {"params": task.params(""), "metadata": task.metadata}
+    task = open_task(ledger, task_id)
+    return ledger.reads.document_of(task) | {"params": task.params(""), "metadata": task.metadata}
 
 
 def checked_id(task_id: object) -> str:
@@ -60,7 +70,7 @@ def wait_for(ledger: Ledger, task_id: str, timeout: float | None = None) -> Obje
 
 
 def stored_but_unread(task_id: str) -> StoreUnavailable:
-    cause = f"task {task_id} is stored and will run, but Redis stopped answering before it could be read"
+    cause = f"task {task_id} is stored, but cannot be read just now: Redis or the archive is not answering"
     return StoreUnavailable(message=cause)
 
 
@@ -125,17 +135,13 @@ def raise_if_failed(document: Object) -> Object:
     return document
 
 
-def owned(ledger: Ledger, task_id: str, caller: Caller) -> TaskView:
-    """The task, unless it is someone else's, which looks the same as if there were none."""
-    task = ledger.history.open(checked_id(task_id))
-    if not caller.sees(task.head.owner):
-        raise not_found(task_id)
-    return task
-
-
 def events(ledger: Ledger, task_id: str) -> list[Object]:
-    task, more = ledger.history.open(checked_id(task_id)), True
+    return events_of(open_task(ledger, task_id))
+
+
+def events_of(task: TaskView) -> list[Object]:
     found: list[Object] = []
+    more = True
     while more:
         page, more, _ = _page(task, len(found))
         found += page
@@ -144,7 +150,7 @@ def events(ledger: Ledger, task_id: str) -> list[Object]:
 
 def event_page(ledger: Ledger, task_id: str, after: int) -> EventPage:
     """Events are numbered from 1, with no gaps."""
-    return _page(ledger.history.open(checked_id(task_id)), after)
+    return _page(open_task(ledger, task_id), after)
 
 
 def _page(task: TaskView, after: int) -> EventPage:

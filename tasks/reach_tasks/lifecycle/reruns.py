@@ -20,14 +20,14 @@ _PRIORITIES = {band: name for name, band in BANDS.items()}
 
 def rerun(ledger: Ledger, task_id: str, *, repeat: bool = False, dry_run: bool = False, by: Caller = DIRECT) -> Object:
     """The new task has no id in a dry run."""
-    task = reading.owned(ledger, task_id, by)
+    task = reading.open_task(ledger, task_id, by)
     if by.role != "admin" and task.head.owner != by.owner:
         raise denied("only a task's owner or an admin may rerun it")
     if not task.state.is_final:
         raise ReachError("task_unfinished", f"task {task_id} is {task.state.status}; rerun it once it has ended")
     if not repeat and reached_once(ledger, task):
         cause = f"task {task_id} reached an at-most-once capability, which a rerun would call again"
-        raise ReachError("would_repeat", f"{cause}; `reach rerun --repeat`, or `?repeat=true`, allows that")
+        raise ReachError("would_repeat", f"{cause}; `reach rerun --repeat`, or `repeat` over HTTP, allows that")
     submission, origin = input_of(task)
     origin.caller = owner_of(ledger, task)
     if dry_run:
@@ -38,7 +38,7 @@ def rerun(ledger: Ledger, task_id: str, *, repeat: bool = False, dry_run: bool =
 
 def input_of(task: TaskView) -> tuple[Submission, Origin]:
     """What was asked for, with no session, callback or idempotency key. Names are resolved by today's fleet."""
-    head, origin = task.head, Origin()
+    head, origin = task.head, Origin(is_rerun=True)
     if head.tenant.startswith(RESERVED_PREFIX):
         raise ReachError("invalid_params", f"task {task.id} is Reach's own work, and cannot be rerun")
     asked: Object
@@ -47,7 +47,7 @@ def input_of(task: TaskView) -> tuple[Submission, Origin]:
     elif task.state.workflow and head.name != "steps":
         asked = {"workflow": head.name}
     elif task.state.workflow:  # steps that were written out are kept only as their plan
-        asked, origin.plan = {"steps": list(task.plan.steps)}, task.plan
+        asked, origin.plan = {"steps": [node.spec.written() for node in task.plan.steps.values()]}, task.plan
     else:
         asked = {"capability": head.asked or head.name}
         if head.envelope:  # a message for one agent

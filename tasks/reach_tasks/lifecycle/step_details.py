@@ -8,7 +8,7 @@ from reach_routing.model.plans import is_copy, item_ids, parent_of, round_id, wi
 from reach_routing.model.steps import Step
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
-from reach_tasks.lifecycle import nested_calls
+from reach_tasks.lifecycle import reading
 
 PAGE = 100
 _LONGEST_ID = 4096
@@ -16,13 +16,13 @@ _LONGEST_ID = 4096
 
 def get_step(ledger: Ledger, task_id: str, step_id: str, caller: Caller = DIRECT) -> Object:
     """Its `params` are null until they are worked out, and for a step that makes no call of its own."""
-    task = nested_calls.owned(ledger, task_id, caller)
+    task = reading.open_task(ledger, task_id, caller)
     return _detail(task, _step(task, step_id))
 
 
 def with_parts(ledger: Ledger, task_id: str, step_id: str, caller: Caller, first: int) -> Object:
     """A step, with the status of a page of its items, rounds or steps."""
-    task = nested_calls.owned(ledger, task_id, caller)
+    task = reading.open_task(ledger, task_id, caller)
     step = _step(task, step_id)
     kind, ids = _parts(task, step)
     page = [{"step_id": each.id, "status": each.status.value} for each in task.steps(ids[first : first + PAGE])]

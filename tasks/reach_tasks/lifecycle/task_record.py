@@ -41,6 +41,8 @@ class Origin:
     #: For a task of Reach's own making: the plan to run, and whether it is hidden from listings.
     plan: Plan | None = None
     is_system: bool = False
+    #: A rerun may bring its plan too, but is new work, which a spent budget refuses.
+    is_rerun: bool = False
     #: The task whose end it reports, which is kept until it has.
     delivers: str | None = None
     #: More fields for the task's hash.
@@ -158,5 +160,5 @@ def unrouted(
         delay_ms=origin.delay_ms,
         start_at=origin.start_at,
         caller=origin.parent,
-        is_owed=origin.plan is not None and not head.shadow,
+        is_owed=origin.plan is not None and not (head.shadow or origin.is_rerun),
     )

@@ -15,19 +15,22 @@ from reach_tasks.lifecycle import reading
 MOST_SPANS, MOST_EVENTS, MOST_EDITS = 200, 400, 5
 #: However many spans there are, this many of each kind and outcome are shown.
 _FEWEST_ALIKE = 5
-#: The spans say all that there is to say of these.
+#: Events that add nothing to the spans.
 _ROUTINE = ("started", "succeeded", "rerouting", "checkpoint")
 
 
 def trace(ledger: Ledger, task_id: str, caller: Caller) -> Object:
-    retries = reading.owned(ledger, task_id, caller).state.round  # read first, so that it is no later than the document
-    document, events = reading.get_task(ledger, task_id), reading.events(ledger, task_id)
-    task = reading.owned(ledger, task_id, caller)  # read last, so that its plan is no older than the document
+    task = reading.open_task(ledger, task_id, caller)
+    retries = task.state.round  # read first, so that it is no later than the document
+    document = ledger.reads.document_of(task)
+    if not task.copy:  # again, so that its plan is no older than the document
+        task = reading.open_task(ledger, task_id, caller)
+    events = reading.events_of(task)
     every_span = spans(events)
-    shown = _most_telling(every_span)
+    shown = _most_useful(every_span)
     hidden = {span.step_id for span in every_span} - {span.step_id for span in shown}
     notable = [event for event in events if event["type"] not in _ROUTINE or event.get("error")]
-    told = [event for event in notable if event["step_id"] not in hidden][-MOST_EVENTS:]
+    listed = [event for event in notable if event["step_id"] not in hidden][-MOST_EVENTS:]
     handovers = _open_handovers(events)
     edits = list({event["step_id"]: event for event in events if event.get("edited")}.values())
     return {
@@ -42,8 +45,8 @@ def trace(ledger: Ledger, task_id: str, caller: Caller) -> Object:
         "spans_left_out": len(every_span) - len(shown),
         "unstarted_left_out": sum(span.kind == "queue" for span in every_span)
         - sum(span.kind == "queue" for span in shown),
-        "events": [event | {"sentence": asdict(sentence(event))} for event in told],
-        "events_left_out": len(notable) - len(told),
+        "events": [event | {"sentence": asdict(sentence(event))} for event in listed],
+        "events_left_out": len(notable) - len(listed),
         "handovers": handovers[:MOST_SPANS],
         "handovers_left_out": len(handovers[MOST_SPANS:]),
         "edits": _edits(task, edits[:MOST_EDITS]),
@@ -75,14 +78,14 @@ def _edits(task: TaskView, decisions: list[Object]) -> list[Object]:
     ]
 
 
-def _most_telling(found: list[Span]) -> list[Span]:
+def _most_useful(found: list[Span]) -> list[Span]:
     """A few of each kind, then what failed or met a person, what runs, what ran, and what never started. In order."""
-    seen, dullness = Counter[tuple[str, str | None]](), []
+    seen, ranks = Counter[tuple[str, str | None]](), []
     for span in found:
         seen[span.kind, span.outcome] += 1
         is_common, is_routine = seen[span.kind, span.outcome] > _FEWEST_ALIKE, span.outcome in ("success", *WAITS)
-        dullness.append((is_common, span.kind == "queue", is_routine, span.kind == "attempt" and not span.outcome))
-    return [found[index] for index in sorted(sorted(range(len(found)), key=dullness.__getitem__)[:MOST_SPANS])]
+        ranks.append((is_common, span.kind == "queue", is_routine, span.kind == "attempt" and not span.outcome))
+    return [found[index] for index in sorted(sorted(range(len(found)), key=ranks.__getitem__)[:MOST_SPANS])]
 
 
 def _open_handovers(events: list[Object]) -> list[Object]:

@@ -21,7 +21,7 @@ from reach.testing import eventually
 from reach_routing.common.errors import Mistake
 from reach_routing.fleet.file_schema import file_schema
 from reach_tasks.fleet.changing import FleetFile
-from reach_tasks.ledger import reads
+from reach_tasks.ledger import search
 
 ROOT = Path(__file__).parents[3]
 SHORT_FORMS = """
@@ -120,8 +120,8 @@ def test_a_task_goes_by_a_prefix_that_no_other_has(stack, cli, monkeypatch):
     with pytest.raises(ReachError, match="if you mean refund-45"):
         task_ids._to_change("refund-4")
 
-    monkeypatch.setattr(reads, "_PAGE_IDS", 3)
+    monkeypatch.setattr(search, "_PAGE_IDS", 3)
     assert task_ids._to_change("abcd2") == second
-    monkeypatch.setattr(reads, "_ID_PAGES", 1)
+    monkeypatch.setattr(search, "_ID_PAGES", 1)
     with pytest.raises(ReachError, match="too many to search"):
         task_ids._to_change("abcd1")

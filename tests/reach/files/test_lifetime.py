@@ -9,6 +9,7 @@ from reach.testing import Stack, eventually
 from reach_routing.fleet.access import Caller
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.files import contents
+from reach_tasks.fleet import pausing
 from reach_tasks.lifecycle import decisions, file_erasure, file_rights, file_store_claim, handovers, managing, reruns
 from reach_tasks.lifecycle.submit import submit
 from reach_tasks.lifecycle.task_record import Origin
@@ -83,7 +84,16 @@ def test_a_rerun_keeps_its_files(reach_stack):
     stack.configure(files_url=stack.folder / "files")
     stack.agent("echo", "echo")
     stack.start()
-    first = submit_task.delay("echo", {"doc": File.upload(b"again")}).get(60)["task_id"]
+    fixed = {"fixed": File.upload(b"in a step")}
+    steps = [{"id": "a", "capability": "echo", "params": fixed, "inputs": {"doc": "params.doc"}}]
+    first = submit_task.delay(params={"doc": File.upload(b"again")}, steps=steps).get(60)["task_id"]
+    pausing.set_paused(stack.ledger, "echo", True)
     second = reruns.rerun(stack.ledger, first)["task_id"]
     managing.delete(stack.ledger, first)
-    assert File(stack.wait(second)["result"]["doc"]).read() == b"again"
+    pausing.set_paused(stack.ledger, "echo", False)
+    result = stack.wait(second)["result"]
+    assert [File(result[name]).read() for name in ("doc", "fixed")] == [b"again", b"in a step"]
+
+    stack.apply(tenants={"default": {"budget": {"usd": 0, "per": "day"}}})
+    with pytest.raises(ReachError, match="budget_exceeded"):
+        reruns.rerun(stack.ledger, second)

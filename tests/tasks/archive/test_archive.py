@@ -92,6 +92,33 @@ def test_a_task_reads_the_same_from_the_archive_and_when_it_is_back(site, sessio
     assert site.sql("SELECT rating FROM tasks WHERE task_id = :id", id=task_id) == [("bad",)]
 
 
+def test_a_failed_workflows_agent_is_the_one_that_failed_in_old_rows_too(site):
+    steps = [
+        {"id": "bad", "capability": "other", "params": {"fail": True}},
+        {"id": "good", "capability": "echo", "for_each": "[1]"},
+    ]
+    task_id, database = site.run_task(None, steps=steps), site.ledger.history.archive.database
+    site.copy()
+    agent = "SELECT agent_id, agent_version FROM tasks WHERE task_id = :id"
+    assert site.sql(agent, id=task_id) == [("b", "7")] and next(site.ledger.search.all(Filter()))["agent_id"] == "b"
+    site.sql("UPDATE tasks SET agent_id = 'a', agent_version = '1' WHERE task_id = :id", id=task_id)
+    site.sql("UPDATE archive_version SET version_num = '1'")
+    database._is_migrated = False
+    assert site.sql(agent, id=task_id) == [("b", "7")]
+
+
+def test_the_start_of_an_id_finds_an_archived_task_and_never_another(site):
+    def run(task_id):
+        return site.wait(submit_task.apply_async(["echo"], task_id=task_id).id)["task_id"]
+
+    old, named = run("abcd1111-0000-0000-0000-000000000000"), run("order-1")
+    site.put_away()
+    assert reach_json("status", "abcd")["task_id"] == old
+    run("abcd2222-0000-0000-0000-000000000000"), run("order-12")
+    assert "ambiguous" in reach("delete", "abcd", status=1).stderr
+    assert reach_json("delete", named) == {"task_id": named, "deleted": True}
+
+
 def test_a_retry_brings_back_nested_calls_so_that_none_pays_twice(site):
     site.fakes["flaky"].answers(Answer(status=422))
     note = os.urandom(600).hex()

@@ -16,7 +16,7 @@ from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.filters import Filter
 from reach_tasks.ledger.records import TaskView, not_found
 from reach_tasks.ledger.search import Position
-from reach_tasks.lifecycle import managing, nested_calls, reading
+from reach_tasks.lifecycle import managing, reading
 from reach_tasks.lifecycle.submit import store_refusal
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import settings
@@ -66,10 +66,10 @@ class Seen:
 
 
 def look(ledger: Ledger, task_id: str, caller: Caller) -> Seen:
-    seen = _seen(ledger, task_id, nested_calls.owned(ledger, task_id, caller), caller)
+    seen = _seen(ledger, task_id, reading.open_task(ledger, task_id, caller), caller)
     while seen.is_unclear:
         with ignoring("task_not_found"):
-            seen = _seen(ledger, task_id, nested_calls.owned(ledger, seen.latest.id + NEXT, caller), caller)
+            seen = _seen(ledger, task_id, reading.open_task(ledger, seen.latest.id + NEXT, caller), caller)
             continue
         kept_s = min(settings().keep_succeeded_s, settings().keep_finished_s)
         if time.time() > (seen.latest.state.ended_at or 0) / 1000 + kept_s:

@@ -33,7 +33,7 @@ from reach_routing.common.payload import Object
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.request_dedup import Memo
-from reach_tasks.lifecycle import managing, nested_calls
+from reach_tasks.lifecycle import managing, nested_calls, reading
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
@@ -166,7 +166,7 @@ class _Exchange(Response):
                     await context.session.report_progress(event["id"], message=words)
             if watcher.closed or (
                 any(event["type"] == "handed_over" or "question_id" in event for event in batch)
-                and (await blocking(nested_calls.owned, task_id, self.menu.caller)).state.status in SETTLED
+                and (await blocking(reading.open_task, task_id, self.menu.caller)).state.status in SETTLED
             ):
                 return
 

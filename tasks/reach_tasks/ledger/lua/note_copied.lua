@@ -1,5 +1,5 @@
 -- Takes tasks out of the outbox, unless they have changed since they were copied.
--- In:     tasks, each {id, created_at, edition, when the archive lets go of it}, or {id} if it needed no copy
+-- In:     tasks, each {id, created_at, edition, when it expires from the archive}, or {id} if it needed no copy
 -- Uses: tasks
 
 if #args.tasks > 0 then call('HSET', KEY.ARCHIVE, 'copied_at', string.format('%.0f', now)) end
