@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
@@ -26,7 +26,7 @@ class Meter:
         written = {name: _as_json(value) for name, value in report.items() if value is not None}
         with self._lock, suppress(ReachError):
             self._sender, self._count = self._sender or os.urandom(8).hex(), self._count + 1
-            self.unsent.append(written | {"sender": self._sender, "number": self._count})
+            self.unsent.append({"sender": self._sender, "number": self._count} | written)
             while self.unsent:
                 self._send(self.unsent[:MOST_REPORTS])
                 self.unsent = self.unsent[MOST_REPORTS:]
@@ -37,5 +37,5 @@ def _as_json(value: object) -> object:
     if isinstance(value, Real | Decimal) and not isinstance(value, bool):
         with suppress(OverflowError, ValueError):
             if math.isfinite(value):
-                return float(value)
+                return int(value) if isinstance(value, Integral) else float(value)
     return str(value).encode(errors="replace").decode()

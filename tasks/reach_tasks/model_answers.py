@@ -23,8 +23,11 @@ class ModelAnswer:
     #: These two are for chat only.
     finish_reason: str = ""
     refusal: str = ""
+    #: As the server wrote it.
+    usage: Object = field(default_factory=dict)
+    #: Of a response that runs in the background. It may be fetched many times, and is paid for once.
+    background_id: str = ""
     _pieces: list[str] = field(default_factory=list)
-    _usage: Object = field(default_factory=dict)
     _response_model: str = ""
 
     @property
@@ -34,8 +37,13 @@ class ModelAnswer:
 
     @property
     def final_text(self) -> str:
-        """Without the reasoning that some models put first."""
-        return self.text.rpartition("</think>")[2].strip()
+        """Without the reasoning that some models put first, with or without its opening tag."""
+        text = self.text.strip()
+        return text if text.startswith(("{", "[", '"', "```")) else text.split("</think>", 1)[-1].strip()
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_whole or self.error is not None
 
     @property
     def is_cut_off(self) -> bool:
@@ -67,30 +75,39 @@ class ModelAnswer:
 
     def report(self) -> Object | None:
         """For a `Meter`. None if the server has told of no usage."""
-        usage = self._usage
-        if "prompt_tokens" in usage:
-            tokens_in, tokens_out = usage["prompt_tokens"], usage.get("completion_tokens")
-        else:
-            tokens_in, tokens_out = usage.get("input_tokens"), usage.get("output_tokens")
-        if tokens_in is None and tokens_out is None:
-            return None
-        details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
-        read, written = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
-        if not details and "prompt_tokens" not in usage:  # Anthropic counts these apart from the input
-            tokens_in = sum(each for each in (tokens_in, read, written) if isinstance(each, int))
-        return {
-            "input_tokens": tokens_in,
-            "output_tokens": tokens_out,
-            "cache_read_tokens": _at(details, "cached_tokens") or read,
-            "cache_write_tokens": written,
-            "model": self.model or self._response_model,
-            "response_model": self._response_model,
+        usage = self.usage
+        of_input = _first(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
+        of_output = _first(usage, "completion_tokens_details", "output_tokens_details")
+        counts = {
+            "input_tokens": _first(usage, "prompt_tokens", "input_tokens"),
+            "output_tokens": _first(usage, "completion_tokens", "output_tokens"),
+            "cache_read_tokens": _at(of_input, "cached_tokens") or usage.get("cache_read_input_tokens"),
+            "cache_write_tokens": _at(of_input, "cache_write_tokens") or usage.get("cache_creation_input_tokens"),
+            "cache_write_1h_tokens": _at(usage, "cache_creation", "ephemeral_1h_input_tokens"),
+            "input_audio_tokens": _at(of_input, "audio_tokens"),
+            "output_audio_tokens": _at(of_output, "audio_tokens"),
+            "input_image_tokens": _at(of_input, "image_tokens"),
+            "audio_seconds": usage.get("seconds"),
+            "input_characters": usage.get("input_characters"),
+            "web_searches": _at(usage, "server_tool_use", "web_search_requests"),
         }
+        if not (of_input or "prompt_tokens" in usage):  # Anthropic counts the cache apart from the input
+            counts["input_tokens"] = _sum(counts, "input_tokens", "cache_read_tokens", "cache_write_tokens")
+        # Some servers give only a total, and some leave a model's reasoning out of its output.
+        if (rest := _sum(usage, "total_tokens") - _sum(counts, "input_tokens", "output_tokens")) > 0:
+            side = "output_tokens" if counts["input_tokens"] else "input_tokens"
+            counts[side] = _sum(counts, side) + rest
+        if not any(counts.values()):
+            return None
+        once = {"sender": self.background_id, "number": 1} if self.background_id else {}
+        return counts | once | {"model": self.model or self._response_model, "response_model": self._response_model}
 
     def _read_common(self, holder: object) -> None:
         self._response_model = _text(_at(holder, "model")) or self._response_model
+        if _at(holder, "background") is True:
+            self.background_id = _text(_at(holder, "id"))
         if isinstance(usage := _at(holder, "usage"), dict):  # a later count includes the earlier ones
-            self._usage |= {name: count for name, count in usage.items() if count is not None}
+            self.usage |= {name: count for name, count in usage.items() if count is not None}
         if error := _at(holder, "error"):
             self.error = _text(_at(error, "message")) or str(error)
 
@@ -108,6 +125,19 @@ class ModelAnswer:
     def _add(self, piece: object) -> str:
         self._pieces.append(_text(piece))
         return self._pieces[-1]
+
+
+def has_only_usage(data: str) -> bool:
+    """Whether this event is the one that `include_usage` adds to a chat's stream."""
+    return '"usage"' in data and bool(_at(event := _parsed(data), "usage")) and not _at(event, "choices")
+
+
+def _first(usage: Object, *names: str) -> Any:
+    return next((usage[name] for name in names if name in usage), None)
+
+
+def _sum(counts: Object, *names: str) -> int:
+    return sum(count for name in names if isinstance(count := counts.get(name), int))
 
 
 def _parsed(text: str | bytes) -> Any:

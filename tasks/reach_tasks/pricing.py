@@ -1,8 +1,10 @@
 """What a report of usage costs: what it says, else the fleet's `prices`, else the public list price, offline."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from itertools import product
 from typing import Any
 
 from reach_routing.model.usage import MICROS, Price, Report
@@ -10,10 +12,10 @@ from reach_tasks import event_loop
 
 
 def cost_micros(report: Report, prices: Mapping[str, Price]) -> float | None:
-    """None for tokens that have no price. The ledger rounds, so that many small reports add up to the right sum."""
+    """None for usage that has no price. The ledger rounds, so that many small reports add up to the right sum."""
     if report.cost_usd is not None:
         return report.cost_usd * MICROS
-    if not (report.input_tokens or report.output_tokens):
+    if not (report.input_tokens or report.output_tokens or report.details):
         return 0
     names = [name.lower() for name in (report.model, report.response_model) if name]
     own = {name.lower(): price for name, price in prices.items()}
@@ -28,18 +30,15 @@ def _library() -> Any:
 
 
 def _list_price(report: Report, name: str) -> float | None:
-    """Frameworks put the provider first, as in `openai:gpt-4o` and `openai/gpt-4o`."""
-    read = min(report.cache_read_tokens, report.input_tokens)
-    usage = _library().Usage(
-        input_tokens=report.input_tokens,
-        output_tokens=report.output_tokens,
-        cache_read_tokens=read or None,
-        cache_write_tokens=min(report.cache_write_tokens, report.input_tokens - read) or None,
-    )
-    readings = [(None, name), *(tuple(name.split(mark, 1)) for mark in ":/" if mark in name)]
-    for provider, model in readings:
-        try:
-            return float(_library().calc_price(usage, model, provider_id=provider).total_price * MICROS)
-        except (LookupError, ValueError):
-            continue
+    """Frameworks put the provider first, as in `openai:gpt-4o`. The library finds OpenAI's embeddings only by provider.
+
+    It refuses details that contradict the totals, and then those alone are priced.
+    """
+    tokens = {"input_tokens": report.input_tokens, "output_tokens": report.output_tokens}
+    readings = [(None, name), *(tuple(name.split(mark, 1)) for mark in ":/" if mark in name), ("openai", name)]
+    for (provider, model), details in product(readings, (report.details, {})):
+        with suppress(LookupError, ValueError):
+            price = _library().calc_price(_library().Usage(**tokens, **details), model, provider_id=provider)
+            if price.total_price or any(tokens.values()):
+                return float(price.total_price * MICROS)
     return None

@@ -1,7 +1,7 @@
 """What an attempt says that it has used, and what the fleet says that tokens cost."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, Field
@@ -14,13 +14,10 @@ MICROS = 1_000_000
 #: In one message, since one script takes them all.
 MOST_REPORTS = 1000
 _LONGEST_NAME = 200
-_LARGEST = {
-    "input_tokens": 10**12,
-    "output_tokens": 10**12,
-    "cache_read_tokens": 10**12,
-    "cache_write_tokens": 10**12,
-    "cost_usd": 10**6,
-}
+#: What list prices set apart, in the words of genai-prices. Those in tokens are parts of the two totals.
+_DETAILS = """cache_read_tokens cache_write_tokens cache_write_1h_tokens input_audio_tokens output_audio_tokens
+input_image_tokens audio_seconds input_characters web_searches""".split()
+_LARGEST = dict.fromkeys(["input_tokens", "output_tokens", *_DETAILS], 10**12) | {"cost_usd": 10**6}
 #: So that an agent can pass on the `usage` of a chat completion as it is.
 _SYNONYMS = {"input_tokens": "prompt_tokens", "output_tokens": "completion_tokens"}
 
@@ -79,9 +76,7 @@ class Report:
 
     input_tokens: int = 0
     output_tokens: int = 0
-    #: Parts of `input_tokens`, which list prices set apart.
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
+    details: dict[str, int] = field(default_factory=dict)
     cost_usd: float | None = None
     model: str | None = None
     #: The server's own name for the model that answered.
@@ -115,6 +110,7 @@ def _report(written: object, warnings: list[str]) -> Report | None:
             warnings.append(f"usage: {name} was ignored: it should be a number, at most {largest:,}")
     if not fields:
         return None
+    fields["details"] = {name: count for name in _DETAILS if (count := fields.pop(name, 0))}
     if type(number := written.get("number")) is int and 0 < number < 10**12:
         fields |= {"sender": _name(written.get("sender")), "number": number}
     return Report(**fields, model=_name(written.get("model")), response_model=_name(written.get("response_model")))

@@ -12,8 +12,9 @@ from typing import Any
 import httpx2
 
 from reach_routing.common.errors import ReachError
+from reach_routing.common.payload import Object
 from reach_tasks.agents.agent import running_context
-from reach_tasks.agents.model_calls import ModelCall, read_request
+from reach_tasks.agents.model_calls import CheckpointedCall, ModelCall, model_call
 
 _EVENTS = "text/event-stream"
 #: As in the SDKs' own clients. They replace httpx2's default timeout themselves.
@@ -21,13 +22,13 @@ _DEFAULTS: dict[str, Any] = {"follow_redirects": True, "limits": httpx2.Limits(m
 _SDK_ERRORS = {"openai": "OpenAIError", "anthropic": "AnthropicError"}
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 _SHORTEST_KEY = 8
-_OF_THE_WIRE = ("content-encoding", "content-length", "transfer-encoding")
+_FRAMING_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
 
 
 def model_client(*, stream: bool = False, **options: Any) -> httpx2.Client:
     """For `OpenAI(http_client=…)` and `Anthropic(http_client=…)`. Make it once, in the agent's `__init__`.
 
-    Inside an attempt, each whole answer is a checkpoint, and its usage is reported. With `stream`, the text of
+    Inside an attempt, usage is reported, and each whole chat answer is a checkpoint. With `stream`, the text of
     streamed answers goes to `ctx.stream`. `options` are those of `httpx2.Client`.
     """
     return _Client(stream, **_DEFAULTS | options)
@@ -46,19 +47,20 @@ class _Client(httpx2.Client):
     def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
         if not (call := _call_of(request, self._streams)):
             return super().send(request, stream=stream, **options)
-        with _past_the_sdk():
+        with _as_sdk_error():
             try:
                 if not (response := _replayed(call, request)):
                     time.sleep(call.admit())
                     response = super().send(_to_send(call, request), stream=True, **options)
-                if _is_stream(response):
-                    response = _like(response, stream=_Events(call, response))
-                else:
+                if _is_read_whole(call, response):
                     response.read()
-                    return _taken(call, response)
             except BaseException:
                 call.end()
                 raise
+            if _is_stream(response):
+                response = _with_body(response, stream=_Events(call, response))
+            else:
+                response = _recorded(call, response)
         if not stream:
             response.read()
         return response
@@ -74,19 +76,20 @@ class _AsyncClient(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
         if not (call := _call_of(request, self._streams)):
             return await super().send(request, stream=stream, **options)
-        with _past_the_sdk():
+        with _as_sdk_error():
             try:
                 if not (response := _replayed(call, request)):
                     await asyncio.sleep(await asyncio.to_thread(call.admit))
                     response = await super().send(_to_send(call, request), stream=True, **options)
-                if not _is_stream(response):
+                if _is_read_whole(call, response):
                     await response.aread()
             except BaseException:
                 call.end()  # with no answer, it has nothing to store
                 raise
-            if not _is_stream(response):
-                return await asyncio.to_thread(_taken, call, response)
-        response = _like(response, stream=_AsyncEvents(call, response))
+            if _is_stream(response):
+                response = _with_body(response, stream=_AsyncEvents(call, response))
+            else:
+                response = await asyncio.to_thread(_recorded, call, response)
         if not stream:
             await response.aread()
         return response
@@ -100,11 +103,11 @@ class _Events(httpx2.SyncByteStream):
         self._events = iter(httpx2.EventSource(source, max_event_size=None))
 
     def __iter__(self) -> Iterator[bytes]:
-        with _past_the_sdk():
+        with _as_sdk_error():
             try:
                 for event in self._events:
                     written = self._call.take_event(event.event, event.data)
-                    if self._call.is_over:
+                    if self._call.answer.is_over:
                         self._call.end()
                     yield written
                 _check_end(self._call, self._source)
@@ -127,11 +130,11 @@ class _AsyncEvents(httpx2.AsyncByteStream):
         self._events = aiter(httpx2.EventSource(source, max_event_size=None))
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        with _past_the_sdk():
+        with _as_sdk_error():
             try:
                 async for event in self._events:
                     written = self._call.take_event(event.event, event.data)
-                    if self._call.is_over:
+                    if self._call.answer.is_over:
                         await asyncio.to_thread(self._call.end)
                     yield written
                 _check_end(self._call, self._source)
@@ -149,11 +152,16 @@ class _AsyncEvents(httpx2.AsyncByteStream):
 
 
 def _call_of(request: httpx2.Request, streams: bool) -> ModelCall | None:
-    if (context := running_context.get()) and request.method == "POST":
-        with suppress(httpx2.RequestNotRead):  # an upload
-            if body := read_request(request.url.path, request.content):
-                return ModelCall(context, request.url.path, body, streams=streams)
-    return None
+    if not (context := running_context.get()):
+        return None
+    return model_call(context, request.method, request.url.path, _body_of(request), streams=streams)
+
+
+def _body_of(request: httpx2.Request) -> Object:
+    """Its JSON object; or of a form with an upload, the model that it names."""
+    with suppress(httpx2.RequestNotRead, ValueError, RecursionError):
+        return body if isinstance(body := json.loads(request.content), dict) else {}
+    return {each.name: each.value for each in getattr(request.stream, "fields", ()) if each.name == "model"}
 
 
 def _to_send(call: ModelCall, request: httpx2.Request) -> httpx2.Request:
@@ -177,22 +185,29 @@ def _is_stream(response: httpx2.Response) -> bool:
     return response.is_success and response.headers.get("content-type", "").lower().startswith(_EVENTS)
 
 
-def _taken(call: ModelCall, response: httpx2.Response) -> httpx2.Response:
-    """For a response that has been read whole."""
+def _is_read_whole(call: ModelCall, response: httpx2.Response) -> bool:
+    """Audio and other media are left for the SDK to read as they come."""
+    is_json = isinstance(call, CheckpointedCall) or "json" in response.headers.get("content-type", "")
+    return not response.is_success or (is_json and not _is_stream(response))
+
+
+def _recorded(call: ModelCall, response: httpx2.Response) -> httpx2.Response:
+    """For a response that is not a stream of events."""
     if response.is_success:
-        call.take_body(response.content)
+        call.take_body(response.content if _is_read_whole(call, response) else b"")
         return response
     call.end()
-    if response.status_code == 429:
+    # Other calls would all be paid for again if the attempt ended, so the SDK retries those itself.
+    if response.status_code == 429 and isinstance(call, CheckpointedCall):
         raise _with_sdk_bases(ModelThrottled)(response)
     body = response.content  # it becomes an exception's text, and so the task's error
     for name in _KEY_HEADERS:
         if len(key := response.request.headers.get(name, "").rpartition(" ")[2]) >= _SHORTEST_KEY:
             body = body.replace(key.encode(), b"[key]")
-    return _like(response, content=body)
+    return _with_body(response, content=body)
 
 
-def _like(response: httpx2.Response, **body: Any) -> httpx2.Response:
+def _with_body(response: httpx2.Response, **body: Any) -> httpx2.Response:
     headers = _for_new_body(response.headers)
     made = httpx2.Response(response.status_code, headers=headers, request=response.request, **body)
     made.elapsed = timedelta()
@@ -200,18 +215,18 @@ def _like(response: httpx2.Response, **body: Any) -> httpx2.Response:
 
 
 def _for_new_body(headers: httpx2.Headers) -> list[tuple[str, str]]:
-    return [(name, value) for name, value in headers.multi_items() if name not in _OF_THE_WIRE]
+    return [(name, value) for name, value in headers.multi_items() if name not in _FRAMING_HEADERS]
 
 
 def _check_end(call: ModelCall, source: httpx2.Response) -> None:
     """Both SDKs would take half an answer for a whole one."""
-    if not (call.is_over or call.answer.finish_reason):
+    if isinstance(call, CheckpointedCall) and not (call.answer.is_over or call.answer.finish_reason):
         raise httpx2.RemoteProtocolError("the model's stream ended in mid-answer", request=source.request)
 
 
 def _lacks_only_its_usage(call: ModelCall) -> bool:
     """Its reader has stopped at a chat's `finish_reason`."""
-    return bool(call.answer.finish_reason) and not call.is_over
+    return bool(call.answer.finish_reason) and not call.answer.is_over
 
 
 class ModelThrottled(Exception):
@@ -225,7 +240,7 @@ class ModelThrottled(Exception):
 
 
 @contextmanager
-def _past_the_sdk() -> Iterator[None]:
+def _as_sdk_error() -> Iterator[None]:
     try:
         yield
     except ReachError as error:

@@ -59,7 +59,7 @@ async def _read_events(call: Call, answer: ModelAnswer, response: httpx.Response
                 call.stream.add(as_chunk(text))
             if (size := size + len(text)) > longest_reply():
                 return too_large()
-            if answer.is_whole or answer.error:
+            if answer.is_over:
                 return Answer(200, b"")
     if not answer.finish_reason:
         return outcomes.unreachable("the connection was dropped: its events ended in mid-answer", connected=True)

@@ -12,7 +12,6 @@ from reach_tasks.protocols import chat_completions
 from reach_tasks.protocols.call import Call, Protocol
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.S | re.I)
-_REASONING = re.compile(r"\A\s*<think>.*?</think>", re.S)
 
 
 class Adapter(Protocol):
@@ -73,7 +72,7 @@ def _unwrapped(content: str) -> str:
 
 
 def _as_json(answer: ModelAnswer) -> Outcome:
-    text = _REASONING.sub("", answer.text).strip()
+    text = answer.final_text
     try:
         return Outcome(Kind.SUCCESS, result=json.loads(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text))
     except (ValueError, RecursionError):

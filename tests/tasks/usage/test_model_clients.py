@@ -17,7 +17,7 @@ from reach.local.supervisor import reach as command
 from reach.testing import Answer, Stack, eventually
 from tests.e2e.manual.pages import ROOT, blocks
 from tests.reach.cli.inline import reach_json
-from tests.tasks.usage.model_server import PRICES, chat, message, response, run, says, spent
+from tests.tasks.usage.model_server import PRICES, chat, events, message, response, run, says, spent
 
 KEY = "sk-0123456789abcdef"
 THROTTLES = Answer(status=429, headers={"retry-after-ms": "20"})
@@ -82,6 +82,42 @@ def test_a_spent_budget_stops_the_next_call(shared, model, tool):
     assert (shared.wait(task_id)["error"]["code"], len(model.calls)) == ("budget_exceeded", 1)
     reach_json("retry", task_id, "--budget-usd", 1)
     assert (shared.wait(task_id)["status"], len(model.calls)) == ("SUCCEEDED", 2)
+
+
+USED = {"id": "r", "model": "mine", "text": "kettle", "usage": {"input_tokens": 1000, "output_tokens": 100}}
+TEXT = {"choices": [{"index": 0, "text": "kettle", "finish_reason": "stop"}]}
+
+
+@pytest.mark.parametrize(
+    ("path", "answer", "expected"),
+    [
+        (
+            "embeddings",
+            {"data": [{"embedding": [1]}], "text": "kettle", "usage": {"total_tokens": 500}},
+            (500, 0, 1e-5),
+        ),
+        ("completions", events(TEXT, {"choices": [], "usage": USED["usage"]}, "[DONE]"), (1000, 100, 0.0007)),
+        ("images", events(USED | {"type": "image_generation.completed"}), (1000, 100, 0.0007)),
+        ("transcriptions", {"text": "kettle", "usage": {"type": "duration", "seconds": 60}}, (0, 0, 0.006)),
+        ("speech", Answer(body=b"kettle", headers={"Content-Type": "audio/mpeg"}), (0, 0, 0.015)),
+        ("input_tokens", USED, (0, 0, 0)),
+        ("fetched twice", USED | {"background": True}, (1000, 100, 0.0007)),
+        ("fetched twice", USED, (0, 0, 0)),  # it was counted when it was made
+    ],
+)
+def test_the_other_paid_apis_report_usage_too(shared, path, answer, expected):
+    if isinstance(answer, dict):
+        answer = Answer(body=json.dumps(answer).encode(), headers={"Content-Type": "application/json"})
+    params = {"path": path, "content_type": answer.headers["Content-Type"], "answer": answer.body.decode()}
+    task, _ = run("other_api", params)
+    assert spent(task) == expected and "kettle" in task["result"], task["error"]
+
+
+def test_a_spent_budget_stops_embeddings(shared, model):
+    body = {"data": [{"embedding": [1]}], "usage": {"prompt_tokens": 1000}}
+    model.answers(THROTTLES, Answer(body=body, headers={"Content-Type": "application/json"}))
+    task, _ = run("embedding_twice", {}, budget_usd=0.0005)
+    assert (task["error"]["code"], task["steps"]["main"]["attempts"], len(model.calls)) == ("budget_exceeded", 1, 2)
 
 
 def test_each_call_counts_against_the_quota_under_reach_serve_too(stack):

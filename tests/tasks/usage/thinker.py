@@ -1,12 +1,23 @@
 import asyncio
 import os
 
+import httpx2
 from anthropic import Anthropic
 from openai import AsyncOpenAI, OpenAI
 
 import reach
 
 KEY = "sk-0123456789abcdef"
+
+OTHER_APIS = {
+    "embeddings": lambda sdk: sdk.embeddings.create(model="text-embedding-3-small", input="a", encoding_format="float"),
+    "completions": lambda sdk: list(sdk.completions.create(model="mine", prompt="a", stream=True)),
+    "images": lambda sdk: list(sdk.images.generate(model="mine", prompt="a", stream=True)),
+    "transcriptions": lambda sdk: sdk.audio.transcriptions.create(model="whisper-1", file=("a.wav", b"RIFF")),
+    "speech": lambda sdk: sdk.audio.speech.create(model="tts-1", voice="alloy", input="a" * 1000).text,
+    "input_tokens": lambda sdk: sdk.responses.input_tokens.count(model="mine", input="a"),
+    "fetched twice": lambda sdk: [sdk.responses.retrieve("r") for _ in range(2)],
+}
 
 
 def asking(text):
@@ -78,6 +89,19 @@ class Thinker(reach.Agent):
     @reach.tool()
     async def responding_twice(self) -> list:
         return [(await self.quiet.responses.create(model="mine", input=text)).output_text for text in "ab"]
+
+    @reach.tool()
+    def other_api(self, path: str, content_type: str, answer: str) -> str:
+        """The server is played here, since these requests are not all JSON POSTs."""
+        reply = {"headers": {"Content-Type": content_type}, "content": answer}
+        transport = httpx2.MockTransport(lambda _: httpx2.Response(200, **reply))
+        sdk = OpenAI(api_key=KEY, http_client=reach.model_client(transport=transport))
+        return str(OTHER_APIS[path](sdk))
+
+    @reach.tool()
+    async def embedding_twice(self) -> None:
+        for text in "ab":
+            await self.quiet.embeddings.create(model="mine", input=text, encoding_format="float")
 
 
 class Limited(Thinker):
