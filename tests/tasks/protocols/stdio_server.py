@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 IMAGE = {"type": "image", "data": "cG5n", "mimeType": "image/png"}
@@ -14,6 +15,7 @@ TOOLS = [
     {"name": "give", **READS},
     {"name": "write", **READS},
     {"name": "draw", **READS, "outputSchema": WIDTH},
+    {"name": "hang", **READS},
     {"name": "stumble", **READS},
     {"name": "pay", "inputSchema": {"type": "object"}},
 ]
@@ -25,6 +27,7 @@ def call(name, arguments):
             file.write("x")
         if calls.read_text() == "x":
             os._exit(3)
+    time.sleep(600 if name == "hang" else (arguments or {}).get("sleep_s", 0))
     if name == "write":
         return {"content": [{"type": "text", "text": "x" * arguments["size"] + "\ud83d"}]}
     if name == "draw":

@@ -10,6 +10,7 @@ import pytest
 from reach.local.supervisor import reach
 from reach.testing import eventually
 from reach_tasks.ledger import open_ledger
+from reach_tasks.lifecycle import managing
 from tests.tasks.protocols.rig import apply, attempts, handover_of, run, start
 
 COMMAND = shlex.join([sys.executable, "-P", str(Path(__file__).with_name("stdio_server.py"))])
@@ -78,6 +79,21 @@ def test_an_idle_server_is_restarted_and_its_children_go(worker):
     task = run("pay")
     assert (task["status"], attempts(task)) == ("SUCCEEDED", 1) and task["result"]["pid"] != before["pid"]
     eventually(lambda: is_gone(before["child"]))
+
+
+def test_a_server_that_hangs_is_restarted_but_not_one_whose_call_is_cancelled(worker, stack):
+    hang = {"name": "hang", "timeout_ms": 300, "retry_policy": {"max_retries": 0}}
+    apply({"agent_id": "tools", "protocol": "mcp", "stdio": True, "capabilities": [hang]})
+    before = run("about")["result"]["pid"]
+    task_id = start("about", sleep_s=0.5)
+    stack.wait(task_id, "RUNNING")
+    managing.cancel(open_ledger(), task_id, "test")
+    assert run("about")["result"]["pid"] == before
+
+    assert run("hang")["error"]["code"] == "agent_timeout"
+    task = run("about")
+    assert (attempts(task), task["status"]) == (1, "SUCCEEDED") and task["result"]["pid"] != before
+    eventually(lambda: is_gone(before))
 
 
 @pytest.mark.parametrize(

@@ -25,9 +25,12 @@ from reach_tasks.protocols.mcp.session import HttpSession, Session, StdioSession
 from reach_tasks.protocols.mcp.stdio import Command
 from reach_tasks.protocols.mcp.wire import Notes, current_notes
 from reach_tasks.telemetry import tracing
+from reach_tasks.telemetry.logs import log
 
 T = TypeVar("T")
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 30.0
+#: How early the event loop may run a timer.
+_TIMER_SLACK_S = 0.01
 
 for _name in ("mcp", "client"):  # with no handler, the SDK's logs would print tracebacks under a command's own message
     logging.getLogger(_name).addHandler(logging.NullHandler())
@@ -112,6 +115,11 @@ class Adapter(Protocol):
                 return await session.use(action)
             except Failed:
                 raise
+            except asyncio.CancelledError:
+                if _is_stuck(notes):
+                    log.warning("its MCP server timed out, and is restarted", agent_id=notes.outgoing.card.agent_id)
+                    session.retire()
+                raise
             except Exception as error:
                 # A server that has restarted knows neither the session nor, perhaps, the version agreed in it.
                 is_stale = notes.status in (400, 404) and not notes.taken and not is_from_the_tool(error)
@@ -136,3 +144,10 @@ class Adapter(Protocol):
             session = StdioSession(outgoing, self._command(card)) if card.stdio else HttpSession(outgoing, headers)
             self._sessions[card.agent_id] = session
         return session
+
+
+def _is_stuck(notes: Notes) -> bool:
+    """A stdio server has let a call time out. A listing does not count, since it may wait behind a long call."""
+    call = notes.outgoing
+    has_timed_out = time.monotonic() + _TIMER_SLACK_S >= (call.ends or 0)
+    return isinstance(call, Call) and call.card.stdio and notes.taken > 0 and has_timed_out
