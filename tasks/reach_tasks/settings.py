@@ -76,8 +76,12 @@ class Settings(BaseSettings, Limits):
 
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)] = "INFO"
 
+    def archived_s(self, setting: str) -> float:
+        """How long the archive keeps the kind of task whose time in Redis is this `keep_…` setting."""
+        return self.keep_archived_s or (getattr(self, setting) if setting in self.model_fields_set else 30 * _DAY_S)
+
     @model_validator(mode="after")
-    def _without_anothers_archive(self) -> Self:
+    def _ignore_local_archive_with_other_redis(self) -> Self:
         """The archive of `reach up` is for its own Redis, even where a process in its folder is given another."""
         if self.archive_url and (local := dotenv_values(LOCAL_ENV)):
             is_local = self.archive_url.get_secret_value() == local.get("REACH_ARCHIVE_URL")

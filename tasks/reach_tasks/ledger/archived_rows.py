@@ -9,8 +9,6 @@ from reach_tasks.ledger.records import TaskView
 from reach_tasks.ledger.summaries import listed
 from reach_tasks.settings import Settings, settings
 
-_DEFAULT_KEPT_S = 30 * 86_400
-
 
 def rows_of(task: TaskView, copy: Copy) -> ArchivedTask:
     head, state = task.head, task.state
@@ -64,10 +62,8 @@ def _storable(text: str) -> str:
 def _kept_ms(copy: Copy) -> int:
     """A `REACH_KEEP_…` setting that was given, here or in the task's producer, replaces the default of 30 days."""
     options = settings()
-    if options.keep_archived_s:
-        return int(options.keep_archived_s * 1000)
     kind = "succeeded" if copy.state["status"] == Status.SUCCEEDED else "finished"
     setting, producers_ms = f"keep_{kind}_s", int(copy.state[f"keep_{kind}_ms"])
-    if producers_ms != Settings.model_fields[setting].default * 1000:
+    if not options.keep_archived_s and producers_ms != Settings.model_fields[setting].default * 1000:
         return producers_ms
-    return int((getattr(options, setting) if setting in options.model_fields_set else _DEFAULT_KEPT_S) * 1000)
+    return int(options.archived_s(setting) * 1000)

@@ -1,19 +1,25 @@
 """The official A2A client, calling real gateways."""
 
 import json
+import time
 import uuid
 
 import httpx
 import pytest
+import time_machine
 from a2a import types
 from a2a.client import A2ACardResolver, ClientConfig, create_client
 from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict, ParseDict
+from pydantic import SecretStr
 
-from reach import submit_task
+from reach import ReachError, submit_task
+from reach.gateway.interop.a2a.tasks import look
 from reach.testing import eventually
+from reach_routing.fleet.access import DIRECT
 from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import reading
+from reach_tasks.settings import settings
 
 pytestmark = pytest.mark.anyio
 
@@ -293,6 +299,16 @@ async def test_an_unclear_request_is_cleared_up_under_the_same_id(fleet, peer):
     assert state(await ann.cancel(dropped)) == state(await ann.get(dropped)) == "CANCELED"
     with pytest.raises(errors.UnsupportedOperationError, match="has ended"):
         await ann.send("in Paris", task_id=dropped.id)
+
+
+async def test_an_unclear_request_stays_open_as_long_as_an_answer_would_be_kept(fleet, peer, monkeypatch, tmp_path):
+    task = await (await peer()).send("how cold is it?")
+    options = settings()
+    with time_machine.travel(time.time() + 2 * options.keep_succeeded_s):
+        with pytest.raises(ReachError, match="task_not_found"):
+            look(fleet.ledger, task.id, DIRECT)
+        monkeypatch.setitem(vars(options), "archive_url", SecretStr(f"sqlite:///{tmp_path}/archive.db"))
+        assert look(fleet.ledger, task.id, DIRECT).is_unclear
 
 
 async def test_json_that_a_data_part_would_change_travels_as_text(fleet, peer):

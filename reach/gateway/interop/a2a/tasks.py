@@ -71,11 +71,17 @@ def look(ledger: Ledger, task_id: str, caller: Caller) -> Seen:
         with ignoring("task_not_found"):
             seen = _seen(ledger, task_id, reading.open_task(ledger, seen.latest.id + NEXT, caller), caller)
             continue
-        kept_s = min(settings().keep_succeeded_s, settings().keep_finished_s)
-        if time.time() > (seen.latest.state.ended_at or 0) / 1000 + kept_s:
+        if time.time() > (seen.latest.state.ended_at or 0) / 1000 + _shortest_retention_s(ledger):
             raise not_found(task_id)  # it may have had an answer, which has expired
         break
     return seen
+
+
+def _shortest_retention_s(ledger: Ledger) -> float:
+    options = settings()
+    if ledger.history.attached():
+        return min(map(options.archived_s, ("keep_succeeded_s", "keep_finished_s")))
+    return min(options.keep_succeeded_s, options.keep_finished_s)
 
 
 def _seen(ledger: Ledger, task_id: str, task: TaskView, caller: Caller) -> Seen:
@@ -102,9 +108,8 @@ def page(
         rows, after = ledger.search.page(whose, size - len(found), after)
         for row in rows:
             with ignoring("task_not_found"):  # it has just expired
-                if (seen := look(ledger, row["task_id"].rstrip(NEXT), caller)).latest.id == row["task_id"] and wanted(
-                    seen
-                ):
+                seen = look(ledger, row["task_id"].rstrip(NEXT), caller)
+                if seen.latest.id == row["task_id"] and wanted(seen):
                     found.append(seen)
         if after is None or len(found) >= size:
             break
