@@ -1,5 +1,6 @@
 """Agents that talk to the gateway: registration, heartbeats, deferred replies and envelopes."""
 
+import threading
 import uuid
 
 import jsonschema_rs
@@ -7,7 +8,7 @@ import pytest
 
 from reach import get_task, submit_task
 from reach.testing import Answer, eventually
-from reach_tasks.ledger import open_ledger
+from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.lifecycle import reading
 from reach_tasks.reports import overview
 
@@ -152,6 +153,24 @@ def test_an_agents_request_becomes_one_task_whose_response_goes_to_its_endpoint(
     assert received(stack, "ann", 2)["correlation_id"] == "m-2" and len(stack.fakes["plain"].calls) == 2
     assert refusal(send(stack.bo, "request", **ask)) == (403, "permission_denied")
     assert refusal(send(stack.ann, "request", target_capability="plain.echo", max_hop=0)) == (409, "max_hop_exceeded")
+
+
+def test_a_response_that_is_overtaken_by_a_retry_tells_how_the_retry_ended(stack):
+    may_end = threading.Event()
+    stack.fakes["plain"].answers(
+        Answer(body={"status": "failed_final"}), lambda call: may_end.wait(30) and call["params"]
+    )
+    stack.admin.post("/v1/agents/ann/pause").raise_for_status()
+    ask = {"message_id": "m-retried", "target_capability": "plain.echo", "payload": {"n": 1}}
+    [task_id] = send(stack.ann, "request", **ask).json()["task_ids"]
+    delivery = f"message-{keys.owned('ann', 'response m-retried')}"
+    eventually(lambda: open_ledger().history.exists(delivery))
+    stack.admin.post(f"/v1/tasks/{task_id}/retry").raise_for_status()
+    stack.admin.post("/v1/agents/ann/resume").raise_for_status()
+    stack.wait(delivery)
+    may_end.set()
+    response = received(stack, "ann")
+    assert (response["correlation_id"], response["payload"]["result"]) == ("m-retried", {"n": 1})
 
 
 def test_a_request_under_the_correlation_id_being_served_is_a_nested_call(stack):
