@@ -28,8 +28,10 @@ class Link(NamedTuple):
     size: int | None
 
 
-def links_in(result: Any) -> list[Link]:
-    """Each is read with the caller's token."""
+def links_in(result: Any, result_json: str) -> list[Link]:
+    """Each is read with the caller's token. Searching the JSON first saves walking a result that has no file."""
+    if not references.may_be_in(result_json):
+        return []
     return [
         Link(
             f"{gateway_url.get()}/v1/files/{file_id}",

@@ -166,7 +166,8 @@ def artifacts(seen: Seen) -> list[types.Artifact]:
         return []
     result = seen.document["result"]
     links = [
-        types.Part(url=each.url, filename=each.name, media_type=each.media_type) for each in files.links_in(result)
+        types.Part(url=each.url, filename=each.name, media_type=each.media_type)
+        for each in files.links_in(result, dumps(result))
     ]
     return [types.Artifact(artifact_id="result", name="result", parts=[*_parts(result), *links])]
 

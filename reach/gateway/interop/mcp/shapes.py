@@ -38,9 +38,9 @@ def result(document: Object, skill: Skill, *, any_json: bool) -> types.CallToolR
     facts = {"reach": {name: document[name] for name in ("task_id", "trace_id", "status", "error", "warnings")}}
     if document["status"] == Status.SUCCEEDED:
         structured = _as_promised(value, skill.output_schema) if any_json or isinstance(value, dict) else None
-        return types.CallToolResult(
-            content=[*_content(value), *_links(value)], structured_content=structured, _meta=facts
-        )
+        text = dumps(value)
+        content = [*_content(value, text), *_links(value, text)]
+        return types.CallToolResult(content=content, structured_content=structured, _meta=facts)
     if error := document["error"]:
         return _failure(f"{error['code']}: {error['message']} (task {task_id})", facts)
     if questions := document.get("questions"):
@@ -54,10 +54,10 @@ def result(document: Object, skill: Skill, *, any_json: bool) -> types.CallToolR
     return _failure(f"There is no result yet: task {task_id} {why}, and will go on. {advice}", facts)
 
 
-def _links(value: Any) -> list[types.ContentBlock]:
+def _links(value: Any, text: str) -> list[types.ContentBlock]:
     return [
         types.ResourceLink(uri=each.url, name=each.name, mime_type=each.media_type, size=each.size)
-        for each in files.links_in(value)
+        for each in files.links_in(value, text)
     ]
 
 
@@ -75,7 +75,7 @@ def _failure(text: str, facts: Object) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True, _meta=facts)
 
 
-def _content(value: Any) -> list[types.ContentBlock]:
+def _content(value: Any, text: str) -> list[types.ContentBlock]:
     """An agent gives an image with `{"content": [MCP content blocks]}`, as a tool behind Reach does."""
     if isinstance(value, dict) and isinstance(value.get("content"), list):
         with suppress(ValidationError):
@@ -86,4 +86,4 @@ def _content(value: Any) -> list[types.ContentBlock]:
                     return blocks
                 if any(block.type != "text" for block in blocks):
                     return [types.TextContent(text=dumps(structured_part(value))), *blocks]
-    return [types.TextContent(text=value if isinstance(value, str) else dumps(value))]
+    return [types.TextContent(text=value if isinstance(value, str) else text)]
