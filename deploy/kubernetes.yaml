@@ -10,20 +10,6 @@ metadata:
 data:
   REACH_PUBLIC_URL: http://reach-gateway.reach.svc:8787
 ---
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  name: reach-files
-  namespace: reach
-  labels:
-    app.kubernetes.io/name: reach
-    app.kubernetes.io/component: files
-spec:
-  accessModes: ["ReadWriteMany"]
-  resources:
-    requests:
-      storage: "50Gi"
----
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -358,7 +344,6 @@ spec:
         fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
-        fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: reach
           image: agent-reach:0.1.0
@@ -392,8 +377,6 @@ spec:
                   key: POSTGRES_PASSWORD
             - name: REACH_ARCHIVE_URL
               value: postgresql://reach:$(POSTGRES_PASSWORD)@reach-postgres.reach.svc:5432/reach
-            - name: REACH_FILES_URL
-              value: /files
           ports:
             - name: main
               containerPort: 8787
@@ -432,14 +415,9 @@ spec:
           volumeMounts:
             - name: tmp
               mountPath: /tmp
-            - name: files
-              mountPath: /files
       volumes:
         - name: tmp
           emptyDir: {}
-        - name: files
-          persistentVolumeClaim:
-            claimName: reach-files
 ---
 apiVersion: v1
 kind: Service
@@ -626,7 +604,6 @@ spec:
         fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
-        fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: reach
           image: agent-reach:0.1.0
@@ -655,8 +632,6 @@ spec:
                   key: POSTGRES_PASSWORD
             - name: REACH_ARCHIVE_URL
               value: postgresql://reach:$(POSTGRES_PASSWORD)@reach-postgres.reach.svc:5432/reach
-            - name: REACH_FILES_URL
-              value: /files
           startupProbe:
             exec:
               command: ["reach", "deploy", "probe", "reach.control"]
@@ -680,14 +655,9 @@ spec:
           volumeMounts:
             - name: tmp
               mountPath: /tmp
-            - name: files
-              mountPath: /files
       volumes:
         - name: tmp
           emptyDir: {}
-        - name: files
-          persistentVolumeClaim:
-            claimName: reach-files
 ---
 apiVersion: keda.sh/v1alpha1
 kind: TriggerAuthentication
@@ -737,7 +707,6 @@ spec:
         fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
-        fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: reach
           image: reach-agents:0.1.0
@@ -766,8 +735,6 @@ spec:
                   key: POSTGRES_PASSWORD
             - name: REACH_ARCHIVE_URL
               value: postgresql://reach:$(POSTGRES_PASSWORD)@reach-postgres.reach.svc:5432/reach
-            - name: REACH_FILES_URL
-              value: /files
           startupProbe:
             exec:
               command: ["reach", "deploy", "probe", "greeter"]
@@ -791,14 +758,9 @@ spec:
           volumeMounts:
             - name: tmp
               mountPath: /tmp
-            - name: files
-              mountPath: /files
       volumes:
         - name: tmp
           emptyDir: {}
-        - name: files
-          persistentVolumeClaim:
-            claimName: reach-files
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
@@ -867,7 +829,6 @@ spec:
         fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
-        fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: reach
           image: agent-reach:0.1.0
@@ -901,8 +862,6 @@ spec:
                   key: POSTGRES_PASSWORD
             - name: REACH_ARCHIVE_URL
               value: postgresql://reach:$(POSTGRES_PASSWORD)@reach-postgres.reach.svc:5432/reach
-            - name: REACH_FILES_URL
-              value: /files
           startupProbe:
             exec:
               command: ["reach", "deploy", "probe", "weather-bot"]
@@ -926,14 +885,9 @@ spec:
           volumeMounts:
             - name: tmp
               mountPath: /tmp
-            - name: files
-              mountPath: /files
       volumes:
         - name: tmp
           emptyDir: {}
-        - name: files
-          persistentVolumeClaim:
-            claimName: reach-files
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject

@@ -1,5 +1,6 @@
 """Commands that write the files for running a fleet in containers."""
 
+import inspect
 import os
 import re
 from collections.abc import Callable
@@ -32,9 +33,9 @@ def _like(pattern: str, shape: str) -> Callable[[str | None], str | None]:
 
 _label = _like(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "up to 63 lower-case letters, digits and dashes")
 _image = _like(r"\w[\w./:@-]*", "an image, such as REGISTRY/NAME:TAG")
+_files = _like(r"volume|none|(s3|gs|az)://[\w./-]+", "volume, none, or a bucket such as s3://NAME/PREFIX")
 Out = Annotated[Path, typer.Option(help="The folder to write to.")]
 Image = Annotated[str | None, typer.Option(callback=_image, help="Reach's image. Default: agent-reach:VERSION.")]
-_files = _like(r"volume|none|(s3|gs|az)://[\w./-]+", "volume, none, or a bucket such as s3://NAME/PREFIX")
 Files = Annotated[
     str, typer.Option(callback=_files, help="Where files live: volume, none, or a bucket at s3://, gs:// or az://.")
 ]
@@ -45,68 +46,78 @@ Share = Annotated[
         metavar="NAME=AGENT,…", help="Serve these remote agents from one service; * is a wildcard. May be repeated."
     ),
 ]
+#: The YAML documents to write, and the commands that start them.
+Output = tuple[list[dict[str, Any]], list[str]]
 
 
-@commands.command()
+def _writer(default_files: str) -> Callable[[Callable[..., Output]], None]:
+    """Makes a command of a function that takes the deployment, the folder, the image and then its own options."""
+
+    def register(render: Callable[..., Output]) -> None:
+        def command(
+            agents: Agents = None,
+            file: File = Path("reach.yaml"),
+            out: Out = Path("deploy"),
+            image: Image = None,
+            concurrency: Concurrency = None,
+            share: Share = None,
+            files: Files = default_files,
+            no_postgres: NoPostgres = False,
+            as_json: AsJson = False,
+            **own: object,
+        ) -> None:
+            deployment = _read(file, agents or [], concurrency, share or [], files, has_postgres=not no_postgres)
+            image = image or _versioned("agent-reach")
+            output = render(deployment, out, image, **own)
+            emit(_write(deployment, out / f"{render.__name__}.yaml", image, output), as_json, _show)
+
+        options = [*inspect.signature(command).parameters.values()][:-1]
+        options += [*inspect.signature(render).parameters.values()][3:]
+        vars(command)["__signature__"] = inspect.Signature(options)
+        commands.command(render.__name__, help=render.__doc__)(command)
+
+    return register
+
+
+@_writer(default_files="volume")
 def compose(
-    agents: Agents = None,
-    file: File = Path("reach.yaml"),
-    out: Out = Path("deploy"),
+    deployment: "Deployment",
+    out: Path,
+    image: str,
     name: Annotated[str | None, typer.Option(callback=_label, help="Of the project. Default: this folder's.")] = None,
-    image: Image = None,
-    concurrency: Concurrency = None,
-    share: Share = None,
-    files: Files = "volume",
-    no_postgres: NoPostgres = False,
-    as_json: AsJson = False,
-) -> None:
+) -> Output:
     """Write compose.yaml: Redis, PostgreSQL, the gateway, Flower, the control pool and a pool per agent."""
     from reach.deploy import compose, services, writing
 
-    deployment = replace(_read(file, agents, concurrency, share, files), has_postgres=not no_postgres)
-    image = image or _versioned("agent-reach")
     context, dockerfile = os.path.relpath(".", out.resolve()), os.path.relpath(out / writing.AGENTS_DOCKERFILE)
     document = compose.document(deployment, name or services.label(Path.cwd().name), image, context, dockerfile)
-    then = [f"docker compose -f {out / 'compose.yaml'} up --detach --build"]
-    emit(_write(deployment, out, "compose.yaml", [document], image, then), as_json, _show)
+    return [document], [f"docker compose -f {out / 'compose.yaml'} up --detach --build"]
 
 
-@commands.command()
+@_writer(default_files="none")  # a shared volume needs ReadWriteMany, which most clusters' default class lacks
 def kubernetes(
-    agents: Agents = None,
-    file: File = Path("reach.yaml"),
-    out: Out = Path("deploy"),
+    deployment: "Deployment",
+    out: Path,
+    image: str,
     namespace: Annotated[str, typer.Option(callback=_label)] = "reach",
-    image: Image = None,
     agents_image: Annotated[
         str | None, typer.Option(callback=_image, help="The Python agents' image. Default: reach-agents:VERSION.")
     ] = None,
-    concurrency: Concurrency = None,
-    share: Share = None,
-    files: Files = "volume",
-    no_postgres: NoPostgres = False,
-    as_json: AsJson = False,
-) -> None:
+) -> Output:
     """Write kubernetes.yaml: the same, with a KEDA scaler for each agent."""
     from reach.deploy.kubernetes import SECRET, Manifests
     from reach.deploy.writing import AGENTS_DOCKERFILE
 
-    deployment = replace(_read(file, agents, concurrency, share, files), has_postgres=not no_postgres)
-    image = image or _versioned("agent-reach")
     if deployment.has_files_volume:
-        deployment.warnings.append(
-            "Files need a default storage class with ReadWriteMany, or no pod starts. "
-            "If the cluster has none, pass --files s3://BUCKET, or --files none."
-        )
+        deployment.warnings.append("No pod starts unless the cluster's default storage class has ReadWriteMany.")
     manifests = Manifests(deployment, namespace, image, agents_image or _versioned("reach-agents"))
     build = f"docker build --push -t {manifests.agents_image} -f {out / AGENTS_DOCKERFILE} ."
-    then = [
+    return list(manifests), [
         *([build] if deployment.has_python else []),
         f"kubectl create namespace {namespace}",
         f"kubectl -n {namespace} create secret generic {SECRET} --from-env-file {out / '.env'}",
         f"kubectl apply -f {out / 'kubernetes.yaml'}",
     ]
-    emit(_write(deployment, out, "kubernetes.yaml", list(manifests), image, then), as_json, _show)
 
 
 @commands.command()
@@ -150,16 +161,17 @@ def _versioned(image: str) -> str:
 
 
 def _read(
-    file: Path, agents: list[str] | None, concurrency: int | None, share: list[str] | None, files: str
+    file: Path, agents: list[str], concurrency: int | None, share: list[str], files: str, *, has_postgres: bool
 ) -> "Deployment":
-    from reach.deploy.services import Deployment
+    from reach.deploy.services import FILES_PATH, Deployment
     from reach.files import reading
     from reach_tasks.fleet.changing import FleetFile
 
-    shared = [pair for given in share or () for pair in _patterns(given)]
+    shared = [pair for given in share for pair in _patterns(given)]
     with reading(file) as data:
-        deployment = Deployment.of(FleetFile.read(data), agents or [], concurrency, shared)
-    return deployment if files == "volume" else replace(deployment, files_url=None if files == "none" else files)
+        deployment = Deployment.of(FleetFile.read(data), agents, concurrency, shared)
+    files_url = {"volume": FILES_PATH, "none": None}.get(files, files)
+    return replace(deployment, files_url=files_url, has_postgres=has_postgres)
 
 
 def _patterns(given: str) -> list[tuple[str, str]]:
@@ -170,17 +182,17 @@ def _patterns(given: str) -> list[tuple[str, str]]:
     return [(name, pattern) for pattern in patterns]
 
 
-def _write(
-    deployment: "Deployment", out: Path, name: str, documents: list[dict[str, Any]], image: str, then: list[str]
-) -> dict[str, Any]:
+def _write(deployment: "Deployment", path: Path, image: str, output: Output) -> dict[str, Any]:
     from reach.deploy import writing
 
-    files = {name: writing.as_documents(documents)}
+    out, (documents, then) = path.parent, output
+    files = {path.name: writing.as_documents(documents)}
     paths = writing.save(out, files | (writing.agents_image_files(image) if deployment.has_python else {}))
     return {
         "files": list(map(str, paths)),
         "pools": {agent_id: pool.name for pool in deployment.pools for agent_id in pool.agent_ids},
         "image": image,
+        "files_url": deployment.files_url,
         "secrets": deployment.secrets,
         "secrets_file": str(out / ".env"),
         "commands": then,
@@ -192,6 +204,8 @@ def _show(report: dict[str, Any]) -> None:
     say(f"Wrote {', '.join(report['files'])}.")
     for agent_id, pool in report["pools"].items():
         say(f"  {agent_id} is served by {pool}", "dim")
+    if not report["files_url"]:
+        say("  Tasks cannot carry files. To allow that, add --files s3://BUCKET, or --files volume.", "dim")
     for warning in report["warnings"]:
         say(warning, "yellow")
     say(f"\n1. In Reach's own source folder: docker build -t {report['image']} -f deploy/Dockerfile .")

@@ -22,8 +22,8 @@ RUN --mount=target=/src cd /src && if [ -f requirements.txt ]; then pip install 
 COPY --chown=10001:10001 . .
 USER 10001:10001
 """
-_NEVER_IN_AN_IMAGE = "**/.env **/.env.* **/*.env **/*.rdb **/.reach **/.git **/.venv **/__pycache__".split()
-_GITIGNORE = ".env\n*.env\n*.rdb\n"
+_NEVER_IN_AN_IMAGE = "**/.env **/.env.* **/*.env **/*.rdb **/*.dump **/.reach **/.git **/.venv **/__pycache__".split()
+_GITIGNORE = ".env\n*.env\n*.rdb\n*.dump\n"
 
 
 def agents_image_files(image: str) -> dict[str, str]:

@@ -230,3 +230,8 @@ def test_the_gateway_and_every_pool_share_the_files(cli, given, url):
         is_mounted = {"name": "files", "mountPath": "/files"} in container["volumeMounts"]
         assert ("files:/files" in service.get("volumes", ())) == is_mounted == (given == "volume")
     assert ("reach-files" in of_kind(cli, "PersistentVolumeClaim")) == (given == "volume")
+
+
+def test_by_default_kubernetes_needs_no_shared_volume_and_compose_has_one(written):
+    assert "ReadWriteMany" not in json.dumps(written.manifests) and not of_kind(written, "PersistentVolumeClaim")
+    assert written.compose["services"]["gateway"]["volumes"] == ["files:/files"]
