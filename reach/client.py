@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import cached_property
 from typing import Any, Self, TypeVar, Unpack, cast
 from uuid import UUID
@@ -29,11 +29,47 @@ class ClientOptions(SubmitOptions, total=False):
     traceparent: str | None
 
 
-class ReachClient:
+class _Client:
+    """What the two clients share."""
+
     def __init__(self, url: str, token: str, *, patience: float = 10) -> None:
-        """`patience` is how many seconds of an outage to sit out."""
+        """`patience` is how many seconds to keep trying while the gateway or Redis is down."""
         self._gateway = Conversations(url, token, patience)
 
+    async def call_async(
+        self,
+        capability: str | None = None,
+        params: Params = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[ClientOptions],
+    ) -> Any:
+        """`call`, for asyncio. `AsyncReachClient` reuses its connections; `ReachClient` opens one each time."""
+        return await self._run_async(self._gateway.call(capability, params, options, timeout))
+
+    def file(self, reference: Object) -> File:
+        """A file in a result, to read through the gateway. In asyncio, use `await asyncio.to_thread(file.read)`."""
+        return File(reference, GatewayAccess(self._gateway))
+
+    def _async_http(self) -> AbstractAsyncContextManager[httpx.AsyncClient]:
+        return httpx.AsyncClient(**self._gateway.options)
+
+    async def _run_async(self, conversation: Conversation[T]) -> T:
+        response = None
+        async with self._async_http() as http:
+            while True:
+                try:
+                    step, response = conversation.send(response), None
+                except StopIteration as done:
+                    return cast(T, done.value)
+                if isinstance(step, httpx.Request):
+                    with suppress(httpx.TransportError):
+                        response = await http.send(step)
+                else:
+                    await asyncio.sleep(step)
+
+
+class ReachClient(_Client):
     def submit(
         self, capability: str | None = None, params: Params = None, **options: Unpack[ClientOptions]
     ) -> TaskDocument:
@@ -74,18 +110,6 @@ class ReachClient:
         """The task's result. Raises `ReachError` if it fails, and `TimeoutError` if it outlasts `timeout` seconds."""
         return self._run(self._gateway.call(capability, params, options, timeout))
 
-    async def call_async(
-        self,
-        capability: str | None = None,
-        params: Params = None,
-        *,
-        timeout: float | None = None,
-        **options: Unpack[ClientOptions],
-    ) -> Any:
-        """`call`, for asyncio. It opens a connection each time, which `AsyncReachClient` does not."""
-        async with httpx.AsyncClient(**self._gateway.options) as http:
-            return await _converse(self._gateway.call(capability, params, options, timeout), http)
-
     def stream(self, task_id: str | UUID, timeout: float | None = None) -> Generator[Object]:
         """The task's chunks and resets, and last `end`. Raises `TimeoutError` after `timeout` seconds of waiting."""
         return iterating.blocking(client_stream.events(self._gateway, str(task_id), timeout))
@@ -93,10 +117,6 @@ class ReachClient:
     def upload(self, content: Content, name: str | None = None, *, media_type: str | None = None) -> File:
         """Store a path, bytes or an open binary file. Put what this gives anywhere in params."""
         return GatewayAccess(self._gateway).upload(content, name, media_type)
-
-    def file(self, reference: Object) -> File:
-        """A file in a result, which can then be read through the gateway."""
-        return File(reference, GatewayAccess(self._gateway))
 
     def close(self) -> None:
         self._http.close()
@@ -125,48 +145,34 @@ class ReachClient:
             return cast(T, done.value)
 
 
-class AsyncReachClient:
+class AsyncReachClient(_Client):
     """Every method of `ReachClient`, awaited."""
 
-    def __init__(self, url: str, token: str, *, patience: float = 10) -> None:
-        self._gateway = Conversations(url, token, patience)
-        self._idle: dict[asyncio.AbstractEventLoop, list[httpx.AsyncClient]] = {}
+    call = _Client.call_async
 
     async def submit(
         self, capability: str | None = None, params: Params = None, **options: Unpack[ClientOptions]
     ) -> TaskDocument:
-        return await self._run(self._gateway.submit(capability, params, options))
+        return await self._run_async(self._gateway.submit(capability, params, options))
 
     async def submit_many(
         self, tasks: Iterable[TaskRequest], *, traceparent: str | None = None
     ) -> list[TaskDocument | ReachError]:
-        return await self._run(self._gateway.submit_many(tasks, traceparent))
+        return await self._run_async(self._gateway.submit_many(tasks, traceparent))
 
     async def get(self, task_id: str | UUID, wait: float = 0) -> TaskDocument:
-        return await self._run(self._gateway.get(task_id, wait))
+        return await self._run_async(self._gateway.get(task_id, wait))
 
     async def cancel(self, task_id: str | UUID) -> TaskDocument:
-        return await self._run(self._gateway.cancel(task_id))
+        return await self._run_async(self._gateway.cancel(task_id))
 
     async def signal(
         self, task_id: str | UUID, name: str, data: Any = None, *, idempotency_key: str | None = None
     ) -> TaskDocument:
-        return await self._run(self._gateway.signal(task_id, name, data, idempotency_key))
+        return await self._run_async(self._gateway.signal(task_id, name, data, idempotency_key))
 
     async def answer(self, task_id: str | UUID, answer: Any, *, question_id: str | None = None) -> TaskDocument:
-        return await self._run(self._gateway.answer(task_id, answer, question_id))
-
-    async def call(
-        self,
-        capability: str | None = None,
-        params: Params = None,
-        *,
-        timeout: float | None = None,
-        **options: Unpack[ClientOptions],
-    ) -> Any:
-        return await self._run(self._gateway.call(capability, params, options, timeout))
-
-    call_async = call
+        return await self._run_async(self._gateway.answer(task_id, answer, question_id))
 
     def stream(self, task_id: str | UUID, timeout: float | None = None) -> AsyncGenerator[Object]:
         """For `async for`."""
@@ -174,10 +180,6 @@ class AsyncReachClient:
 
     async def upload(self, content: Content, name: str | None = None, *, media_type: str | None = None) -> File:
         return await asyncio.to_thread(GatewayAccess(self._gateway).upload, content, name, media_type)
-
-    def file(self, reference: Object) -> File:
-        """Reading it blocks, as for any file: `await asyncio.to_thread(file.read)`."""
-        return File(reference, GatewayAccess(self._gateway))
 
     async def close(self) -> None:
         for http in self._idle.pop(asyncio.get_running_loop(), ()):
@@ -189,8 +191,12 @@ class AsyncReachClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    @cached_property
+    def _idle(self) -> dict[asyncio.AbstractEventLoop, list[httpx.AsyncClient]]:
+        return {}
+
     @asynccontextmanager
-    async def _http(self) -> AsyncIterator[httpx.AsyncClient]:
+    async def _async_http(self) -> AsyncIterator[httpx.AsyncClient]:
         """A client for each call under way, since one that is shared slows with the square of their number."""
         loop = asyncio.get_running_loop()
         if loop not in self._idle:
@@ -204,21 +210,3 @@ class AsyncReachClient:
                 idle.append(http)
             else:
                 await http.aclose()
-
-    async def _run(self, conversation: Conversation[T]) -> T:
-        async with self._http() as http:
-            return await _converse(conversation, http)
-
-
-async def _converse(conversation: Conversation[T], http: httpx.AsyncClient) -> T:
-    response = None
-    try:
-        while True:
-            step, response = conversation.send(response), None
-            if isinstance(step, httpx.Request):
-                with suppress(httpx.TransportError):
-                    response = await http.send(step)
-            else:
-                await asyncio.sleep(step)
-    except StopIteration as done:
-        return cast(T, done.value)

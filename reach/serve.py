@@ -108,7 +108,7 @@ class _GatewayLink:
         self._membership.client._run(self._checkpoint(name, entry, replayed))
 
     async def keep_async(self, name: str, entry: str, replayed: list[str]) -> None:
-        await self._membership.async_client._run(self._checkpoint(name, entry, replayed))
+        await self._membership.async_client._run_async(self._checkpoint(name, entry, replayed))
 
     def _checkpoint(self, name: str, entry: str, replayed: list[str]) -> Conversation[Any]:
         body = {"name": name, "replayed": replayed, **json.loads(entry)}
