@@ -4,9 +4,6 @@ import os
 
 from reach.local.listening import listen
 from reach_tasks.ledger import open_ledger
-from reach_tasks.settings import FLOWER_USER
-
-USER = FLOWER_USER
 
 
 def run(host: str, port: int) -> None:

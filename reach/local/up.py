@@ -11,7 +11,6 @@ from dotenv import dotenv_values
 from filelock import FileLock, Timeout
 
 from reach.local import first_fleet, pools, redis_server
-from reach.local.flower import USER
 from reach.local.listening import claim_port, free_port, is_open
 from reach.local.reloading import Reloader
 from reach.local.supervisor import Command, Supervisor, reach
@@ -20,8 +19,7 @@ from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.model.cards import CONTROL, Card
 from reach_tasks.fleet import tokens
 from reach_tasks.ledger import location, open_ledger
-from reach_tasks.reports import overview
-from reach_tasks.settings import LOCAL_ENV, LOCAL_STATE, Settings, settings
+from reach_tasks.settings import FLOWER_USER, LOCAL_ENV, LOCAL_STATE, Settings, settings
 
 _PATIENCE_ROUNDS = 60
 _USUAL_FILE = Path("reach.yaml")
@@ -92,15 +90,12 @@ def _run(supervisor: Supervisor, classes: dict[str, Card], file: Path | None, op
 
 def _pools_without_worker(served_here: set[str]) -> list[str]:
     try:
-        rows = [
-            row
-            for row in overview.agents(open_ledger())
-            if row["protocol"] != "python" or row["agent_id"] in served_here
-        ]
-        has_control = bool(open_ledger().agents.workers(CONTROL.agent_id))
+        cards = open_ledger().fleet.fresh().cards.values()
+        agent_ids = [card.agent_id for card in cards if card.is_remote or card.agent_id in served_here]
+        missing = [each for each in {*agent_ids, CONTROL.agent_id} if not open_ledger().agents.workers(each)]
     except StoreUnavailable:  # it is being restarted
         return ["redis"]
-    return [f"pool {row['agent_id']}" for row in rows if not row["workers"]] + ["control pool"] * (not has_control)
+    return [f"pool {agent_id}" for agent_id in sorted(missing)]
 
 
 def _remember_secrets_and_ports(options: Options) -> dict[str, str]:
@@ -148,7 +143,7 @@ def _announce(ports: dict[str, int], local: dict[str, str], waiting: list[str]) 
     say(f"  Agents   {agents}")
     say(f"  Console  http://127.0.0.1:{ports['gateway']}  (sign in with REACH_ADMIN_TOKEN)")
     say(f"  Gateway  http://127.0.0.1:{ports['gateway']}/v1  (the same token, as a Bearer)")
-    say(f"  Flower   http://127.0.0.1:{ports['flower']}  (user {USER}; REACH_FLOWER_PASSWORD)")
+    say(f"  Flower   http://127.0.0.1:{ports['flower']}  (user {FLOWER_USER}; REACH_FLOWER_PASSWORD)")
     say(f"  Redis    {location.address()}")
     say(f"  Secrets  {LOCAL_ENV}" + (f", except for the {' and '.join(own)} that you have set" if own else ""))
     say(f"  Logs     {LOCAL_STATE / 'logs'}")
