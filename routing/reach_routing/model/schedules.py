@@ -1,6 +1,6 @@
 """Schedules as people write them, and when each is due."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
@@ -62,8 +62,20 @@ class Schedule(Model):
 
 @lru_cache(maxsize=4096)
 def _next_of_cron(cron: str, timezone: str, after: int) -> int | None:
+    """A line that runs every hour follows real time. Any other names times of day, and each of those fires once."""
     from cronsim import CronSim  # a producer reads the fleet too, and never needs it
 
-    times = CronSim(_SHORTHANDS.get(cron, cron), datetime.fromtimestamp(after // 1000, ZoneInfo(timezone)))
-    # In the second pass of a repeated hour, it gives the times of the first.
-    return next((at for each in times if (at := int(each.timestamp()) * 1000) > after), None)
+    line, zone = _SHORTHANDS.get(cron, cron), ZoneInfo(timezone)
+    start = datetime.fromtimestamp(after // 1000, zone)
+    times = CronSim(line, start)  # it refuses a bad line
+    if line.split()[-4] in ("*", "*/1"):
+        return next((int(each.timestamp()) * 1000 for each in times), None)
+    # A time that the clocks skip comes late by their jump, so it may still be due once the clocks read later.
+    day_before = datetime.fromtimestamp(after // 1000 - 86_400, zone) + timedelta(days=1)
+    due = []
+    for named in CronSim(line, min(start, day_before).replace(tzinfo=None)):
+        if (seconds := int(named.replace(tzinfo=zone).timestamp())) * 1000 > after:
+            due.append(seconds * 1000)
+            if datetime.fromtimestamp(seconds, zone).replace(tzinfo=None) == named:
+                break
+    return min(due, default=None)
