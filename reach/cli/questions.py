@@ -31,6 +31,9 @@ def advice(document: Object) -> list[str]:
     for each in questions[:_MOST_SHOWN]:
         which = f" --question {each['question_id']}" * (len(questions) > 1)
         lines += [f"It asks: {_in_full(each)}", f"Answer with `reach answer {task_id} JSON{which}`."]
+    for each in document.get("nested_handovers", [])[:_MOST_SHOWN]:
+        reason = each["reason"].replace("_", " ")
+        lines.append(f"A call below it waits for a person ({reason}): `reach handover show {each['handover_id']}`.")
     waits = [step["waiting"] for step in document["steps"].values() if "waiting" in step]
     names = list(dict.fromkeys(wait["name"] for wait in waits if wait["kind"] == "signal"))[:_MOST_SHOWN]
     return [

@@ -72,6 +72,13 @@ class Question(BaseModel):
     answer_schema: dict[str, Any] | None = Field(alias="schema")
 
 
+class NestedHandover(BaseModel):
+    handover_id: str
+    task_id: str
+    step_id: str
+    reason: str
+
+
 class UsageTotal(BaseModel):
     input_tokens: int
     output_tokens: int
@@ -80,6 +87,7 @@ class UsageTotal(BaseModel):
 
 class TaskDocument(TaskSummary):
     questions: list[Question] = Field([], description="While it has any open; at most 100 of them.")
+    nested_handovers: list[NestedHandover] = Field([], description="Of the calls below it; at most 100 of them.")
     result: Any
     error: Failure | None
     warnings: list[str]

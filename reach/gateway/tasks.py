@@ -53,7 +53,7 @@ async def submit(submission: Submission, caller: Anyone, request: Request, wait:
     origin = Origin(caller, task_id, head=tracing.under(request.headers.get("reach-parent-span")))
     store = partial(blocking, nested_calls.submit_as, submission, origin, traceparent, message_id)
     document = await settled_document(task_id, wait, request, submit=store)
-    status = 200 if wait and document["status"] in SETTLED else 202
+    status = 200 if wait and (document["status"] in SETTLED or "nested_handovers" in document) else 202
     return answer(document, status, {"Location": f"/v1/tasks/{quote(document['task_id'])}"})
 
 

@@ -16,6 +16,8 @@ from reach_tasks.ledger.notices import LOOK_AGAIN_S, OUTAGE_PAUSE_S, Watch
 from reach_tasks.lifecycle import reading
 
 SETTLED = (*FINAL, Status.NEED_HANDOVER, Status.NEED_INPUT)
+#: A nested handover leaves the status as it is, so a client that loops on the status would otherwise spin.
+_NESTED_HANDOVER_WAIT_S = 1
 
 
 class ClientLeft(ReachError):
@@ -57,6 +59,8 @@ async def settled_document(
             document = await blocking(reading.get_task, task_id)
         pause = LOOK_AGAIN_S
         while not (document and document["status"] in SETTLED):
+            if document and "nested_handovers" in document:
+                seconds = min(seconds, _NESTED_HANDOVER_WAIT_S)
             if (left := began + seconds - time.monotonic()) <= 0 or watcher.closed:
                 break
             await watch.next_change(min(left, pause))

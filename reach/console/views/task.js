@@ -112,11 +112,15 @@ function few(noun, all, unsent = 0) {
 /** Why it failed, or what it waits for. */
 function notices({ task, stopped, handovers, handovers_left_out, spans, events }, caller) {
   const notice = (key, tone, ...body) => h("div.notice", { "data-key": key, "data-tone": tone }, body);
-  const person = ({ handover_id, step_id, reason }) =>
+  const person = ({ handover_id, task_id = task.task_id, step_id, reason }) =>
     notice(
       handover_id,
       "person",
-      h("p", "Step ", h("span.name", step_id), ` waits for a person. ${whyWaiting(reason, stopped)}`),
+      h(
+        "p",
+        task_id === task.task_id ? ["Step ", h("span.name", step_id)] : "A call below it",
+        ` waits for a person. ${whyWaiting(reason, stopped)}`,
+      ),
       caller.seesAll && h("a.button.primary", { href: path`#/inbox/${handover_id}` }, "Decide"),
     );
   const latest = [...new Map(events.map((event) => [event.step_id, event])).values()];
@@ -142,7 +146,7 @@ function notices({ task, stopped, handovers, handovers_left_out, spans, events }
     few("unfinished step", cutShort.map(partly)),
     awaitsTurn && notice("turn", "warn", h("p", "It waits for its turn, behind an earlier task of its session.")),
     waitNotices(task),
-    few("handover", handovers.map(person), handovers_left_out),
+    few("handover", [...handovers, ...(task.nested_handovers ?? [])].map(person), handovers_left_out),
     few("agent", [...held.values()].map(stuck)),
     few("warning", task.warnings.map(warning)),
   ];

@@ -50,6 +50,13 @@ class QuestionDocument(TypedDict):
     schema: Object | None
 
 
+class NestedHandoverDocument(TypedDict):
+    handover_id: str
+    task_id: str
+    step_id: str
+    reason: str
+
+
 class UsageDocument(TypedDict):
     input_tokens: int
     output_tokens: int
@@ -72,6 +79,8 @@ class TaskDocument(TypedDict):
     #: Over every attempt and nested call.
     usage: UsageDocument
     questions: NotRequired[list[QuestionDocument]]
+    #: While calls below it wait for a person: at most 100 of those handovers.
+    nested_handovers: NotRequired[list[NestedHandoverDocument]]
     #: While a step is suspended: the latest wait's `kind` and `since`.
     waiting: NotRequired[Object]
 

@@ -20,6 +20,7 @@ _FIXED = {
     "deferred": "the agent will reply later",
     "released": "its agent has room again",
     "question_closed": "the question of a call below it is closed",
+    "call_handover_closed": "the handover of a call below it is closed",
     "rescued": "its message was lost, and was sent again",
 }
 
@@ -103,6 +104,8 @@ def _text(event: Object) -> str:
             return f"the signal {event['name']} was sent{by}"
         case "asked":
             return f"a call below it asks: {event['name']}"
+        case "call_handed_over":
+            return f"a call below it waits for a person: {_words(event['reason'])}"
         case "feedback":
             return f"rated {event['rating']}{by}"
         case "reopened":

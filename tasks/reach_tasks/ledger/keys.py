@@ -42,6 +42,7 @@ HANDOVERS = "reach:handovers"  # sorted set: open handovers by time
 CLOSED_HANDOVER = "reach:closed-handover:"  # string: how it was closed, for whoever comes too late
 HANDOVER_STEPS = "reach:handover-steps"  # hash: handover → step
 QUESTIONS = "reach:questions:"  # hash: the open questions of a task and of its calls → the step that asks
+NESTED_HANDOVERS = "reach:nested-handovers:"  # hash: the open handovers of a task's calls → their ids and reason
 WAITERS = "reach:waiters:"  # sorted set for a task and a signal's name: the steps that wait for it, by time
 SUSPENDED = "reach:suspended"  # hash: agent → how many of its steps are suspended
 

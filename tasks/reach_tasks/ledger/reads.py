@@ -110,6 +110,8 @@ class Reads:
             if not (questions := self._ledger.waits.questions(task_id)[1]) and state.status == Status.NEED_INPUT:
                 return self.document(task_id)  # it has just been answered
             outcome["questions"] = [each.shown() for each in questions]
+        if listed := reply.get("nested_handovers"):
+            outcome["nested_handovers"] = [json.loads(text) for text in sorted(listed[1::2])]
         if with_meta := [step.id for step in steps if step.has_meta]:
             task.preload([f"meta:{step_id}" for step_id in with_meta])
             for step_id in with_meta:

@@ -107,6 +107,8 @@ class State(BaseModel, frozen=True):
     questions: int = 0
     #: While a step is suspended: the `kind` of the latest wait, and `since` when.
     waiting: Object | None = None
+    #: It has made nested calls.
+    calls: bool = False
     #: The task and the step whose agent made this call.
     caller: str | None = None
     caller_step: str | None = None

@@ -93,6 +93,8 @@ def _seen(ledger: Ledger, task_id: str, task: TaskView, caller: Caller) -> Seen:
         for step in steps
         if step.handover and step.status == Status.NEED_HANDOVER
     ]
+    if task.state.calls and not task.state.is_final:
+        waiting += reading.get_task(ledger, task.id).get("nested_handovers", [])
     asked = ledger.waits.questions(task.id)[1] if task.state.questions and not task.state.is_final else []
     ended = document if document and document["ended_at"] else None
     return Seen(task_id, task, ended, waiting, [each.shown() for each in asked])

@@ -164,6 +164,10 @@ class _Exchange(Response):
             for event in batch:
                 if words := progress_of(event):
                     await context.session.report_progress(event["id"], message=words)
+            if any(event["type"] == "call_handed_over" for event in batch) and "nested_handovers" in await blocking(
+                reading.get_task, task_id
+            ):
+                return
             if watcher.closed or (
                 any(event["type"] == "handed_over" or "question_id" in event for event in batch)
                 and (await blocking(reading.open_task, task_id, self.menu.caller)).state.status in SETTLED

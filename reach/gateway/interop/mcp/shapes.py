@@ -48,7 +48,8 @@ def result(document: Object, skill: Skill, *, any_json: bool) -> types.CallToolR
         asked = " ".join(each["question"] for each in questions)
         how = f"Answer at POST /v1/tasks/{task_id}/answer; GET /v1/tasks/{task_id} will then have the result."
         return _failure(f"There is no result yet: task {task_id} asks: {asked}\n{how}", facts)
-    why = "waits for a person's decision" if document["status"] == Status.NEED_HANDOVER else "outlasts this gateway"
+    needs_person = document["status"] == Status.NEED_HANDOVER or "nested_handovers" in document
+    why = "waits for a person's decision" if needs_person else "outlasts this gateway"
     again = "Calling the tool again would start another, unless both calls have the same idempotency_key"
     advice = f"{again}; GET /v1/tasks/{task_id} will have the result."
     return _failure(f"There is no result yet: task {task_id} {why}, and will go on. {advice}", facts)

@@ -140,6 +140,7 @@ local function hand_over(task, step, reason, note, event)
   task.state.handovers, task.state.handed_over = task.state.handovers + 1, true
   call('ZADD', KEY.HANDOVERS, now, id)
   call('HSET', KEY.HANDOVER_STEPS, id, ref_of(task, step))
+  if task.state.caller then list_handover(task, step) end
   if tonumber(notify) then call('ZADD', KEY.DUE, now, 'handover|' .. id) end
   event.type, event.handover_id, event.reason = 'handed_over', id, reason
   emit(task, step, event)

@@ -43,6 +43,7 @@ local function vacate(task, step)
   elseif place == 'handover' then
     call('ZREM', KEY.HANDOVERS, step.handover.id)
     call('HDEL', KEY.HANDOVER_STEPS, step.handover.id)
+    if state.caller then unlist_handover(step) end
     state.handovers, step.handover = state.handovers - 1, nil
   end
   step.place, step.over_budget = nil, nil

@@ -13,7 +13,7 @@ end
 
 -- Any event but a chunk. Readers get it as it is.
 local function add_stream_event(task, json)
-  add_to_stream(task, 'event', json)
+  return add_to_stream(task, 'event', json)
 end
 
 -- The caller saves the step.

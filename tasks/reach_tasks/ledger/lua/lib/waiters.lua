@@ -1,6 +1,6 @@
 -- Uses: tasks
--- Where a suspended step can be found: in the lists of its own task and of each task that called it.
--- Its `wait` is {kind, id, name, since, ends_at, question_id, call, listed_in}.
+-- A step that is suspended, or waits for a person, is listed in each task that called it, so that the top task shows it.
+-- A suspended step's `wait` is {kind, id, name, since, ends_at, question_id, call, listed_in, stream_entries}.
 
 local function task_and_callers(task)
   local line = {}
@@ -45,9 +45,10 @@ end
 
 local function unlist_waiter(task, step)
   local wait = step.wait
-  for _, id in ipairs(wait.listed_in or {}) do
+  for index, id in ipairs(wait.listed_in or {}) do
     if wait.question_id then
       call('HDEL', KEY.QUESTIONS .. id, wait.question_id)
+      if wait.stream_entries then call('XDEL', KEY.STREAM .. id, wait.stream_entries[index]) end -- or a late reader would ask it
       if id ~= task.id and open_task(id) then emit(open_task(id), nil, {type = 'question_closed', question_id = wait.question_id}) end
     else
       call('ZREM', waiters_key(id, wait.name), ref_of(task, step))
@@ -56,4 +57,27 @@ local function unlist_waiter(task, step)
   if wait.question_id then drop(task, 'question:' .. step.id) end
   count_waiter(task, step, -1)
   step.wait = nil
+end
+
+local function list_handover(task, step)
+  local handover, callers = step.handover, task_and_callers(task)
+  local shown = encode({handover_id = handover.id, task_id = task.id, step_id = step.id, reason = handover.reason})
+  handover.listed_in = {}
+  for index = 2, #callers do
+    local caller = callers[index]
+    table.insert(handover.listed_in, caller.id)
+    call('HSET', KEY.NESTED_HANDOVERS .. caller.id, handover.id, shown)
+    if not FINAL[caller.state.status] then
+      emit(caller, nil, {type = 'call_handed_over', call = task.id, reason = handover.reason})
+      call('PUBLISH', KEY.EVENTS .. caller.id, 'NEED_HANDOVER') -- ends a `?wait`
+    end
+  end
+end
+
+local function unlist_handover(step)
+  for _, id in ipairs(step.handover.listed_in or {}) do
+    call('HDEL', KEY.NESTED_HANDOVERS .. id, step.handover.id)
+    local caller = open_task(id)
+    if caller and not FINAL[caller.state.status] then emit(caller, nil, {type = 'call_handover_closed'}) end
+  end
 end

@@ -1,6 +1,6 @@
 -- Uses: steps, journals
--- Suspending a step, and waking it. Both are whole within one run, so whatever a step waits for comes either before its
--- suspension, which then finds it, or after, and then finds the step.
+-- Suspending a step, and waking it. Each is atomic, so a signal is never lost between them: one that comes first is
+-- found by the suspension, and one that comes later finds the step.
 
 -- A task keeps its untaken signals by name, in numbered fields from `first` to `last`. Each is its time, then its data.
 local function signal_queue(task, name)
@@ -61,8 +61,9 @@ end
 local function ask(task, step, question)
   local wait = step.wait
   put(task, 'question:' .. step.id, question)
-  for _, each in ipairs(task_and_callers(task)) do
-    add_stream_event(each, '{"type":"question","question_id":"' .. wait.question_id .. '",' .. question:sub(2))
+  wait.stream_entries = {}
+  for index, each in ipairs(task_and_callers(task)) do
+    wait.stream_entries[index] = add_stream_event(each, '{"type":"question","question_id":"' .. wait.question_id .. '",' .. question:sub(2))
     if each ~= task then emit(each, nil, {type = 'asked', question_id = wait.question_id, name = wait.name}) end
   end
 end
