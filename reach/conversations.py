@@ -66,9 +66,9 @@ class Conversations:
         request = self._request("POST", f"/v1/tasks/{quote(str(task_id), safe='')}/answer", body=body)
         return cast(TaskDocument, (yield from self._ask(request)))
 
-    def report(self, ticket: str, route: str, body: Object) -> Conversation[Object]:
-        """What an attempt tells or asks the gateway."""
-        return self._ask(self._request("POST", f"/v1/replies/{ticket}/{route}", body=dumps(body)))
+    def report(self, ticket: str, route: str, body: str) -> Conversation[Object]:
+        """What an attempt tells or asks the gateway, as JSON text."""
+        return self._ask(self._request("POST", f"/v1/replies/{ticket}/{route}", body=body))
 
     def call(
         self,

@@ -25,7 +25,7 @@ router = APIRouter(tags=["agents"])
 ANY_JSON: dict[str, Any] = {"requestBody": {"required": True, "content": {"application/json": {"schema": {}}}}}
 
 
-def _body_of(model: type[Model]) -> dict[str, Any]:
+def body_of(model: type[Model]) -> dict[str, Any]:
     """For a route that checks its ticket before it reads a body."""
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": model.model_json_schema()}}}}
 
@@ -83,7 +83,7 @@ async def progress(ticket: str, request: Request) -> Response:
     return answer({"ok": True})
 
 
-@router.post("/v1/replies/{ticket}/events", response_model=Done, openapi_extra=_body_of(Event))
+@router.post("/v1/replies/{ticket}/events", response_model=Done, openapi_extra=body_of(Event))
 async def publish(ticket: str, request: Request) -> Response:
     """Send an event to its subscribers, unless an attempt at this step already has."""
     attempt = await for_stranger(replies.attempt_of, ticket)
@@ -92,7 +92,7 @@ async def publish(ticket: str, request: Request) -> Response:
     return answer({"ok": True})
 
 
-@router.post("/v1/replies/{ticket}/warnings", response_model=Done, openapi_extra=_body_of(AgentWarning))
+@router.post("/v1/replies/{ticket}/warnings", response_model=Done, openapi_extra=body_of(AgentWarning))
 async def warn(ticket: str, request: Request) -> Response:
     """Add a warning to the task of a running attempt. The same words are kept once."""
     attempt = await for_stranger(replies.attempt_of, ticket)

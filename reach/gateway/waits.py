@@ -5,22 +5,18 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from reach.gateway.agents import json_body
+from reach.gateway.agents import body_of, json_body
 from reach.gateway.answering import answer
 from reach.gateway.blocking import blocking, for_stranger
 from reach.gateway.guard import Anyone
 from reach.gateway.shapes import Done, TaskDocument
-from reach_routing.common.errors import Mistake, ReachError
 from reach_routing.common.fields import Model
-from reach_routing.model.checkpoints import Checkpoint
+from reach_routing.model.checkpoints import Checkpoint, Rejoined
 from reach_tasks.lifecycle import reading, replies, waking
 from reach_tasks.settings import settings
 
 router = APIRouter()
 Id = Annotated[str, Field(min_length=1, max_length=512)]
-_CHECKPOINT = {
-    "requestBody": {"required": True, "content": {"application/json": {"schema": Checkpoint.model_json_schema()}}}
-}
 
 
 class Signal(Model):
@@ -50,14 +46,22 @@ async def answer_question(task_id: str, body: Answer, caller: Anyone) -> Respons
     return answer(await blocking(reading.get_task, task_id))
 
 
-@router.post("/v1/replies/{ticket}/checkpoints", response_model=Done, openapi_extra=_CHECKPOINT, tags=["agents"])
+@router.post(
+    "/v1/replies/{ticket}/checkpoints", response_model=Done, openapi_extra=body_of(Checkpoint), tags=["agents"]
+)
 async def store_checkpoint(ticket: str, request: Request) -> Response:
     """Keep a value for the step's later attempts, which are sent it in `checkpoints`."""
     attempt = await for_stranger(replies.attempt_of, ticket)  # before a stranger's body is read
-    try:
-        checkpoint = Checkpoint.read(await json_body(request))
-    except Mistake as mistake:
-        raise ReachError("invalid_params", str(mistake)) from None
+    checkpoint = Checkpoint.of(await json_body(request))
     entry = checkpoint.entry(settings())
     await blocking(lambda _: attempt.keep(checkpoint.name, entry, checkpoint.replayed))
+    return answer({"ok": True})
+
+
+@router.post("/v1/replies/{ticket}/rejoined", response_model=Done, openapi_extra=body_of(Rejoined), tags=["agents"])
+async def rejoin_calls(ticket: str, request: Request) -> Response:
+    """Name the nested calls inside a replayed checkpoint, so that a later payment is not held as a repeat of them."""
+    attempt = await for_stranger(replies.attempt_of, ticket)
+    rejoined = Rejoined.of(await json_body(request))
+    await blocking(lambda _: attempt.rejoin(rejoined.idempotency_keys))
     return answer({"ok": True})

@@ -1,9 +1,12 @@
 """One tool, run in a test's own process through all its suspensions, with no Redis."""
 
+import asyncio
 import json
+import threading
 import uuid
 from collections import deque
-from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Coroutine, Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from reach_routing.common.errors import ReachError
@@ -15,7 +18,6 @@ from reach_routing.model.cards import Card
 from reach_routing.model.envelope import Event
 from reach_routing.model.schemas import answer_schema
 from reach_routing.model.waits import MOST_CHECKPOINTS, MOST_WAITS, too_many_checkpoints
-from reach_tasks import event_loop
 from reach_tasks.agents.agent import Agent
 from reach_tasks.agents.toolbox import Toolbox
 from reach_tasks.settings import settings
@@ -46,13 +48,11 @@ def run_tool(
     waits: Object = {}
     for attempt in range(1, MOST_WAITS + 2):
         kept = {"context": context, "params": params or {}, "checkpoints": link.checkpoints, "waits": waits}
-        reply = toolbox.run(
-            instance, request | _copy(kept, "request") | {"attempt": attempt}, link, event_loop.complete
-        )
+        reply = toolbox.run(instance, request | _copy(kept, "request") | {"attempt": attempt}, link, _wait)
         if reply["status"] == "success":
             return _copy(reply["result"], "result")
         if reply["status"] == "forward":
-            return link.call(reply["capability"], reply["params"], {})
+            return link.result_of(reply["capability"], reply["params"], {})
         if reply["status"] != "suspend":
             failure = outcomes.of_reply(reply)
             raise ReachError(failure.code, failure.cause)
@@ -60,6 +60,18 @@ def run_tool(
             raise ReachError("outcome_unknown", f"{capability} is at_most_once, and tried to suspend")
         waits[reply["wait"]["id"]] = script.end_of(reply["wait"])
     raise ReachError("too_large", f"a step waits at most {MOST_WAITS:,} times")
+
+
+def _wait(pending: Coroutine[Any, Any, Any]) -> Any:
+    return asyncio.run_coroutine_threadsafe(pending, _tools_loop()).result()
+
+
+@cache
+def _tools_loop() -> asyncio.AbstractEventLoop:
+    """One for every run, so that an instance's async clients keep working, and on a thread, for an async test."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
 
 
 def _copy(value: Any, name: str) -> Any:
@@ -98,7 +110,7 @@ class _ScriptedLink:
         self._warnings = [] if warnings is None else warnings
         self._event_keys: set[str | None] = set()
 
-    def call(self, capability: str | None, params: Object, options: Object) -> Any:
+    def result_of(self, capability: str | None, params: Object, options: Object) -> Any:
         _copy(params, "params")
         self._caller.check_calls([capability.lower()] if capability else [])
         if (name := str(capability or options.get("workflow") or "steps").lower()) not in self._calls:
@@ -107,36 +119,27 @@ class _ScriptedLink:
             raise result
         return _copy(result, "result")
 
-    def call_streaming(self, capability: str | None, params: Object, options: Object) -> Iterator[Object]:
-        yield {"type": "end", "task": {"error": None, "result": self.call(capability, params, options)}}
+    async def call(self, capability: str | None, params: Object, options: Object) -> Any:
+        return self.result_of(capability, params, options)
 
-    async def call_async(self, capability: str | None, params: Object, options: Object) -> Any:
-        return self.call(capability, params, options)
+    async def call_streaming(self, capability: str | None, params: Object, options: Object) -> AsyncGenerator[Object]:
+        yield {"type": "end", "task": {"error": None, "result": self.result_of(capability, params, options)}}
 
-    async def call_streaming_async(
-        self, capability: str | None, params: Object, options: Object
-    ) -> AsyncGenerator[Object]:
-        async def events() -> AsyncGenerator[Object]:
-            yield next(self.call_streaming(capability, params, options))
-
-        return events()
+    def rejoin(self, keys: list[str]) -> None:
+        """No call is held as a repeat."""
 
     def keep(self, name: str, entry: str, replayed: list[str]) -> None:
         if len(self.checkpoints) >= MOST_CHECKPOINTS:
             raise too_many_checkpoints()
         self.checkpoints[name] = json.loads(entry)
 
-    async def keep_async(self, name: str, entry: str, replayed: list[str]) -> None:
-        self.keep(name, entry, replayed)
+    def progress(self, text: str) -> None:
+        """It has no trace."""
 
-    def progress(self, data: Any) -> None:
-        _copy(data, "progress")
-
-    def publish(self, event: Object) -> None:
-        read = Event.of(_copy(event, "event"))
-        if read.key not in self._event_keys:
-            self._event_keys.add(read.key)
-            self._published.append((read.name, read.payload))
+    def publish(self, event: Event) -> None:
+        if event.key not in self._event_keys:
+            self._event_keys.add(event.key)
+            self._published.append((event.name, event.payload))
 
     def usage(self, reports: list[Object]) -> None:
         """Nothing is charged."""

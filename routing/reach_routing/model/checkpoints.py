@@ -1,4 +1,4 @@
-"""A checkpoint, as an agent sends it."""
+"""What an agent sends of a checkpoint that it makes, or replays."""
 
 from typing import Annotated, Any
 
@@ -8,6 +8,8 @@ from reach_routing.common.fields import Model
 from reach_routing.common.limits import Limits
 from reach_routing.common.payload import encode
 from reach_routing.model.waits import MOST_CHECKPOINTS, EntryName
+
+MOST_REJOINED = 200
 
 
 class Checkpoint(Model):
@@ -25,3 +27,9 @@ class Checkpoint(Model):
         if not self.effects:
             return f'{{"value":{value}}}'
         return f'{{"value":{value},"effects":{encode(self.effects, "effects", limits, code, "max_gather_bytes")}}}'
+
+
+class Rejoined(Model):
+    """The nested calls that a replayed checkpoint had made."""
+
+    idempotency_keys: Annotated[list[EntryName], Field(max_length=MOST_REJOINED)]

@@ -1,18 +1,25 @@
 """What the author of a Python agent uses: `Agent`, `@tool`, `Context`, and the exceptions that pick an outcome."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+import json
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from copy import deepcopy
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from functools import partial
+from typing import Any, ParamSpec, TypeVar, overload
 
-from reach_routing.common.payload import Object
+from reach_routing.common.payload import Object, encode
 from reach_routing.common.typed_values import as_plain
+from reach_routing.model.envelope import Event
 from reach_routing.model.outcomes import short_text
+from reach_tasks import event_loop
 from reach_tasks.agents.checkpoints import CheckpointUse
 from reach_tasks.agents.chunks import Chunks
 from reach_tasks.agents.forwards import Forward
 from reach_tasks.agents.journal import Journal, Seconds
+from reach_tasks.agents.link import Link
+from reach_tasks.agents.send_queue import SendQueue
 from reach_tasks.metering import Meter
+from reach_tasks.settings import settings
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 P = ParamSpec("P")
@@ -60,41 +67,13 @@ def tool(name: Method | str | None = None, **capability: Any) -> Method | Callab
     return mark(name) if callable(name) else mark
 
 
-class Link(Protocol):
-    """A tool's way back to Reach: through Redis in a worker, through the gateway under `reach serve`."""
-
-    def call(self, capability: str | None, params: Object, options: Object) -> Any: ...
-    def call_streaming(self, capability: str | None, params: Object, options: Object) -> Iterator[Object]:
-        """The events of the call's stream."""
-
-    async def call_async(self, capability: str | None, params: Object, options: Object) -> Any: ...
-    async def call_streaming_async(
-        self, capability: str | None, params: Object, options: Object
-    ) -> AsyncGenerator[Object]: ...
-    def keep(self, name: str, entry: str, replayed: list[str]) -> None:
-        """Store a checkpoint, whose entry is JSON text."""
-
-    async def keep_async(self, name: str, entry: str, replayed: list[str]) -> None: ...
-    def progress(self, data: Any) -> None: ...
-    def publish(self, event: Object) -> None: ...
-    def warn(self, text: str) -> None: ...
-    def usage(self, reports: list[Object]) -> None:
-        """Raises `ReachError` unless they are stored."""
-
-    def admit_request(self) -> int:
-        """Before a call to a model: the milliseconds to wait for the quota. Raises if a budget is spent."""
-
-    def stream(self, chunk: str | None) -> None:
-        """A chunk's JSON; None takes back every chunk so far."""
-
-
 class Context:
     """The attempt that a tool is serving. Changes to `state` are saved to the session if the tool succeeds."""
 
     def __init__(self, request: Object, link: Link) -> None:
         self._link, self._journal = link, Journal(request)
         self._chunks = Chunks(link.stream, self._journal.note_chunk)
-        self._meter = Meter(link.usage)
+        self._meter, self._send_queue = Meter(link.usage), SendQueue()
         #: The checkpoint of the last answer that a `model_client` has given the tool.
         self._last_answer: str | None = None
         context = request["context"]
@@ -122,22 +101,17 @@ class Context:
 
         With `stream`, its chunks go on to this task's readers.
         """
-        params, options = as_plain([params, options])
-        options = self._journal.call_options(capability, params or {}, options)
-        if stream:
-            return self._chunks.relay(self._link.call_streaming(capability, params or {}, options))
-        return self._link.call(capability, params or {}, options)
+        return event_loop.complete(self.call_async(capability, params, stream=stream, **options))
 
     async def call_async(
         self, capability: str | None, params: Object | None = None, *, stream: bool = False, **options: Any
     ) -> Any:
-        params, options = as_plain([params, options])
-        options = self._journal.call_options(capability, params or {}, options)
+        params, options = as_plain([params or {}, options])
+        options = self._journal.call_options(capability, params, options)
+        await event_loop.run(self._send_queue.flush)
         if stream:
-            return await self._chunks.relay_async(
-                await self._link.call_streaming_async(capability, params or {}, options)
-            )
-        return await self._link.call_async(capability, params or {}, options)
+            return await self._chunks.relay(self._link.call_streaming(capability, params, options))
+        return await self._link.call(capability, params, options)
 
     def checkpoint(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """What `function` returns, through JSON. If an earlier run of this step got this far, it is not called."""
@@ -169,15 +143,16 @@ class Context:
     def publish(self, name: str, payload: Object | None = None) -> None:
         """Send an event to its subscribers. The nth event of a name is sent once, whatever runs again."""
         key = self._journal.numbered("event:", str(name).lower())
-        self._link.publish({"name": name, "payload": as_plain(payload), "key": key})
+        copied = json.loads(encode(as_plain(payload), "payload", settings()))  # the tool may go on to change it
+        self._send_queue.add(partial(self._link.publish, Event.of({"name": name, "payload": copied, "key": key})))
 
     def warn(self, text: str) -> None:
         """Add a warning to the task. The same words are kept once."""
-        self._link.warn(short_text(str(text)))
+        self._send_queue.add(partial(self._link.warn, short_text(str(text))))
 
     def progress(self, data: Any) -> None:
         """Add an event to the task's trace."""
-        self._link.progress(as_plain(data))
+        self._send_queue.add(partial(self._link.progress, encode(as_plain(data), "progress", settings())))
 
     def usage(
         self,

@@ -13,7 +13,8 @@ from pydantic_core import to_jsonable_python
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object, with_whole_characters
 from reach_routing.common.typed_values import Codec, codec_of
-from reach_routing.model.checkpoints import Checkpoint
+from reach_routing.model.checkpoints import MOST_REJOINED, Checkpoint
+from reach_tasks import event_loop
 from reach_tasks.agents.hints import Hints
 from reach_tasks.agents.journal import Recording, Suspended
 from reach_tasks.settings import settings
@@ -40,7 +41,7 @@ class CheckpointUse:
             if self._journal.suspension:  # its function may have caught that, on any thread
                 raise Suspended
             text = self._entry(value, recording, before)
-            self._context._link.keep(self._name, text, self._journal.newly_replayed())
+            self._keep(text)
         return self._rebuilt(json.loads(text)["value"])
 
     async def run_async(self, args: tuple[Any, ...], kwargs: Object) -> Any:
@@ -53,8 +54,12 @@ class CheckpointUse:
             if recording.is_cut_short:
                 raise Suspended
             text = self._entry(value, recording, before)
-            await self._context._link.keep_async(self._name, text, self._journal.newly_replayed())
+            await event_loop.run(self._keep, text)
         return self._rebuilt(json.loads(text)["value"])
+
+    def _keep(self, entry: str) -> None:
+        self._context._send_queue.flush()  # a replay would not publish its events again
+        self._context._link.keep(self._name, entry, self._journal.newly_replayed())
 
     def _entry(self, value: Any, recording: Recording, before: dict[str, str]) -> str:
         state = self._context.state.copy()
@@ -63,6 +68,7 @@ class CheckpointUse:
             "removed": [key for key in before if key not in state],
             "private": self._context.private,
             "chunks": [chunk.text for chunk in recording.chunks if not chunk.is_taken_back],
+            "calls": recording.calls,
             "has_inner": recording.has_inner,
         }
         effects = {name: each for name, each in effects.items() if each}
@@ -90,6 +96,9 @@ class CheckpointUse:
         context.private = context.private or effects.get("private", False)
         for text in effects.get("chunks", ()):
             context.stream(json.loads(text))
+        self._journal.note_calls(calls := effects.get("calls", []))
+        for first in range(0, len(calls), MOST_REJOINED):  # or this attempt's next payment would look like a repeat
+            context._send_queue.add(partial(context._link.rejoin, calls[first : first + MOST_REJOINED]))
         return self._rebuilt(entry["value"])
 
     def _rebuilt(self, value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Hashable, Iterable
+from collections.abc import AsyncGenerator, Callable, Hashable
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
@@ -41,25 +41,18 @@ class Chunks:
                 self._on_added(chunk)
                 self._sink(text)
 
-    def relay(self, events: Iterable[Object]) -> Any:
+    async def relay(self, events: AsyncGenerator[Object]) -> Any:
         """Pass on a call's stream. Gives its result, or raises its error."""
-        call = object()
-        for event in events:
-            self._pass_on(call, event)
-        return _result(event)
-
-    async def relay_async(self, events: AsyncGenerator[Object]) -> Any:
         call = object()
         async with aclosing(events):
             async for event in events:
-                self._pass_on(call, event)
-        return _result(event)
-
-    def _pass_on(self, call: object, event: Object) -> None:
-        if event["type"] == "chunk":
-            self.add(event["data"], (call, event["step_id"]))
-        elif event["type"] == "reset":
-            self.take_back((call, event["step_id"]))
+                if event["type"] == "chunk":
+                    self.add(event["data"], (call, event["step_id"]))
+                elif event["type"] == "reset":
+                    self.take_back((call, event["step_id"]))
+        if error := event["task"]["error"]:
+            raise ReachError(error["code"], error["message"], event["task"])
+        return event["task"]["result"]
 
     def take_back(self, source: Hashable) -> None:
         """Readers can only drop all of a step's chunks, so they get the others again."""
@@ -71,12 +64,6 @@ class Chunks:
                 self._sink(None)
                 for chunk in self._kept:
                     self._sink(chunk.text)
-
-
-def _result(end: Object) -> Any:
-    if error := end["task"]["error"]:
-        raise ReachError(error["code"], error["message"], end["task"])
-    return end["task"]["result"]
 
 
 def _as_json(data: Any) -> str:

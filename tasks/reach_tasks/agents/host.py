@@ -10,6 +10,7 @@ import threading
 from collections.abc import Coroutine, Iterator
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from reach_routing.common.errors import ReachError
@@ -56,8 +57,8 @@ class _Worker:
 
 class _Host:
     def __init__(self, target: str, worker: _Worker) -> None:
-        self._toolbox, self._worker = load(target), worker
-        self._agent = self._toolbox.instantiate()
+        self.toolbox, self._worker = load(target), worker
+        self._agent = self.toolbox.instantiate()
 
     def serve_in_turn(self) -> None:
         """On the main thread, like `__init__`, since a tool may use signals, or an object that is bound to a thread."""
@@ -79,15 +80,15 @@ class _Host:
             match frame:
                 case Frame.RUN, lease, traceparent, request:
                     job = partial(self._attempt, lease, traceparent, request)
-                    shared.start(lease, job, is_async=self._toolbox.is_async(request))
+                    shared.start(lease, job, is_async=self.toolbox.is_async(request))
                 case Frame.STOP, lease:
                     on_blocked = partial(self._worker.send, Frame.BLOCKED, lease)
                     shared.cancel(lease, partial(self._worker.send, Frame.STOPPING, lease), on_blocked)
 
     def _attempt(self, lease: str, traceparent: str, request: Object, wait: Wait) -> None:
-        link = LedgerLink(self._toolbox.card.agent_id, lease, request, partial(self._worker.send, Frame.CHUNK, lease))
+        link = LedgerLink(self.toolbox.card.agent_id, lease, request, partial(self._worker.send, Frame.CHUNK, lease))
         with during_attempt(StepAccess(request["task_id"], request["step_id"], request["trace_id"])):
-            reply = tracing.run_under(traceparent, self._toolbox.run, self._agent, request, link, wait)
+            reply = tracing.run_under(traceparent, self.toolbox.run, self._agent, request, link, wait)
         self._worker.send(Frame.REPLY, lease, reply)
 
 
@@ -102,6 +103,10 @@ def main() -> None:
     except ReachError as error:
         worker.send(Frame.LOADED, error.message.encode(errors="replace").decode())
         return
+    # The ledger takes 0.1 s and 18 MB to import. An unshared process is replaced after every timeout, so it imports
+    # the ledger now, outside any attempt's time.
+    if host.toolbox.takes_context and not is_shared:
+        import_module("reach_tasks.lifecycle.publishing")
     worker.send(Frame.LOADED, "")
     if is_shared:
         host.serve_at_once()

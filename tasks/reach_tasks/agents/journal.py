@@ -40,6 +40,8 @@ class Recording:
     journal: "Journal"
     outer: "Recording | None"
     chunks: list[Chunk] = field(default_factory=list)
+    #: The idempotency keys of the nested calls that it has made.
+    calls: list[str] = field(default_factory=list)
     has_inner: bool = False
     #: A suspension was raised in it, so whatever it returns is not its answer.
     is_cut_short: bool = False
@@ -86,10 +88,13 @@ class Journal:
         """A call inside a checkpoint gets a key, or a replay would take it for an equal call that comes later."""
         if self.suspension:
             raise self._suspended()
-        if not next(self._open(), None) or options.get("idempotency_key"):
+        if not next(self._open(), None):
             return options
-        asked = json.loads(encode({"capability": capability, "params": params} | options, "call", settings()))
-        return options | {"idempotency_key": _digest(self.numbered("call:", json.dumps(asked, sort_keys=True)))}
+        if not (key := options.get("idempotency_key")):
+            asked = json.loads(encode({"capability": capability, "params": params} | options, "call", settings()))
+            key = _digest(self.numbered("call:", json.dumps(asked, sort_keys=True)))
+        self.note_calls([str(key)])
+        return options | {"idempotency_key": key}
 
     def replay(self, name: str) -> Object | None:
         for outer in self._open():
@@ -121,6 +126,10 @@ class Journal:
     def note_chunk(self, chunk: Chunk) -> None:
         for recording in self._open():
             recording.chunks.append(chunk)
+
+    def note_calls(self, keys: list[str]) -> None:
+        for recording in self._open():
+            recording.calls += keys
 
     def sleep(self, seconds: Seconds) -> None:
         name, sleep_ms = self.numbered("sleep", ""), _milliseconds(seconds, "sleep")

@@ -18,10 +18,11 @@ from reach_routing.common.payload import Object, dumps, encode, with_whole_chara
 from reach_routing.common.typed_values import encode_typed
 from reach_routing.model.cards import MODEL_FIELDS, Card
 from reach_routing.model.outcomes import HALF_A_CHARACTER, Kind
-from reach_tasks.agents.agent import TOOL, Agent, Context, Link, running_context
+from reach_tasks.agents.agent import TOOL, Agent, Context, running_context
 from reach_tasks.agents.failures import failure, raised
 from reach_tasks.agents.forwards import Forward
 from reach_tasks.agents.journal import Suspended
+from reach_tasks.agents.link import Link
 from reach_tasks.agents.model_calls import reject_last_answer
 from reach_tasks.agents.signatures import Signature
 from reach_tasks.settings import settings
@@ -87,6 +88,7 @@ class Toolbox:
                 ) from None
             raise ReachError("invalid_agent", f"{title}.{mistake}".replace(".agent_id", ".name")) from None
         self._tools = {capability.name: tool for capability, tool in zip(self.card.capabilities, tools, strict=True)}
+        self.takes_context = any(tool.context_name for tool in tools)
         code = _code_of(agent_class)
         #: What steps show; and what tells two versions apart.
         self.version, self.digest = (
@@ -129,12 +131,15 @@ class Toolbox:
             result = tool.call(agent, arguments, context)
             if inspect.isawaitable(result):
                 result = wait(_awaited(result, context))
+            context._send_queue.flush()
             reply = _suspension(context) or _success(tool, result, context, request["context"]["state"])
         except BaseException as error:
             is_the_tools = isinstance(error, Exception | asyncio.CancelledError | SystemExit | Suspended)
             if not (is_the_tools or _suspension(context)):
                 raise
             reply = _suspension(context) or raised(error, request, midway=True)
+            with suppress(ReachError):  # the tool's own failure says more
+                context._send_queue.flush()
             if not (_suspension(context) or isinstance(error, asyncio.CancelledError)):
                 reject_last_answer(context, reply)
         finally:

@@ -8,6 +8,7 @@ from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object, dumps
 from reach_routing.model.steps import Step
 from reach_routing.model.waits import too_many_checkpoints
+from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
 from reach_tasks.ledger.payloads import Parcel
 from reach_tasks.ledger.records import TaskView, not_found
@@ -46,6 +47,10 @@ class Journals:
             raise too_many_checkpoints()
         if "refused" in reply:
             raise ReachError("cancelled", "this attempt has ended")
+
+    def rejoin_calls(self, task: TaskView, step: Step, idempotency_keys: Sequence[str]) -> None:
+        stored = [keys.owned(f"{task.id}|{step.id}", each) for each in idempotency_keys]
+        self._redis.run("rejoin_calls", {"task": task.id, "step": step.id, "lease": step.lease, "keys": stored})
 
     def excuse(self, task_id: str, step_id: str) -> Excuse:
         reply = self._redis.run("find_excuse", {"task": task_id, "step": step_id})

@@ -10,13 +10,12 @@ from reach_routing.common.payload import encode
 from reach_routing.fleet.access import Caller, denied
 from reach_routing.model.outcomes import short_text
 from reach_routing.model.steps import Step
-from reach_routing.model.tenants import DEFAULT_TENANT
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.files import references
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
 from reach_tasks.ledger.tasks import ParentAttempt
-from reach_tasks.lifecycle import file_rights, managing, submitted_files
+from reach_tasks.lifecycle import file_rights, managing, nested_sessions, submitted_files
 from reach_tasks.lifecycle.lease_ids import is_lease_of
 from reach_tasks.lifecycle.submit import Outcome, read_batch, submit, submit_many
 from reach_tasks.lifecycle.task_record import Origin
@@ -49,6 +48,9 @@ class Attempt:
         entry = file_rights.from_attempt(self.task, self.step, entry, "checkpoint")
         self.ledger.journals.add_checkpoint(self.task, self.step, name, entry, replayed)
 
+    def rejoin(self, idempotency_keys: list[str]) -> None:
+        self.ledger.journals.rejoin_calls(self.task, self.step, idempotency_keys)
+
     def warn(self, text: str) -> None:
         self.ledger.attempts.add_warning(self.task, self.step, short_text(text))
 
@@ -70,14 +72,15 @@ class Attempt:
         origin.parent = ParentAttempt(task=task.id, step=self.step.id, lease=self.step.lease or "")
         origin.head |= tracing.under(tracing.of_attempt(task.head, self.step.lease))
         origin.head |= {"callers": callers, "hops_left": hops_left - 1, "agents_own": task.head.agents_own}
-        origin.head |= {"for_tenant": task.head.tenant, "is_scoped": _needs_scope(task, submission.session_id)}
+        is_scoped = nested_sessions.is_scoped(submission.session_id, task, origin.caller.owner)
+        origin.head |= {"for_tenant": task.head.tenant, "is_scoped": is_scoped}
         own_earlier = task.calling_tools if task.callers[-1:] == (agent_id,) else ()
         origin.head["calling_tools"] = (*own_earlier, self.step.capability or "")
         changes = {
             "tenant": None,
             "idempotency_key": submission.idempotency_key or f"{submission.fingerprint()}#{repeat}{'>' * forwards}",
             "metadata": task.metadata | submission.metadata,  # a route may depend on it
-            "session_id": submission.session_id and _kept_apart(submission.session_id, task.head.owner),
+            "session_id": submission.session_id and nested_sessions.prefixed(submission.session_id, task),
         }
         if task.head.shadow:
             origin.head["shadow"] = task.head.shadow
@@ -89,23 +92,14 @@ class Attempt:
         return task_id
 
 
-def _kept_apart(session_id: str, served: str) -> str:
-    """An agent serves many callers, who may well use the same session id, and it may pass that id on."""
-    return f"{served}/{session_id.removeprefix(f'{served}/')}"
-
-
-def _needs_scope(caller: TaskView, session_id: str | None) -> bool:
-    """`_kept_apart` tells tenants apart only while each is a token's own, and that token's name is in the id."""
-    head = caller.head
-    names_the_token = not head.callers or (session_id is not None and session_id == head.session_id)
-    return head.is_scoped or not (names_the_token or head.tenant == DEFAULT_TENANT)
-
-
 def work_of(submission: Submission) -> str:
-    """Equal for calls that ask the same. Refuses what JSON cannot hold."""
+    """Equal for calls that are numbered together. Refuses what JSON cannot hold.
+
+    One with a key is not counted among those without, since a replay may skip the checkpoint that made it.
+    """
     for name in ("params", "metadata", "steps"):
         encode(getattr(submission, name), name, settings())
-    return submitted_files.without_urls(submission).fingerprint()
+    return submitted_files.without_urls(submission).fingerprint() + " keyed" * bool(submission.idempotency_key)
 
 
 def is_nested(caller: Caller, traceparent: str | None) -> bool:

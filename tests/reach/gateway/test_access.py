@@ -26,6 +26,7 @@ ROUTES = {
     "POST /v1/replies/{ticket}/events": OPEN,
     "POST /v1/replies/{ticket}/requests": OPEN,
     "POST /v1/replies/{ticket}/checkpoints": OPEN,
+    "POST /v1/replies/{ticket}/rejoined": OPEN,
     "POST /v1/replies/{ticket}/files": OPEN,
     "GET /v1/replies/{ticket}/files/{file_id}": OPEN,
     "GET /v1/downloads/{ticket}/{file_id}": OPEN,

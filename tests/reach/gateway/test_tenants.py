@@ -76,6 +76,14 @@ def test_nested_calls_inherit_the_tenant_and_keep_its_sessions_apart(stack, path
     assert len(set.union(*keys_by_tenant.values())) == sum(map(len, keys_by_tenant.values())) == 4
 
 
+def test_a_deep_session_from_before_tenants_stays_with_the_token_that_its_id_names(stack):
+    old = keys.SESSION + keys.owned("agent:second", "agent:relay/ann/s-1/notes")
+    stack.ledger.server.client().set(old, '{"state": {"card": "4111"}}')
+    params = {"path": ["second", "echo"], "options": {"session_id": "ann/s-1/notes"}}
+    tasks = [stack.holder("ann").run("relay", params), stack.holder("bo").run("relay", params), run("relay", params)]
+    assert [task["result"]["state"] for task in tasks] == [{"card": 4111}, {}, {}]
+
+
 def test_a_nested_call_cannot_name_another_tenant(stack):
     with pytest.raises(ReachError, match="cannot name another"):
         run("relay", {"path": ["echo"], "options": {"tenant": "other"}}, tenant="a")

@@ -118,6 +118,33 @@ class Clerk(Agent):
         for _ in range(count):
             ctx.checkpoint("it", lambda: os.urandom(size // 2).hex())
 
+    @tool(name="clerk.instalments")
+    async def instalments(self, ctx: Context) -> list:
+        def first():
+            return ctx.checkpoint("inner", ctx.call, "desk.pay", {"cents": 1})
+
+        paid = [ctx.checkpoint("first", first), ctx.call("desk.pay", {"cents": 1})]
+        ctx.sleep(0.01)
+        return [*paid, await ctx.call_async("desk.pay", {"cents": 2})]
+
+    @tool(name="clerk.payout", timeout_ms=1500)
+    def payout(self, ctx: Context) -> str:
+        return ctx.call(None, {"cents": 3}, steps=[{"id": "pay", "capability": "desk.pay", "approval": True}])
+
+    @tool(name="clerk.chatter")
+    async def chatter(self, ctx: Context) -> None:
+        """It reports while Redis is paused, and says when it has got through that."""
+        ctx.stream("ready")
+        gate = Path(os.environ["PAID_CALLS"])
+        while not gate.read_text():
+            await asyncio.sleep(0.01)
+        report = {}
+        for report["n"] in range(3):
+            ctx.progress(report)
+        ctx.warn("late")
+        ctx.publish("clerk.spoke", report)
+        pay("reported")
+
     @tool(name="clerk.once", at_most_once=True)
     def once(self, ctx: Context) -> None:
         pay("once")
@@ -131,6 +158,10 @@ class Desk(Agent):
     @tool(name="desk.fresh")
     def fresh(self) -> str:
         return pay("call")
+
+    @tool(name="desk.pay", at_most_once=True)
+    def pay(self, cents: int) -> str:
+        return pay(cents)
 
     @tool(name="desk.echo")
     async def echo(self, n: int) -> int:

@@ -1,14 +1,17 @@
 """Checkpoints and waits, in a worker and under `reach serve`."""
 
+import itertools
 import time
 from pathlib import Path
 
+import httpx
 import pytest
 
 from reach import ReachClient, ReachError, get_task, submit_task
 from reach.local.listening import free_port
 from reach.local.supervisor import reach
 from reach.testing import Stack, eventually, run_tool
+from reach_tasks.ledger import keys
 from reach_tasks.lifecycle import decisions, managing, reading
 from tests.tasks.agents.durable_agents import Clerk
 
@@ -56,6 +59,7 @@ def test_a_tool_goes_through_every_kind_of_wait_and_pays_for_nothing_twice(site,
     assert site.ledger.waits.by_agent() == {"clerk": 1}
     with pytest.raises(ReachError, match="invalid_params"):
         site.client.answer(handle.id, 7)
+    assert {"type": "question", **question} in itertools.islice(handle.stream(timeout=10), 3)
     site.client.signal(handle.id, "back", "early secret")
     site.client.answer(handle.id, "secret order")
     with pytest.raises(ReachError, match=r"question_closed|task_finished"):
@@ -65,7 +69,7 @@ def test_a_tool_goes_through_every_kind_of_wait_and_pays_for_nothing_twice(site,
     chunks, events = [], list(handle.stream(timeout=10))
     for event in events:
         chunks = [] if event["type"] == "reset" else [*chunks, event["data"]] if "data" in event else chunks
-    assert chunks == ["draft", "asks"] and {"type": "question", **question} in events
+    assert chunks == ["draft", "asks"] and not any(event["type"] == "question" for event in events)
     assert not any("secret" in log.read_text() for log in site.folder.glob("*.log"))
     managing.delete(site.ledger, handle.id)
     assert site.ledger.server.client().keys(f"*{handle.id}*") == []
@@ -116,6 +120,37 @@ def test_a_cancel_closes_a_nested_question(site):
     assert site.ledger.waits.by_agent() == {} and site.ledger.waits.questions(task_id)[1] == []
 
 
+def test_a_nested_calls_approval_shows_on_the_top_task_and_ends_a_wait(site, paid, cli):
+    url, headers = f"{site.gateway_url}/v1/tasks?wait=60", {"Authorization": f"Bearer {site.admin_token}"}
+    answered = httpx.post(url, json={"capability": "clerk.payout"}, headers=headers, timeout=30)
+    task_id, [shown] = answered.json()["task_id"], answered.json()["nested_handovers"]
+    assert (answered.status_code, shown["step_id"], shown["reason"]) == (200, "pay", "approval")
+    assert site.wait(task_id, "WAITING")["nested_handovers"] == [shown]
+    assert f"reach handover show {shown['handover_id']}" in " ".join(cli("status", task_id).stdout.split())
+    decisions.resume(site.ledger, shown["handover_id"], {}, "test")
+    assert [site.wait(task_id)["result"]] == paid()
+    assert not site.ledger.server.client().exists(keys.NESTED_HANDOVERS + task_id)
+
+
+def test_payments_inside_a_replayed_checkpoint_and_after_it_are_each_made_once(site, paid):
+    assert site.client.call("clerk.instalments", timeout=20) == paid()
+    assert [line.split()[0] for line in paid()] == ["1", "1", "2"]
+
+
+def test_an_async_tool_does_not_wait_for_its_reports_and_loses_none(site, paid, paid_file):
+    handle, redis = submit_task.delay("clerk.chatter"), site.ledger.server.client()
+    next(handle.stream(timeout=30))
+    redis.client_pause(30_000, all=False)
+    try:
+        paid_file.write_text("paused\n")
+        eventually(lambda: paid()[1:])
+    finally:
+        redis.client_unpause()
+    assert handle.get(timeout=30)["warnings"] == ["step main: late"]
+    events = [each for each in reading.events(site.ledger, handle.id) if each["type"] in ("progress", "published")]
+    assert [each.get("data") for each in events] == [{"n": 0}, {"n": 1}, {"n": 2}, None]
+
+
 def test_a_resume_keeps_checkpoints_unless_it_edits_the_params(site, paid):
     task_id = submit_task.delay("clerk.review", {"text": "old"}).id
     for edits in ({"text": "old"}, {"text": "new"}):
@@ -126,7 +161,9 @@ def test_a_resume_keeps_checkpoints_unless_it_edits_the_params(site, paid):
     assert [line.split()[0] for line in paid()] == ["old", "new"]
 
 
-@pytest.mark.parametrize(("count", "size", "kept"), [(1001, 2, 1000), (17, 1_000_000, 16)])
+@pytest.mark.parametrize(
+    ("site", "count", "size", "kept"), [("worker", 1001, 2, 1000), ("served", 17, 1_000_000, 16)], indirect=["site"]
+)
 def test_checkpoints_are_bounded(site, count, size, kept):
     task = site.wait(submit_task.delay("clerk.hoard", {"count": count, "size": size}).id)
     assert (task["error"]["code"], task["steps"]["main"]["checkpoints"]) == ("too_large", kept)
