@@ -37,7 +37,8 @@ def site(request, paid_file, tmp_path_factory):
         stack.apply(retry_policy={"max_retries": 0})
         stack.gateway()
         stack.python_agent("durable_agents:Desk", 50, HERE)
-        if request.param == "worker":
+        stack.is_served = request.param == "served"
+        if not stack.is_served:
             stack.python_agent("durable_agents:Clerk", 2, HERE)
         else:
             stack.run(reach("serve", "durable_agents:Clerk", "--port", free_port()), "serve", HERE)
@@ -161,10 +162,9 @@ def test_a_resume_keeps_checkpoints_unless_it_edits_the_params(site, paid):
     assert [line.split()[0] for line in paid()] == ["old", "new"]
 
 
-@pytest.mark.parametrize(
-    ("site", "count", "size", "kept"), [("worker", 1001, 2, 1000), ("served", 17, 1_000_000, 16)], indirect=["site"]
-)
-def test_checkpoints_are_bounded(site, count, size, kept):
+def test_checkpoints_are_bounded(site):
+    """The ledger keeps both bounds, so each kind of site tries one."""
+    count, size, kept = (17, 1_000_000, 16) if site.is_served else (1001, 2, 1000)
     task = site.wait(submit_task.delay("clerk.hoard", {"count": count, "size": size}).id)
     assert (task["error"]["code"], task["steps"]["main"]["checkpoints"]) == ("too_large", kept)
 
