@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from reach.cli.fleet import with_class_advice
 from reach.cli.options import Agents, AsJson, Concurrency, File, flag
 from reach.cli.processes import PANEL
 from reach.terminal import emit, say
-from reach_routing.common.errors import BadFile, ReachError
+from reach_routing.common.errors import BadFile, Mistake, ReachError
 
 if TYPE_CHECKING:
     from reach.deploy.services import Deployment
@@ -169,7 +170,10 @@ def _read(
 
     shared = [pair for given in share for pair in _patterns(given)]
     with reading(file) as data:
-        deployment = Deployment.of(FleetFile.read(data), agents, concurrency, shared)
+        try:
+            deployment = Deployment.of(FleetFile.read(data), agents, concurrency, shared)
+        except Mistake as mistake:
+            raise with_class_advice(mistake, "deploy …") from None
     files_url = {"volume": FILES_PATH, "none": None}.get(files, files)
     return replace(deployment, files_url=files_url, has_postgres=has_postgres)
 

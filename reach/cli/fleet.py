@@ -100,7 +100,7 @@ def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: As
             try:
                 stored = open_ledger().fleet.fresh().fleet
             except ReachError:
-                raise _with_advice(mistake) from None
+                raise with_class_advice(mistake, "validate") from None
             changing.check(given, classes, survey, onto=stored)
     counts = {"agents": len(given.agents), "routes": len(given.routes), "workflows": len(given.workflows)}
     emit(
@@ -111,11 +111,11 @@ def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: As
     warn([] if as_json else survey.warnings)
 
 
-def _with_advice(mistake: Mistake) -> Mistake:
+def with_class_advice(mistake: Mistake, command: str) -> Mistake:
     """With no Redis to ask, a Python agent is known only if it is named."""
     if not isinstance(mistake, Absent):
         return mistake
-    return Mistake(mistake.path, f"{mistake.cause} (for a Python agent, run `reach validate module:AgentClass`)")
+    return Mistake(mistake.path, f"{mistake.cause} (for a Python agent, run `reach {command} module:AgentClass`)")
 
 
 @app.command(rich_help_panel=PANEL)

@@ -31,7 +31,7 @@ async def _on(threads: ThreadPoolExecutor, function: Callable[[], T]) -> T:
 
     def run() -> T:
         global _last_outage
-        if _last_outage > queued_at:  # or each request behind a frozen Redis would wait out its own timeout
+        if _last_outage > queued_at:  # otherwise each request behind a frozen Redis would wait out its own timeout
             raise away()
         try:
             return function()

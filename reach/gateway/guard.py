@@ -1,4 +1,4 @@
-"""Who may come in. A token is checked before any body is read, and a route is closed unless it is named here."""
+"""Authentication. A token is checked before any body is read, and a route is closed unless it is named here."""
 
 import re
 from typing import Annotated
@@ -32,7 +32,7 @@ def bearer(headers: Headers) -> str:
 async def authenticate(headers: Headers) -> Caller:
     if not (token := bearer(headers)):
         raise ReachError("unauthenticated", "send a token as `Authorization: Bearer TOKEN`")
-    if tokens.is_first(token):
+    if tokens.is_admin_token(token):
         return tokens.ADMIN
     if caller := await for_stranger(tokens.holder_of, token):
         return caller

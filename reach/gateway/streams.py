@@ -53,7 +53,7 @@ async def stream(
     position(after := last_event_id or START)
     await blocking(reading.open_task, task_id, caller)
     token = bearer(request.headers)
-    is_allowed = partial(_is_valid, None if tokens.is_first(token) else tokens.digest(token))
+    is_allowed = partial(_is_valid, None if tokens.is_admin_token(token) else tokens.digest(token))
     pages = follow(open_ledger(), task_id, after, is_relay=reach_relay and caller.role == "agent")
     return _respond(pages, is_allowed, {})
 

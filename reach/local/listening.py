@@ -13,9 +13,8 @@ def listen(host: str, port: int) -> socket.socket:
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=4096
         )
     except OSError as error:
-        raise ReachError(
-            "port_unavailable", f"cannot listen on {host}:{port} ({error.strerror}); choose another with --port"
-        ) from None
+        cause = f"cannot listen on {host}:{port}: {str(error.strerror).partition(' (while')[0]}"
+        raise ReachError("port_unavailable", f"{cause}; choose another --port or --host") from None
 
 
 def is_open(port: int) -> bool:

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from watchfiles import PythonFilter, watch
 
-from reach.local import first_fleet, pools
+from reach.local import initial_fleet, pools
 from reach.local.supervisor import Supervisor, spawn
 from reach.terminal import say, show_caveats
 from reach_routing.common.errors import Mistake, ReachError
@@ -53,7 +53,7 @@ class Reloader:
 
     def _reload(self) -> None:
         classes = self._cards_now() if self._code_is_newer else self.classes
-        with first_fleet.written_in(self._file if self._file.exists() else None) as file:
+        with initial_fleet.read(self._file if self._file.exists() else None) as file:
             show_caveats(changing.apply_at_start(open_ledger(), file, local_author(), classes=classes.values()))
         if self._code_is_newer:
             for card in self.classes.values():

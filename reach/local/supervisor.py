@@ -54,14 +54,14 @@ class Supervisor:
     def __init__(self, report: Callable[[str], None], logs: Path | None = None) -> None:
         self._report, self._logs = report, logs
         self._children: dict[str, _Child] = {}
-        self._leaving: list[subprocess.Popen[bytes]] = []
-        self.stopping, self._hurry = threading.Event(), False
+        self._stopping_processes: list[subprocess.Popen[bytes]] = []
+        self.stopping, self._kill_now = threading.Event(), False
 
     def catch_signals(self) -> None:
         """The first one lets running attempts finish; a second does not wait."""
 
         def on_signal(*_: object) -> None:
-            self._hurry = self.stopping.is_set()
+            self._kill_now = self.stopping.is_set()
             self.stopping.set()
 
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -71,15 +71,15 @@ class Supervisor:
         """Start, restart and stop children until they are the ones wanted."""
         for name in self._children.keys() - wanted.keys():
             self.retire(name)
-        self._leaving = [process for process in self._leaving if process.poll() is None]
+        self._stopping_processes = [process for process in self._stopping_processes if process.poll() is None]
         for name, command in wanted.items():
-            self._tend(name, self._children.setdefault(name, _Child(command)))
+            self._restart_if_dead(name, self._children.setdefault(name, _Child(command)))
 
     def retire(self, name: str) -> None:
         """It finishes its running attempts, and meanwhile `keep` may start another of this name."""
         if (child := self._children.pop(name, None)) and child.process:
             child.process.terminate()
-            self._leaving.append(child.process)
+            self._stopping_processes.append(child.process)
 
     def log_of(self, name: str) -> Path | None:
         return self._logs and self._logs / f"{name.replace(os.sep, '_').replace(' ', '-')}.log"
@@ -88,7 +88,7 @@ class Supervisor:
         process = self._children[name].process
         return process is not None and process.poll() is None
 
-    def _tend(self, name: str, child: _Child) -> None:
+    def _restart_if_dead(self, name: str, child: _Child) -> None:
         now = time.monotonic()
         if child.process and (status := child.process.poll()) is not None:
             child.pause = 0 if now - child.started > _STEADY_S else min(child.pause * 2 or 0.5, _LONGEST_PAUSE_S)
@@ -101,12 +101,12 @@ class Supervisor:
     def stop(self, last: Iterable[str] = ()) -> None:
         """Those in `last` stop only after all the others have."""
         later = [self._children.pop(name) for name in last if name in self._children]
-        for children, others in ((self._children.values(), self._leaving), (later, [])):
+        for children, others in ((self._children.values(), self._stopping_processes), (later, [])):
             processes = [child.process for child in children if child.process]
             for process in processes:
                 process.terminate()
             while alive := [process for process in processes + others if process.poll() is None]:
-                for process in alive if self._hurry and children is not later else ():
+                for process in alive if self._kill_now and children is not later else ():
                     process.kill()
                 time.sleep(0.05)
         self._children.clear()

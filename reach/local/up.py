@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 from dotenv import dotenv_values
 from filelock import FileLock, Timeout
 
-from reach.local import first_fleet, pools, redis_server
+from reach.local import initial_fleet, pools, redis_server
 from reach.local.listening import claim_port, free_port, is_open
 from reach.local.reloading import Reloader
 from reach.local.supervisor import Command, Supervisor, reach
@@ -21,7 +21,7 @@ from reach_tasks.fleet import tokens
 from reach_tasks.ledger import location, open_ledger
 from reach_tasks.settings import FLOWER_USER, LOCAL_ENV, LOCAL_STATE, Settings, settings
 
-_PATIENCE_ROUNDS = 60
+_STARTUP_POLLS = 60
 _USUAL_FILE = Path("reach.yaml")
 
 
@@ -37,7 +37,7 @@ class Options:
 def run(targets: list[str], file: Path | None, options: Options) -> None:
     file = file or next(filter(Path.exists, [_USUAL_FILE]), None)
     tokens.check_admin_token()
-    with first_fleet.written_in(file):  # find a mistake before anything starts
+    with initial_fleet.read(file):  # find a mistake before anything starts
         classes = pools.cards_of(targets)
     logs = LOCAL_STATE / "logs"
     logs.mkdir(parents=True, exist_ok=True)
@@ -65,13 +65,13 @@ def _run(supervisor: Supervisor, classes: dict[str, Card], file: Path | None, op
         fixed["redis"] = redis_server.command(LOCAL_STATE / "redis", parts.port or 0, parts.password or "")
         supervisor.keep(fixed)
         redis_server.await_ready(location.url(), lambda: supervisor.is_running("redis"), supervisor.log_of("redis"))
-    first_fleet.store(file, list(classes.values()))
+    initial_fleet.store(file, list(classes.values()))
     ports = {"gateway": int(local["GATEWAY_PORT"]), "flower": int(local["FLOWER_PORT"])}
     fixed |= {name: reach(name, "--port", port) for name, port in ports.items()}
     reloader = Reloader(supervisor, classes, file or _USUAL_FILE) if options.reload else None
 
     say("Starting…")
-    rounds_left = _PATIENCE_ROUNDS
+    rounds_left = _STARTUP_POLLS
     while True:
         wanted = pools.remote_pools(concurrency) | pools.python_pools(classes, concurrency) | fixed
         supervisor.keep(wanted)

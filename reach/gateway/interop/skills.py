@@ -34,8 +34,8 @@ class Skill:
     examples: tuple[str, ...] = ()
 
 
-class Menu:
-    """One caller's view of the fleet."""
+class AllowedSkills:
+    """The skills that one caller may call."""
 
     def __init__(self, ledger: Ledger, caller: Caller) -> None:
         self.caller, self.catalog = ledger.fleet.with_rights(caller), ledger.fleet.fresh()
@@ -46,7 +46,7 @@ class Menu:
         return {tool: skill for tool, skill in self._all.items() if self._allows(skill)}
 
     def find(self, name: str) -> Skill:
-        """By its tool name, its own name or an alias. Nothing stands in for an unknown one."""
+        """By its tool name, its own name or an alias. An unknown name never goes to the default agent."""
         own = _by_own_name(self.catalog)
         meant = self._all.get(name), own.get(("capability", self.catalog.canonical(name))), own.get(("workflow", name))
         for skill in meant:

@@ -42,7 +42,15 @@ def register(ledger: Ledger, card: Card, caller: Caller, token: str) -> Object:
 
 
 def heartbeat(ledger: Ledger, agent_id: str) -> None:
-    _keep_alive(ledger, ledger.fleet.fresh().card(agent_id))
+    _keep_alive(ledger, card_of(ledger, agent_id))
+
+
+def card_of(ledger: Ledger, agent_id: str) -> Card:
+    """The error names no other agent, since an agent's token may not list the fleet."""
+    if card := ledger.fleet.fresh().cards.get(agent_id):
+        return card
+    advice = "if `reach unregister` or a rollback removed it, register again (restart `reach serve`)"
+    raise ReachError("agent_not_found", f"{agent_id!r} is not in the fleet; {advice}")
 
 
 def _keep_alive(ledger: Ledger, card: Card, own_endpoint: str | None = None) -> None:

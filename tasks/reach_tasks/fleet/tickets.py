@@ -18,7 +18,7 @@ LASTS_S = 3600
 
 class _Stored(BaseModel, defer_build=True):
     task_id: str
-    #: The digest of the token that made it. The first token may be weak, so it leaves only a `_proof`.
+    #: The digest of the token that made it. REACH_ADMIN_TOKEN may be guessable, so it gets a salted `proof` instead.
     token: str | None = None
     proof: str | None = None
 
@@ -26,7 +26,7 @@ class _Stored(BaseModel, defer_build=True):
 @dataclass(frozen=True)
 class Ticket:
     task_id: str
-    #: The digest of the token that made it; None for the first token.
+    #: The digest of the token that made it; None for REACH_ADMIN_TOKEN.
     token: str | None
     ends: float
 
@@ -43,7 +43,7 @@ def refusal() -> ReachError:
 
 def create(ledger: Ledger, task_id: str, token: str) -> str:
     secret = secrets.token_urlsafe(32)
-    maker = {"proof": _proof(secret)} if tokens.is_first(token) else {"token": tokens.digest(token)}
+    maker = {"proof": _proof(secret)} if tokens.is_admin_token(token) else {"token": tokens.digest(token)}
     ledger.tokens.add_ticket(tokens.digest(secret), _Stored(task_id=task_id, **maker).model_dump_json(), LASTS_S)
     return secret
 
@@ -57,5 +57,7 @@ def find(ledger: Ledger, secret: str) -> Ticket:
 
 
 def _proof(secret: str) -> str:
-    first = settings().admin_token
-    return hmac.new(secret.encode(), (first.get_secret_value() if first else "").encode(), "sha256").hexdigest()
+    admin_token = settings().admin_token
+    return hmac.new(
+        secret.encode(), (admin_token.get_secret_value() if admin_token else "").encode(), "sha256"
+    ).hexdigest()

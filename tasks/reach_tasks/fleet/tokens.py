@@ -36,7 +36,7 @@ def create(ledger: Ledger, holder: Caller, *, another: bool = False) -> Object:
 
 
 def revoke(ledger: Ledger, name: str) -> None:
-    if not ledger.tokens.revoke(name):
+    if not (name.isprintable() and ledger.tokens.revoke(name)):
         raise ReachError(
             "token_not_found",
             f"there is no token named {name}{suggest(name, (each.name for each in ledger.tokens.holders()))}",
@@ -44,15 +44,15 @@ def revoke(ledger: Ledger, name: str) -> None:
 
 
 def check_admin_token() -> None:
-    first = settings().admin_token
-    if first and len(first.get_secret_value()) < _SHORTEST:
+    admin_token = settings().admin_token
+    if admin_token and len(admin_token.get_secret_value()) < _SHORTEST:
         raise ReachError("invalid_settings", f"REACH_ADMIN_TOKEN should be at least {_SHORTEST} characters")
 
 
-def is_first(token: str) -> bool:
+def is_admin_token(token: str) -> bool:
     """Whether this is `REACH_ADMIN_TOKEN`, which is not stored."""
-    first = settings().admin_token
-    return first is not None and hmac.compare_digest(digest(token), digest(first.get_secret_value()))
+    admin_token = settings().admin_token
+    return admin_token is not None and hmac.compare_digest(digest(token), digest(admin_token.get_secret_value()))
 
 
 def holder_of(ledger: Ledger, token: str) -> Caller | None:
@@ -60,5 +60,5 @@ def holder_of(ledger: Ledger, token: str) -> Caller | None:
 
 
 def webhook_secret(ledger: Ledger, owner: str = "") -> str:
-    """Direct producers, the first token and `notify_url` share the secret of no name."""
+    """Direct producers, REACH_ADMIN_TOKEN and `notify_url` share one secret, stored under the empty name."""
     return ledger.tokens.webhook_secret("" if owner == ADMIN.name else owner, _new_secret())

@@ -42,7 +42,7 @@ def receive(ledger: Ledger, message: Envelope, caller: Caller, traceparent: str 
 
 
 def _request(ledger: Ledger, message: Envelope, sender: str, traceparent: str | None) -> str:
-    card = ledger.fleet.fresh().card(sender)
+    card = registration.card_of(ledger, sender)
     if card.protocol != "envelope":
         raise ReachError(
             "invalid_params", f"{sender} cannot receive a response, as it is no envelope agent; use POST /v1/tasks"

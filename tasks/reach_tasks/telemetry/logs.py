@@ -36,7 +36,7 @@ def frames(error: BaseException) -> dict[str, Any]:
     return {"exception": type(error).__name__, "frames": places[-12:]}
 
 
-class _Foreign(logging.Handler):
+class _LibraryHandler(logging.Handler):
     """Passes on the warnings of Celery and other libraries."""
 
     #: These quote the message that they complain about, which for a task sent by name holds its params.
@@ -57,4 +57,4 @@ class _Foreign(logging.Handler):
 def start_logging() -> None:
     """For Reach's own processes."""
     log.level = logging.getLevelNamesMapping()[settings().log_level]
-    logging.basicConfig(level=logging.WARNING, handlers=[_Foreign()], force=True)
+    logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)

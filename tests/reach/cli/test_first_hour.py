@@ -37,7 +37,8 @@ workflows:
 """
 
 
-def test_a_new_project_passes_its_test_and_overwrites_nothing(cli, tmp_path):
+def test_a_new_project_passes_its_test_and_overwrites_nothing(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # those of our own test tools take seconds to import
     cli("init", "shop")
     done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path / "shop", capture_output=True, text=True)
     assert "2 passed" in done.stdout, done.stdout
@@ -57,6 +58,7 @@ def test_a_new_project_runs_on_the_ports_given_and_follows_edits(cli, tmp_path):
         return eventually(lambda: " ".join(log.read_text().split()).count(text) >= times, 90)
 
     cli("init")
+    assert "module:AgentClass" in cli("deploy", "compose", status=2).stderr
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "--flower-port" in cli("up", "--flower-port", taken.getsockname()[1], status=1).stderr
     log, ports = tmp_path / "up.log", (free_port(), free_port())

@@ -255,6 +255,7 @@ def test_a_token_is_printed_once_stored_as_a_hash_and_ends_when_revoked(stack, c
     stored = str([server.hgetall(key) for key in server.scan_iter(_type="hash")])
     assert "cron" in stored and token not in stored and stack.admin_token not in stored
     cli("token", "revoke", "cron")
+    assert "token_not_found" in cli("token", "revoke", "\udcff", status=1).stderr
     assert code(stack.http(token).get("/v1/whoami")) == (401, "unauthenticated")
 
 

@@ -46,7 +46,8 @@ def test_a_fastapi_service_that_knows_nothing_of_reach_is_wrapped_as_an_agent(st
     assert "no such city" in refused["error"]["message"] and refused["steps"]["main"]["attempts"] == 1
 
 
-def test_a_users_own_test_passes_with_the_fixture(stack):
+def test_a_users_own_test_passes_with_the_fixture(stack, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # those of our own test tools take seconds to import
     command = [sys.executable, "-m", "pytest", "-q", "test_trips.py", f"--basetemp={stack.folder / 'theirs'}"]
     done = subprocess.run(command, cwd=stack.folder, capture_output=True, text=True, timeout=300)
     assert "1 passed" in done.stdout, done.stdout + done.stderr

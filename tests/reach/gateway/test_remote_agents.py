@@ -217,3 +217,10 @@ def test_an_event_goes_durably_and_once_to_each_subscriber(stack):
     assert refused["message_id"] == taken["message_id"]
     seen = [taken[name] for name in ("message_type", "sender_id", "target_capability", "payload")]
     assert seen == ["event", "ann", "order.placed", {"id": 7}]
+
+
+def test_an_agent_that_is_not_in_the_fleet_is_told_to_register_and_learns_no_names(stack):
+    removed = stack.holder("plane", "agent")
+    for answer in (send(removed, "heartbeat"), send(removed, "request", target_capability="plain.echo")):
+        assert refusal(answer) == (404, "agent_not_found")
+        assert "register again" in answer.text and "plain" not in answer.text

@@ -14,7 +14,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from pydantic import SecretStr
 
 from reach import ReachError, submit_task
-from reach.gateway.interop.a2a.tasks import look
+from reach.gateway.interop.a2a.tasks import load
 from reach.testing import eventually
 from reach_routing.fleet.access import DIRECT
 from reach_tasks.ledger import open_ledger
@@ -306,9 +306,9 @@ async def test_an_unclear_request_stays_open_as_long_as_an_answer_would_be_kept(
     options = settings()
     with time_machine.travel(time.time() + 2 * options.keep_succeeded_s):
         with pytest.raises(ReachError, match="task_not_found"):
-            look(fleet.ledger, task.id, DIRECT)
+            load(fleet.ledger, task.id, DIRECT)
         monkeypatch.setitem(vars(options), "archive_url", SecretStr(f"sqlite:///{tmp_path}/archive.db"))
-        assert look(fleet.ledger, task.id, DIRECT).is_unclear
+        assert load(fleet.ledger, task.id, DIRECT).is_unclear
 
 
 async def test_json_that_a_data_part_would_change_travels_as_text(fleet, peer):

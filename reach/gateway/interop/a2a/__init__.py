@@ -23,9 +23,9 @@ from reach.gateway.answering import public_url
 from reach.gateway.blocking import blocking
 from reach.gateway.interop import files
 from reach.gateway.interop.a2a import messages, shapes, tasks
-from reach.gateway.interop.a2a.tasks import Seen
+from reach.gateway.interop.a2a.tasks import Snapshot
 from reach.gateway.interop.a2a.waiting import settled, stream
-from reach.gateway.interop.skills import Menu
+from reach.gateway.interop.skills import AllowedSkills
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller
@@ -60,7 +60,9 @@ async def serve_card(request: Request) -> Response:
     as_json: Callable[[types.AgentCard], Object] = agent_card_to_dict if is_old else MessageToDict
 
     def written(ledger: Ledger) -> Object:
-        return as_json(shapes.card(Menu(ledger, request.scope["caller"]), f"{public_url(request).rstrip('/')}/a2a"))
+        return as_json(
+            shapes.card(AllowedSkills(ledger, request.scope["caller"]), f"{public_url(request).rstrip('/')}/a2a")
+        )
 
     response = answering.answer(await blocking(written))
     tag = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
@@ -70,8 +72,8 @@ async def serve_card(request: Request) -> Response:
 
 
 @contextmanager
-def _asking(context: ServerCallContext) -> Iterator[tuple[Request, Caller]]:
-    """Who asks. A refusal inside leaves as the protocol's own error, with Reach's code."""
+def _as_caller(context: ServerCallContext) -> Iterator[tuple[Request, Caller]]:
+    """Gives the request and its caller, and turns a `ReachError` into A2A's own error."""
     request = context.state["request"]
     try:
         yield request, request.scope["caller"]
@@ -81,42 +83,44 @@ def _asking(context: ServerCallContext) -> Iterator[tuple[Request, Caller]]:
         raise _ERRORS.get(error.code, errors.InvalidParamsError)(str(error), {"code": error.code}) from None
 
 
-class _Fleet(RequestHandler):
+class _Handler(RequestHandler):
     @validate_request_params
     async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
-        with _asking(context) as (request, caller):
-            seen = await _take(params, request, caller)
-            return shapes.task(seen if params.configuration.return_immediately else await settled(seen, request))
+        with _as_caller(context) as (request, caller):
+            snapshot = await _handle(params, request, caller)
+            return shapes.task(
+                snapshot if params.configuration.return_immediately else await settled(snapshot, request)
+            )
 
     @validate_request_params
     async def on_message_send_stream(
         self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with _asking(context) as (request, caller):
-            seen = await _take(params, request, caller)
-            async for event in stream(seen, request, from_the_start=not params.message.task_id, until_asked=True):
+        with _as_caller(context) as (request, caller):
+            snapshot = await _handle(params, request, caller)
+            async for event in stream(snapshot, request, from_the_start=not params.message.task_id, until_asked=True):
                 yield event
 
     @validate_request_params
     async def on_subscribe_to_task(
         self, params: types.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with _asking(context) as (request, caller):
-            seen = await blocking(tasks.look, params.id, caller)
-            if seen.has_ended:
-                raise errors.UnsupportedOperationError(f"task {seen.id} has ended; get it instead")
-            async for event in stream(seen, request, from_the_start=False, until_asked=False):
+        with _as_caller(context) as (request, caller):
+            snapshot = await blocking(tasks.load, params.id, caller)
+            if snapshot.has_ended:
+                raise errors.UnsupportedOperationError(f"task {snapshot.id} has ended; get it instead")
+            async for event in stream(snapshot, request, from_the_start=False, until_asked=False):
                 yield event
 
     @validate_request_params
     async def on_get_task(self, params: types.GetTaskRequest, context: ServerCallContext) -> types.Task:
         validate_history_length(params)
-        with _asking(context) as (_, caller):
-            return shapes.task(await blocking(tasks.look, params.id, caller))
+        with _as_caller(context) as (_, caller):
+            return shapes.task(await blocking(tasks.load, params.id, caller))
 
     @validate_request_params
     async def on_cancel_task(self, params: types.CancelTaskRequest, context: ServerCallContext) -> types.Task:
-        with _asking(context) as (_, caller):
+        with _as_caller(context) as (_, caller):
             return shapes.task(await blocking(tasks.cancel, params.id, caller))
 
     async def on_list_tasks(
@@ -126,17 +130,17 @@ class _Fleet(RequestHandler):
         validate_page_size(size)
         validate_history_length(params)
 
-        def wanted(seen: Seen) -> bool:
+        def wanted(snapshot: Snapshot) -> bool:
             return (
-                params.context_id in ("", seen.context_id)
-                and params.status in (types.TaskState.TASK_STATE_UNSPECIFIED, shapes.state(seen))
-                and shapes.changed_at(seen) >= params.status_timestamp_after.ToMilliseconds()
+                params.context_id in ("", snapshot.context_id)
+                and params.status in (types.TaskState.TASK_STATE_UNSPECIFIED, shapes.state(snapshot))
+                and shapes.changed_at(snapshot) >= params.status_timestamp_after.ToMilliseconds()
             )
 
-        with _asking(context) as (_, caller):
+        with _as_caller(context) as (_, caller):
             found, after = await blocking(tasks.page, caller, size, answering.position(params.page_token), wanted)
         return types.ListTasksResponse(
-            tasks=[shapes.task(seen, with_result=params.include_artifacts) for seen in found],
+            tasks=[shapes.task(snapshot, with_result=params.include_artifacts) for snapshot in found],
             next_page_token=answering.cursor_at(after) if after else "",
             page_size=size,
             total_size=len(found),
@@ -152,12 +156,12 @@ class _Fleet(RequestHandler):
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
 
 
-async def _take(params: types.SendMessageRequest, request: Request, caller: Caller) -> Seen:
+async def _handle(params: types.SendMessageRequest, request: Request, caller: Caller) -> Snapshot:
     validate_history_length(params.configuration)
     if params.configuration.HasField("task_push_notification_config"):
         raise errors.PushNotificationNotSupportedError
-    said = shapes.said(params.message, await request.body(), tracing.caller_in(request.headers))
-    return await blocking(messages.take, said, caller)
+    incoming = shapes.client_message(params.message, await request.body(), tracing.caller_in(request.headers))
+    return await blocking(messages.handle, incoming, caller)
 
 
 class _WithRequest(DefaultServerCallContextBuilder):
@@ -167,4 +171,4 @@ class _WithRequest(DefaultServerCallContextBuilder):
         return context
 
 
-_dispatcher = JsonRpcDispatcher(_Fleet(), _WithRequest(), enable_v0_3_compat=True)
+_dispatcher = JsonRpcDispatcher(_Handler(), _WithRequest(), enable_v0_3_compat=True)

@@ -7,7 +7,7 @@ from a2a import types
 
 from reach.gateway.blocking import blocking
 from reach.gateway.interop.a2a import shapes
-from reach.gateway.interop.a2a.tasks import Seen
+from reach.gateway.interop.a2a.tasks import Snapshot
 from reach_tasks.ledger.streams import START
 
 
@@ -16,23 +16,25 @@ class ChunkUpdates:
         self._task_id, self._after = "", START
         self._begun: set[str] = set()
 
-    async def since_last(self, seen: Seen) -> AsyncIterator[types.TaskArtifactUpdateEvent]:
-        if seen.latest.id != self._task_id:
-            self._task_id, self._after, self._begun = seen.latest.id, START, set()
-        more = seen.latest.state.stream_bytes is not None
+    async def since_last(self, snapshot: Snapshot) -> AsyncIterator[types.TaskArtifactUpdateEvent]:
+        if snapshot.latest.id != self._task_id:
+            self._task_id, self._after, self._begun = snapshot.latest.id, START, set()
+        more = snapshot.latest.state.stream_bytes is not None
         while more:
             events, more, _ = await blocking(lambda ledger: ledger.streams.page(self._task_id, self._after))
             for event in events:
                 self._after = event.id
                 match json.loads(event.json):
                     case {"type": "chunk", "step_id": step_id, "data": data}:
-                        yield _update(seen, step_id, shapes.part(data), append=step_id in self._begun)
+                        yield _update(snapshot, step_id, shapes.part(data), append=step_id in self._begun)
                         self._begun.add(step_id)
                     case {"type": "reset", "step_id": step_id} if step_id in self._begun:
-                        yield _update(seen, step_id, types.Part(text=""), append=False)
+                        yield _update(snapshot, step_id, types.Part(text=""), append=False)
                         self._begun.remove(step_id)
 
 
-def _update(seen: Seen, step_id: str, part: types.Part, *, append: bool) -> types.TaskArtifactUpdateEvent:
+def _update(snapshot: Snapshot, step_id: str, part: types.Part, *, append: bool) -> types.TaskArtifactUpdateEvent:
     artifact = types.Artifact(artifact_id=f"stream:{step_id}", name="stream", parts=[part])
-    return types.TaskArtifactUpdateEvent(task_id=seen.id, context_id=seen.context_id, artifact=artifact, append=append)
+    return types.TaskArtifactUpdateEvent(
+        task_id=snapshot.id, context_id=snapshot.context_id, artifact=artifact, append=append
+    )

@@ -9,8 +9,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from reach.gateway.interop import files
-from reach.gateway.interop.a2a.tasks import NEXT, Seen, look
-from reach.gateway.interop.skills import Menu
+from reach.gateway.interop.a2a.tasks import NEXT, Snapshot, load
+from reach.gateway.interop.skills import AllowedSkills
 from reach_routing.common.errors import Mistake, ReachError, ignoring
 from reach_routing.common.fields import Model
 from reach_routing.common.payload import Object
@@ -28,7 +28,7 @@ class Unsupported(ReachError):
 
 
 @dataclass
-class Said:
+class ClientMessage:
     """A client's message."""
 
     id: str
@@ -47,7 +47,7 @@ class Said:
         words = json.dumps([self.id, self.task_id, self.text, self.data, self.files], sort_keys=True)
         return f"a2a-{hashlib.sha256(words.encode()).hexdigest()[:32]}"
 
-    def asks(self, request: str = "", params: Object | None = None) -> Submission:
+    def submission(self, request: str = "", params: Object | None = None) -> Submission:
         """`request` and `params` are what was asked before, if this clears that up."""
         if self.data.keys() & {"capability", "workflow"}:
             named = Submission.of(self.data)
@@ -64,71 +64,71 @@ class Said:
         return params | {"files": self.files} if self.files else params
 
 
-def take(ledger: Ledger, said: Said, caller: Caller) -> Seen:
-    return look(ledger, _answer(ledger, said, caller) if said.task_id else _start(ledger, said, caller), caller)
+def handle(ledger: Ledger, incoming: ClientMessage, caller: Caller) -> Snapshot:
+    task_id = (_answer if incoming.task_id else _start)(ledger, incoming, caller)
+    return load(ledger, task_id, caller)
 
 
-def _start(ledger: Ledger, said: Said, caller: Caller) -> str:
-    asked = dict(_with_stored_files(ledger, said, caller).asks()) | (
-        {"session_id": said.context_id} if said.context_id else {}
-    )
-    key = asked["idempotency_key"] = asked["idempotency_key"] or said.key
+def _start(ledger: Ledger, incoming: ClientMessage, caller: Caller) -> str:
+    asked = dict(_with_stored_files(ledger, incoming, caller).submission())
+    asked["session_id"] = incoming.context_id or asked["session_id"]
+    key = asked["idempotency_key"] = asked["idempotency_key"] or incoming.key
     # A nested call is known by what it asks, so that a retried agent, with new message ids, rejoins it.
-    if not nested_calls.is_nested(caller, said.traceparent):
+    if not nested_calls.is_nested(caller, incoming.traceparent):
         asked["session_id"] = asked["session_id"] or str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((caller.owner, key))))
-    return nested_calls.submit_as(ledger, Submission.of(asked), Origin(caller), said.traceparent, said.key)
+    return nested_calls.submit_as(ledger, Submission.of(asked), Origin(caller), incoming.traceparent, incoming.key)
 
 
-def _with_stored_files(ledger: Ledger, said: Said, caller: Caller) -> Said:
-    if not (said.files and said.data.keys() & {"capability", "workflow"}):
-        return said
-    named, schema = Submission.of(said.data), {}
+def _with_stored_files(ledger: Ledger, incoming: ClientMessage, caller: Caller) -> ClientMessage:
+    if not (incoming.files and incoming.data.keys() & {"capability", "workflow"}):
+        return incoming
+    named, schema = Submission.of(incoming.data), {}
     with ignoring("capability_not_found"):  # routing may know a stand-in, or else refuses it
-        schema = Menu(ledger, caller).find(named.capability or named.workflow or "").input_schema
-    params = files.with_parts(named.params, said.files, schema, caller)
-    return said if params is None else replace(said, data=said.data | {"params": params}, files=[])
+        schema = AllowedSkills(ledger, caller).find(named.capability or named.workflow or "").input_schema
+    params = files.with_parts(named.params, incoming.files, schema, caller)
+    return incoming if params is None else replace(incoming, data=incoming.data | {"params": params}, files=[])
 
 
-def _answer(ledger: Ledger, said: Said, caller: Caller) -> str:
-    seen, memo = look(ledger, said.task_id, caller), ledger.dedup.memo("a2a", caller.owner, said.key)
-    if said.context_id not in ("", seen.context_id):
-        raise ReachError("invalid_params", f"contextId: task {seen.id} belongs to another context")
+def _answer(ledger: Ledger, incoming: ClientMessage, caller: Caller) -> str:
+    snapshot, memo = load(ledger, incoming.task_id, caller), ledger.dedup.memo("a2a", caller.owner, incoming.key)
+    if incoming.context_id not in ("", snapshot.context_id):
+        raise ReachError("invalid_params", f"contextId: task {snapshot.id} belongs to another context")
     if memo.read():
-        return seen.id
-    if seen.is_unclear:
-        _clarify(ledger, seen.latest, said, caller)
-    elif seen.questions and "handover_id" not in said.data:
-        _answer_question(ledger, seen, said, caller)
-    elif seen.handovers:
-        _decide(ledger, seen.handovers, said, caller)
+        return snapshot.id
+    if snapshot.is_unclear:
+        _clarify(ledger, snapshot.latest, incoming, caller)
+    elif snapshot.questions and "handover_id" not in incoming.data:
+        _answer_question(ledger, snapshot, incoming, caller)
+    elif snapshot.handovers:
+        _decide(ledger, snapshot.handovers, incoming, caller)
     else:
-        how = "has ended" if seen.has_ended else "is not waiting for input"
-        raise Unsupported("invalid_params", f"task {seen.id} {how}; send the message with its contextId and no taskId")
+        how = "has ended" if snapshot.has_ended else "is not waiting for input"
+        raise Unsupported(
+            "invalid_params", f"task {snapshot.id} {how}; send the message with its contextId and no taskId"
+        )
     memo.write("taken")
-    return seen.id
+    return snapshot.id
 
 
-def _answer_question(ledger: Ledger, seen: Seen, said: Said, caller: Caller) -> None:
+def _answer_question(ledger: Ledger, snapshot: Snapshot, incoming: ClientMessage, caller: Caller) -> None:
     """The answer is a data part's `answer`, else the data part itself, else the words."""
-    data = dict(said.data)
+    data = dict(incoming.data)
     named = data.pop("question_id", None)
-    question = waking.open_question(ledger, seen.latest.id, None if named is None else str(named))
-    if said.files or not (data or said.text):
+    question = waking.open_question(ledger, snapshot.latest.id, None if named is None else str(named))
+    if incoming.files or not (data or incoming.text):
         raise ReachError("invalid_params", 'answer with a text part, or a data part like {"answer": …}')
-    value = data["answer"] if data.keys() == {"answer"} else data or typed_answer(said.text, question.schema)
-    waking.answer(ledger, seen.latest.id, value, caller.name, question.id)
+    value = data["answer"] if data.keys() == {"answer"} else data or typed_answer(incoming.text, question.schema)
+    waking.answer(ledger, snapshot.latest.id, value, caller.name, question.id)
 
 
-def _clarify(ledger: Ledger, unclear: TaskView, said: Said, caller: Caller) -> None:
+def _clarify(ledger: Ledger, unclear: TaskView, incoming: ClientMessage, caller: Caller) -> None:
     if unclear.head.owner != caller.owner:
         raise denied("only the one who made a request can clear it up")
-    asked = said.asks(unclear.text("request") or "", unclear.params(""))
+    asked = incoming.submission(unclear.text("request") or "", unclear.params(""))
     kept = {"session_id": unclear.session_id, "metadata": unclear.metadata | asked.metadata, "idempotency_key": None}
     submission = asked.model_copy(update=kept | {"tenant": unclear.head.tenant})
-    if (
-        nested_calls.submit_as(ledger, submission, Origin(caller, unclear.id + NEXT), said.traceparent)
-        != unclear.id + NEXT
-    ):
+    origin = Origin(caller, next_id := unclear.id + NEXT)
+    if nested_calls.submit_as(ledger, submission, origin, incoming.traceparent) != next_id:
         raise ReachError("idempotency_conflict", "this call was made before, as another task")
 
 
@@ -141,19 +141,19 @@ class _Decision(Model):
     repeat: bool = False
 
 
-def _decide(ledger: Ledger, waiting: list[Object], said: Said, caller: Caller) -> None:
+def _decide(ledger: Ledger, waiting: list[Object], incoming: ClientMessage, caller: Caller) -> None:
     """Words answer an agent's question. They never approve anything: they might be "no"."""
     if not caller.sees_all:
         raise denied(f"deciding a handover needs the role operator or admin, and the token's is {caller.role}")
-    if "handover_id" not in said.data:
+    if "handover_id" not in incoming.data:
         if [each["reason"] for each in waiting] != ["agent"]:
             how = '{"handover_id": …, "decision": "resume", "complete" or "reject"}'
             raise ReachError("invalid_params", f"this task needs a decision: send a data part {how}")
-        edits = said.with_files(said.data) | ({"request": said.text} if said.text else {})
+        edits = incoming.with_files(incoming.data) | ({"request": incoming.text} if incoming.text else {})
         decisions.resume(ledger, waiting[0]["handover_id"], edits, caller.name)
         return
     try:
-        chosen = _Decision.read(said.data)
+        chosen = _Decision.read(incoming.data)
     except Mistake as mistake:
         raise ReachError("invalid_params", str(mistake)) from None
     if all(each["handover_id"] != chosen.handover_id for each in waiting):
@@ -161,7 +161,7 @@ def _decide(ledger: Ledger, waiting: list[Object], said: Said, caller: Caller) -
     match chosen.decision:
         case "resume":
             decisions.resume(ledger, chosen.handover_id, chosen.params, caller.name, repeat=chosen.repeat)
-        case "complete" if "result" not in said.data:
+        case "complete" if "result" not in incoming.data:
             raise ReachError("invalid_params", "result: is required")
         case "complete":
             decisions.complete(ledger, chosen.handover_id, chosen.result, caller.name)

@@ -10,9 +10,9 @@ from a2a import types
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
 from reach.gateway.interop import files
-from reach.gateway.interop.a2a.messages import Said
-from reach.gateway.interop.a2a.tasks import Seen
-from reach.gateway.interop.skills import Menu
+from reach.gateway.interop.a2a.messages import ClientMessage
+from reach.gateway.interop.a2a.tasks import Snapshot
+from reach.gateway.interop.skills import AllowedSkills
 from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object, dumps, with_whole_characters
 from reach_routing.model.steps import Status
@@ -25,16 +25,16 @@ _STOPPED = {"cancelled": State.TASK_STATE_CANCELED, "rejected": State.TASK_STATE
 _REASONS = {"agent": "an answer", "approval": "an approval", "outcome_unknown": "a check of whether it took effect"}
 
 
-def card(menu: Menu, url: str) -> types.AgentCard:
+def card(allowed: AllowedSkills, url: str) -> types.AgentCard:
     skills = [
         types.AgentSkill(
-            id=tool if skill.kind == "workflow" and skill.name in menu.catalog.offers else skill.name,
+            id=tool if skill.kind == "workflow" and skill.name in allowed.catalog.offers else skill.name,
             name=skill.name,
             description=skill.description or skill.name,
             tags=[skill.kind],
             examples=skill.examples,
         )
-        for tool, skill in menu.skills().items()
+        for tool, skill in allowed.skills().items()
     ]
     return types.AgentCard(
         name="Agent-Reach",
@@ -55,7 +55,7 @@ def card(menu: Menu, url: str) -> types.AgentCard:
     )
 
 
-def said(message: types.Message, body: bytes, traceparent: str | None) -> Said:
+def client_message(message: types.Message, body: bytes, traceparent: str | None) -> ClientMessage:
     """Data is read from the body again, since protobuf has rounded its long integers."""
     written = json.loads(body, parse_float=_whole_if_it_is)["params"]
     texts: list[str] = []
@@ -74,7 +74,7 @@ def said(message: types.Message, body: bytes, traceparent: str | None) -> Said:
         else:
             raise ReachError("invalid_params", "a part should have text, data, raw or url")
     metadata = (written.get("metadata") or {}) | (written["message"].get("metadata") or {})
-    return Said(
+    return ClientMessage(
         message.message_id, message.task_id, message.context_id, "\n".join(texts), data, files, metadata, traceparent
     )
 
@@ -92,51 +92,51 @@ def _parsed(text: str) -> Any:
         raise ReachError("invalid_json", f"a text part is marked {_JSON}, and is not JSON") from None
 
 
-def state(seen: Seen) -> types.TaskState:
-    if seen.needs_input:
+def state(snapshot: Snapshot) -> types.TaskState:
+    if snapshot.needs_input:
         return State.TASK_STATE_INPUT_REQUIRED
-    if seen.error:
-        return _STOPPED.get(seen.error["code"], State.TASK_STATE_FAILED)
-    if seen.document:
+    if snapshot.error:
+        return _STOPPED.get(snapshot.error["code"], State.TASK_STATE_FAILED)
+    if snapshot.document:
         return State.TASK_STATE_COMPLETED
-    return State.TASK_STATE_SUBMITTED if seen.latest.state.status == Status.PENDING else State.TASK_STATE_WORKING
+    return State.TASK_STATE_SUBMITTED if snapshot.latest.state.status == Status.PENDING else State.TASK_STATE_WORKING
 
 
-def changed_at(seen: Seen) -> int:
-    return seen.latest.state.ended_at or seen.latest.state.created_at
+def changed_at(snapshot: Snapshot) -> int:
+    return snapshot.latest.state.ended_at or snapshot.latest.state.created_at
 
 
-def task(seen: Seen, *, with_result: bool = True) -> types.Task:
+def task(snapshot: Snapshot, *, with_result: bool = True) -> types.Task:
     return types.Task(
-        id=seen.id,
-        context_id=seen.context_id,
-        status=status(seen),
-        artifacts=artifacts(seen) if with_result else [],
-        metadata=facts(seen),
+        id=snapshot.id,
+        context_id=snapshot.context_id,
+        status=status(snapshot),
+        artifacts=artifacts(snapshot) if with_result else [],
+        metadata=facts(snapshot),
     )
 
 
-def facts(seen: Seen) -> Object:
-    warnings = seen.document["warnings"] if seen.document else []
-    return {"reach": {"taskId": seen.latest.id, "traceId": seen.latest.head.trace_id, "warnings": warnings}}
+def facts(snapshot: Snapshot) -> Object:
+    warnings = snapshot.document["warnings"] if snapshot.document else []
+    return {"reach": {"taskId": snapshot.latest.id, "traceId": snapshot.latest.head.trace_id, "warnings": warnings}}
 
 
-def status(seen: Seen, not_before: int = 0) -> types.TaskStatus:
+def status(snapshot: Snapshot, not_before: int = 0) -> types.TaskStatus:
     parts = []
-    if error := seen.error:
+    if error := snapshot.error:
         parts = [types.Part(text=f"{error['code']}: {error['message']}"), _data({"error": error})]
-    elif seen.questions:
-        more = {"handovers": seen.handovers[:100]} if seen.handovers else {}
-        words = "\n".join(each["question"] for each in seen.questions)
-        parts = [types.Part(text=words), _data({"questions": seen.questions} | more)]
-    elif seen.handovers:
-        shown = seen.handovers[:100]
+    elif snapshot.questions:
+        more = {"handovers": snapshot.handovers[:100]} if snapshot.handovers else {}
+        words = "\n".join(each["question"] for each in snapshot.questions)
+        parts = [types.Part(text=words), _data({"questions": snapshot.questions} | more)]
+    elif snapshot.handovers:
+        shown = snapshot.handovers[:100]
         parts = [types.Part(text="\n".join(map(_waiting, shown))), _data({"handovers": shown})]
-    return _status(seen, state(seen), max(changed_at(seen), not_before), parts)
+    return _status(snapshot, state(snapshot), max(changed_at(snapshot), not_before), parts)
 
 
-def progress(seen: Seen, event: Object, words: str) -> types.TaskStatus:
-    return _status(seen, State.TASK_STATE_WORKING, event["at"], [types.Part(text=words)])
+def progress(snapshot: Snapshot, event: Object, words: str) -> types.TaskStatus:
+    return _status(snapshot, State.TASK_STATE_WORKING, event["at"], [types.Part(text=words)])
 
 
 def _waiting(handover: Object) -> str:
@@ -144,16 +144,16 @@ def _waiting(handover: Object) -> str:
     return f"{words}: {handover['note']}" if handover.get("note") else f"{words}."
 
 
-def _status(seen: Seen, state: types.TaskState, at: int, parts: list[types.Part]) -> types.TaskStatus:
+def _status(snapshot: Snapshot, state: types.TaskState, at: int, parts: list[types.Part]) -> types.TaskStatus:
     status = types.TaskStatus(state=state)
     status.timestamp.FromMilliseconds(at)
     if parts:
-        message_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{seen.latest.id} {at} {parts[0].text}"))
+        message_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{snapshot.latest.id} {at} {parts[0].text}"))
         status.message.CopyFrom(
             types.Message(
                 message_id=message_id,
-                task_id=seen.id,
-                context_id=seen.context_id,
+                task_id=snapshot.id,
+                context_id=snapshot.context_id,
                 role=types.Role.ROLE_AGENT,
                 parts=parts,
             )
@@ -161,10 +161,10 @@ def _status(seen: Seen, state: types.TaskState, at: int, parts: list[types.Part]
     return status
 
 
-def artifacts(seen: Seen) -> list[types.Artifact]:
-    if not seen.document or seen.error:
+def artifacts(snapshot: Snapshot) -> list[types.Artifact]:
+    if not snapshot.document or snapshot.error:
         return []
-    result = seen.document["result"]
+    result = snapshot.document["result"]
     links = [
         types.Part(url=each.url, filename=each.name, media_type=each.media_type)
         for each in files.links_in(result, dumps(result))
@@ -181,7 +181,7 @@ def _parts(result: Any) -> list[types.Part]:
                 kinds = {part.WhichOneof("content") for part in parts}
                 # An A2A agent behind Reach gives a `text` too, which only repeats its text parts.
                 is_all = more in ({}, {"text": "".join(part.text for part in parts)})
-                if kinds & {"raw", "url"} and None not in kinds and is_all and _fits(written):
+                if kinds & {"raw", "url"} and None not in kinds and is_all and _fits_data_part(written):
                     return parts
     return [part(result)]
 
@@ -190,16 +190,16 @@ def part(value: Any) -> types.Part:
     value = with_whole_characters(value) or value
     if isinstance(value, str):
         return types.Part(text=value)
-    return _data(value) if _fits(value) else types.Part(text=dumps(value), media_type=_JSON)
+    return _data(value) if _fits_data_part(value) else types.Part(text=dumps(value), media_type=_JSON)
 
 
 def _data(value: Any) -> types.Part:
     return ParseDict({"data": value, "mediaType": _JSON}, types.Part())
 
 
-def _fits(value: Any, depth: int = 0) -> bool:
+def _fits_data_part(value: Any, depth: int = 0) -> bool:
     """Whether a data part would carry it unchanged. Its numbers are doubles."""
     if isinstance(value, dict | list):
         members = value.values() if isinstance(value, dict) else value
-        return depth < _DEEPEST and all(_fits(member, depth + 1) for member in members)
+        return depth < _DEEPEST and all(_fits_data_part(member, depth + 1) for member in members)
     return not isinstance(value, int) or abs(value) <= 2**53

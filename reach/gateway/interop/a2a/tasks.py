@@ -25,7 +25,7 @@ NEXT = "+"
 
 
 @dataclass
-class Seen:
+class Snapshot:
     """A task at one moment."""
 
     id: str
@@ -49,7 +49,7 @@ class Seen:
 
     @property
     def changes_next(self) -> str:
-        """The task that news will come from. For an unclear one, that is its answer."""
+        """The id of the task to watch: for one that needs clarification, the task that will answer it."""
         return self.latest.id + NEXT if self.is_unclear else self.latest.id
 
     @property
@@ -65,16 +65,16 @@ class Seen:
         return self.has_ended or self.needs_input
 
 
-def look(ledger: Ledger, task_id: str, caller: Caller) -> Seen:
-    seen = _seen(ledger, task_id, reading.open_task(ledger, task_id, caller), caller)
-    while seen.is_unclear:
+def load(ledger: Ledger, task_id: str, caller: Caller) -> Snapshot:
+    snapshot = _snapshot(ledger, task_id, reading.open_task(ledger, task_id, caller), caller)
+    while snapshot.is_unclear:
         with ignoring("task_not_found"):
-            seen = _seen(ledger, task_id, reading.open_task(ledger, seen.latest.id + NEXT, caller), caller)
+            snapshot = _snapshot(ledger, task_id, reading.open_task(ledger, snapshot.latest.id + NEXT, caller), caller)
             continue
-        if time.time() > (seen.latest.state.ended_at or 0) / 1000 + _shortest_retention_s(ledger):
+        if time.time() > (snapshot.latest.state.ended_at or 0) / 1000 + _shortest_retention_s(ledger):
             raise not_found(task_id)  # it may have had an answer, which has expired
         break
-    return seen
+    return snapshot
 
 
 def _shortest_retention_s(ledger: Ledger) -> float:
@@ -84,7 +84,7 @@ def _shortest_retention_s(ledger: Ledger) -> float:
     return min(options.keep_succeeded_s, options.keep_finished_s)
 
 
-def _seen(ledger: Ledger, task_id: str, task: TaskView, caller: Caller) -> Seen:
+def _snapshot(ledger: Ledger, task_id: str, task: TaskView, caller: Caller) -> Snapshot:
     document = reading.get_task(ledger, task.id) if task.state.is_final else None
     steps = ledger.tasks.with_steps(task.id, None)[1] if task.state.status == Status.NEED_HANDOVER else []
     waiting = [
@@ -97,38 +97,38 @@ def _seen(ledger: Ledger, task_id: str, task: TaskView, caller: Caller) -> Seen:
         waiting += reading.get_task(ledger, task.id).get("nested_handovers", [])
     asked = ledger.waits.questions(task.id)[1] if task.state.questions and not task.state.is_final else []
     ended = document if document and document["ended_at"] else None
-    return Seen(task_id, task, ended, waiting, [each.shown() for each in asked])
+    return Snapshot(task_id, task, ended, waiting, [each.shown() for each in asked])
 
 
 def page(
-    ledger: Ledger, caller: Caller, size: int, after: Position | None, wanted: Callable[[Seen], bool]
-) -> tuple[list[Seen], Position | None]:
+    ledger: Ledger, caller: Caller, size: int, after: Position | None, wanted: Callable[[Snapshot], bool]
+) -> tuple[list[Snapshot], Position | None]:
     """Newest first. The search is bounded, so a page may be short and still have a next one."""
-    found: list[Seen] = []
+    found: list[Snapshot] = []
     whose = Filter(owner=None if caller.sees_all else caller.owner)
     for _ in range(5):
         rows, after = ledger.search.page(whose, size - len(found), after)
         for row in rows:
             with ignoring("task_not_found"):  # it has just expired
-                seen = look(ledger, row["task_id"].rstrip(NEXT), caller)
-                if seen.latest.id == row["task_id"] and wanted(seen):
-                    found.append(seen)
+                snapshot = load(ledger, row["task_id"].rstrip(NEXT), caller)
+                if snapshot.latest.id == row["task_id"] and wanted(snapshot):
+                    found.append(snapshot)
         if after is None or len(found) >= size:
             break
     return found, after
 
 
-def cancel(ledger: Ledger, task_id: str, caller: Caller) -> Seen:
-    seen = look(ledger, task_id, caller)
-    if seen.has_ended:
+def cancel(ledger: Ledger, task_id: str, caller: Caller) -> Snapshot:
+    snapshot = load(ledger, task_id, caller)
+    if snapshot.has_ended:
         raise ReachError("task_finished", f"task {task_id} has already ended")
-    if seen.is_unclear:
-        head = seen.latest.head.model_dump(
+    if snapshot.is_unclear:
+        head = snapshot.latest.head.model_dump(
             include={"name", "owner", "for_tenant", "is_scoped", "session_id", "trace_id"}
         )
-        origin = Origin(caller, seen.latest.id + NEXT, head=head)
+        origin = Origin(caller, snapshot.latest.id + NEXT, head=head)
         store_refusal(ledger, ReachError("cancelled", "the task was cancelled"), origin)
-        seen = look(ledger, task_id, caller)  # an answer may have come first
-    if not seen.document:
-        managing.cancel(ledger, seen.latest.id, caller.name)
-    return look(ledger, task_id, caller)
+        snapshot = load(ledger, task_id, caller)  # an answer may have come first
+    if not snapshot.document:
+        managing.cancel(ledger, snapshot.latest.id, caller.name)
+    return load(ledger, task_id, caller)

@@ -26,7 +26,7 @@ from reach.gateway.guard import authenticate
 from reach.gateway.interop import files
 from reach.gateway.interop.mcp import resources, shapes
 from reach.gateway.interop.progress import progress_of
-from reach.gateway.interop.skills import Menu, Skill
+from reach.gateway.interop.skills import AllowedSkills, Skill
 from reach.gateway.waiting import SETTLED, ClientLeft, event_batches, settled_document, watcher
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object
@@ -48,13 +48,13 @@ logging.getLogger("mcp.server").setLevel(logging.ERROR)  # its warnings are abou
 async def serve(request: Request) -> Response:
     body = await request.body()
     files.gateway_url.set(public_url(request))
-    return _Exchange(request, body, await blocking(Menu, request.scope["caller"]))
+    return _Exchange(request, body, await blocking(AllowedSkills, request.scope["caller"]))
 
 
 class _Exchange(Response):
-    def __init__(self, request: Request, body: bytes, menu: Menu) -> None:
+    def __init__(self, request: Request, body: bytes, allowed: AllowedSkills) -> None:
         super().__init__()
-        self.request, self.asked, self.menu = request, body, menu
+        self.request, self.asked, self.allowed = request, body, allowed
         #: Before 2026-07-28, a cancel is a request of its own. This id tells one client's cancels from another's.
         self.client = request.headers.get("mcp-session-id")
 
@@ -83,7 +83,7 @@ class _Exchange(Response):
             on_list_tools=self._list,
             on_call_tool=self._call,
             on_list_resources=resources.list_none,
-            on_read_resource=partial(resources.read, self.menu.caller),
+            on_read_resource=partial(resources.read, self.allowed.caller),
             get_tool_input_schema=self._schema,
         )
         public = urlsplit(settings().public_url)
@@ -97,16 +97,16 @@ class _Exchange(Response):
 
     def _schema(self, name: str) -> Object | None:
         with suppress(ReachError):
-            return self.menu.find(name).input_schema
+            return self.allowed.find(name).input_schema
         return None
 
     async def _list(
         self, context: ServerRequestContext[Any], params: types.PaginatedRequestParams | None
     ) -> types.ListToolsResult:
         after = (params and params.cursor) or ""
-        rest = [(name, skill) for name, skill in self.menu.skills().items() if name > after]
+        rest = [(name, skill) for name, skill in self.allowed.skills().items() if name > after]
         return types.ListToolsResult(
-            tools=[shapes.tool(name, skill, self.menu.catalog) for name, skill in rest[:_PAGE]],
+            tools=[shapes.tool(name, skill, self.allowed.catalog) for name, skill in rest[:_PAGE]],
             next_cursor=rest[_PAGE - 1][0] if len(rest) > _PAGE else None,
         )
 
@@ -114,19 +114,19 @@ class _Exchange(Response):
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         try:
-            skill = self.menu.find(params.name)
+            skill = self.allowed.find(params.name)
         except ReachError as error:
             raise MCPError(types.INVALID_PARAMS, str(error), {"code": error.code}) from None
         try:
             if (arguments := params.arguments) and files.file_params(skill.input_schema):
-                arguments = await in_thread(files.store_data_urls, arguments, skill.input_schema, self.menu.caller)
+                arguments = await in_thread(files.store_data_urls, arguments, skill.input_schema, self.allowed.caller)
             document = await self._run(context, _submission(skill, arguments, context.meta))
         except ReachError as error:
             return shapes.refusal(error)
         return shapes.result(document, skill, any_json=context.protocol_version in MODERN_PROTOCOL_VERSIONS)
 
     async def _run(self, context: ServerRequestContext[Any], submission: Submission) -> Object:
-        caller, traceparent = self.menu.caller, self._traceparent(context.meta)
+        caller, traceparent = self.allowed.caller, self._traceparent(context.meta)
         task_id, is_repeatable = (
             str(uuid.uuid4()),
             submission.idempotency_key or nested_calls.is_nested(caller, traceparent),
@@ -170,7 +170,7 @@ class _Exchange(Response):
                 return
             if watcher.closed or (
                 any(event["type"] == "handed_over" or "question_id" in event for event in batch)
-                and (await blocking(reading.open_task, task_id, self.menu.caller)).state.status in SETTLED
+                and (await blocking(reading.open_task, task_id, self.allowed.caller)).state.status in SETTLED
             ):
                 return
 
@@ -180,12 +180,12 @@ class _Exchange(Response):
         return tracing.caller_in(carried if tracing.lease_in(carried) else self.request.headers)
 
     def _memo(self, ledger: Ledger, request_id: object) -> Memo:
-        return ledger.dedup.memo("mcp", self.menu.caller.owner, self.client, request_id)
+        return ledger.dedup.memo("mcp", self.allowed.caller.owner, self.client, request_id)
 
     def _cancel_call(self, ledger: Ledger, request_id: object) -> None:
         if task_id := self._memo(ledger, request_id).read():
             with suppress(ReachError):  # it has just ended
-                managing.cancel(ledger, task_id, self.menu.caller.name)
+                managing.cancel(ledger, task_id, self.allowed.caller.name)
 
 
 def _peek(body: bytes) -> tuple[object, Object]:

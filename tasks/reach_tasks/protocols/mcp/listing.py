@@ -15,13 +15,13 @@ from reach_routing.fleet.discovery import Listed, Listing, left_out
 from reach_routing.model import outcomes
 from reach_routing.model.schemas import spelled_out
 from reach_tasks.protocols.call import Failed
-from reach_tasks.protocols.mcp.wire import current_notes
+from reach_tasks.protocols.mcp.http_transport import current_exchange
 
 _MOST_PAGES, _MOST_TOOLS = 100, 5000
 
 
 async def list_tools(client: Client) -> Listing:
-    listing, cursor = Listing(warnings=current_notes.get().warnings), None
+    listing, cursor = Listing(warnings=current_exchange.get().warnings), None
     for _ in range(_MOST_PAGES):
         page = await client.list_tools(cursor=cursor)
         listing.entries += map(_listed, page.tools)
@@ -47,14 +47,14 @@ def _with_object_schemas(tool: Any) -> Any:
     """Servers write `{}` or nothing for a tool with no params, and null for an empty part."""
     if not isinstance(tool, dict):
         return tool
-    mended = tool | {"inputSchema": tool.get("inputSchema") or {}}
+    fixed = tool | {"inputSchema": tool.get("inputSchema") or {}}
     for key in ("inputSchema", "outputSchema"):
-        if isinstance(schema := mended.get(key), dict):
+        if isinstance(schema := fixed.get(key), dict):
             schema = {name: it for name, it in schema.items() if it is not None}
             if key == "inputSchema":
                 schema = {"type": "object"} | schema
-            mended[key] = spelled_out(schema)
-    return mended
+            fixed[key] = spelled_out(schema)
+    return fixed
 
 
 def _accepted(tool: Any, page: Object, version: str) -> Any:
@@ -86,7 +86,9 @@ async def usable_tools(message: Any, send: Callable[[Any], Awaitable[Object]]) -
                 raise
             cause = f"{spell(place[2:]) or 'it'}: {invalid.errors()[0]['msg']}"
         if cause:
-            current_notes.get().warnings.append(left_out(tool.get("name") if isinstance(tool, dict) else tool, cause))
+            current_exchange.get().warnings.append(
+                left_out(tool.get("name") if isinstance(tool, dict) else tool, cause)
+            )
         else:
             usable.append(tool)
     return result | {"tools": usable}

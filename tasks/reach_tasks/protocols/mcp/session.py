@@ -18,35 +18,35 @@ from reach_routing.model.outcomes import Outcome
 from reach_tasks.protocols.call import AgentRequest, Failed
 from reach_tasks.protocols.mcp import stdio
 from reach_tasks.protocols.mcp.failures import not_connected
+from reach_tasks.protocols.mcp.http_transport import CONNECT_S, OLD_TRANSPORT, Exchange, Transport, current_exchange
 from reach_tasks.protocols.mcp.listing import usable_tools
-from reach_tasks.protocols.mcp.wire import CONNECT_S, OLD_TRANSPORT, Notes, Wire, current_notes
 from reach_tasks.telemetry.logs import log
 
 T = TypeVar("T")
 
 
 class Session:
-    """The SDK's client must be opened and closed by one task, which holds it until it is retired and unused."""
+    """The SDK's client must be opened and closed by one task, which holds it until its last call has ended."""
 
     connect_s = CONNECT_S
 
     def __init__(self, outgoing: AgentRequest, headers: dict[str, str]) -> None:
         self.key = (outgoing.card.endpoint, headers)
-        self.is_retired, self._users, self._unused = False, 0, asyncio.Event()
+        self.is_closing, self._users, self._unused = False, 0, asyncio.Event()
         self._client: asyncio.Future[Client | Outcome] = asyncio.get_running_loop().create_future()
-        self.holder = asyncio.create_task(self._hold(Notes(outgoing)), context=Context())
+        self.task = asyncio.create_task(self._hold(Exchange(outgoing)), context=Context())
 
-    async def _hold(self, notes: Notes) -> None:
-        current_notes.set(notes)
+    async def _hold(self, exchange: Exchange) -> None:
+        current_exchange.set(exchange)
         try:
-            await self._connect(notes)
+            await self._connect(exchange)
         except Exception as error:
             if not self._client.done():
-                self._client.set_result(not_connected(error, notes, self.connect_s))
+                self._client.set_result(not_connected(error, exchange, self.connect_s))
         finally:
-            self.is_retired = True
+            self.is_closing = True
 
-    async def _connect(self, notes: Notes) -> None:
+    async def _connect(self, exchange: Exchange) -> None:
         raise NotImplementedError
 
     async def _serve(self, streams: Any, mode: str = "auto") -> None:
@@ -69,19 +69,21 @@ class Session:
             return await action(await self.client())
         finally:
             self._users -= 1
-            if self.is_retired:
-                self.retire()
+            if self.is_closing:
+                self.close_when_unused()
 
-    def retire(self) -> None:
-        self.is_retired = True
+    def close_when_unused(self) -> None:
+        self.is_closing = True
         if not self._users:
             self._unused.set()
 
 
 class HttpSession(Session):
-    async def _connect(self, notes: Notes) -> None:
+    async def _connect(self, exchange: Exchange) -> None:
         url, timeout = self.key[0] or "", httpx2.Timeout(None, connect=CONNECT_S)
-        async with httpx2.AsyncClient(transport=Wire(httpx2.URL(url)), headers=self.key[1], timeout=timeout) as http:
+        async with httpx2.AsyncClient(
+            transport=Transport(httpx2.URL(url)), headers=self.key[1], timeout=timeout
+        ) as http:
             try:
                 await self._serve(
                     streamable_http_client(
@@ -89,8 +91,8 @@ class HttpSession(Session):
                     )
                 )
             except Exception:
-                if not self._client.done() and notes.status in (400, 404, 405):
-                    await _check_transport(http, url, notes)
+                if not self._client.done() and exchange.status in (400, 404, 405):
+                    await _check_transport(http, url, exchange)
                 raise
 
 
@@ -102,7 +104,7 @@ class StdioSession(Session):
         self._command, self._agent_id, self._status = command, outgoing.card.agent_id, list[int]()
         super().__init__(outgoing, {})
 
-    async def _connect(self, notes: Notes) -> None:
+    async def _connect(self, exchange: Exchange) -> None:
         """The handshake comes first, since some older servers exit at any other first message."""
         for mode in ("legacy", "auto"):
             try:
@@ -119,7 +121,7 @@ class StdioSession(Session):
         self._status.append(status)
         if self._client.done():
             log.warning("its MCP server exited, and will be started again", agent_id=self._agent_id, status=status)
-        self.retire()
+        self.close_when_unused()
 
 
 def _is_refusal(error: BaseException) -> bool:
@@ -128,14 +130,14 @@ def _is_refusal(error: BaseException) -> bool:
     return isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
 
 
-async def _check_transport(http: httpx2.AsyncClient, url: str, notes: Notes) -> None:
+async def _check_transport(http: httpx2.AsyncClient, url: str, exchange: Exchange) -> None:
     """A server on the old transport refuses a POST, and greets a GET."""
-    current_notes.set(seen := Notes(notes.outgoing))
+    current_exchange.set(seen := Exchange(exchange.outgoing))
     with suppress(httpx2.HTTPError, TimeoutError):
         async with asyncio.timeout(2):
             await http.get(url, headers={"Accept": "text/event-stream"})
     if seen.failure and seen.failure.cause == OLD_TRANSPORT:
-        notes.failure = seen.failure
+        exchange.failure = seen.failure
 
 
 async def _blocks_as_written(message: Any, send: Callable[[Any], Awaitable[Object]]) -> Object:
@@ -145,5 +147,5 @@ async def _blocks_as_written(message: Any, send: Callable[[Any], Awaitable[Objec
     is_result = message.method == "tools/call" and result.keys() & {"content", "structuredContent"}
     if not (is_result and isinstance(blocks, list) and all(isinstance(block, dict) for block in blocks)):
         return result
-    current_notes.get().blocks = blocks
+    current_exchange.get().blocks = blocks
     return result | {"content": []}

@@ -21,7 +21,7 @@ from mcp.shared.message import SessionMessage
 from reach_routing.model import outcomes
 from reach_tasks.protocols.call import Failed
 from reach_tasks.protocols.http_transport import longest_reply, too_large
-from reach_tasks.protocols.mcp.wire import Notes, current_notes
+from reach_tasks.protocols.mcp.http_transport import Exchange, current_exchange
 from reach_tasks.protocols.process_group import ProcessGroup
 
 #: Once its stdin has closed, a server has this long to leave by itself.
@@ -90,7 +90,7 @@ class _Replies(asyncio.Protocol):
     def __init__(self) -> None:
         self._sink, self.stream = anyio.create_memory_object_stream[SessionMessage](float("inf"))
         #: By request id.
-        self.awaited: dict[object, Notes] = {}
+        self.awaited: dict[object, Exchange] = {}
         self.has_ended = False
         self._line, self._is_too_long = bytearray(), False
 
@@ -113,27 +113,27 @@ class _Replies(asyncio.Protocol):
         """None for a line that is not one, as many servers print."""
         found = _ID.search(line[:_EDGE] + b"..." + line[-_EDGE:])
         request_id = int(found[1] or found[2]) if found else None
-        notes = self.awaited.get(request_id)
+        exchange = self.awaited.get(request_id)
         try:
             if not self._is_too_long:
-                text = (notes.mended(line) if notes else line).decode(errors="replace")
+                text = (exchange.without_lone_surrogates(line) if exchange else line).decode(errors="replace")
                 message = mcp_types.jsonrpc_message_adapter.validate_json(text, by_name=False)
                 if isinstance(message, mcp_types.JSONRPCResponse | mcp_types.JSONRPCError):
                     self.awaited.pop(message.id, None)
                 return message
         except ValueError:
             pass
-        if not notes or b'"jsonrpc"' not in line:
+        if not exchange or b'"jsonrpc"' not in line:
             return None
         del self.awaited[request_id]
-        notes.failure = too_large() if self._is_too_long else None
+        exchange.failure = too_large() if self._is_too_long else None
         error = mcp_types.ErrorData(code=mcp_types.PARSE_ERROR, message="the reply cannot be read")
         return mcp_types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
 
 
 @dataclass
 class _Requests:
-    """The SDK sends from the task that makes the call, so that call's notes are the current ones."""
+    """The SDK sends from the task that makes the call, so that call's exchange is the current one."""
 
     server: "subprocess.Popen[bytes]"
     stdin: asyncio.WriteTransport
@@ -144,8 +144,8 @@ class _Requests:
             raise anyio.BrokenResourceError
         match message := item.message:
             case mcp_types.JSONRPCRequest():
-                notes = self.replies.awaited[message.id] = current_notes.get()
-                notes.taken += 1
+                exchange = self.replies.awaited[message.id] = current_exchange.get()
+                exchange.delivered += 1
             case mcp_types.JSONRPCNotification(method="notifications/cancelled", params={"requestId": request_id}):
                 self.replies.awaited.pop(request_id, None)
         self.stdin.write(message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")

@@ -26,37 +26,37 @@ OLD_TRANSPORT = (
 
 
 @dataclass
-class Notes:
-    """What the transport beneath the SDK saw of one request. The SDK's own errors keep too little of it."""
+class Exchange:
+    """What the transport beneath the SDK saw of one call. The SDK's own errors keep too little of it."""
 
     outgoing: AgentRequest
     headers: dict[str, str] = field(default_factory=dict)
-    #: The requests that the server may have acted on.
-    taken: int = 0
+    #: How many of its requests the server may have acted on.
+    delivered: int = 0
     #: The last request's status, and its failure.
     status: int = 0
     failure: Outcome | None = None
-    had_half_a_character: bool = False
+    had_lone_surrogate: bool = False
     #: For the tools that a listing had to leave out.
     warnings: list[str] = field(default_factory=list)
     #: A tool's content blocks, as it wrote them.
     blocks: list[Object] = field(default_factory=list)
 
-    def mended(self, json_text: bytes) -> bytes:
+    def without_lone_surrogates(self, json_text: bytes) -> bytes:
         """Without half surrogate pairs, for which the SDK would refuse a reply."""
 
         def whole(escape: re.Match[bytes]) -> bytes:
-            self.had_half_a_character |= bool(escape[1])
+            self.had_lone_surrogate |= bool(escape[1])
             return rb"\ufffd" if escape[1] else escape[0]
 
         return _ESCAPES.sub(whole, json_text)
 
 
-current_notes: ContextVar[Notes] = ContextVar("notes")
+current_exchange: ContextVar[Exchange] = ContextVar("exchange")
 
 
-class Wire(httpx2.AsyncBaseTransport):
-    """Adds each call's headers, bounds each reply, and takes notes."""
+class Transport(httpx2.AsyncBaseTransport):
+    """Adds each call's headers, limits each reply's size, and records what happened in the current `Exchange`."""
 
     def __init__(self, url: httpx2.URL) -> None:
         def transport(kept: int | None) -> httpx2.AsyncHTTPTransport:
@@ -67,26 +67,26 @@ class Wire(httpx2.AsyncBaseTransport):
         self._pooled, self._fresh = transport(32), transport(0)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        notes = current_notes.get()
+        exchange = current_exchange.get()
         if request.headers.get("User-Agent", "python-httpx").startswith("python-httpx"):  # and not the card's own
             request.headers["User-Agent"] = USER_AGENT
-        request.headers.update(notes.headers)
-        notes.taken, notes.status, notes.failure = notes.taken + 1, 0, None
+        request.headers.update(exchange.headers)
+        exchange.delivered, exchange.status, exchange.failure = exchange.delivered + 1, 0, None
         try:
-            response = await (self._fresh if notes.outgoing.is_once else self._pooled).handle_async_request(request)
+            response = await (self._fresh if exchange.outgoing.is_once else self._pooled).handle_async_request(request)
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-            notes.taken -= 1
+            exchange.delivered -= 1
             cause = f"no connection to {request.url.netloc.decode()}: {error}"
-            notes.failure = outcomes.unreachable(cause, connected=False)
+            exchange.failure = outcomes.unreachable(cause, connected=False)
             raise
-        response.request, notes.status = request, response.status_code
+        response.request, exchange.status = request, response.status_code
         headers = {name: value for name, value in response.headers.items() if name != "content-encoding"}
-        bounded = httpx2.Response(response.status_code, headers=headers, stream=_Bounded(response, notes))
+        bounded = httpx2.Response(response.status_code, headers=headers, stream=_Bounded(response, exchange))
         if not response.is_success:
-            notes.taken -= response.is_client_error
+            exchange.delivered -= response.is_client_error
             wait_ms = retry_after_ms(response.headers)
-            notes.failure = outcomes.of_status(
-                notes.status, await bounded.aread(), notes.outgoing.terms.policy, wait_ms
+            exchange.failure = outcomes.of_status(
+                exchange.status, await bounded.aread(), exchange.outgoing.terms.policy, wait_ms
             )
         return bounded
 
@@ -96,10 +96,10 @@ class Wire(httpx2.AsyncBaseTransport):
 
 
 class _Bounded(httpx2.AsyncByteStream):
-    """Counts a reply once it is decompressed, and mends it."""
+    """Limits a reply by its decompressed size, and replaces its lone surrogates."""
 
-    def __init__(self, response: httpx2.Response, notes: Notes) -> None:
-        self._response, self._notes = response, notes
+    def __init__(self, response: httpx2.Response, exchange: Exchange) -> None:
+        self._response, self._notes = response, exchange
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         room, held = longest_reply(), bytearray()
@@ -111,9 +111,9 @@ class _Bounded(httpx2.AsyncByteStream):
                 await self._give_up(Outcome(Kind.FINAL, cause=OLD_TRANSPORT))
             if b"\n" in chunk or b"\r" in chunk:  # no escape spans lines, and every event ends with one
                 end = max(held.rfind(b"\n"), held.rfind(b"\r")) + 1
-                yield self._notes.mended(bytes(held[:end]))
+                yield self._notes.without_lone_surrogates(bytes(held[:end]))
                 del held[:end]
-        yield self._notes.mended(bytes(held))
+        yield self._notes.without_lone_surrogates(bytes(held))
 
     async def _give_up(self, failure: Outcome) -> None:
         self._notes.failure = failure

@@ -17,7 +17,7 @@ from reach_tasks.settings import local_author
 
 
 @contextmanager
-def written_in(path: Path | None) -> Iterator[FleetFile]:
+def read(path: Path | None) -> Iterator[FleetFile]:
     if path is None:
         yield FleetFile()
         return
@@ -26,21 +26,21 @@ def written_in(path: Path | None) -> Iterator[FleetFile]:
 
 
 def store(path: Path | None, classes: list[Card]) -> None:
-    """Only a fault of their own stops the stack. What is stored could not be mended without its Redis."""
+    """A conflict with the stored fleet is only a warning, since fixing that fleet needs this Redis running."""
     open_ledger().fleet.fresh()  # an unfit Redis stops it here, and is not taken for a refusal below
-    with written_in(path) as file:
+    with read(path) as file:
         try:
             show_caveats(changing.apply_at_start(open_ledger(), file, local_author(), classes=classes))
         except StoreUnavailable:
             raise
         except (Mistake, ReachError) as refusal:
-            if not _stands_alone(file, classes):
+            if not _is_valid_on_empty_fleet(file, classes):
                 raise
             say(f"The stored fleet refuses {path or 'these agents'}: {refusal}", "yellow")
-            say("Reach starts anyway, so that `reach unregister` or `reach apply` can mend that.", "yellow")
+            say("Reach starts anyway, so that `reach unregister` or `reach apply` can fix that.", "yellow")
 
 
-def _stands_alone(file: FleetFile, classes: list[Card]) -> bool:
+def _is_valid_on_empty_fleet(file: FleetFile, classes: list[Card]) -> bool:
     try:
         changing.check(file, classes, Survey(file.agents), onto=Fleet())
     except (Mistake, ReachError):
