@@ -39,16 +39,17 @@ def _opened(url: str) -> "Store":
             return Store(from_url(url, retry_config=retries))
         if "://" in (folder := url.removeprefix("file://")):  # such as memory://, which no other process would see
             raise ValueError("should be a folder, or start with s3://, gs:// or az://")
-        return Store(LocalStore(Path(folder).expanduser().resolve(), mkdir=True, automatic_cleanup=True))
+        path = Path(folder).expanduser().resolve()
+        return Store(LocalStore(path, mkdir=True, automatic_cleanup=True), path)
     except (BaseError, OSError, ValueError) as error:
         raise ReachError("invalid_settings", f"REACH_FILES_URL: {_first_line(error)}") from None
 
 
 class Store:
-    """Every method may raise `FilesUnavailable`, and none blocks the event loop."""
+    """Its methods raise `FilesUnavailable` in an outage, and make their requests off the event loop."""
 
-    def __init__(self, objects: "ObjectStore") -> None:
-        self._objects = objects
+    def __init__(self, objects: "ObjectStore", folder: Path | None = None) -> None:
+        self._objects, self._folder = objects, folder
 
     def read(self, key: str) -> bytes | None:
         return self._ask(lambda: bytes(self._objects.get(key).bytes()))
@@ -82,6 +83,13 @@ class Store:
         pages = self._objects.list(prefix, chunk_size=200)
         while page := self._ask(lambda: next(pages, None)):
             yield from ((each["path"], each["last_modified"].timestamp()) for each in page)
+
+    def delete_partial_writes(self, prefix: str, before: float) -> None:
+        """In a folder, obstore writes to `KEY#1` and then renames it. It never lists what a killed process left."""
+        for path in self._folder.glob(f"{prefix}/*#*") if self._folder else ():
+            with suppress(OSError):  # it has just been renamed
+                if path.stat().st_mtime < before:
+                    path.unlink()
 
     def _must(self, write: Callable[[], object]) -> None:
         if self._ask(write) is None:

@@ -18,7 +18,7 @@ _MOST_METADATA = 20
 
 
 class Moment(NamedTuple):
-    """So long ago by Redis's clock, or a time."""
+    """Either a span before now, by Redis's clock, or a fixed time."""
 
     ago_ms: int = 0
     at: int | None = None
@@ -96,8 +96,9 @@ def labels_named(task: TaskView, kind: str) -> Iterator[Label]:
         for agent, version in _versions(task):
             yield from (("agent_version", version), (f"agent_version.{agent}", version))
     else:
-        planned = [task.head.name.lower(), *task.plan.capabilities] if kind == "capability" else []
-        yield from ((kind, each) for each in (*planned, *task.named(f"{kind}:")))
+        planned = [task.head.name, task.head.asked, *task.plan.capabilities] if kind == "capability" else []
+        yield from ((kind, each.lower()) for each in planned if each)
+        yield from ((kind, each) for each in task.named(f"{kind}:"))
 
 
 def _versions(task: TaskView) -> set[tuple[str, str]]:

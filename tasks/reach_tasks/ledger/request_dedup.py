@@ -1,4 +1,4 @@
-"""Facts about one request, for whichever gateway gets a repeat of it. Each is kept for a day."""
+"""Notes about a request, kept for a day, so that any gateway can recognise a repeat of it."""
 
 import hashlib
 
@@ -23,7 +23,7 @@ class Memo:
         self._redis.ask("DEL", keys.REPEATS + self._name)
 
     def place_of(self, entry: str) -> int:
-        """Where `entry` comes among all that were ever given here, from 1. Asked again, or at once, it is the same."""
+        """Numbers each distinct entry from 1, in the order that they arrive. The same entry keeps its number."""
         return int(self._redis.run("number_call", {"memo": self._name, "entry": entry, "keep_s": _DAY_S})["place"])
 
 

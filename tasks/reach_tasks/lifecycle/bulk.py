@@ -12,8 +12,8 @@ from reach_tasks.ledger.filters import Filter
 from reach_tasks.ledger.search import Position
 
 Action = Literal["cancel", "retry", "rerun"]
-#: Someone else got there first.
-_OVERTAKEN = ("task_not_found", "task_finished", "task_not_failed")
+#: The task has changed since it was found, so there is nothing to report.
+_NO_LONGER_APPLIES = ("task_not_found", "task_finished", "task_not_failed")
 
 
 def targets(ledger: Ledger, action: Action, wanted: Filter) -> Iterator[str]:
@@ -47,15 +47,15 @@ def _target(ledger: Ledger, action: Action, row: Object) -> str | None:
     """A nested call is passed over."""
     if not row["caller_id"]:
         return str(row["task_id"])
-    return _failed_by(ledger, row["task_id"]) if action == "retry" else None
+    return _failed_top_task(ledger, row["task_id"]) if action == "retry" else None
 
 
-def _failed_by(ledger: Ledger, task_id: str, step_id: str | None = None) -> str | None:
-    """A call between agents is retried through the task at the top, unless a caller has coped in another way."""
+def _failed_top_task(ledger: Ledger, task_id: str, step_id: str | None = None) -> str | None:
+    """The top-level task that a failed nested call made fail. None if some caller between them handled the failure."""
     with ignoring("task_not_found"):
         task, steps = ledger.history.with_steps(task_id, [step_id] if step_id else [])
         if (state := task.state).status == Status.FAILED and all(step.status == Status.FAILED for step in steps):
-            return _failed_by(ledger, state.caller, state.caller_step) if state.caller else task_id
+            return _failed_top_task(ledger, state.caller, state.caller_step) if state.caller else task_id
     return None
 
 
@@ -67,5 +67,5 @@ def each(task_ids: Iterable[str], act: Callable[[str], Object]) -> Iterator[tupl
         except StoreUnavailable:
             raise
         except ReachError as error:
-            if error.code not in _OVERTAKEN:
+            if error.code not in _NO_LONGER_APPLIES:
                 yield task_id, error

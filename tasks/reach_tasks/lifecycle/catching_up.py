@@ -17,7 +17,7 @@ def catch_up(ledger: Ledger, behind: Iterable[str]) -> None:
 
 
 def catch_up_once(ledger: Ledger, task_id: str) -> Sequence[str]:
-    """Gives the tasks that are still behind."""
+    """Gives the tasks that still have unfinished jobs."""
     progress, behind = ledger.tasks.catch_up(task_id)
     if progress:
         with ignoring("task_not_found"):

@@ -14,15 +14,16 @@ from reach_tasks.settings import settings
 from reach_tasks.telemetry.logs import log
 
 _UNNAMED_S = 86_400
-#: Far longer than a submission takes, and than clocks differ.
+#: How long a pending hold keeps a file: far longer than a submission takes, or than clocks differ.
 _PENDING_S = 3600
 
 
 def erase_unused(ledger: Ledger) -> None:
-    """One pass over every file. One whose tasks cannot be asked about just now is kept."""
+    """One pass over every file. A file is kept if Redis or the archive cannot say whether its tasks exist."""
     identity = ledger.sweeps.identity()
     if not file_store_claim.is_ours(ledger):
         return
+    open_store().delete_partial_writes(contents.CONTENTS, before=time.time() - _UNNAMED_S)
     for key, written_at in open_store().under(contents.CONTENTS):
         if ledger.sweeps.identity() != identity:  # Redis has been lost since the pass began
             return
@@ -33,7 +34,7 @@ def erase_unused(ledger: Ledger) -> None:
 
 @contextmanager
 def with_its_files(ledger: Ledger, task_id: str) -> Iterator[None]:
-    """Around the deletion of a task, so that its files need not wait for the next pass."""
+    """Wraps the deletion of a task, and then erases its files without waiting for the next pass."""
     trace_id = settings().files_url and ledger.history.open(task_id).head.trace_id
     yield
     try:

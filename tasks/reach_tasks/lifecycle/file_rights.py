@@ -22,7 +22,7 @@ from reach_tasks.ledger.records import TaskView
 from reach_tasks.settings import settings
 
 Allows = Callable[[Record], bool]
-#: Each file's true reference, by its id.
+#: Each file's reference as its record has it, by id. A payload's own name, size and type are never trusted.
 Files = dict[str, Object]
 _MOST_FILES = 10_000
 
@@ -86,7 +86,7 @@ def _hold_results(task: TaskView, files: Files) -> None:
 
 
 def sent_in(ledger: Ledger, task_id: str, value: Any, name: str, sender: Caller, *, is_result: bool = False) -> Any:
-    """A signal, an answer, or a person's edit or result, with true references that the task now holds."""
+    """A signal, an answer, or a person's edit or result, with its references checked and its files held by the task."""
     if not references.found_in(value):
         return value
     encode(value, name, settings())
@@ -107,9 +107,9 @@ def of_params(task: TaskView, step: Step, params: Object) -> Files:
 
 
 def give(task: TaskView, step: Step, params: Object, besides: Any) -> Files:
-    """Before an attempt. Its params are checked now, since `inputs` can build a reference out of any text.
+    """Lets an attempt read its files. Params are checked here, since `inputs` can build a reference out of any text.
 
-    `besides` is its context and journal, where a file that has gone, or is not the task's, is only left out.
+    `besides` is its context and journal. A file there that has gone, or is not the task's, is skipped and not refused.
     """
     if step.agent == CONTROL.agent_id or not (found := references.found_in([params, besides])):
         return {}
@@ -125,7 +125,7 @@ def give(task: TaskView, step: Step, params: Object, besides: Any) -> Files:
 
 
 def from_attempt(task: TaskView, step: Step, text: str, name: str) -> str:
-    """JSON text that an attempt wants kept, with true references."""
+    """JSON text that an attempt wants stored, with its references checked."""
     if not references.may_be_in(text):
         return text
     value = json.loads(text)
@@ -133,7 +133,7 @@ def from_attempt(task: TaskView, step: Step, text: str, name: str) -> str:
 
 
 def vetted(task: TaskView, step: Step, outcome: Outcome) -> Outcome:
-    """The outcome with true references, which the task now holds; or an invalid one. It is safe to repeat."""
+    """The outcome with its references checked and its files held by the task, or else an invalid one. Repeatable."""
     if step.agent == CONTROL.agent_id or not references.found_in([outcome.result, outcome.state, outcome.meta]):
         return outcome
     outcome = replace(outcome, meta=references.without_urls(outcome.meta))

@@ -1,4 +1,4 @@
-"""Whose the file store is. To another fleet, such as a test's, every file's tasks would seem to have gone."""
+"""Which fleet owns the file store. Only it may erase: another, such as a test's, would find no file in use."""
 
 from pydantic import BaseModel
 
@@ -14,7 +14,7 @@ class _Claim(BaseModel, defer_build=True):
 
 
 def is_ours(ledger: Ledger) -> bool:
-    """The first fleet to ask claims it. After the loss of Redis, it is known again by its archive."""
+    """The first fleet to ask claims it. After the loss of Redis, it is recognised by its archive."""
     attached = ledger.history.attached()
     ours = _Claim(redis=ledger.sweeps.identity(), archive=attached.identity if attached else None)
     text = open_store().read(KEY)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.errors import FilesUnavailable, ReachError, StoreUnavailable
 from reach_routing.common.payload import encode
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.plans import Plan
@@ -123,6 +123,8 @@ class _Entry:
             )
             if self.files:
                 self.files.hold(self.record[0])
+        except FilesUnavailable as error:  # the rest of the batch may need no files
+            self.record, self.outcome = None, error
         except StoreUnavailable:
             raise
         except ReachError as error:

@@ -38,7 +38,7 @@ class SubmittedFiles:
         for name in _FIELDS:
             encode(getattr(submission, name), name, settings())
             self._files |= file_rights.named(getattr(submission, name), name, allows)
-        #: With true references.
+        #: With each reference filled in from its file's record.
         self.submission = submission.model_copy(
             update={name: references.completed(getattr(submission, name), self._files) for name in _FIELDS}
         )

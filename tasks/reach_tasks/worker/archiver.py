@@ -1,4 +1,4 @@
-"""The archiver, in each control worker: it copies finished tasks to the archive, and gives Redis its room back."""
+"""The archiver, in each control worker: it copies finished tasks to the archive, and evicts them from Redis."""
 
 import time
 
@@ -10,8 +10,8 @@ from reach_tasks.worker.loop import run_for_ever
 
 #: A longer pause gives larger and cheaper batches. The short one lets another writer have the archive's lock.
 _COPY_S, _BUSY_S, _EVICT_S, _PURGE_S, _OUTAGE_S = 0.5, 0.01, 0.2, 2.0, 1.0
-#: Archived tasks leave early above this part of the memory at which new tasks are refused.
-_ROOMY = 2 / 3
+#: Archived tasks leave early above this share of the memory at which new tasks are refused.
+_EVICT_ABOVE = 2 / 3
 
 
 class Archiver:
@@ -44,9 +44,9 @@ class Archiver:
         return has_more
 
     def _make_room(self) -> float:
-        """It needs only Redis, so it goes on while the archive is away."""
+        """It needs only Redis, so it goes on while the archive is down."""
         if self._outbox.backfill():
             return 0
         used, most = self._ledger.server.memory()
-        excess = int(used - most * settings().memory_share * _ROOMY) if most else 0
+        excess = int(used - most * settings().memory_share * _EVICT_ABOVE) if most else 0
         return _BUSY_S if self._outbox.evict(excess) else _EVICT_S

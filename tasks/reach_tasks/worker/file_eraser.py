@@ -9,7 +9,7 @@ from reach_tasks.settings import settings
 from reach_tasks.telemetry.logs import log
 
 _PAUSE_S, _LONGEST_PAUSE_S = 3, 3600
-#: The pause after a pass, in times its length. Less erases sooner, and costs more requests to a bucket.
+#: The pause after a pass is this many times the pass's length. Less erases sooner, and costs more requests to a bucket.
 _REST = 30
 #: If its process dies in a pass, another starts one after this long.
 _TURN_S = 300

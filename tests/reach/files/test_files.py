@@ -189,10 +189,14 @@ def test_a_file_is_erased_with_the_last_task_that_names_it(stack):
 def test_a_file_that_no_task_named_is_erased_after_a_day(stack):
     old, fresh, named = (upload(stack.shop) for _ in range(3))
     stack.shop.run("remote", {"doc": named})
-    for file in (named, old):
-        os.utime(stack.files / "contents" / file["$file"], (0, 0))
+    cut_off, under_way = (stack.files / "contents" / f"{digit * 32}#1" for digit in "01")
+    for path in (cut_off, under_way):
+        path.write_bytes(b"half an upload")
+    for path in (cut_off, *(stack.files / "contents" / file["$file"] for file in (named, old))):
+        os.utime(path, (0, 0))
     eventually(lambda: fetch(stack.shop, old).status_code == 404, 90)
     assert fetch(stack.shop, fresh).is_success and fetch(stack.shop, named).is_success
+    assert under_way.exists() and not cut_off.exists()
 
 
 def test_an_outage_of_the_store_holds_up_only_the_steps_that_need_it(stack):
@@ -212,6 +216,19 @@ def test_an_outage_of_the_store_holds_up_only_the_steps_that_need_it(stack):
         records.unlink()
         records.with_suffix(".away").rename(records)
     assert [File(each.get(30)["result"]).read() for each in (giving, taking)] == [b"just in time", b"LATER"]
+
+
+def test_a_store_that_takes_no_writes_refuses_only_the_tasks_that_name_a_file(stack):
+    doc = File.upload(b"unheld")
+    (in_the_way := stack.files / "holds" / doc.id).parent.mkdir(exist_ok=True)
+    in_the_way.symlink_to(in_the_way)
+    try:
+        refused, plain = submit_task.delay_many(
+            [{"capability": "remote", "params": each} for each in ({"doc": doc}, {})]
+        )
+    finally:
+        in_the_way.unlink()
+    assert refused.code == "store_unavailable" and plain.get(30)["status"] == "SUCCEEDED"
 
 
 def test_an_a2a_client_sends_a_part_and_gets_a_link(stack):

@@ -59,7 +59,7 @@ def site(request, tmp_path_factory):
         stack.agent("a", ["echo", {"name": "pay", "at_most_once": True}], _reply, version="1")
         stack.agent("b", "other", _reply, version="7")
         stack.agent("flaky", "flaky", Answer(status=422))
-        stack.apply()
+        stack.apply(aliases={"repeat": "echo"})
         stack.run(reach("worker", "--agent", "a", "--agent", "b", "--agent", "flaky"))
         stack.gateway()
         stack.python_agent("tests.tasks.archive.agents:Buyer")

@@ -1,5 +1,6 @@
 """A task is the same in either store, and nothing is lost between them."""
 
+import asyncio
 import os
 from contextlib import contextmanager
 
@@ -8,13 +9,14 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from reach import File, ReachError, get_task, submit_task
+from reach.gateway.blocking import blocking
 from reach.local.fakes import Answer
 from reach.local.stack import eventually
 from reach_routing.fleet.access import Grant
 from reach_tasks.archive import store, tables
 from reach_tasks.files import contents
 from reach_tasks.fleet import tokens
-from reach_tasks.ledger import keys
+from reach_tasks.ledger import copies, keys, reads
 from reach_tasks.ledger.filters import Filter, Moment
 from reach_tasks.lifecycle import feedback, file_erasure, managing, reading, reruns, step_details, waking
 from reach_tasks.reports import doctor
@@ -62,9 +64,11 @@ def test_the_migrations_make_the_tables_that_the_code_uses(site):
 
 
 @pytest.mark.parametrize("session", [None, "chat\x00"])
-def test_a_task_reads_the_same_from_the_archive_and_when_it_is_back(site, session):
+def test_a_task_reads_the_same_from_the_archive_and_when_it_is_back(site, session, monkeypatch):
+    monkeypatch.setattr(copies, "_PAGE", 10 if session else 500)
+    monkeypatch.setattr(reads, "_PAGE_EVENTS", 10 if session else 500)
     steps = [{"id": "each", "capability": "echo", "for_each": "params.items"}, {"id": "last", "capability": "other"}]
-    params = ODD | {"items": list(range(300 if session else 2))}
+    params = ODD | {"items": list(range(12 if session else 2))}
     task_id = site.run_task(None, params, steps=steps, metadata=ODD, session_id=session)
 
     def seen():
@@ -181,6 +185,9 @@ def test_work_goes_on_while_the_archive_is_away_and_nothing_is_called_missing(si
     def send(n=1):
         return submit_task.delay("echo", {"n": n}, idempotency_key="k").id
 
+    async def queued_in_a_gateway(*task_ids):
+        return await asyncio.gather(*(blocking(reading.get_task, each) for each in task_ids), return_exceptions=True)
+
     old, named = site.wait(send())["task_id"], site.wait(submit_task.apply_async(["echo"], task_id="mine").id)
     site.put_away()
     site.archive.stop()
@@ -191,6 +198,7 @@ def test_work_goes_on_while_the_archive_is_away_and_nothing_is_called_missing(si
         needing = [(get_task, old), (get_task, "unknown"), (managing.delete, site.ledger, new), (site.copy,)]
         assert {refusal(*each) for each in needing} == {refusal(found, site)} == {"store_unavailable"}
         assert found(site, status="RUNNING") == []
+        assert asyncio.run(queued_in_a_gateway(*[old] * 20, new))[-1] == get_task(new)
         site.ledger.outbox.evict(10**9)
         assert get_task(new)["status"] == "SUCCEEDED" and site.db.ttl(keys.TASK + new) == -1
         assert [each["level"] for each in doctor.diagnose(site.ledger) if each["subject"] == "archive"] == ["problem"]
@@ -215,7 +223,7 @@ def test_a_process_with_no_url_or_another_archive_says_so(site, tmp_path):
 
 def test_every_filter_finds_the_same_in_both_stores(site):
     text, since = 'it\'s "50%"_/\\ \x00é', Moment(at=site.ledger.server.now_ms())
-    one = site.run_task("echo", session_id=text, metadata={"a=b.c": text, "n": 7, "yes": True})
+    one = site.run_task("repeat", session_id=text, metadata={"a=b.c": text, "n": 7, "yes": True})
     two = site.run_task("other", {"fail": True}, tenant="acme", metadata={"n": "7", "pad": "x" * 500})
     steps = [{"id": "x", "capability": "echo"}, {"id": "y", "capability": "other"}]
     both = site.run_task(None, steps=steps, tenant="acme")
@@ -227,6 +235,7 @@ def test_every_filter_finds_the_same_in_both_stores(site):
         ({"metadata": {"n": "7"}}, [two, one]),
         ({"capability": "ECHO"}, [both, one]),
         ({"capability": "ech"}, []),
+        ({"capability": "repeat"}, [one]),
         ({"tenant": "acme", "status": "succeeded"}, [both]),
         ({"agent_version": "7"}, [both, two]),
         ({"agent": "a", "agent_version": "1"}, [both, one]),
