@@ -219,7 +219,7 @@ def _for_new_body(headers: httpx2.Headers) -> list[tuple[str, str]]:
 
 
 def _check_end(call: ModelCall, source: httpx2.Response) -> None:
-    """Both SDKs would take half an answer for a whole one."""
+    """Raise if the stream was cut: both SDKs would take half an answer for a whole one."""
     if isinstance(call, CheckpointedCall) and not (call.answer.is_over or call.answer.finish_reason):
         raise httpx2.RemoteProtocolError("the model's stream ended in mid-answer", request=source.request)
 
@@ -248,6 +248,6 @@ def _as_sdk_error() -> Iterator[None]:
 
 
 def _with_sdk_bases(kind: type[Exception]) -> type[Exception]:
-    """An SDK passes its own errors on. Any other it would retry, and then wrap."""
+    """A subclass of each loaded SDK's base error. An SDK passes those on, but retries and wraps any other."""
     bases = [getattr(sys.modules[sdk], name) for sdk, name in _SDK_ERRORS.items() if sdk in sys.modules]
     return type(kind.__name__, (kind, *bases), {})

@@ -16,7 +16,7 @@ from reach_routing.rollouts import rollouts
 from reach_tasks.fleet import removal
 from reach_tasks.fleet.replay import replay
 from reach_tasks.fleet.survey import Survey
-from reach_tasks.free_text.scripts import encoder_advice
+from reach_tasks.free_text.writing_systems import encoder_advice
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.fleet import Change, Stored
 from reach_tasks.settings import settings

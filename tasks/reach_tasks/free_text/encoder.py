@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from reach_routing.common.errors import ReachError
 from reach_routing.free_text.likeness import Reading
 from reach_routing.free_text.ngrams import Floats
-from reach_tasks.free_text.scripts import known_scripts, legible
+from reach_tasks.free_text.writing_systems import known_scripts, legible
 
 _MOST_TOKENS = 128
 _MODELS = ("onnx/model.onnx", "model.onnx")

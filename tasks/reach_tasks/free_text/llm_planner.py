@@ -1,4 +1,4 @@
-"""Having a model read a request: what it is shown, its second chance, and the cache that saves asking."""
+"""Planning a request with a language model: the cache, the prompt, and one more try after a bad answer."""
 
 from datetime import datetime
 
@@ -46,7 +46,7 @@ def _prompt(task: TaskView, request: Request, date: str, context: Object) -> lis
 
 
 def _listing(request: Request, names: list[str], taught: Taught = (), *earlier: str) -> list[Object]:
-    """What was taught helps to pick the shortlist. Its text is another caller's, and is never listed."""
+    """Operators' corrections help to pick the shortlist. Their text is other callers', so the model never sees it."""
     if len(names) > SHORTLIST:
         wanted, most = set(names).__contains__, SHORTLIST // (1 + len(earlier))
         ranked = [match(request.catalog, text, wanted, most, taught).candidates for text in (request.text, *earlier)]

@@ -4,7 +4,7 @@ import hashlib
 import json
 
 from reach_routing.common.payload import dumps
-from reach_routing.free_text.prompts import precedent
+from reach_routing.free_text.prompts import plan_example
 from reach_routing.free_text.requests import Answer, Request
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
@@ -23,4 +23,4 @@ def remember(task: TaskView, question: str, answer: Answer, request: Request) ->
     """Gives the fields to store in the task. The answer's field names its question, since a task id may be reused."""
     task.ledger.learning.note_plan(task, question)
     fields = {f"answer:{question}": answer.model_dump_json()}
-    return fields if request.is_name else fields | {"precedent": dumps(precedent(request.text, answer))}
+    return fields if request.is_name else fields | {"precedent": dumps(plan_example(request.text, answer))}

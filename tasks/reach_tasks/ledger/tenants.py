@@ -13,6 +13,7 @@ from reach_routing.model.tenants import Tenant, limits_of
 from reach_routing.model.usage import micros
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
+from reach_tasks.ledger.hashes import read_hash
 
 _PAGE = 200
 
@@ -39,14 +40,14 @@ class Tenants:
     def steps(self) -> tuple[Counter[str], Counter[str]]:
         """By tenant: those that wait for an agent, and those that run."""
         counts: dict[str, Counter[str]] = {"waiting": Counter(), "running": Counter()}
-        for field, count in self._entries(keys.TENANT_STEPS).items():
+        for field, count in read_hash(self._redis, keys.TENANT_STEPS).items():
             what, _, tenant = field.partition("|")
             counts[what][tenant] = int(count)
         return counts["waiting"], counts["running"]
 
     def spenders(self, month: int) -> list[str]:
         """Those that have spent anything in this month since 1970."""
-        return list(self._entries(f"{keys.SPENT}month:{month}"))
+        return list(read_hash(self._redis, f"{keys.SPENT}month:{month}"))
 
     def spending(self, tenants: Sequence[str]) -> dict[str, Spending]:
         pages = (tenants[first : first + _PAGE] for first in range(0, len(tenants), _PAGE))
@@ -54,15 +55,9 @@ class Tenants:
         return {tenant: Spending(**each) for tenant, each in zip(tenants, found, strict=True)}
 
     def unpriced(self) -> dict[str, Unpriced]:
-        return {agent_id: Unpriced(**json.loads(text)) for agent_id, text in self._entries(keys.UNPRICED).items()}
-
-    def _entries(self, key: str) -> dict[str, bytes]:
-        found: dict[str, bytes] = {}
-        cursor = None
-        while cursor != b"0":
-            cursor, page = self._redis.ask("HSCAN", key, cursor or 0, "COUNT", 1000)
-            found |= dict(zip(map(bytes.decode, page[::2]), page[1::2], strict=True))
-        return found
+        return {
+            agent_id: Unpriced(**json.loads(text)) for agent_id, text in read_hash(self._redis, keys.UNPRICED).items()
+        }
 
 
 def changed_limits(old: Fleet, new: Fleet) -> Object:

@@ -10,11 +10,10 @@ from reach_tasks import pricing
 from reach_tasks.ledger import keys
 from reach_tasks.ledger.connection import Connection
 from reach_tasks.ledger.constants import USAGE_PERIODS
+from reach_tasks.ledger.hashes import read_hash
 
 if TYPE_CHECKING:
     from reach_tasks.ledger import Ledger
-
-_PAGE = 500
 
 
 class Source(NamedTuple):
@@ -64,7 +63,8 @@ class UsageTotals:
         names = [f"{keys.USAGE}{length_ms}:{period}" for period in periods]
         for name, exists in zip(names, self._redis.exchange(*(("EXISTS", name) for name in names)), strict=True):
             if exists:
-                yield from ((Source(*json.loads(field)), _usage(row)) for field, row in self._rows(name).items())
+                for field, row in read_hash(self._redis, name).items():
+                    yield Source(*json.loads(field)), _usage(row)
 
     def of_agents(self, agent_ids: Sequence[str]) -> list[Usage]:
         """Over all time."""
@@ -76,15 +76,6 @@ class UsageTotals:
 
     def _totals(self, key: str, names: Sequence[str]) -> list[Usage]:
         return [_usage(row) for row in self._redis.ask("HMGET", key, *names)] if names else []
-
-    def _rows(self, key: str) -> dict[bytes, bytes]:
-        rows: dict[bytes, bytes] = {}
-        cursor = 0
-        while True:
-            cursor, page = self._redis.ask("HSCAN", key, cursor, "COUNT", _PAGE)
-            rows |= zip(page[::2], page[1::2], strict=True)
-            if not int(cursor):
-                return rows
 
 
 def _usage(row: bytes | None) -> Usage:

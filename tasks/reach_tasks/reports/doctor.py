@@ -13,7 +13,7 @@ from reach_routing.common.payload import Object
 from reach_routing.model.cards import CONTROL, Card
 from reach_routing.model.catalog import Catalog
 from reach_routing.selection.candidates import permitted
-from reach_tasks.free_text.scripts import MULTILINGUAL, encoder_advice
+from reach_tasks.free_text.writing_systems import MULTILINGUAL, encoder_advice
 from reach_tasks.ledger import Ledger, fitness, keys, location
 from reach_tasks.ledger.agents import AgentState
 from reach_tasks.lifecycle import file_store_claim

@@ -21,7 +21,7 @@ def run(call: Call) -> Outcome:
     try:
         return Outcome(Kind.SUCCESS, planned=(by_model if llm.is_configured() else _by_matcher)(call, request))
     except Unsure as unsure:
-        return _in_doubt(request, unsure)
+        return _when_unsure(request, unsure)
     except ReachError as error:
         if error.code == "permission_denied":
             return Outcome(Kind.REFUSED, error.code, error.message)
@@ -45,7 +45,7 @@ def _by_matcher(call: Call, request: Request) -> Planned:
         raise Unsure(f"the request fits {found.capability}, but {error.message}") from None
 
 
-def _in_doubt(request: Request, unsure: Unsure) -> Outcome:
+def _when_unsure(request: Request, unsure: Unsure) -> Outcome:
     cause = unsure.cause
     if not request.is_name and prohibited(request.text):
         cause = f"the request says not to do something, and {cause}"

@@ -202,7 +202,7 @@ def test_the_senders_params_win_in_every_step_and_the_model_knows_only_their_nam
 
 def test_an_earlier_plan_shows_no_param_however_it_was_nested_or_spelt():
     answer = ModelAnswer(intents=["x"], params={"to": {"names": ["Ada"]}, "seat": "t", "cents": 12})
-    assert prompts.precedent("pay ADA 12", answer)["request"] == "pay <to> <cents>"
+    assert prompts.plan_example("pay ADA 12", answer)["request"] == "pay <to> <cents>"
 
 
 def test_a_task_id_that_is_used_again_does_not_answer_for_its_first_request(model):

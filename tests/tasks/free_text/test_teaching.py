@@ -13,7 +13,7 @@ from reach_routing.fleet.access import Grant
 from reach_routing.model.fleet import Fleet
 from reach_tasks.fleet import tokens
 from reach_tasks.free_text.matching import matcher
-from reach_tasks.free_text.scripts import MULTILINGUAL, encoder_advice
+from reach_tasks.free_text.writing_systems import MULTILINGUAL, encoder_advice
 from reach_tasks.ledger import examples, keys, open_ledger
 from reach_tasks.lifecycle import feedback, managing
 from reach_tasks.settings import DEFAULT_ENCODER, settings

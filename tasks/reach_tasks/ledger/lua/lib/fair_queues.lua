@@ -1,10 +1,13 @@
 -- Uses: queues
--- Tenants take turns at an agent. While only its resident waits, that tenant's steps go straight to Celery's lists.
--- Once another waits too, the agent is `shared`: those lists are renamed out of the workers' sight, and each other tenant's
--- steps wait in a line of its own, and in LINE_BAND of `queued` or `held`. Steps then go to the workers a few at a time,
--- through two lists (TURN_BAND, and FRONT_TURN_BAND for those of band 0).
--- The rota orders tenants by virtual time, which each turn moves on by 1 / weight. A tenant stays in it until its next
--- turn comes, so it gains nothing by letting its line run empty.
+-- Weighted fair queuing among the tenants that wait for one agent.
+--
+-- One tenant: it is the agent's `resident`, and its steps go straight to Celery's lists.
+-- Several: the agent is `shared`. The resident's lists are renamed so that workers do not see them, and each other tenant
+-- gets a queue of its own (a `line`; its steps are also in LINE_BAND of `queued` or `held`). Steps are then sent to the
+-- workers a few at a time, through two lists: FRONT_TURN_BAND for retries and nested calls, and TURN_BAND for the rest.
+--
+-- The `rota` sorts tenants by virtual time. The lowest is served next, which adds 1 / weight to its time. A tenant leaves
+-- the rota only when its turn comes with nothing to send, so it gains nothing by letting its queue run empty.
 
 local fair = {}
 do
@@ -127,7 +130,7 @@ do
     return true
   end
 
-  -- Messages whose steps have moved on are dropped on the way, and those that Celery itself sent go to the workers.
+  -- The resident's next step. On the way, stale messages are dropped, and Celery's own retries are passed to the workers.
   local function first_set_aside(agent)
     for band = 0, 3 do
       local list = queue_list(agent, band)
@@ -198,7 +201,7 @@ do
     end
   end
 
-  -- Slots that wait on nested calls are lent to band 0 alone. It gets them out of turn, since all the other slots may be waiting for it.
+  -- An attempt that waits for a nested call lends its slot to nested calls. They skip the rota, since every slot may be waiting for them.
   local function fill_lent_slots(agent)
     local front_rota = KEY.FRONT_ROTA .. agent.id
     local wanted = call('SCARD', KEY.CALLING .. agent.id)

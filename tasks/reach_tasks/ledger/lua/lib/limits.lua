@@ -15,7 +15,7 @@ do
     return recent and math.max(recent.latest[kind], recent.before and recent.before[kind] or 0), true
   end
 
-  -- Its tenant's, its own, and those of the tasks above it.
+  -- The budgets that a task is under: its tenant's, its own, and its callers'.
   function limits.budgets(task)
     local tenant, found, link = tenant_of(task), {}, task
     local set = tenants.limits(tenant)
@@ -36,7 +36,7 @@ do
     end
   end
 
-  -- How many attempts like this step's fit now; nil if there is none, and nobody to wait for. Sets what it `needs`.
+  -- How many attempts like this step's fit now; nil if none does and waiting would not help. Sets `budget.needs` to its reservation.
   local function room_in_budget(task, step, budget)
     local lent, needs, is_learnt = reservations.of_callers(budget.limit, task), expected(task, step, 'cost')
     local reserved, in_the_way = reservations.all(budget.limit).amount - lent, reservations.in_the_way(budget.limit, task)
@@ -55,7 +55,7 @@ do
     return 1
   end
 
-  -- By limit, how many steps like this one may start now. Or nil, and the budget that it cannot wait for.
+  -- For each budget, and for max_running: how many steps like this one may start now. Or nil, and a budget that it exceeds.
   function limits.room(task, step)
     local tenant, found = tenant_of(task), {}
     for _, budget in ipairs(limits.budgets(task)) do
@@ -70,7 +70,7 @@ do
     return found
   end
 
-  -- Nil if it is unknown.
+  -- The tokens that an attempt reserves; nil if that is unknown.
   function limits.tokens_needed(task, step, quota)
     if not quota.limits.tokens then return 0 end
     local needs = expected(task, step, 'tokens')
@@ -101,7 +101,7 @@ do
     return at
   end
 
-  -- For an attempt that fits, with what `limits.room` found. Gives when it may begin, from `at` on.
+  -- Takes an attempt's reservations, given what `limits.room` found. Gives the time, from `at` on, when its quota lets it begin.
   function limits.reserve(task, step, agent, found, at)
     for _, each in ipairs(found) do reservations.take(task, step, each.limit, each.needs) end
     local quota = quotas.of(agent)

@@ -1,5 +1,5 @@
 -- Uses: agents
--- Finding the pace that a throttled agent accepts: each 429 cuts it, and successes and time raise it again.
+-- A throttled agent's calls a second: each 429 cuts the pace, and successes and time raise it again.
 
 local FIRST_PACE, SLOWEST_PACE = 20, 0.002
 local CUT, DEEPEST_CUT = 0.8, 0.4
@@ -16,8 +16,8 @@ local function accepted_last_second(agent)
   return count
 end
 
--- Some steps get a 429 whatever the pace, such as one that is too large for a quota of tokens. The sign is that
--- a step gets its third while others pass, and no throttled step gets through. For a while, no 429 cuts the pace.
+-- Some steps get a 429 whatever the pace, such as one that is too large for a quota of tokens. It shows when a step
+-- gets its third 429 while others succeed, and no throttled step gets through. Then 429s stop cutting the pace for a while.
 local function excuse(agent)
   set_agent(agent, 'excused_at', now)
   if agent.pace then set_agent(agent, 'pace', math.max(agent.pace, math.min(agent.pace * 2, FIRST_PACE))) end

@@ -1,7 +1,8 @@
 -- Uses: fair_queues
--- A step that does not fit a budget or its tenant's max_running is parked at that limit, and in PARKED_BAND of `held`, so
--- that it is in no other step's way. Those that have been let through and have not yet started count against the room that is
--- left. Both are kept by agent, so that one with no worker holds up no other.
+-- A step that does not fit a budget or its tenant's max_running is parked: it waits in a queue for that limit, where it
+-- holds up no other tenant or task. (A step that waits for its agent or quota keeps its place in the agent's backlog.)
+-- A step that has been let through but has not started is `admitted`, and counts against the room that is left.
+-- Both sets are kept for each agent, so that an agent with no worker holds up no other.
 
 local parking = {}
 do
@@ -11,8 +12,8 @@ do
     return step.agent .. '|' .. limit
   end
 
-  -- The limit that the step must wait at; or nil, and those that it must be counted under.
-  -- One that has nothing to wait for is let through, to fail when it is claimed.
+  -- The limit that the step must wait at; or nil, and the limits that it is admitted under.
+  -- A step that can never fit is let through, and fails when it is claimed.
   local function obstacle(task, step)
     local counted = {}
     for _, each in ipairs(limits.room(task, step) or {}) do
@@ -62,7 +63,7 @@ do
   function parking.release(limit)
     local agent_ids = call('SMEMBERS', KEY.PARKED_AGENTS .. limit)
     if #agent_ids == 0 then return end
-    -- The agent that is served first tends to get the room, so it is another each time.
+    -- The agent that is served first tends to get the room, so the order rotates.
     for index = 1, #agent_ids do let_through(limit, open_agent(agent_ids[(index + clock[2]) % #agent_ids + 1])) end
     if call('EXISTS', KEY.PARKED_AGENTS .. limit) == 0 then return call('ZREM', KEY.REACHED_LIMITS, limit) end
     local rest_ms = LOOK_AGAIN_MS * math.max(call('ZCARD', KEY.REACHED_LIMITS) / LOOKS_A_SECOND, 1)

@@ -1,6 +1,6 @@
 -- Uses: agents
--- A quota's sliding windows, and the order in which its agents are served.
--- A window is a list of {when it leaves the window, amount}, oldest first. Those that leave at nearly the same time are merged.
+-- A quota's sliding windows of requests and tokens, and the order in which the agents that share it are served.
+-- A window is a list of {when it expires, amount}, oldest first. Entries that expire at nearly the same time are merged.
 
 local quotas = {}
 do
@@ -49,7 +49,7 @@ do
     quota.changed = true
   end
 
-  -- The steps that have just been sent to the other agents' workers, with their tokens; and the number sent to this one's.
+  -- Steps that were just sent to workers and are not yet claimed: the other agents' {steps, tokens}, and this agent's count.
   function quotas.sent(quota, agent)
     local others, own = {steps = 0, tokens = 0}, 0
     for id, sent in pairs(quota.state.sent) do

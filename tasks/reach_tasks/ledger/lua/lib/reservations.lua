@@ -1,8 +1,12 @@
 -- Uses: tasks
--- What running attempts hold of each limit: `usd|TENANT`, `task|ID`, `running|TENANT`, `tokens|QUOTA` and `slots|QUOTA`.
--- A step's `holds` has, by limit, the `amount` that it has yet to use, what it has `drawn` from its callers, and whether
--- its cost is `unknown`. A limit's sums are kept twice: over `all` its holders, and over those that are `active`, which
--- means that they wait on no nested call.
+-- The one record of what running attempts have reserved. A limit is named by its kind and its owner:
+--   usd|TENANT, task|ID   a budget, in millionths of a dollar
+--   running|TENANT        a tenant's max_running, where only the number of holders counts
+--   slots|QUOTA           a quota's max_concurrency, likewise
+--   tokens|QUOTA          a quota's tokens
+-- `step.holds[limit]` has the `amount` that the attempt has yet to use, the part `drawn` from each caller's reservation,
+-- and whether its cost is `unknown`. Each limit has two totals: over `all` its holders, and over the `active` ones,
+-- which are those that are not waiting for a nested call.
 
 local reservations = {changed = {}} -- the limits under which waiting steps may now fit
 do
@@ -24,7 +28,7 @@ do
     return sums_of(limit).active
   end
 
-  -- Those that a step of this task may wait for. A nested call that waited for a caller could wait for ever.
+  -- The total of the holders that a step of this task may wait for. A nested call that waited for a caller would deadlock.
   function reservations.in_the_way(limit, task)
     return sums_of(limit)[task.state.caller and 'active' or 'all']
   end
@@ -67,7 +71,7 @@ do
     return sum
   end
 
-  -- With no amount, it is unknown.
+  -- Reserves the amount, first out of what the task's callers hold. Nil stands for an unknown amount.
   function reservations.take(task, step, limit, amount)
     local hold, lacking = {amount = amount or 0, unknown = not amount or nil}, amount or 0
     each_lender(task, limit, function(caller, lender, held)
@@ -123,7 +127,7 @@ do
     for limit in pairs(unsaved) do
       if opened[limit].all.holders > 0 then call('HSET', KEY.RESERVED, limit, encode(opened[limit])) else call('HDEL', KEY.RESERVED, limit) end
     end
-    -- Those that this script has not seen to itself are left to the sweeper.
+    -- If this script has not released the steps that are parked at a changed limit, the sweeper will.
     for limit in pairs(reservations.changed) do call('ZADD', KEY.REACHED_LIMITS, 'XX', now, limit) end
   end)
 end

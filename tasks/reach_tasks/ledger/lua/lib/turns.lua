@@ -1,6 +1,7 @@
 -- Uses: stopping, sessions
--- A session's tasks take turns. A task's `turn` is `later` until it is due, then `waiting` or `taken`, and `lent`
--- while it waits for a person or is suspended. Its score in the session's set says the same, and orders those that wait.
+-- A session runs its tasks one at a time. A task's `turn` is `later` until it is due to start, `waiting` behind other tasks,
+-- `taken` while it runs, and `lent` while it waits for a person or is suspended, which lets the next one run.
+-- Its score in the session's sorted set is AWAY (later, lent), TAKEN, or its place among those that wait.
 
 local AWAY, TAKEN, FRONT = -1, 0, 1
 
