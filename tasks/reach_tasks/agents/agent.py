@@ -4,6 +4,7 @@ import json
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ParamSpec, TypeVar, overload
 
@@ -12,9 +13,9 @@ from reach_routing.common.typed_values import as_plain
 from reach_routing.model.envelope import Event
 from reach_routing.model.outcomes import short_text
 from reach_tasks import event_loop
+from reach_tasks.agents import recordings
 from reach_tasks.agents.checkpoints import CheckpointUse
 from reach_tasks.agents.chunks import Chunks
-from reach_tasks.agents.forwards import Forward
 from reach_tasks.agents.journal import Journal, Seconds
 from reach_tasks.agents.link import Link
 from reach_tasks.agents.send_queue import SendQueue
@@ -67,6 +68,14 @@ def tool(name: Method | str | None = None, **capability: Any) -> Method | Callab
     return mark(name) if callable(name) else mark
 
 
+@dataclass(frozen=True)
+class Forward:
+    """What a tool returns to hand its step to another capability."""
+
+    capability: str
+    params: Object
+
+
 class Context:
     """The attempt that a tool is serving. Changes to `state` are saved to the session if the tool succeeds."""
 
@@ -101,7 +110,8 @@ class Context:
 
         With `stream`, its chunks go on to this task's readers.
         """
-        return event_loop.complete(self.call_async(capability, params, stream=stream, **options))
+        with recordings.pinned(recordings.current()):
+            return event_loop.complete(self.call_async(capability, params, stream=stream, **options))
 
     async def call_async(
         self, capability: str | None, params: Object | None = None, *, stream: bool = False, **options: Any

@@ -16,7 +16,8 @@ from reach_routing.common.typed_values import Codec, codec_of
 from reach_routing.model.checkpoints import MOST_REJOINED, Checkpoint
 from reach_tasks import event_loop
 from reach_tasks.agents.hints import Hints
-from reach_tasks.agents.journal import Recording, Suspended
+from reach_tasks.agents.journal import Suspended
+from reach_tasks.agents.recordings import Recording
 from reach_tasks.settings import settings
 
 if TYPE_CHECKING:

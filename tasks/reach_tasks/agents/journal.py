@@ -1,6 +1,7 @@
 """What one run of a tool remembers of the runs before it: its checkpoints, and what its waits gave.
 
-Each use of a name is numbered. A replay skips all that is inside a checkpoint, so uses are counted apart in there.
+Each use of a name is numbered, as in `draft#1`. A replay skips all that is inside a checkpoint, so the uses in there
+are numbered apart, as in `draft#1/part#1`.
 """
 
 import asyncio
@@ -11,15 +12,15 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
 from reach_routing.common.errors import Mistake, ReachError
 from reach_routing.common.payload import Object, encode
 from reach_routing.model.waits import Suspension
+from reach_tasks.agents import recordings
 from reach_tasks.agents.chunks import Chunk
+from reach_tasks.agents.recordings import Recording
 from reach_tasks.settings import settings
 
 Seconds = float | timedelta
@@ -32,30 +33,13 @@ class Suspended(BaseException):
     """Ends a run of a tool, which starts again from the top when its wait is over."""
 
 
-@dataclass(eq=False)
-class Recording:
-    """A checkpoint whose function is running."""
-
-    name: str
-    journal: "Journal"
-    outer: "Recording | None"
-    chunks: list[Chunk] = field(default_factory=list)
-    #: The idempotency keys of the nested calls that it has made.
-    calls: list[str] = field(default_factory=list)
-    has_inner: bool = False
-    #: A suspension was raised in it, so whatever it returns is not its answer.
-    is_cut_short: bool = False
-
-
-_recording = ContextVar[Recording | None]("recording", default=None)
-
-
 class Journal:
     """Any thread may use it."""
 
     def __init__(self, request: Object) -> None:
         self._checkpoints: Object = request.get("checkpoints", {})
         self._waits: Object = request.get("waits", {})
+        self._forwards: int = request.get("forwards", 0)
         self._uses: Counter[str] = Counter()
         self._given_back: dict[str, list[str]] = {}
         self._replayed: list[str] = []
@@ -92,7 +76,7 @@ class Journal:
             return options
         if not (key := options.get("idempotency_key")):
             asked = json.loads(encode({"capability": capability, "params": params} | options, "call", settings()))
-            key = _digest(self.numbered("call:", json.dumps(asked, sort_keys=True)))
+            key = _digest(self.numbered("call:", json.dumps(asked, sort_keys=True))) + ">" * self._forwards
         self.note_calls([str(key)])
         return options | {"idempotency_key": key}
 
@@ -116,12 +100,11 @@ class Journal:
     def recording(self, name: str) -> Iterator[Recording]:
         recording = Recording(name, self, next(self._open(), None))
         self.under_way.add(recording)
-        token = _recording.set(recording)
         try:
-            yield recording
+            with recordings.running(recording):
+                yield recording
         finally:
             self.under_way.discard(recording)
-            _recording.reset(token)
 
     def note_chunk(self, chunk: Chunk) -> None:
         for recording in self._open():
@@ -172,7 +155,7 @@ class Journal:
 
     def _open(self) -> Iterator[Recording]:
         """The checkpoints that the caller runs inside, innermost first."""
-        recording = _recording.get()
+        recording = recordings.current()
         while recording and recording.journal is self:
             yield recording
             recording = recording.outer

@@ -18,9 +18,9 @@ from reach_routing.common.payload import Object, dumps, encode, with_whole_chara
 from reach_routing.common.typed_values import encode_typed
 from reach_routing.model.cards import MODEL_FIELDS, Card
 from reach_routing.model.outcomes import HALF_A_CHARACTER, Kind
-from reach_tasks.agents.agent import TOOL, Agent, Context, running_context
+from reach_tasks.agents import recordings
+from reach_tasks.agents.agent import TOOL, Agent, Context, Forward, running_context
 from reach_tasks.agents.failures import failure, raised
-from reach_tasks.agents.forwards import Forward
 from reach_tasks.agents.journal import Suspended
 from reach_tasks.agents.link import Link
 from reach_tasks.agents.model_calls import reject_last_answer
@@ -128,9 +128,10 @@ class Toolbox:
         context = Context(request, link)
         token = running_context.set(context)
         try:
-            result = tool.call(agent, arguments, context)
-            if inspect.isawaitable(result):
-                result = wait(_awaited(result, context))
+            with recordings.pinned(None):
+                result = tool.call(agent, arguments, context)
+                if inspect.isawaitable(result):
+                    result = wait(_awaited(result, context))
             context._send_queue.flush()
             reply = _suspension(context) or _success(tool, result, context, request["context"]["state"])
         except BaseException as error:

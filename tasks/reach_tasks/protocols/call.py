@@ -195,7 +195,7 @@ class Call(AgentRequest):
         return {"upload_url": f"{self.reply_to}/files"} if settings().files_url else {}
 
     def request(self) -> Object:
-        return {
+        request = {
             "task_id": self.task.id,
             "step_id": self.step.id,
             "attempt": self.step.attempts,
@@ -206,7 +206,12 @@ class Call(AgentRequest):
             "trace_id": self.task.head.trace_id,
             "reply_to": self.reply_to,
             **self.with_files(self.journal),
-        } | ({"stand_in": self.stand_in} if self.stand_in else {})
+        }
+        if self.stand_in:
+            request["stand_in"] = self.stand_in
+        if forwards := self.step.history.forwards:
+            request["forwards"] = len(forwards)
+        return request
 
 
 class Failed(Exception):

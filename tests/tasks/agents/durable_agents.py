@@ -5,6 +5,7 @@ import os
 import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -12,6 +13,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from reach import Agent, Context, NeedHandover, tool
+
+POOL = ThreadPoolExecutor(1)
 
 
 def pay(label):
@@ -32,7 +35,7 @@ def pack(label) -> Parcel:
 
 class Clerk(Agent):
     name = "clerk"
-    may_call = ("desk.*",)
+    may_call = ("desk.*", "clerk.threaded")
 
     @tool(name="clerk.refund")
     def refund(self, ctx: Context) -> list:
@@ -126,6 +129,24 @@ class Clerk(Agent):
         paid = [ctx.checkpoint("first", first), ctx.call("desk.pay", {"cents": 1})]
         ctx.sleep(0.01)
         return [*paid, await ctx.call_async("desk.pay", {"cents": 2})]
+
+    @tool(name="clerk.threaded")
+    def threaded(self, ctx: Context, got: list[str]) -> list:
+        def fetch():
+            ctx.stream("fetching")
+            got.append(ctx.call("desk.fresh"))
+
+        def on_threads():
+            POOL.submit(fetch).result()
+            (thread := threading.Thread(target=fetch)).start()
+            thread.join()
+            return got
+
+        got = ctx.checkpoint("fetch", on_threads)
+        ctx.sleep(0.01)
+        if len(got) == 2:
+            return ctx.forward("clerk.threaded", {"got": got})
+        return [*got, POOL.submit(ctx.call, "desk.fresh").result()]
 
     @tool(name="clerk.payout", timeout_ms=1500)
     def payout(self, ctx: Context) -> str:

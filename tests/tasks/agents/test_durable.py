@@ -48,6 +48,13 @@ def site(request, paid_file, tmp_path_factory):
             yield stack
 
 
+def chunks(handle):
+    kept = []
+    for event in handle.stream(timeout=30):
+        kept = [] if event["type"] == "reset" else [*kept, event["data"]] if "data" in event else kept
+    return kept
+
+
 def test_a_tool_goes_through_every_kind_of_wait_and_pays_for_nothing_twice(site, paid):
     handle = submit_task.delay("clerk.refund", session_id=f"s{time.time()}")
     asked = site.client.get(handle.id, wait=30)
@@ -67,10 +74,8 @@ def test_a_tool_goes_through_every_kind_of_wait_and_pays_for_nothing_twice(site,
         site.client.answer(handle.id, "A-2", question_id=question["question_id"])
     assert handle.get(timeout=30)["result"] == [*paid(), 2020, "secret order", "early secret", 1]
 
-    chunks, events = [], list(handle.stream(timeout=10))
-    for event in events:
-        chunks = [] if event["type"] == "reset" else [*chunks, event["data"]] if "data" in event else chunks
-    assert chunks == ["draft", "asks"] and not any(event["type"] == "question" for event in events)
+    assert chunks(handle) == ["draft", "asks"]
+    assert not any(event["type"] == "question" for event in handle.stream(timeout=10))
     assert not any("secret" in log.read_text() for log in site.folder.glob("*.log"))
     managing.delete(site.ledger, handle.id)
     assert site.ledger.server.client().keys(f"*{handle.id}*") == []
@@ -81,6 +86,12 @@ def test_a_branch_that_suspends_lets_the_others_checkpoints_finish(site, paid):
     site.wait(task_id, "NEED_INPUT")
     site.client.answer(task_id, "yes")
     assert site.wait(task_id)["result"] == [*paid(), "yes", 1]
+
+
+def test_a_checkpoint_owns_the_calls_and_chunks_of_its_threads_and_starts_afresh_after_a_forward(site, paid):
+    handle = submit_task.delay("clerk.threaded", {"got": []})
+    assert chunks(handle) == ["fetching"] * 4
+    assert handle.get(timeout=30)["result"] == paid() and len(paid()) == 5
 
 
 def test_async_calls_and_checkpoints_take_no_threads(site):
