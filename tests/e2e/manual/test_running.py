@@ -116,9 +116,13 @@ def test_readme(readme):
     readme.shows("SUCCEEDED by weather-bot", "{'city': '北京', 'temperature': 21} weather-bot")
 
 
-def test_agents(reader, readme, echo):
+def test_agents(reader):
     reader.follow(GUIDES / "agents.md")
-    assert ask("trip.advise")["result"] in ("a coat", "sunglasses")  # there are two forecasts by now
+    assert ask("trip.advise")["result"] == "sunglasses"
+
+
+def test_http_agents(reader, readme, echo):
+    reader.follow(GUIDES / "http-agents.md")
     ask("echo")
     assert_alike(reader.sample(), echo.calls[-1])
     admin = {"Authorization": f"Bearer {readme.local['REACH_ADMIN_TOKEN']}"}

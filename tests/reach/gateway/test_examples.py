@@ -22,9 +22,8 @@ NODE_AGENT = ROOT / "examples/node/agent.mjs"
 
 @pytest.fixture(scope="module")
 def stack(bare):
-    for name, code in re.findall(
-        r"```python\n# (\w+\.py)\n(.*?)```", (ROOT / "docs/guides/agents.md").read_text(), re.S
-    ):
+    pages = "".join((ROOT / "docs/guides" / page).read_text() for page in ("agents.md", "http-agents.md"))
+    for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", pages, re.S):
         (bare.folder / name).write_text(code)
     port = free_port()
     bare.run([sys.executable, "-m", "uvicorn", "service:app", "--port", str(port)], "service")
