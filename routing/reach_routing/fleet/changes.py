@@ -12,11 +12,7 @@ from reach_routing.model.fleet import Fleet
 
 def apply(current: Fleet, given: Fleet, limits: Limits, remove: Collection[str] = ()) -> Fleet:
     """Replace the sections that `given` has, add or update its agents, and drop those in `remove`."""
-    cards = {card.agent_id: card for card in current.agents if card.agent_id not in remove}
-    sections = {name: getattr(given, name) for name in given.model_fields_set}
-    cards |= {card.agent_id: card for card in given.agents}
-    catalog = Catalog(current.model_copy(update=sections | {"agents": list(cards.values())}))
-    seen = set()
+    catalog, seen = _merged(current, given, remove), set()
     for index, card in enumerate(given.agents):
         try:
             if card.agent_id in seen:
@@ -27,14 +23,20 @@ def apply(current: Fleet, given: Fleet, limits: Limits, remove: Collection[str] 
             check_quota(card.completed(), catalog)
         except Mistake as mistake:
             raise mistake.under("agents", index) from None
-    check_references(catalog, sections, limits)
+    check_references(catalog, given.model_fields_set, limits)
     return catalog.fleet
 
 
+def _merged(current: Fleet, given: Fleet, remove: Collection[str] = ()) -> Catalog:
+    kept = [card for card in current.agents if card.agent_id not in remove]
+    cards = {card.agent_id: card for card in (*kept, *given.agents)}
+    sections = {name: getattr(given, name) for name in given.model_fields_set}
+    return Catalog(current.model_copy(update=sections | {"agents": list(cards.values())}))
+
+
 def with_classes(current: Fleet, classes: Collection[Card]) -> Fleet:
-    """Python agents, ahead of an `apply`. That checks the routes, which its file may have changed to suit them."""
-    cards = {card.agent_id: card for card in (*current.agents, *classes)}
-    catalog = Catalog(current.model_copy(update={"agents": list(cards.values())}))
+    """Adds Python agents' cards. Routes are left for the `apply` that follows to check, since it may replace them."""
+    catalog = _merged(current, Fleet(agents=list(classes)))
     for card in classes:
         try:
             check_exclusive(card.completed(), catalog)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Self
 
-from reach_routing.common.errors import ReachError
 from reach_routing.common.fields import Count
 from reach_routing.common.payload import Object, dumps
 from reach_routing.fleet import changes
@@ -13,13 +12,15 @@ from reach_routing.model.cards import Card
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.fleet import Fleet
 from reach_routing.rollouts import rollouts
-from reach_tasks.fleet import removal
+from reach_tasks.fleet import removal, revisions
 from reach_tasks.fleet.replay import replay
 from reach_tasks.fleet.survey import Survey
 from reach_tasks.free_text.writing_systems import encoder_advice
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.fleet import Change, Stored
 from reach_tasks.settings import settings
+
+_EXPORT_AGAIN = "see `reach history`, then export it again, or remove its `revision` line to overwrite"
 
 
 class FleetFile(Fleet):
@@ -34,7 +35,7 @@ class FleetFile(Fleet):
         """Of what it says, whatever its comments and layout."""
         return hashlib.sha256(dumps(self.sections().written()).encode()).hexdigest()
 
-    def yielding_to(self, classes: Collection[Card]) -> Self:
+    def with_current_classes(self, classes: Collection[Card]) -> Self:
         """An export has a copy of each Python agent's card, and the class may have changed since."""
         cards = {card.agent_id: card for card in classes}
         if cards.keys().isdisjoint(card.agent_id for card in self.agents):
@@ -56,18 +57,19 @@ def apply(
 ) -> Object:
     """Gives the revision, the diff, the agents that an earlier apply set and this file lacks, and the routes kept."""
     digest = file.digest()
-    file, survey = file.yielding_to(classes), Survey(file.agents)
+    file, survey = file.with_current_classes(classes), Survey(file.agents)
     named, kept = {card.agent_id for card in file.agents}, list[str]()
 
     def missing(current: Stored) -> frozenset[str]:
         return current.applied - named if "agents" in file.model_fields_set else frozenset()
 
     def edit(current: Stored, revision: int) -> Stored:
-        # An empty Redis takes a file of any revision: that is a restore.
-        _check_revision(revision, only_at, file.revision if revision else None)
+        revisions.check_unchanged(revision, only_at)
+        if revision:  # an empty Redis takes a file of any revision, which restores a backup
+            revisions.check_unchanged(revision, file.revision, _EXPORT_AGAIN)
         served = changes.with_classes(current.fleet, classes) if classes else current.fleet
         if file.revision is not None and file.sections().written() == served.written() == current.fleet.written():
-            return current  # an untouched export adopts no agent, and answers for no provider that has left
+            return current  # an unedited export is not checked again, and does not mark agents as applied
         current = replace(current, fleet=served)
         removed = missing(current) if prune else frozenset()
         applied = (current.applied | {card.agent_id for card in file.agents if card.protocol != "python"}) - removed
@@ -75,7 +77,7 @@ def apply(
         if "routes" in file.model_fields_set and file.revision is None:  # an export has seen every rollout
             given, honoured = rollouts.kept_in(given, trials, Catalog(current.fleet), removed)
             kept[:] = honoured
-            # Once a file has caught up with a rollout, its old targets mean what they say again.
+            # Once the file has a rollout's new targets, writing the old ones again is a real change.
             trials = {name: each.but(outdated=[]) for name, each in trials.items()} | honoured
         return Stored(changes.apply(current.fleet, given, settings(), removed), applied, trials)
 
@@ -103,16 +105,7 @@ def apply_at_start(ledger: Ledger, file: FleetFile, author: str, *, classes: Col
 def check(file: FleetFile, classes: Collection[Card], survey: Survey, onto: Fleet) -> None:
     """Refuses as `apply` would with `onto` stored."""
     fleet = changes.with_classes(onto, classes)
-    changes.apply(fleet, survey.complete(file.yielding_to(classes), fleet).sections(), settings())
-
-
-def _check_revision(revision: int, *expected: int | None) -> None:
-    for each in expected:
-        if each not in (None, revision):
-            advice = "see `reach history`, then export it again, or remove its `revision` line to overwrite"
-            raise ReachError(
-                "stale_revision", f"this is based on revision {each}, and the fleet is at {revision}; {advice}"
-            )
+    changes.apply(fleet, survey.complete(file.with_current_classes(classes), fleet).sections(), settings())
 
 
 def register(

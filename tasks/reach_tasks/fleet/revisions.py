@@ -21,6 +21,13 @@ def revision(ledger: Ledger, number: int) -> Object:
     return _kept(ledger.fleet.revision(number), number)
 
 
+def check_unchanged(revision: int, seen: int | None, advice: str = "look again") -> None:
+    """Refuses a change whose author last saw another revision than the current one."""
+    if seen not in (None, revision):
+        cause = f"the fleet has changed since revision {seen}, and is at {revision}"
+        raise ReachError("stale_revision", f"{cause}; {advice}")
+
+
 def rollback(
     ledger: Ledger, number: int, author: str, *, force: bool = False, dry_run: bool = False, only_at: int | None = None
 ) -> Change:
@@ -28,15 +35,18 @@ def rollback(
     old = _kept(ledger.fleet.at_revision(number), number)
 
     def edit(current: Stored, revision: int) -> Stored:
-        if only_at not in (None, revision):
-            cause = f"the fleet has changed since revision {only_at}, and is at {revision}; look again"
-            raise ReachError("stale_revision", cause)
+        check_unchanged(revision, only_at)
         cards = {card.agent_id: card for card in current.fleet.agents}
         agents = [_where_it_runs(ledger, card, cards.get(card.agent_id)) for card in old.fleet.agents]
         fleet = old.fleet.model_copy(update={"agents": agents})
         for stage in _unjudged(old, current):
             fleet = rollouts.with_route(fleet, stage.but(state="rolled_back"), Catalog(fleet))
-        return replace(old, fleet=fleet, rollouts=current.rollouts)
+        ended = {  # a shadow stage may have changed no route, so restoring the routes would not end it
+            name: each.but(state="rolled_back", reason=f"{author} rolled the fleet back to before it", outdated=[])
+            for name, each in current.rollouts.items()
+            if each.is_running and each.id not in {then.id for then in old.rollouts.values()}
+        }
+        return replace(old, fleet=fleet, rollouts=current.rollouts | ended)
 
     change = removal.change(ledger, edit, author, f"roll back to {number}", force=force, dry_run=dry_run)
     return replace(change, warnings=tuple(_effects_on_rollouts(old, change)))
