@@ -77,10 +77,12 @@ def abort(capability: str, as_json: AsJson = False) -> None:
 
 def _progress(report: dict[str, Any]) -> str:
     stage = f"stage {report['stage'] + 1} of {len(report['steps'])}"
-    running = f"{stage}, with {report['share']:g}% of the work; {report['compared']} of {report['window']} attempts"
+    done = f"{report['compared']} of {report['needed']}"
+    running = f"{stage}, with {report['share']:g}% of the work; {done} attempts"
     if report["shadow"]:
-        running = f"in the shadow, with no real work; {report['compared']} of {report['window']} copies"
-    return str(report["reason"] or running)
+        running = f"in the shadow stage, with no real work; {done} copies"
+    longer = ", more than the window since it looks worse" if report["needed"] > report["window"] else ""
+    return str(report["reason"] or running + longer)
 
 
 def _show(report: dict[str, Any]) -> None:
@@ -103,4 +105,5 @@ def _show(report: dict[str, Any]) -> None:
         allowed = f"may be {report['cost_factor']:g} times"
         rows.append(["Mean cost", *(dollars(side["mean_cost_usd"] or 0) for side in sides), allowed])
     show_table(["", report["candidate"], ", ".join(report["incumbents"]), "Evidence against"], rows, "")
-    say(f"\nThe evidence adds up to {evidence['strength']:g}; at {evidence['rolls_back_at']} it is rolled back.", "dim")
+    scale = f"Up to 1 is none, and at {evidence['rolls_back_at']} it is rolled back"
+    say(f"\nThe evidence adds up to {evidence['strength']:g}. {scale}.", "dim")

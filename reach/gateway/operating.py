@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from reach.gateway.answering import answer
 from reach.gateway.blocking import blocking
@@ -47,6 +47,7 @@ class RolloutReport(BaseModel):
     share: float
     window: int
     compared: int
+    needed: int = Field(description="The window; more, once a candidate that looks worse has filled it.")
     evidence: dict[str, Any]
     cost_factor: float
     shadow: bool
@@ -130,6 +131,5 @@ async def get_stats(caller: Operator, since_ms: Annotated[int, Query(ge=0)] = 24
 @router.get("/doctor", response_model=list[Finding])
 async def diagnose(caller: Operator, capability: str | None = None) -> Response:
     """Endpoints are tried from this gateway."""
-    return answer(
-        await run_in_threadpool(doctor.diagnose, open_ledger(), capability)
-    )  # it waits on agents, so not a ledger thread
+    # It waits for agents to accept connections, so it must not hold one of the ledger's threads.
+    return answer(await run_in_threadpool(doctor.diagnose, open_ledger(), capability))

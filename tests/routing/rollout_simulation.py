@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from reach_routing.model.fleet import Route
 from reach_routing.model.observations import Observation
-from reach_routing.rollouts.judge import Evidence
+from reach_routing.rollouts.evidence import Evidence
 from reach_routing.rollouts.rollouts import Rollout
 from reach_routing.selection.adaptive import Standings
 

@@ -1,7 +1,8 @@
-"""Seeded shadow stages, decided by the real comparison: `python -m tests.routing.shadow_simulation`."""
+"""Seeded shadow stages, decided by the real comparison: `python -m tests.routing.shadow_simulation [FIRST_SEED]`."""
 
 import random
 import statistics
+import sys
 
 from reach_routing.rollouts.comparison import Answer, Comparison, Pair
 
@@ -28,15 +29,15 @@ def run(seed, *, loses=0.5, right=0.8, window=2000, judge=None, fails=0.02, cost
     return ruling, comparison.compared
 
 
-def stopped(runs, **terms):
+def stopped(runs, first_seed=0, **terms):
     """The share of runs that were stopped, and the median number of copies."""
-    results = [run(seed, **terms) for seed in range(runs)]
+    results = [run(seed, **terms) for seed in range(first_seed, first_seed + runs)]
     return sum(ruling == "roll_back" for ruling, _ in results) / runs, statistics.median(n for _, n in results)
 
 
 if __name__ == "__main__":
-    for window, runs in ((100, 1000), (300, 1000), (2000, 400)):
+    first_seed = int(sys.argv[1]) if sys.argv[1:] else 0
+    for window, runs in ((40, 1000), (100, 1000), (300, 1000), (2000, 400)):
         for loses in (0.7, 0.5):
-            print(
-                f"window {window}, loses {loses}, {runs} runs:", stopped(runs, loses=loses, window=window), flush=True
-            )
+            outcome = stopped(runs, first_seed, loses=loses, window=window)
+            print(f"window {window}, loses {loses}, {runs} runs:", outcome, flush=True)

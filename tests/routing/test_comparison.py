@@ -3,8 +3,8 @@
 import pytest
 
 from reach_routing.model.observations import Observation
-from reach_routing.rollouts.comparison import is_same
-from reach_routing.rollouts.judge import Evidence
+from reach_routing.rollouts.comparison import Comparison, is_same
+from reach_routing.rollouts.evidence import Evidence
 from reach_routing.rollouts.rollouts import Rollout
 from tests.routing.shadow_simulation import stopped
 
@@ -20,6 +20,27 @@ def test_a_worse_candidate_is_stopped(terms):
 )
 def test_an_equal_candidate_passes_whatever_the_judge_does(terms):
     assert stopped(60, window=100, **terms)[0] <= 0.1
+
+
+def test_a_small_window_still_stops_a_losing_candidate():
+    assert stopped(40, first_seed=10**6, window=100, loses=0.7)[0] >= 0.95
+
+
+@pytest.mark.parametrize(
+    "verdicts, ruling",
+    [
+        ({"worse": 21, "better": 19}, "wait"),
+        ({"worse": 20, "better": 20}, "advance"),
+        ({"worse": 115, "better": 85}, "wait"),
+        ({"worse": 255, "better": 245}, "advance"),
+        ({"worse": 280, "better": 220}, "roll_back"),
+        ({"worse": 5, "differs": 600}, "wait"),
+        ({"differs": 40}, "advance"),
+    ],
+)
+def test_a_candidate_that_looks_worse_gets_no_real_work_on_little_evidence(verdicts, ruling):
+    comparison = Comparison(id="c", capability="x.y", candidate_id="new", judge="x.judge", verdicts=verdicts)
+    assert comparison.ruling(window=40) == ruling
 
 
 def test_equal_json():

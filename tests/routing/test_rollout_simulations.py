@@ -4,7 +4,7 @@ from itertools import pairwise
 import pytest
 
 from reach_routing.model.observations import Observation, Recent
-from reach_routing.rollouts.judge import PROOF, Evidence, broke_down_alone
+from reach_routing.rollouts.evidence import PROOF, Evidence, broke_down_alone
 from reach_routing.selection.adaptive import Standings
 from tests.routing.rollout_simulation import adapt, stops, trial
 

@@ -1,1 +1,1 @@
-"""Rollouts, and the judge that moves them."""
+"""Rollouts, and the statistics that advance or stop them."""

@@ -23,6 +23,11 @@ from reach_routing.selection.ranking import draw
 TOLERATED_FACTOR, TOLERATED_MS = 1.3, 20
 COST_FACTOR = 1.3
 _MOST_TIMES, _MOST_SHOWN = 1000, 200
+#: A candidate that loses 70% of pairs, before a judge that is right 80% of the time, can stay under `DOUBTFUL` by luck
+#: for this many pairs. Until then any deficit is a doubt.
+_FEW_PAIRS = 200
+#: By this many pairs, that candidate is all but sure to be `CONVINCING`. A doubt prolongs a stage at least so far.
+_ENOUGH_PAIRS = 500
 FAULTS = {
     "error": "it failed more often than the incumbents",
     "invalid_result": "it gave more invalid results than the incumbents",
@@ -34,7 +39,7 @@ FAULTS = {
 }
 _FAILURES: tuple[Signal, ...] = ("error", "invalid_result", "handover")
 
-#: For the candidate. `differs` has no judge's word on it, and in `failed` a side gave no result.
+#: From the candidate's side. `differs` means that no judge ruled on it, and `failed` that a side gave no result.
 Verdict = Literal["worse", "failed", "better", "tie", "differs", "same"]
 
 
@@ -155,11 +160,25 @@ class Comparison(BaseModel, defer_build=True):
     def worst(self) -> tuple[str, float]:
         return max(self.scores().items(), key=lambda each: each[1])
 
-    def ruling(self, window: int) -> Literal["wait", "advance", "roll_back"]:
+    @property
+    def _uncounted(self) -> int:
+        """Where the doubt is the judge's, a pair that it failed to judge is no evidence."""
+        return self.verdicts.get("differs", 0) if self.worst()[0] == "judge" else 0
+
+    @property
+    def looks_worse(self) -> bool:
         score = self.worst()[1]
-        if is_enough_to_stop(score, self.compared // window):
+        return score >= DOUBTFUL or (score > 0 and self.compared - self._uncounted < _FEW_PAIRS)
+
+    def needed(self, window: int) -> int:
+        """How many pairs the shadow stage takes, as things stand."""
+        return max(2 * window, _ENOUGH_PAIRS + self._uncounted) if self.looks_worse else window
+
+    def ruling(self, window: int) -> Literal["wait", "advance", "roll_back"]:
+        needed = self.needed(window)
+        if is_enough_to_stop(self.worst()[1], self.compared, window, needed):
             return "roll_back"
-        return "advance" if self.compared >= window * (2 if score >= DOUBTFUL else 1) else "wait"
+        return "advance" if self.compared >= needed else "wait"
 
     def report(self) -> Object:
         counts = {name: self.verdicts.get(name, 0) for name in ("same", "better", "worse", "tie")}
@@ -176,8 +195,8 @@ class Comparison(BaseModel, defer_build=True):
             "better_interval": statistics.interval(counts["better"], counts["better"] + counts["worse"]),
             "candidate": {"agent_id": self.candidate_id, **self.candidate.report()},
             "incumbent": {"agent_id": ", ".join(self.incumbents), **self.incumbent.report()},
-            "finding": "worse" if score >= CONVINCING else "unclear" if score >= DOUBTFUL else "no_worse",
-            "reason": FAULTS[fault] if score >= DOUBTFUL else "",
+            "finding": "worse" if score >= CONVINCING else "unclear" if self.looks_worse else "no_worse",
+            "reason": FAULTS[fault] if self.looks_worse else "",
         }
 
 

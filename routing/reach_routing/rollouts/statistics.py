@@ -4,10 +4,10 @@ from math import sqrt
 
 from pydantic import BaseModel
 
-#: Enough to call a candidate worse at a single look; enough to wait for a second window.
+#: The score that calls a candidate worse at a single look, and the score that makes a stage last longer.
 CONVINCING, DOUBTFUL = 2.3, 0.7
-#: Enough to stop in the first window, in the second, and after it. Each further look is a chance to be wrong.
-_TO_STOP = (3.7, 3.1, CONVINCING)
+#: The scores that stop a stage early: within its window, and past it. They are higher, since each look can be wrong.
+_IN_WINDOW, _PAST_WINDOW = 3.7, 3.1
 _Z_95 = 1.96
 #: Fewer costs than this say nothing of their spread.
 _FEWEST_COSTS = 5
@@ -32,7 +32,7 @@ class Costs(BaseModel, defer_build=True):
         return (self.squares * self.count - self.total**2) / (self.count**2 * max(self.count - 1, 1) or 1)
 
     def score(self, incumbent: "Costs", factor: float) -> float:
-        """By the mean, since a few dear calls can make most of a bill."""
+        """By the mean, since a few expensive calls can make most of a bill."""
         excess = self.mean - factor * incumbent.mean - 1  # each cost is rounded
         if excess <= 0 or not incumbent.count:
             return 0
@@ -41,8 +41,8 @@ class Costs(BaseModel, defer_build=True):
         return min(score, DOUBTFUL if fewest < _FEWEST_COSTS else sqrt(fewest))
 
 
-def is_enough_to_stop(score: float, windows_done: int) -> bool:
-    return score >= _TO_STOP[min(windows_done, 2)]
+def is_enough_to_stop(score: float, compared: int, window: int, longest: int) -> bool:
+    return score >= (_IN_WINDOW if compared < window else _PAST_WINDOW if compared < longest else CONVINCING)
 
 
 def sign_score(losses: int, wins: int) -> float:

@@ -3,7 +3,7 @@
 import time
 from functools import lru_cache
 
-from reach_routing.rollouts.judge import Evidence
+from reach_routing.rollouts.evidence import Evidence
 from reach_routing.rollouts.rollouts import Rollout
 from reach_routing.selection.adaptive import Standings
 from reach_tasks.ledger import Ledger

@@ -10,7 +10,7 @@ from reach_routing.model.catalog import Catalog
 from reach_routing.model.usage import MICROS
 from reach_routing.rollouts import rollouts
 from reach_routing.rollouts.comparison import FAULTS
-from reach_routing.rollouts.judge import PROOF, SIGNS, Evidence, Tally, broke_down_alone
+from reach_routing.rollouts.evidence import PROOF, SIGNS, Evidence, Tally, broke_down_alone
 from reach_routing.rollouts.rollouts import Proposal, Rollout
 from reach_routing.selection.router import OUTAGES
 from reach_tasks.fleet import learning
@@ -48,7 +48,7 @@ def abort(ledger: Ledger, capability: str, author: str, rollout_id: str | None =
 
 
 def tend(ledger: Ledger) -> None:
-    """Do what the judge says. The sweeper calls this, so any live worker or gateway advances a rollout."""
+    """Advance or roll back, as the evidence says. The sweeper calls this, so any live worker or gateway does it."""
     for rollout in ledger.fleet.fresh_and_stored()[1].rollouts.values():
         if not rollout.is_running:
             continue
@@ -133,7 +133,9 @@ def _report(ledger: Ledger, rollout: Rollout) -> Object:
     rollout = _as_it_stands(rollout, ledger.fleet.catalog())
     shown = rollout.model_dump(include={"capability", "candidate", "state", "steps", "stage", "window", "cost_factor"})
     comparison = ledger.comparisons.read(rollout.id) or rollout.comparison()
-    compared = evidence.compared if evidence.stage == rollout.stage else 0
+    compared, needed = evidence.progress(rollout)
+    if rollout.shadow and not rollout.has_passed_shadow:
+        compared, needed = comparison.compared, comparison.needed(rollout.window)
     return shown | {
         "rollout_id": rollout.id,
         "reason": _hold_up(ledger, rollout) if rollout.is_running else rollout.reason,
@@ -143,7 +145,8 @@ def _report(ledger: Ledger, rollout: Rollout) -> Object:
         "shadow_percent": rollout.shadow,
         "passed_shadow": rollout.has_passed_shadow,
         "comparison": ledger.comparisons.summary(comparison) if rollout.shadow else None,
-        "compared": comparison.compared if rollout.shadow and not rollout.has_passed_shadow else compared,
+        "compared": compared,
+        "needed": needed if compared >= rollout.window else rollout.window,
         "evidence": _evidence(evidence),
     }
 

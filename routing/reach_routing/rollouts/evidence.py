@@ -1,4 +1,4 @@
-"""The judge of a rollout: a sequential test of whether the candidate is worse than the incumbents.
+"""The evidence from a rollout's real traffic: a sequential test of whether the candidate is worse than the incumbents.
 
 It bets that the candidate is worse, in five ways. If the candidate is as good, every bet is fair at best, so the
 chance that a stake of 1 ever grows to 20 is under 1 in 20, however often anyone looks (Ville's inequality).
@@ -22,7 +22,7 @@ PROOF = 20
 SIGNS = {"error": 0.4, "invalid_result": 0.15, "handover": 0.15, "bad": 0.15, "slow": 0.15}
 #: Three bets on each sign: how many times the incumbents' odds the candidate has, or for time, how much is wagered.
 _ODDS, _WAGERS = (2, 6, 25), (0.2, 0.5, 0.9)
-#: Above this, a stage lasts up to a second window, for the doubt to clear or harden.
+#: Above this, a stage lasts up to a second window.
 _DOUBT = 3
 _GROUP_MS, _MOST_IN_GROUP = 5000, 100
 #: A run of failures is no accident if it is less likely than this at the incumbents' rate.
@@ -64,12 +64,16 @@ class Evidence(BaseModel, defer_build=True):
     def cost_score(self, rollout: Rollout) -> float:
         return self.candidate.costs.score(self.incumbent.costs, rollout.cost_factor)
 
+    def progress(self, rollout: Rollout) -> tuple[int, int]:
+        """How many attempts the present stage has compared, and how many it takes as things stand."""
+        looks_worse = self.strength >= _DOUBT or self.cost_score(rollout) >= DOUBTFUL
+        return self.compared if self.stage == rollout.stage else 0, rollout.window * (2 if looks_worse else 1)
+
     def ruling(self, rollout: Rollout) -> Literal["wait", "advance", "roll_back"]:
-        cost, compared = self.cost_score(rollout), self.compared if self.stage == rollout.stage else 0
-        if self.strength >= PROOF or is_enough_to_stop(cost, compared // rollout.window):
+        compared, needed = self.progress(rollout)
+        if self.strength >= PROOF or is_enough_to_stop(self.cost_score(rollout), compared, rollout.window, needed):
             return "roll_back"
-        needed = rollout.window * (2 if self.strength >= _DOUBT or cost >= DOUBTFUL else 1)
-        return "advance" if self.stage == rollout.stage and self.compared >= needed else "wait"
+        return "advance" if compared >= needed else "wait"
 
     def observe(self, seen: Observation, rollout: Rollout) -> None:
         if self.strength >= PROOF or not seen.trial:
