@@ -10,15 +10,13 @@ from reach.terminal import brief, clock, emit, say, show_table
 
 app = typer.Typer(help="Decide the steps that wait for a person.", no_args_is_help=True)
 _UNKNOWN = "The call may have gone through. Find out first: `complete` if it did, `resume` only if it did not."
+_STOPPED = "Its task was stopped, so it cannot run again. `complete` it if the call went through, and else `reject` it."
 _HAPPENED = "The call has succeeded. `complete` it with a result; only `resume --repeat` makes a second call."
 _REPEAT = "This call has not been sent. If it repeats the earlier one, `complete` it with that result."
 
 
 @app.command("list")
-def list_handovers(
-    limit: Limit = None,
-    as_json: AsJson = False,
-) -> None:
+def list_handovers(limit: Limit = None, as_json: AsJson = False) -> None:
     """List open handovers, oldest first."""
     from reach_tasks.ledger import open_ledger
     from reach_tasks.lifecycle import handovers
@@ -77,6 +75,9 @@ def show(handover_id: str, as_json: AsJson = False) -> None:
             say(f"  output: {json.dumps(call['result'], ensure_ascii=False)}")
         if handover["already_happened"]:
             say(f"Result: {json.dumps(handover['result'], indent=2, ensure_ascii=False)}")
+        if handover["stopped"]:
+            say(f"\n{_STOPPED}\nIts idempotency key is {handover['idempotency_key']}.", "yellow")
+        elif handover["already_happened"]:
             say(f"\n{_HAPPENED}", "yellow")
         elif handover["reason"] == "possible_repeat":
             say(f"\n{_REPEAT}", "yellow")
@@ -84,7 +85,8 @@ def show(handover_id: str, as_json: AsJson = False) -> None:
             say(f"\n{_UNKNOWN}\nIts idempotency key is {handover['idempotency_key']}.", "yellow")
         if handover["expires_at"]:
             say(f"\nUndecided, it is rejected at {clock(handover['expires_at'])}.")
-        say(f"\nDecide with: reach handover resume|complete|reject {handover_id}", "dim")
+        choices = "complete|reject" if handover["stopped"] else "resume|complete|reject"
+        say(f"\nDecide with: reach handover {choices} {handover_id}", "dim")
 
     emit(handovers.show(open_ledger(), handover_id), as_json, show_it)
 

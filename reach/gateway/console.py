@@ -61,6 +61,11 @@ class Trace(BaseModel):
     metadata: dict[str, Any]
     session_id: str | None
     owner: str
+    caller_id: str | None = Field(description="For a nested call: the task that made it.")
+    calls: list[dict[str, Any]] = Field(description="Its latest nested calls, of those that this token may read.")
+    calls_left_out: int
+    starts_at: int | None = Field(description="While it waits for its `countdown` or `eta`.")
+    budget_usd: float | None
     graph: list[dict[str, Any]]
     spans: list[Span]
     spans_left_out: int

@@ -129,6 +129,7 @@ class AgentRow(BaseModel):
     version: str
     protocol: str
     capabilities: list[str]
+    standby: bool
     status: str
     workers: int
     queued: int
@@ -136,6 +137,7 @@ class AgentRow(BaseModel):
     breaker: str
     oldest_wait_ms: int
     backing_off: int
+    pace: float | None = Field(description="The calls a second that it gets, while 429s slow it.")
     suspended: int
     success_rate: float | None
     has_recovered: bool

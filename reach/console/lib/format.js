@@ -37,11 +37,15 @@ export function percent(share) {
 }
 
 export const number = (value) => value.toLocaleString("en");
-/** Less than a cent keeps two figures. */
+/** To the cent, and below a dollar to the millionth, as on the command line. */
 export const dollars = (usd) =>
-  usd.toLocaleString("en", { style: "currency", currency: "USD", ...(usd > 0 && usd < 0.01 && { maximumSignificantDigits: 2 }) });
+  usd.toLocaleString("en", { style: "currency", currency: "USD", maximumFractionDigits: usd < 1 ? 6 : 2 });
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const words = (name) => name.toLowerCase().replaceAll("_", " ");
-/** The one way that an error is shown, as on the command line. */
-export const explain = ({ code, message }) => (code ? `${code}: ${message}` : message);
-export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?!]$/.test(text) ? "" : ".");
+/** A task's or an attempt's error, with the code that `on_fail` rules and callers match. */
+export const withCode = ({ code, message }) => `${code}: ${message}`;
+/** A first word such as `params.city` or `risk-v2` is a name, and keeps its case. */
+export const capital = (text) => text.replace(/^[a-z](?=[a-z]*(?: |$))/, (letter) => letter.toUpperCase());
+export const sentence = (text) => capital(text) + (/[.?!]$/.test(text) ? "" : ".");
+/** Why an action or a page was refused. Its code means nothing to the person who reads it. */
+export const explain = (error) => sentence(error.message);

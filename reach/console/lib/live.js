@@ -3,7 +3,7 @@
 import { failure } from "../parts/widgets.js";
 import { Refusal } from "./api.js";
 import { h, morph } from "./dom.js";
-import { sentence } from "./format.js";
+import { explain } from "./format.js";
 
 /** A slow load is repeated less often, so that it takes at most a fifth of the time. */
 const REST_FACTOR = 4;
@@ -71,6 +71,6 @@ function setOutdated(region, cause) {
   morph(
     outageBanner,
     first &&
-      `${sentence(first.error.message)} This page is as it was at ${first.loadedAt.toLocaleTimeString()}; still trying.`,
+      `${explain(first.error)} This page is as it was at ${first.loadedAt.toLocaleTimeString()}; still trying.`,
   );
 }

@@ -86,7 +86,7 @@ async function ask(name, wanted) {
 function troubles({ leftOut, outage }) {
   const line = ([id, error]) => h("li", h("a.id", { href: taskHref(id), target: "_blank" }, id), " ", error.message);
   return [
-    outage && h("p.problem", { role: "alert" }, `It stopped early: ${explain(outage)}`),
+    outage && h("p.problem", { role: "alert" }, `It stopped early. ${explain(outage)}`),
     leftOut.length > 0 && [
       h("h3", `Left out: ${number(leftOut.length)}`),
       h("ul.left-out", leftOut.slice(0, MOST_NAMED).map(line)),

@@ -2,14 +2,14 @@
 
 import { withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { dollars, duration, number, percent, words } from "../lib/format.js";
-import { agentLink, card, empty, json, labelled, table, taskHref } from "./widgets.js";
+import { count, dollars, duration, number, percent, words } from "../lib/format.js";
+import { agentLink, card, empty, json, labelled, table, taskLink } from "./widgets.js";
 
 const FAILURES = { error: "Errors", invalid_result: "Invalid results", handover: "Handovers" };
 const FINDINGS = { worse: ["Worse", "bad"], unclear: ["May be worse", "warn"], no_worse: ["No sign of worse", "good"] };
-const TONES = { worse: "bad", failed: "bad", better: "good" };
+const TONES = { worse: "bad", better: "good" };
 
-const mark = (label, tone) => h("span.badge", { "data-tone": tone }, label);
+const mark = (label, tone) => h("span.badge", { "data-tone": tone ?? "calm" }, label);
 const range = ([low, high]) => `${Math.round(low * 100)}% to ${Math.round(high * 100)}%`;
 
 export const comparisons = ({ rows, open }) =>
@@ -35,7 +35,7 @@ function comparison(report) {
       "div.line",
       h("h3", agentLink(candidate.agent_id), " for ", h("span.name", capability)),
       compared > 0 && mark(...FINDINGS[report.finding]),
-      h("span.muted", `${number(compared)} ${live ? "live" : "stored"} steps${over ? "" : " so far"}`),
+      h("span.muted", count(compared, live ? "live step" : "stored step"), !over && " so far"),
       h("span.gap"),
       !pairs && h("a.button.small", { href: withQuery("#/changes", { comparison: id }) }, "Show"),
     ),
@@ -44,7 +44,8 @@ function comparison(report) {
 }
 
 export function finding({ compared, same, dropped, judge, tie, unjudged, better_interval: wins, ...report }) {
-  if (!compared) return h("div", h("p", `No copy has been compared yet; ${number(dropped)} were dropped.`));
+  const lost = dropped > 0 && ` Dropped without an answer: ${number(dropped)}.`;
+  if (!compared) return h("div", h("p", "No copy has been compared.", lost));
   const verdict = {
     worse: `It is worse: ${report.reason}.`,
     unclear: `It may be worse: ${report.reason}, but that could be chance.`,
@@ -54,7 +55,7 @@ export function finding({ compared, same, dropped, judge, tie, unjudged, better_
   return h(
     "div",
     h("p", h("strong", verdict[report.finding])),
-    h("p", `Of ${number(compared)} copies, ${number(same)} gave the same result. ${number(dropped)} more were dropped.`),
+    h("p", `Of ${number(compared)} copies, ${number(same)} gave the same result.`, lost),
     judge && h("p", judged, wins && ` Where it chose, the candidate wins ${range(wins)}.`),
     !judge && unjudged > 0 && h("p", `${number(unjudged)} results differ, which with no judge is not counted as worse.`),
     h("p.muted", "Ranges are 95% intervals."),
@@ -80,6 +81,12 @@ export function sides({ candidate, incumbent, compared, judge, better, worse }) 
   );
 }
 
+const failedSides = (candidate, incumbent) =>
+  `${candidate.outcome === "success" ? "incumbent" : incumbent.outcome === "success" ? "candidate" : "both"} failed`;
+
+/** From the candidate's side, so the incumbent's failure is not red. */
+const toneOf = (verdict, candidate) => (candidate.outcome === "success" ? TONES[verdict] : "bad");
+
 function pair({ task_id: taskId, step_id: stepId, verdict, params, candidate, incumbent }) {
   const side = (role, { agent_id: agentId, outcome, result, error }) =>
     labelled(
@@ -89,7 +96,7 @@ function pair({ task_id: taskId, step_id: stepId, verdict, params, candidate, in
   return h(
     "div.pair",
     { "data-key": `${taskId}|${stepId}` },
-    h("div.line", mark(verdict, TONES[verdict]), h("a.name", { href: taskHref(taskId) }, taskId)),
+    h("div.line", mark(verdict === "failed" ? failedSides(candidate, incumbent) : verdict, toneOf(verdict, candidate)), taskLink(taskId)),
     h("div.columns", labelled("Params", json(params)), side("Candidate", candidate), side("Incumbent", incumbent)),
   );
 }

@@ -7,7 +7,7 @@ import { stateName, toneOf } from "./widgets.js";
 
 const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [216, 84, 48, 18];
 
-export function graph({ graph: nodes, task }, chosen, choose) {
+export function graph({ graph: nodes, task, handovers }, chosen, choose) {
   const places = layOut(nodes);
   const all = [...places.values()];
   const edges = nodes.flatMap((node) =>
@@ -17,7 +17,9 @@ export function graph({ graph: nodes, task }, chosen, choose) {
   const height = Math.max(...all.map(({ y }) => y)) + HEIGHT;
 
   function box({ step_id: id, name, approval, repeat }) {
-    const { status, progress, rounds } = Object.hasOwn(task.steps, id) ? task.steps[id] : { status: "PENDING" };
+    const { progress, rounds, ...step } = Object.hasOwn(task.steps, id) ? task.steps[id] : { status: "PENDING" };
+    const hasPartWithPerson = handovers.some(({ step_id }) => step_id.split(/[[@/]/)[0] === id);
+    const status = hasPartWithPerson ? "NEED_HANDOVER" : step.status;
     const parts = progress ? tally(progress) : repeat && `${rounds ? count(rounds, "round") : "repeats"}, at most ${repeat.max}`;
     const { x, y } = places.get(id);
     const style = `left: ${x}px; top: ${y}px; width: ${WIDTH}px; height: ${HEIGHT}px`;

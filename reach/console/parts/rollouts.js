@@ -24,11 +24,14 @@ export const rollouts = (rows, isAdmin) =>
   );
 
 function rollout(report, isAdmin) {
-  const { capability, candidate, state, reason, share, compared, window, evidence } = report;
+  const { capability, candidate, state, reason, share, compared, needed, window, evidence } = report;
   const isRunning = state === "running";
   const onCopies = report.comparison && !report.passed_shadow;
   const gets = onCopies ? `only copies, of ${report.shadow_percent}%` : `${share}%`;
-  const progress = `It gets ${gets} of the work; ${number(compared)} of this stage's ${number(window)} attempts are compared.`;
+  const progress = [
+    `It gets ${gets} of the work; ${number(compared)} of this stage's ${number(needed)} attempts are compared.`,
+    needed > window && " The stage is longer than its window while the candidate looks worse.",
+  ];
   const pairs = h("a", { href: withQuery("#/changes", { comparison: report.rollout_id }) }, "See the pairs that differ");
   return h(
     "div.body.rollout",
@@ -60,14 +63,14 @@ const strength = (evidence) =>
       "p",
       "The evidence against it adds up to ",
       h("strong", evidence.strength),
-      `; at ${evidence.rolls_back_at} it is rolled back.`,
+      `. Up to 1 is none, and at ${evidence.rolls_back_at} it is rolled back.`,
     ),
   );
 
-function stages({ steps, stage: liveStage, state, compared, window, shadow_percent, passed_shadow }) {
+function stages({ steps, stage: liveStage, state, compared, needed, shadow_percent, passed_shadow }) {
   const labels = [...(shadow_percent ? ["Shadow"] : []), ...steps.map((share) => `${share}%`)];
   const stage = liveStage + (passed_shadow ? 1 : 0);
-  const done = (index) => (state === "promoted" || index < stage ? 1 : index === stage ? compared / window : 0);
+  const done = (index) => (state === "promoted" || index < stage ? 1 : index === stage ? compared / needed : 0);
   const tone = (index) => (state === "promoted" || index < stage ? "good" : state === "running" ? "busy" : "bad");
   const item = (label, index) =>
     h(
@@ -102,10 +105,10 @@ function comparison({ candidate, incumbents, evidence, cost_factor }) {
   );
 }
 
-const abort = ({ rollout_id, capability, candidate, incumbents }) =>
+const abort = ({ rollout_id, capability, candidate, incumbents, shadow }) =>
   ask({
     title: `Abort the rollout of ${candidate}?`,
-    body: h("p", `All of ${capability} goes back to ${incumbents.join(", ")}.`),
+    body: h("p", shadow ? "It gets no more copies. No real work moves." : `Its share goes back to ${incumbents.join(", ")}.`),
     verb: "Abort",
     danger: true,
     async send() {

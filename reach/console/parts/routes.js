@@ -7,7 +7,7 @@ import { agentLink, card, empty } from "./widgets.js";
 export const routes = (rows) =>
   card(
     "Routes",
-    rows.length > 0 && "Real shares among the latest 500 tasks",
+    rows.length > 0 && "Real shares among the latest 500 tasks, since any route last changed",
     rows.length
       ? h("div.routes", rows.map(route))
       : empty("No routes", "Each step goes to the able agent with the highest priority, then the lowest load."),
@@ -21,7 +21,7 @@ const route = (row) =>
       h("span.name", row.capability),
       row.when && h("span.muted", "when ", h("code", row.when)),
       row.adaptive && h("span.tag", "adaptive"),
-      h("span.muted", row.steps ? count(row.steps, "step") : "no recent steps"),
+      h("span.muted", row.steps ? count(row.steps, "step") : "no steps counted"),
     ),
     row.agents.map(share),
   );

@@ -2,7 +2,7 @@
 
 import { getExact, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { explain, number } from "../lib/format.js";
+import { number, withCode } from "../lib/format.js";
 import { waitWords } from "./waits.js";
 import { agentLink, badge, facts, json, labelled, stateName, toneOf } from "./widgets.js";
 
@@ -34,12 +34,12 @@ export function stepPanel({ step, parent, parts }, nodes, open) {
       Version: agent_version ? h("bdi", agent_version) : null,
       Attempts: attempts || null,
       Checkpoints: step.checkpoints,
-      "Waits for": step.waiting && waitWords(step.waiting),
+      Suspended: step.waiting && waitWords(step.waiting),
       [parts?.kind === "step" ? "Steps" : "Items"]: progress && tally(progress),
       Rounds: rounds,
       After: nodes.find((node) => node.step_id === id)?.depends_on.join(", ") || null,
     }),
-    error && h("p.cause", explain(error)),
+    error && h("p.cause", withCode(error)),
     parts && partList(id, parts, open),
     h(
       "div.halves",

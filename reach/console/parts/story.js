@@ -1,10 +1,9 @@
 // What the bars cannot say: why each agent was chosen, and who decided what.
 
 import { h } from "../lib/dom.js";
-import { clock, count, duration, explain } from "../lib/format.js";
+import { capital, clock, count, duration, withCode } from "../lib/format.js";
 import { card, meter } from "./widgets.js";
 
-const capital = (text) => text[0].toUpperCase() + text.slice(1);
 const bar = ({ capability, score }) => h("li", h("span.name", capability), meter(score, "busy"), score.toFixed(2));
 
 /** The gateway words each event. A plan's details are its scores, which are drawn. */
@@ -28,7 +27,7 @@ export function story({ events, events_left_out, task }) {
         "div",
         event.step_id && [h("span.tag", event.step_id), " "],
         tell(event),
-        event.error && h("p.cause", explain(event.error)),
+        event.error && h("p.cause", withCode(event.error)),
       ),
     );
   return card(

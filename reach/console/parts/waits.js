@@ -3,18 +3,18 @@
 import { path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { clock, now, roughly } from "../lib/format.js";
-import { parse, visible } from "../lib/json.js";
+import { visible } from "../lib/json.js";
 import { randomId } from "../lib/random.js";
 import { ask, field } from "./actions.js";
-import { json, labelled } from "./widgets.js";
+import { jsonIn } from "./params.js";
+import { few, json, labelled, notice, taskLink } from "./widgets.js";
 
-const MOST = 5;
 const AWAITED = { time: "a time", signal: "a signal", answer: "an answer", call: "a call" };
 
-export const waitWords = ({ kind, since }) => `${AWAITED[kind]}, for ${roughly(now() - since)} so far`;
+export const waitWords = ({ kind, since }) =>
+  `${kind === "time" ? "sleeping" : `awaiting ${AWAITED[kind]}`}, ${roughly(now() - since)} so far`;
 
 export function waitNotices(task) {
-  const notice = (key, tone, ...body) => h("div.notice", { "data-key": key, "data-tone": tone }, body);
   const question = (each) =>
     notice(
       each.question_id,
@@ -28,16 +28,16 @@ export function waitNotices(task) {
       "warn",
       h(
         "p",
-        ["Step ", h("span.name", id), ` waits for ${AWAITED[waiting.kind]}`],
-        waiting.name && [", ", h("bdi.name", waiting.name), ","],
+        ["Step ", h("span.name", id), waiting.kind === "time" ? " has slept" : ` has waited for ${AWAITED[waiting.kind]}`],
+        waiting.name && [", ", waiting.kind === "call" ? taskLink(waiting.name) : h("bdi.name", waiting.name), ","],
         ` since ${clock(waiting.since)}`,
-        waiting.ends_at && `, until ${clock(waiting.ends_at)}`,
+        waiting.ends_at && `. ${waiting.kind === "time" ? "It wakes" : "The wait runs out"} on ${clock(waiting.ends_at)}`,
         ".",
       ),
       waiting.kind === "signal" && h("button", { onclick: () => sendSignal(task, waiting.name) }, "Send it…"),
     );
   const steps = Object.entries(task.steps).filter(([, { waiting }]) => waiting && waiting.kind !== "answer");
-  return [(task.questions ?? []).slice(0, MOST).map(question), steps.slice(0, MOST).map(suspended)];
+  return [few("question", (task.questions ?? []).map(question)), few("suspended step", steps.map(suspended))];
 }
 
 function answer({ task_id: id }, { question_id, question, schema }) {
@@ -49,7 +49,7 @@ function answer({ task_id: id }, { question_id, question, schema }) {
     schema && Object.keys(schema).length > Number(isWords) && labelled("It must fit", json(schema)),
   ];
   const send = async () => {
-    await post(path`v1/tasks/${id}/answer`, { question_id, answer: isWords ? input.value : parse(input.value) });
+    await post(path`v1/tasks/${id}/answer`, { question_id, answer: isWords ? input.value : jsonIn(input, "the answer") });
     return "Answered.";
   };
   ask({ title: "Answer the question", body, verb: "Answer", send });
@@ -60,7 +60,7 @@ export function sendSignal({ task_id: id }, name = "") {
   const data = h("textarea", { rows: 3, placeholder: "null" });
   const idempotency_key = randomId();
   const send = async () => {
-    const body = { data: parse(data.value.trim() || "null"), idempotency_key };
+    const body = { data: data.value.trim() ? jsonIn(data, "the data") : null, idempotency_key };
     await post(path`v1/tasks/${id}/signals/${named.value}`, body);
     return "Sent.";
   };

@@ -1,7 +1,7 @@
 // Where a task's time went: a bar for each attempt, and for each wait on a person and each suspension.
 
 import { h } from "../lib/dom.js";
-import { count, duration, number } from "../lib/format.js";
+import { count, duration, number, words } from "../lib/format.js";
 import { stepLink } from "./step.js";
 import { badge, card, empty, toneOf } from "./widgets.js";
 
@@ -43,7 +43,7 @@ export function waterfall({ spans, spans_left_out, unstarted_left_out, task, now
         span.checkpoints > 0 && h("small", count(span.checkpoints, "checkpoint")),
       ),
       h("div.outcome", badge(state, span.kind === "queue" && span.ended_at ? "never started" : DECISIONS[state])),
-      span.note && h(isWork ? "p.cause" : "p.remark", span.note),
+      span.note && h(isWork ? "p.cause" : "p.remark", span.kind === "person" ? span.note.replace(/^\w+/, words) : span.note),
     );
   }
 
@@ -61,7 +61,7 @@ export function waterfall({ spans, spans_left_out, unstarted_left_out, task, now
   );
   return card(
     "Waterfall",
-    h("span.legend", h("i.queued"), "in a queue", h("i.worked"), "with an agent or a person"),
+    h("span.legend", h("i.queued"), "in a queue", h("i.worked"), "running, suspended or with a person"),
     axis,
     h("ol.spans", spans.map(row)),
     spans_left_out > 0 && h("p.note", leftOut),

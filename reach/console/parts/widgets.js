@@ -2,19 +2,27 @@
 
 import { path, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { clock, explain, now, roughly, words } from "../lib/format.js";
+import { clock, count, explain, now, number, roughly, words } from "../lib/format.js";
 import { pretty } from "../lib/json.js";
 import { fileLinks } from "./files.js";
 
 const TONES = {
   good: "succeeded success idle promoted ok resume complete",
   busy: "running dispatched routing",
-  warn: "retrying waiting suspended paused retryable throttled half-open warning",
-  bad: "failed dead offline blocked open final refused unmet lost rolled_back problem",
+  warn: "retrying waiting suspended paused throttled half-open warning",
+  bad: "failed dead offline blocked open retryable final refused unmet lost rolled_back problem unknown",
   person: "need_handover need_input handover handed_over",
 };
-const LABELS = { need_handover: "needs a person", need_input: "needs an answer", unmet: "require unmet" };
+const LABELS = {
+  need_handover: "needs a person",
+  need_input: "needs an answer",
+  unmet: "require unmet",
+  unknown: "outcome unknown",
+  retryable: "failed",
+  final: "failed",
+};
 const MOST_CHARACTERS = 10_000;
+const MOST_NOTICES = 5;
 
 export const toneOf = (state) =>
   Object.keys(TONES).find((tone) => TONES[tone].split(" ").includes(state.toLowerCase())) ?? "calm";
@@ -26,6 +34,8 @@ export const badge = (state, label = stateName(state)) => h("span.badge", { "dat
 export const ago = (at) => h("time", { title: clock(at) }, `${roughly(now() - at)} ago`);
 
 export const taskHref = (id) => path`#/tasks/${id}`;
+
+export const taskLink = (id) => h("a.id", { href: taskHref(id) }, id);
 
 export const agentLink = (id) => h("a.name", { href: withQuery("#/tasks", { agent: id }) }, id);
 
@@ -51,6 +61,19 @@ export const failure = (error) =>
     h("p", explain(error)),
     error.isPassing && h("p", "Still trying."),
   );
+
+export const notice = (key, tone, ...body) => h("div.notice", { "data-key": key, "data-tone": tone }, body);
+
+/** The first few notices, and the rest behind a line that counts them. `inInbox` more were not sent to this page. */
+export function few(noun, all, inInbox = 0) {
+  const rest = all.slice(MOST_NOTICES);
+  const summary = h("summary", `And ${count(rest.length + inInbox, `more ${noun}`)}`);
+  const beyond = inInbox > 0 && h("p.muted", `${number(inInbox)} of them are only in the Inbox.`);
+  return [
+    all.slice(0, MOST_NOTICES),
+    rest.length > 0 && h("details.more", { "data-key": noun }, summary, h("div.stack", rest, beyond)),
+  ];
+}
 
 export const facts = (pairs) =>
   h(

@@ -2,7 +2,7 @@
 
 import { everyPage, get, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, duration, explain, number, percent } from "../lib/format.js";
+import { count, duration, explain, number, percent, withCode } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { ask, toast } from "../parts/actions.js";
 import { doctorButton } from "../parts/doctor.js";
@@ -33,8 +33,8 @@ function headlines(stats) {
   return [
     tile("Tasks ended", number(stats.tasks), "in the last 24 hours"),
     tile("First-touch success", percent(stats.first_touch_success), "with no retry and no person"),
-    tile("Workflow completion", percent(stats.workflow_completion), "of workflows succeeded"),
-    tile("Handover rate", percent(stats.handover_rate), "of tasks needed a person"),
+    tile("Workflow completion", percent(stats.workflow_completion), "of ended workflows succeeded"),
+    tile("Handover rate", percent(stats.handover_rate), "of ended tasks needed a person"),
     tile("Mean recovery", duration(stats.mean_recovery_ms), "from first failure to success"),
   ];
 }
@@ -43,23 +43,24 @@ const isPoor = (agent) => agent.success_rate !== null && agent.success_rate < PO
 
 const isFailing = (agent) => isPoor(agent) || agent.breaker !== "closed" || agent.status === "retrying";
 
-/** One failed attempt is not trouble: a busy fleet always has some. */
 function troubleOf(agent) {
   const cause = {
     dead: "has no live worker.",
     offline: "has missed its heartbeats.",
-    blocked: `kept failing, so its breaker is ${agent.breaker}.`,
+    blocked: `kept failing, so its breaker is ${agent.breaker}${agent.breaker === "open" ? "" : "; one success closes it"}.`,
     paused: "is paused, and starts nothing.",
   }[agent.status];
   if (cause) return cause;
   if (isPoor(agent)) return `succeeded in ${percent(agent.success_rate)} of its attempts in the last 15 minutes.`;
+  if (agent.pace && agent.queued + agent.backing_off > 0)
+    return `is throttled by 429s, so it gets about ${Number(agent.pace.toPrecision(2))} calls a second.`;
   return agent.oldest_wait_ms > LONG_WAIT_MS && "is behind with its queue.";
 }
 
 const lastError = (error) =>
   h(
     "p.last-error",
-    h("span.clipped", { title: explain(error) }, explain(error)),
+    h("span.clipped", { title: withCode(error) }, withCode(error)),
     h("a", { href: taskHref(error.task_id) }, "See the task"),
     ago(error.at),
   );
@@ -74,7 +75,7 @@ function troubles(rows) {
       agentLink(agent.agent_id),
       ` ${troubleOf(agent)}`,
       agent.queued > 0 && ` ${count(agent.queued, "step")} queued, the oldest for ${duration(agent.oldest_wait_ms)}.`,
-      agent.status === "blocked" && [" ", button(agent.agent_id, "Probe", probe)],
+      agent.breaker === "open" && agent.status === "blocked" && [" ", button(agent.agent_id, "Probe", probe)],
       agent.last_error && isFailing(agent) && lastError(agent.last_error),
     );
   return (
@@ -113,7 +114,7 @@ function agentRow(agent) {
   return [
     agent.agent_id,
     [agentLink(agent.agent_id), " ", h("bdi", agent.name), h("small.clipped", { title: offers }, offers)],
-    badge(agent.status),
+    [badge(agent.status), agent.standby && h("small", "on standby")],
     agent.breaker === "closed" ? h("span.muted", "closed") : badge(agent.breaker),
     alarming(agent.workers, !agent.workers),
     number(agent.running),
@@ -125,7 +126,7 @@ function agentRow(agent) {
     ],
     [
       alarming(percent(agent.success_rate), isPoor(agent)),
-      error && h("small", h("a", { href: taskHref(error.task_id), title: explain(error) }, "last error")),
+      error && h("small", h("a", { href: taskHref(error.task_id), title: withCode(error) }, "last error")),
     ],
     sparkline(agent.recent_ms),
     duration(agent.p95_ms),

@@ -19,6 +19,7 @@ import {
   labelled,
   loading,
   taskHref,
+  taskLink,
 } from "../parts/widgets.js";
 
 export const REASONS = {
@@ -122,7 +123,7 @@ function summary(found) {
       note && h("p.text", note),
       found.already_happened && labelled("The call went through, with this result", json(found.result)),
       facts({
-        Task: h("a.id", { href: taskHref(task_id) }, task_id),
+        Task: taskLink(task_id),
         Step: h("span.name", step_id),
         Agent: agent_id && agentLink(agent_id),
         "Idempotency key": wasSent && idempotency_key && h("span.id", idempotency_key),
@@ -133,12 +134,15 @@ function summary(found) {
   );
 }
 
+/** A step with no result is not shown as one whose result is null. */
+const resultOf = (status, value) => (status === "SUCCEEDED" || value !== null ? json(value) : h("p.muted", "None was accepted."));
+
 function earlierCalls(calls) {
   const call = ({ task_id, capability, params, status, result }) =>
     h(
       "li.body",
-      h("div.line", h("strong.name", capability), h("a.id", { href: taskHref(task_id) }, task_id), badge(status)),
-      h("div.halves", labelled("Params", json(params)), labelled("Result", json(result))),
+      h("div.line", h("strong.name", capability), taskLink(task_id), badge(status)),
+      h("div.halves", labelled("Params", json(params)), labelled("Result", resultOf(status, result))),
     );
   return card("Earlier calls", "Compare them with the params below", h("ol.hops", calls.map(call)));
 }
@@ -204,7 +208,7 @@ function hops(list) {
       "li.body",
       h("div.line", h("strong.name", step_id), agent_id && agentLink(agent_id), badge(status)),
       causes.map((cause) => h("p.cause", cause)),
-      h("div.halves", labelled("Input", json(input)), labelled("Output", json(output))),
+      h("div.halves", labelled("Input", json(input)), labelled("Output", resultOf(status, output))),
     );
   return card(
     "Last hops",

@@ -17,7 +17,7 @@ export function signIn(start, why) {
       await start();
     } catch (error) {
       token.forget();
-      throw new Error(sentence(error.message));
+      throw error;
     }
   }
 

@@ -1,20 +1,35 @@
 // One task, live: where it stands, its graph, where its time went, and why.
 
-import { getExact, path, post } from "../lib/api.js";
+import { getExact, path, post, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { clock, count, dollars, duration, explain, number, sentence } from "../lib/format.js";
+import { clock, count, dollars, duration, number, sentence, withCode } from "../lib/format.js";
 import { changed, live } from "../lib/live.js";
-import { ask } from "../parts/actions.js";
+import { ask, field } from "../parts/actions.js";
+import { calls } from "../parts/calls.js";
 import { graph } from "../parts/graph.js";
 import { loadStep, stepPanel, tally } from "../parts/step.js";
 import { story } from "../parts/story.js";
 import { stream } from "../parts/stream.js";
 import { sendSignal, waitNotices } from "../parts/waits.js";
 import { waterfall } from "../parts/waterfall.js";
-import { agentLink, badge, card, empty, facts, failure, heading, json, labelled, loading } from "../parts/widgets.js";
+import {
+  agentLink,
+  badge,
+  card,
+  empty,
+  facts,
+  failure,
+  few,
+  heading,
+  json,
+  labelled,
+  loading,
+  notice,
+  taskLink,
+} from "../parts/widgets.js";
 import { whyWaiting } from "./handover.js";
 
-const MOST_NOTICES = 5;
+const AT_A_LIMIT = "it is behind other steps, at a limit of that agent, of its quota or of this tenant";
 
 export function task({ id, caller, signal }) {
   const page = h("div.stack", heading("Task"), loading());
@@ -47,6 +62,7 @@ export function task({ id, caller, signal }) {
         trace.opened && stepPanel(trace.opened, trace.graph, open),
       ),
       waterfall(trace, jumpTo),
+      calls(trace),
       h("div.halves", story(trace), payloads(trace)),
     ],
     everyMs: (trace) => (trace.task.ended_at ? 5000 : 1000),
@@ -63,55 +79,63 @@ const missing = (id, caller) =>
     h("a", { href: "#/tasks" }, "See all tasks."),
   );
 
-const summary = ({ task, owner, session_id, now }) =>
+const summary = ({ task, owner, session_id, caller_id, now }) =>
   facts({
     Task: h("span.id", task.task_id),
     Submitted: clock(task.created_at),
     [task.ended_at ? "Took" : "So far"]: duration((task.ended_at ?? now) - task.created_at),
     By: owner || null,
+    "Called from": caller_id && taskLink(caller_id),
     Tenant: task.tenant !== (owner || "default") && h("bdi", task.tenant),
     Cost: task.usage.cost_usd > 0 && dollars(task.usage.cost_usd),
+    Tokens: tokens(task.usage),
     Session: session_id && h("bdi", session_id),
-    Trace: h("span.id", task.trace_id),
+    Trace: h("a.id", { href: withQuery("#/tasks", { trace: task.trace_id }) }, task.trace_id),
   });
+
+const tokens = ({ input_tokens: input, output_tokens: output }) =>
+  input + output > 0 && `${number(input)} in, ${number(output)} out`;
 
 const isGoing = ({ task, stopped }) => !task.ended_at && !stopped;
 
 const actions = (trace) => [
   isGoing(trace) && h("button", { "data-key": "signal", onclick: () => sendSignal(trace.task) }, "Signal…"),
-  action(trace),
+  isGoing(trace) && h("button", { "data-key": "cancel", onclick: () => cancel(trace) }, "Cancel task"),
+  trace.task.status === "FAILED" && h("button", { "data-key": "retry", onclick: () => retry(trace) }, "Retry"),
 ];
 
 /** With `retries`, the gateway acts on no later run than the one shown. */
-function action(trace) {
-  const { task_id: id, status } = trace.task;
-  const button = (label, verb, done, question) => {
-    const send = () => post(path`v1/tasks/${id}/${verb}?retries=${trace.retries}`).then(() => done);
-    return h("button", { "data-key": verb, onclick: () => ask({ ...question, verb: label, send }) }, label);
-  };
-  if (status === "FAILED") {
-    const body = h("p", "What failed, or was skipped by a failure, runs again. Other results are kept.");
-    return button("Retry", "retry", "It runs again.", { title: "Retry this task?", body });
-  }
-  const body = h("p", "Nothing more starts, and running attempts are cut off. This cannot be undone.");
-  const question = { title: "Cancel this task?", body, danger: true };
-  return isGoing(trace) && button("Cancel task", "cancel", "Cancelled.", question);
+const actOn = ({ task, retries }, verb, query) =>
+  post(withQuery(path`v1/tasks/${task.task_id}/${verb}`, { retries: String(retries), ...query }));
+
+function retry(trace) {
+  const budget = h("input", { type: "number", min: 0, step: "any", value: trace.budget_usd });
+  const isOverBudget = trace.budget_usd !== null && trace.task.error.code === "budget_exceeded";
+  ask({
+    title: "Retry this task?",
+    body: [
+      h("p", "What failed, or was skipped by a failure, runs again. Other results are kept."),
+      isOverBudget && field("The task's budget, in dollars", budget, "What it has already spent counts against this."),
+    ],
+    verb: "Retry",
+    async send() {
+      const { status } = await actOn(trace, "retry", { budget_usd: isOverBudget && budget.value });
+      return status === "FAILED" ? "It was retried, and has failed again." : "It runs again.";
+    },
+  });
 }
 
-/** The first few, and the rest behind a line that counts them. `unsent` more are not in the trace. */
-function few(noun, all, unsent = 0) {
-  const rest = all.slice(MOST_NOTICES);
-  const summary = h("summary", `And ${count(rest.length + unsent, `more ${noun}`)}`);
-  const beyond = unsent > 0 && h("p.muted", `${number(unsent)} of them are only in the Inbox.`);
-  return [
-    all.slice(0, MOST_NOTICES),
-    rest.length > 0 && h("details.more", { "data-key": noun }, summary, h("div.stack", rest, beyond)),
-  ];
-}
+const cancel = (trace) =>
+  ask({
+    title: "Cancel this task?",
+    body: h("p", "Nothing more starts, and running attempts are cut off. This cannot be undone."),
+    verb: "Cancel task",
+    danger: true,
+    send: () => actOn(trace, "cancel").then(() => "Cancelled."),
+  });
 
 /** Why it failed, or what it waits for. */
-function notices({ task, stopped, handovers, handovers_left_out, spans, events }, caller) {
-  const notice = (key, tone, ...body) => h("div.notice", { "data-key": key, "data-tone": tone }, body);
+function notices({ task, stopped, handovers, handovers_left_out, spans, events, starts_at }, caller) {
   const person = ({ handover_id, task_id = task.task_id, step_id, reason }) =>
     notice(
       handover_id,
@@ -126,10 +150,10 @@ function notices({ task, stopped, handovers, handovers_left_out, spans, events }
   const latest = [...new Map(events.map((event) => [event.step_id, event])).values()];
   const queued = new Set(spans.filter((span) => span.kind === "queue" && !span.ended_at).map((span) => span.step_id));
   const held = Map.groupBy(
-    latest.filter((event) => event.waits && queued.has(event.step_id)),
+    latest.filter((event) => event.type === "routed" && event.status === "WAITING" && queued.has(event.step_id)),
     (event) => event.agent_id,
   );
-  const stuck = ([{ step_id, agent_id, waits }, ...others]) => {
+  const stuck = ([{ step_id, agent_id, waits = AT_A_LIMIT }, ...others]) => {
     const who = ["Step ", h("span.name", step_id), others.length ? " and others wait" : " waits"];
     return notice(agent_id, "warn", h("p", who, " for ", agentLink(agent_id), `: ${waits}.`));
   };
@@ -141,9 +165,10 @@ function notices({ task, stopped, handovers, handovers_left_out, spans, events }
   const awaitsTurn = !task.ended_at && events.at(-1)?.type === "waiting_for_turn";
   const warning = (text) => notice("warning", "warn", h("p", text));
   return [
-    task.error && notice("error", "bad", h("p", explain(task.error))),
+    task.error && notice("error", "bad", h("p", withCode(task.error))),
     stopped && !task.ended_at && notice("stopped", "warn", h("p", `${sentence(stopped.message)} Nothing more starts.`)),
     few("unfinished step", cutShort.map(partly)),
+    starts_at && notice("later", "warn", h("p", `It was submitted to start on ${clock(starts_at)}.`)),
     awaitsTurn && notice("turn", "warn", h("p", "It waits for its turn, behind an earlier task of its session.")),
     waitNotices(task),
     few("handover", [...handovers, ...(task.nested_handovers ?? [])].map(person), handovers_left_out),

@@ -2,7 +2,7 @@
 
 import { page, withQuery } from "../lib/api.js";
 import { h, morph } from "../lib/dom.js";
-import { dollars, duration, explain, now } from "../lib/format.js";
+import { dollars, duration, now, withCode } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { bulkButtons } from "../parts/bulk.js";
 import { filters, wantedIn } from "../parts/filters.js";
@@ -105,9 +105,10 @@ const listing = (rows) =>
       task.task_id,
       [
         h("a.task", { href: taskHref(task.task_id) }, h("bdi.clipped", task.name), h("small.id", task.task_id)),
-        task.error && h("bdi.cause.clipped", { title: explain(task.error) }, explain(task.error)),
+        task.caller_id && h("span.tag", "nested call"),
+        task.error && h("bdi.cause.clipped", { title: withCode(task.error) }, withCode(task.error)),
       ],
-      [badge(task.status), task.waiting && h("small", `on ${waitWords(task.waiting)}`)],
+      [badge(task.status), task.waiting && h("small", waitWords(task.waiting))],
       task.tenant,
       task.agent_id ?? "–",
       dollars(task.usage.cost_usd),

@@ -18,7 +18,7 @@ _AWAITED = {"time": "a time", "signal": "a signal", "answer": "an answer", "call
 _FIXED = {
     "waiting_for_turn": "waits for an earlier task of its session",
     "deferred": "the agent will reply later",
-    "released": "its agent has room again",
+    "released": "no limit holds it back any longer",
     "question_closed": "the question of a call below it is closed",
     "call_handover_closed": "the handover of a call below it is closed",
     "rescued": "its message was lost, and was sent again",

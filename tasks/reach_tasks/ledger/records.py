@@ -97,6 +97,8 @@ class State(BaseModel, frozen=True):
     band: int = 2
     workflow: bool = False
     created_at: int = 0
+    #: From `countdown` or `eta`.
+    start_at: int | None = None
     ended_at: int | None = None
     agent: str | None = None
     #: That of the latest step to fail.

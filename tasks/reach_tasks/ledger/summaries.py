@@ -24,4 +24,6 @@ def listed(task_id: str, head: Head, state: State, error: Object | None) -> Obje
     row = summary(task_id, head, state) | {"caller_id": state.caller, "usage": state.usage.shown(), "error": cause}
     if error and (state.workflow or state.fanned_out):  # the last agent that it went to may have done well
         row["agent_id"] = None if state.stopped else state.failed_agent
+    elif state.handovers and (state.workflow or state.fanned_out):
+        row["agent_id"] = None
     return row | ({"retried_at": state.reopened_at} if state.reopened_at else {})

@@ -1,4 +1,4 @@
-"""`reach doctor`: why a capability is not being served, and the command that would mend it."""
+"""`reach doctor`: why a capability is not being served, and the command that would fix it."""
 
 import shlex
 import socket
@@ -33,7 +33,7 @@ def diagnose(ledger: Ledger, capability: str | None = None) -> list[Object]:
     findings: list[Finding] = []
     try:
         findings.extend(_redis(ledger))
-        if not _is_ill(findings):
+        if not _has_problem(findings):
             findings.extend(_fleet(ledger, ledger.fleet.fresh(), capability))
             findings.extend(_archive(ledger) if capability is None else ())
             findings.extend(_schedules(ledger) if capability is None else ())
@@ -56,7 +56,7 @@ def _files(ledger: Ledger) -> Finding:
     return Finding("ok", "files", "they can be written and read")
 
 
-def _is_ill(findings: list[Finding]) -> bool:
+def _has_problem(findings: list[Finding]) -> bool:
     return any(each.level == "problem" for each in findings)
 
 
@@ -109,7 +109,7 @@ def _fleet(ledger: Ledger, catalog: Catalog, name: str | None) -> Iterator[Findi
         found = threads.map(lambda card: list(_agent(card, health[card.agent_id], catalog)), cards)
         troubles = {card.agent_id: each for card, each in zip(cards, found, strict=True)}
     for capability in capabilities:
-        yield _capability(capability, catalog, {agent_id for agent_id, each in troubles.items() if _is_ill(each)})
+        yield _capability(capability, catalog, {agent_id for agent_id, each in troubles.items() if _has_problem(each)})
     yield from (finding for each in troubles.values() for finding in each)
     if name is None and (advice := encoder_advice(catalog.fleet)):
         yield Finding("warning", "free text", advice, f"REACH_ENCODER={MULTILINGUAL} reach worker --control")
@@ -154,9 +154,11 @@ def _capability(name: str, catalog: Catalog, troubled: set[str]) -> Finding:
     groups = [{*route.fallback, *route.weighted} for route in routes]
     if not catalog.plain_route(name) and (unrouted := permitted(catalog, name, None)):
         groups.append(unrouted)
+    if not groups:
+        return Finding("warning", name, "its agents are all on standby, so it is not served until a route names one")
     for group in groups:
         if group <= troubled:
-            return Finding("problem", name, f"is not being served by {', '.join(sorted(group))}")
+            return Finding("problem", name, f"has no healthy agent: see {', '.join(sorted(group))}")
     served = f"is served by {', '.join(sorted(set().union(*groups) - troubled))}"
     if not catalog.plain_route(name) and len(groups) == len(routes):
         return Finding("warning", name, f"{served}, but only when a route's `when` holds")
@@ -167,7 +169,7 @@ def _capability(name: str, catalog: Catalog, troubled: set[str]) -> Finding:
 
 
 def _agent(card: Card, health: AgentState, catalog: Catalog) -> Iterator[Finding]:
-    """In the order to mend them: resuming helps only once the agent and its worker are back."""
+    """In the order to fix them: resuming helps only once the agent and its worker are back."""
 
     def problem(cause: str, fix: str) -> Finding:
         return Finding("problem", card.agent_id, cause, fix)
@@ -181,7 +183,7 @@ def _agent(card: Card, health: AgentState, catalog: Catalog) -> Iterator[Finding
     if not health.workers:
         yield problem(f"it has no worker, and {health.queued} steps wait", f"reach worker {card.worker_arguments}")
     if (count := _failing_attempts(health)) and (last := health.last_error):
-        yield problem(f"{count} failed, the last with {last.code}: {last.message}", f"reach trace {last.task_id}")
+        yield problem(f"{count} failed; its last error was {last.code}: {last.message}", f"reach trace {last.task_id}")
     if health.pace and health.queued + health.backing_off:
         who = f"its quota {card.quota}" if card.quota else "it"
         yield Finding("warning", card.agent_id, f"{who} answers 429, so it gets about {health.pace:.2g} calls a second")

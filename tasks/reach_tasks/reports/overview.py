@@ -38,9 +38,10 @@ def _row(card: Card, health: AgentState) -> Object:
         "version": card.version,
         "protocol": card.protocol,
         "capabilities": [capability.name for capability in card.capabilities],
+        "standby": card.standby,
         "status": _status(health),
         **health.model_dump(include={"workers", "queued", "running", "breaker", "oldest_wait_ms"}),
-        "backing_off": health.backing_off,
+        **health.model_dump(include={"backing_off", "pace"}),
         "success_rate": round(health.succeeded / ended, 3) if ended else None,
         "has_recovered": health.long_streak > 0,
         "last_error": health.last_error and health.last_error.model_dump(),
@@ -57,9 +58,10 @@ def _status(health: AgentState) -> str:
         return "dead"
     if health.breaker != "closed":
         return "blocked"
-    if health.backing_off or (health.failures and health.failed):
+    has_work = health.running or health.queued
+    if health.backing_off or (has_work and health.failures and health.failed):
         return "retrying"
-    return "running" if health.running or health.queued else "idle"
+    return "running" if has_work else "idle"
 
 
 def capabilities(ledger: Ledger, caller: Caller = DIRECT) -> list[Object]:

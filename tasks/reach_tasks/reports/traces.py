@@ -3,16 +3,18 @@
 from collections import Counter
 from dataclasses import asdict
 
+from reach_routing.common.errors import ignoring
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import Caller
 from reach_routing.model.event_text import sentence
 from reach_routing.model.plans import Node
 from reach_routing.model.spans import WAITS, Span, spans
+from reach_routing.model.usage import MICROS
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
 from reach_tasks.lifecycle import reading
 
-MOST_SPANS, MOST_EVENTS, MOST_EDITS = 200, 400, 5
+MOST_SPANS, MOST_EVENTS, MOST_EDITS, MOST_CALLS = 200, 400, 5, 20
 #: However many spans there are, this many of each kind and outcome are shown.
 _FEWEST_ALIKE = 5
 #: Events that add nothing to the spans.
@@ -33,6 +35,7 @@ def trace(ledger: Ledger, task_id: str, caller: Caller) -> Object:
     listed = [event for event in notable if event["step_id"] not in hidden][-MOST_EVENTS:]
     handovers = _open_handovers(events)
     edits = list({event["step_id"]: event for event in events if event.get("edited")}.values())
+    state, now = task.state, ledger.server.now_ms()
     return {
         "task": document,
         "request": task.text("request"),
@@ -40,6 +43,10 @@ def trace(ledger: Ledger, task_id: str, caller: Caller) -> Object:
         "metadata": task.metadata,
         "session_id": task.session_id,
         "owner": task.head.owner,
+        "caller_id": state.caller,
+        **_calls(task, caller),
+        "starts_at": state.start_at if (state.start_at or 0) > now and not state.is_final else None,
+        "budget_usd": state.budget and state.budget / MICROS,
         "graph": [_node(node) for node in task.plan.steps.values()],
         "spans": [asdict(span) for span in shown],
         "spans_left_out": len(every_span) - len(shown),
@@ -52,9 +59,9 @@ def trace(ledger: Ledger, task_id: str, caller: Caller) -> Object:
         "edits": _edits(task, edits[:MOST_EDITS]),
         "edits_left_out": len(edits[MOST_EDITS:]),
         "retries": retries,
-        "stopped": task.state.stopped and task.state.stopped.error.model_dump(),
-        "has_stream": task.state.stream_bytes is not None,
-        "now": ledger.server.now_ms(),
+        "stopped": state.stopped and state.stopped.error.model_dump(),
+        "has_stream": state.stream_bytes is not None,
+        "now": now,
     }
 
 
@@ -67,6 +74,18 @@ def _node(node: Node) -> Object:
         "approval": spec.approval,
         "repeat": spec.repeat and spec.repeat.written(),
     }
+
+
+def _calls(task: TaskView, caller: Caller) -> Object:
+    """Each step's latest calls. A field is named `call:STEP:NUMBER`."""
+    names = sorted(task.named("call:"), key=lambda name: (-int(name.rpartition(":")[2]), name))
+    rows = []
+    for call_id in filter(None, task.stored_fields([f"call:{name}" for name in names[:MOST_CALLS]])):
+        with ignoring("task_not_found", "store_unavailable"):  # expired, another owner's, or in an archive that is down
+            call = reading.open_task(task.ledger, call_id, caller)
+            shown = {"name": call.head.name, "status": call.state.status.value, "step_id": call.state.caller_step}
+            rows.append({"task_id": call_id} | shown)
+    return {"calls": rows, "calls_left_out": len(names) - len(rows) if rows else 0}
 
 
 def _edits(task: TaskView, decisions: list[Object]) -> list[Object]:

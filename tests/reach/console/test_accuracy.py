@@ -50,6 +50,7 @@ def test_handovers_and_items_past_the_first_few_are_counted_and_reached(site, vi
     page = visit(f"#/tasks/{(task_id := fan_out('echo', 102, approval=True))}")
     page.get_by_text("And 97 more handovers").click()
     expect(page.get_by_role("link", name="Decide")).to_have_count(102)
+    expect(page.locator(".node")).to_contain_text("needs a person")
     page.locator(".node").click()
     page.get_by_label("Which items").select_option(label="101 to 102 of 102")
     expect(page.locator(".parts button")).to_have_text(["a[100] needs a person", "a[101] needs a person"])
@@ -62,8 +63,8 @@ def test_handovers_and_items_past_the_first_few_are_counted_and_reached(site, vi
 def test_spans_that_ran_are_kept_before_those_that_never_started():
     unstarted = [Span(f"a[{n}]", "queue", "x", 0, outcome="terminated") for n in range(300)]
     ran = [Span(f"b[{n}]", "attempt", "x", 0, outcome="success") for n in range(300)]
-    assert traces._most_telling(unstarted + ran[:60]) == unstarted[:140] + ran[:60]
-    assert traces._most_telling(unstarted + ran) == unstarted[:5] + ran[:195]
+    assert traces._most_useful(unstarted + ran[:60]) == unstarted[:140] + ran[:60]
+    assert traces._most_useful(unstarted + ran) == unstarted[:5] + ran[:195]
 
 
 def test_a_loop_counts_its_rounds_and_each_opens(site, visit):
@@ -88,7 +89,7 @@ def test_an_unmet_requirement_has_its_cause_and_edited_params_are_shown(site, vi
     expect(page.locator("[data-key='Params of a']")).to_contain_text('ana edited n.{\n  "n": 4')
 
 
-def test_after_a_cancel_in_mid_payment_only_what_can_be_done_is_offered(site, visit):
+def test_after_a_cancel_in_mid_payment_only_what_can_be_done_is_offered(site, visit, cli):
     go_on = threading.Event()
     bank = site.fakes["bank"].answers(lambda call: go_on.wait(60))
     calls, task_id = len(bank.calls), submit_task.delay("pay", {}).id
@@ -101,6 +102,7 @@ def test_after_a_cancel_in_mid_payment_only_what_can_be_done_is_offered(site, vi
     expect(page.locator(".heading button")).to_have_count(0)
     page.get_by_role("link", name="Decide").click()
     expect(region(page, "Params").get_by_role("button")).to_have_text(["Complete…", "Reject…"])
+    assert "resume" not in cli("handover", "show", waiting(task_id)["handover_id"]).stdout
     press(page, "Reject…")
     decisions.complete(open_ledger(), waiting(task_id)["handover_id"], {}, "ana")
     press(page, "Reject")
@@ -139,9 +141,12 @@ def test_the_list_shows_the_time_it_is_ordered_by_and_the_agent_that_failed(site
     steps = [{"id": "a", "capability": "check"}, {"id": "b", "capability": "echo"}]
     failed = submit_task.delay(steps=[*steps, {"id": "c", "capability": "echo", "depends_on": "b"}]).id
     site.wait(failed)
-    submit_task.delay(steps=[steps[1] | {"approval": True}])
+    waiting(
+        submit_task.delay(steps=[steps[1], {"id": "c", "capability": "pay", "approval": True, "depends_on": "b"}]).id
+    )
     rows = visit("#/tasks").locator("table.tasks tbody tr")
     expect(rows.nth(0).locator("[data-label=When]")).to_contain_text("submitted")
+    expect(rows.nth(0).locator("[data-label=Agent]")).to_have_text("–")
     expect(rows.nth(1).locator("[data-label=When]")).to_contain_text("ended")
     expect(rows.nth(1).locator("[data-label=Agent]")).to_have_text("picky")
 

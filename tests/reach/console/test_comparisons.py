@@ -7,6 +7,7 @@ from reach import submit_task
 from reach.testing import Answer
 from reach_tasks.comparing import stored
 from reach_tasks.ledger.filters import Filter
+from tests.reach.console.pages import press
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +20,7 @@ def site(bare):
     return bare
 
 
-def test_the_page_shows_the_counts_and_the_pairs_as_text(site, visit, tmp_path):
+def test_the_page_shows_the_counts_and_the_pairs_as_text(site, visit):
     def ask(count):
         for n in range(count):
             submit_task.delay("x.y", {"text": f"Where is order {n}?"}).get(timeout=60)
@@ -32,7 +33,18 @@ def test_the_page_shows_the_counts_and_the_pairs_as_text(site, visit, tmp_path):
     expect(page.locator(".rollout")).to_contain_text("only copies, of 100% of the work; 2 of this stage's 20")
     expect(page.locator(".stages [aria-current]")).to_have_text("Shadow")
     page.get_by_role("link", name="Show", exact=True).click()
-    expect(page.locator(".pair .badge")).to_have_text(["failed", "better", "better"])
+    expect(page.locator(".pair .badge")).to_have_text(["candidate failed", "better", "better"])
     expect(page.locator(".pair").last).to_contain_text("<b>Send us</b>")
     expect(page.locator(".comparison [data-key=success]")).to_contain_text("21% to 94%")
-    page.screenshot(path=tmp_path / "changes.png", full_page=True)
+
+
+def test_undoing_a_shadow_stage_that_changed_no_route_ends_it(site, visit):
+    site.apply(routes=[{"capability": "x.judge", "targets": "judge"}])
+    site.agent("judge-2", "x.judge", standby=True)
+    site.apply()
+    site.call("POST", "/v1/rollouts", {"capability": "x.judge", "candidate": "judge-2", "shadow": 100})
+    page = visit("#/changes")
+    press(page, f"Undo #{site.ledger.fleet.fresh().revision}…")
+    expect(page.get_by_role("dialog")).to_contain_text("This ends the rollout of judge-2 for x.judge.")
+    press(page, "Roll back")
+    expect(page.locator(".rollout[data-key='x.judge'] .badge")).to_have_text("rolled back")

@@ -77,7 +77,7 @@ def test_a_rollback_shows_its_diff_first_and_is_refused_if_that_has_changed(site
 
     site.apply(routing={"max_wait_ms": 1_234_567})
     press(page, "Roll back")
-    expect(page.get_by_role("dialog")).to_contain_text("stale_revision: the fleet has changed since")
+    expect(page.get_by_role("dialog")).to_contain_text("The fleet has changed since")
     press(page, "Back")
     press(page, f"Roll back to #{before}…")
     press(page, "Roll back")

@@ -69,7 +69,12 @@ def test_a_possible_repeat_is_shown_beside_the_first_call(site, visit):
     row = eventually(
         lambda: next((r for r in handovers.page(open_ledger(), 100)[0] if r["reason"] == "possible_repeat"), None)
     )
-    page = open_handover(visit, row)
+    page = visit(f"#/tasks/{row['task_id']}")
+    page.locator("[data-key='Called from'] a").click()
+    calls_made = region(page, "Nested calls")
+    expect(calls_made.locator(".badge")).to_have_text(["needs a person", "succeeded"])
+    calls_made.get_by_role("link").first.click()
+    page.get_by_role("link", name="Decide").click()
     expect(region(page, "Earlier calls")).to_contain_text(bank.calls[-1]["params"]["memo"])
     expect(region(page, "Earlier calls")).to_contain_text("R-1")
     press(page, "Complete…")
@@ -120,6 +125,21 @@ def test_a_task_says_that_it_waits_for_its_turn_and_that_it_was_throttled(site, 
     assert "waits for an earlier task of its session" in cli("trace", second).stdout
 
 
+def test_a_step_that_a_limit_holds_back_says_so_and_a_retry_raises_its_budget(site, visit):
+    go_on, usage = threading.Event(), {"cost_usd": 0.012, "input_tokens": 1200, "output_tokens": 30}
+    site.fakes["chat"].answers(lambda call: go_on.wait(60) and Answer(body={"result": 1, "usage": usage}))
+    steps = [{"id": name, "capability": "chat"} for name in "ab"]  # with no cost known, they start one at a time
+    page = visit(f"#/tasks/{submit_task.delay(steps=steps, budget_usd=0.015, tenant='acme').id}")
+    expect(page.locator(".notice")).to_contain_text("waits for chat: it is behind other steps, at a limit")
+    go_on.set()
+    expect_status(page, "failed")
+    expect(page.locator(".facts").first).to_contain_text("Cost$0.012Tokens1,200 in, 30 out")
+    press(page, "Retry")
+    page.get_by_label("The task's budget").fill("1")
+    press(page, "Retry")
+    expect_status(page, "succeeded")
+
+
 def test_a_failing_agent_is_shown_with_its_error_and_its_failed_task(site, visit):
     site.fakes["chat"].answers(Answer(status=400, body=b"<b>no such model</b>"))
     failed = [site.wait(submit_task.delay("chat", {}).id)["task_id"] for _ in range(3)]
@@ -127,6 +147,7 @@ def test_a_failing_agent_is_shown_with_its_error_and_its_failed_task(site, visit
     page = visit()
     trouble = region(page, "Needs attention").locator("li[data-key=chat]")
     expect(trouble).to_contain_text("<b>no such model</b>")
+    expect(page.locator("tr[data-key=bank] .badge")).to_have_text("idle")  # its last call was dropped, and not retried
     trouble.get_by_role("link", name="See the task").click()
     expect(page.locator(".facts").first).to_contain_text(failed[-1])
     submit_task.delay("chat", {})

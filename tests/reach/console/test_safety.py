@@ -1,5 +1,7 @@
 """Slips that must cost nothing: a lost reply, a stray Enter, a dialog left open, a tab left signed in."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -58,7 +60,7 @@ def test_a_new_task_dialog_makes_one_task_however_many_replies_are_lost(visit, p
     compose(page, '{"cents": 1}')
     page.get_by_label("Name or text").fill("pey")
     press(page, "Submit")
-    expect(page.locator(".problem")).to_contain_text("capability_not_found")
+    expect(page.locator(".problem")).to_have_text(re.compile("^No agent offers .*pey"))
     page.get_by_label("Name or text").fill("pay")
     press(page, "Submit")
     expect_status(page, "succeeded")
@@ -99,7 +101,7 @@ def test_an_abort_dialog_left_open_spares_a_newer_rollout(site, visit):
     site.call("POST", "/v1/rollouts/risk/abort")
     newer = site.call("POST", "/v1/rollouts", proposal | {"steps": [30, 100]})
     press(page, "Abort")
-    expect(page.get_by_role("dialog")).to_contain_text("that rollout is over")
+    expect(page.get_by_role("dialog")).to_contain_text("That rollout is over")
     assert rolling_out.status(open_ledger(), "risk") == newer
 
     press(page, "Back")
@@ -112,13 +114,11 @@ def test_an_abort_dialog_left_open_spares_a_newer_rollout(site, visit):
 def test_a_resume_or_probe_dialog_left_open_lifts_no_later_pause(site, visit):
     def is_refused(verb):
         press(page, verb)
-        expect(page.get_by_role("dialog")).to_contain_text("someone has paused old since you looked")
+        expect(page.get_by_role("dialog")).to_contain_text("Someone has paused old since you looked")
         assert overview.agents(open_ledger())[-1]["status"] == "paused"
         press(page, "Back")
 
-    open_ledger().server.client().execute_command(
-        "HSET", keys.AGENT + "old", "paused", 1
-    )  # as earlier versions stored a pause
+    open_ledger().server.client().hset(keys.AGENT + "old", "paused", 1)  # as format 1 stored a pause
     page = visit()
     for changes in ([False, True], [True]):
         press(page, "Resume old")

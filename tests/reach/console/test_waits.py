@@ -47,13 +47,22 @@ def test_the_console_answers_and_signals(site, visit):
     press(page, "Answer…")
     page.get_by_label("Answer, as JSON").fill('"big"')
     press(page, "Answer")
-    expect(page.get_by_role("dialog")).to_contain_text("invalid_params")
+    expect(page.get_by_role("alert").last).to_contain_text("integer")
+    expect(page.get_by_role("dialog")).not_to_contain_text("invalid_params")
     page.get_by_label("Answer, as JSON").fill(str(2**60 + 1))
     press(page, "Answer")
     press(page, "Send it…")
     page.get_by_label("Data, as JSON").fill('{"kg": 2}')
     press(page, "Send")
     assert site.wait(task_id)["result"] == [2**60 + 1, {"kg": 2}]
+
+
+def test_a_delayed_start_and_every_suspended_step_are_named(site, visit):
+    page = visit(f"#/tasks/{submit_task.apply_async(['refund'], countdown=600).id}")
+    expect(page.locator(".notice")).to_contain_text("It was submitted to start on")
+    page.goto(f"/#/tasks/{submit_task.delay(steps=[{'id': f's{n}', 'sleep_ms': 600_000} for n in range(7)]).id}")
+    page.get_by_text("And 2 more suspended steps").click()
+    expect(page.locator(".notice").last).to_contain_text("Step s6 has slept since")
 
 
 def test_submit_wait_asks_at_a_terminal_until_the_answer_fits(site):

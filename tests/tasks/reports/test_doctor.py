@@ -20,6 +20,7 @@ def last_word(capability):
 def test_the_doctor_names_each_cause_and_ends_with_its_fix(stack, cli):
     agent = stack.agent("a", ["weather", "alone"], heartbeat_ms=100)
     stack.agent("b", "weather")
+    stack.agent("spare", "untried", standby=True)
     stack.agent("dead", "dead", endpoint=f"http://127.0.0.1:{free_port()}/")
     stack.apply(circuit_breaker={"failure_threshold": 1, "open_timeout_ms": 600_000}, retry_policy={"max_retries": 0})
     assert "did you mean weather" in last_word("wether")[1]
@@ -31,6 +32,7 @@ def test_the_doctor_names_each_cause_and_ends_with_its_fix(stack, cli):
     stack.workers("a")
     causes = {each["subject"]: each["cause"] for each in doctor.diagnose(open_ledger())}
     assert (causes["weather"], causes["alone"]) == ("is served by a", "is served by a, and has no fallback")
+    assert "all on standby" in causes["untried"]
     for fallback, level in ([], "warning"), (["a"], "ok"):
         stack.apply(routes=[{"capability": "weather", "targets": ["a", "b"], "fallback": fallback}])
         assert [
