@@ -46,13 +46,6 @@ def ended(results):
     return [result.get(timeout=90, propagate=False) for result in results]
 
 
-def test_a_429_waits_its_retry_after_and_spends_no_retry(main):
-    main.answers(Answer(status=429, headers={"retry-after-ms": "600"}), BUSY, BUSY, Answer(status=503), {})
-    [task] = ended(many(1))
-    assert (task["status"], len(main.calls)) == ("SUCCEEDED", 5)
-    assert main.calls[1].at - main.calls[0].at >= 0.6
-
-
 def test_a_step_that_is_always_throttled_holds_up_nobody(main):
     main.answers(lambda call: BUSY if "huge" in call["params"] else {})
     huge = submit_task.delay("alone", {"huge": True})
@@ -74,6 +67,14 @@ def test_many_such_steps_among_others_do_not_keep_the_pace_down(main):
     assert (pace() or 20) >= 20
     for each in stuck:
         each.revoke()
+
+
+def test_a_429_waits_its_retry_after_and_spends_no_retry(main):
+    """After the two above, which would be slow within 10 s of a throttled step that gets through."""
+    main.answers(Answer(status=429, headers={"retry-after-ms": "600"}), BUSY, BUSY, Answer(status=503), {})
+    [task] = ended(many(1))
+    assert (task["status"], len(main.calls)) == ("SUCCEEDED", 5)
+    assert main.calls[1].at - main.calls[0].at >= 0.6
 
 
 def test_a_throttled_backlog_moves_to_a_fallback(main):
