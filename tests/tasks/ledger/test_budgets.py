@@ -101,6 +101,8 @@ def test_a_learnt_cost_is_at_most_the_whole_budget_and_a_declared_one_is_not(pla
     play.submit("a")
     play.serve("a", 1, cost_usd=2)
     learnt, declared = play.submit("a", budget_usd=1), play.submit("dear", budget_usd=1)
+    pay_for_a_checkpoint(attempt := play.take("a"), 0.5)
+    suspend_and_wake(play, attempt)
     play.serve("a", 1, cost_usd=0.5), play.serve("dear", 1)
     assert (play.ending(learnt), play.ending(declared)) == ("SUCCEEDED", "budget_exceeded")
     managing.retry(play.ledger, declared, "test", budget_usd=2)

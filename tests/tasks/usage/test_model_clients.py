@@ -56,6 +56,12 @@ def test_an_answer_to_the_sdks_own_retry_is_replayed(model):
     assert (task["result"], len(model.calls)) == ("once", 2)
 
 
+def test_a_budget_that_covers_the_answers_once_covers_their_replay(model):
+    model.answers(says("once"))
+    task, _ = run("napping", {}, tenant="frugal", budget_usd=0.0007)
+    assert (task["result"], spent(task)) == ("once", (1000, 100, 0.0007))
+
+
 def test_a_stream_is_kept_only_whole_and_its_text_is_streamed_again(model):
     model.answers(says("Half of", cut=True), says("Hello there, 世界"), says("paid again"))
     task, streamed = run("streaming", {})

@@ -40,7 +40,8 @@ do
   local function room_in_budget(task, step, budget)
     local lent, needs, is_learnt = reservations.of_callers(budget.limit, task), expected(task, step, 'cost')
     local reserved, in_the_way = reservations.all(budget.limit).amount - lent, reservations.in_the_way(budget.limit, task)
-    if needs and is_learnt and budget.spent + reserved == 0 and budget.most > 0 then needs = math.min(needs, budget.most) end
+    local paid = already_paid(step)
+    if needs and is_learnt and budget.spent + reserved <= paid and budget.most > 0 then needs = math.min(needs, budget.most) end
     local left = budget.most - budget.spent - reserved
     budget.needs = needs
     if left >= (needs or 1) then
@@ -49,8 +50,7 @@ do
     end
     if in_the_way.amount > 0 then return 0 end
     -- A step that resumes has paid for part of its work. Rather than fail, it takes what is left, if that covers the rest.
-    local unpaid = needs and needs - already_paid(step)
-    if not unpaid or unpaid < 0 or unpaid > left then return nil end
+    if not needs or paid > needs or needs - paid > left then return nil end
     budget.needs = left
     return 1
   end
