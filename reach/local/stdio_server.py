@@ -9,7 +9,7 @@ from reach_routing.common.errors import Mistake, ReachError
 from reach_routing.fleet.checks import check_card
 from reach_routing.model.cards import SECRET_PREFIX, Card
 from reach_tasks.fleet import changing
-from reach_tasks.fleet.survey import Silence, ask
+from reach_tasks.fleet.survey import NoListing, ask
 from reach_tasks.ledger import Ledger, open_ledger
 from reach_tasks.protocols import protocol
 from reach_tasks.settings import agent_secret, local_author
@@ -30,8 +30,8 @@ def run(agent_id: str, command_line: str, variables: list[str], concurrency: int
     start_logging()
     try:
         adapter.start(card := _card(ledger, agent_id), command)
-        if isinstance(silence := ask(card), Silence):
-            raise ReachError("invalid_agent", f"{agent_id}: {silence.cause}")
+        if isinstance(no_listing := ask(card), NoListing):
+            raise ReachError("invalid_agent", f"{agent_id}: {no_listing.cause}")
         change = changing.register(ledger, _card(ledger, agent_id), local_author())  # a start can take minutes
     except Mistake as mistake:
         raise ReachError(mistake.code or "invalid_agent", f"{agent_id}: {mistake}") from None

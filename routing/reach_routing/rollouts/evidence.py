@@ -1,7 +1,7 @@
 """The evidence from a rollout's real traffic: a sequential test of whether the candidate is worse than the incumbents.
 
-It bets that the candidate is worse, in five ways. If the candidate is as good, every bet is fair at best, so the
-chance that a stake of 1 ever grows to 20 is under 1 in 20, however often anyone looks (Ville's inequality).
+The test is a bet (an e-value) that the candidate is worse, in five ways. If it is as good, every bet is fair at best,
+so the chance that a stake of 1 ever grows to 20 is under 1 in 20, however often anyone looks (Ville's inequality).
 Attempts are compared only within small groups from the same moment, so an outage that hits both wins no bet.
 """
 
@@ -46,7 +46,7 @@ class Evidence(BaseModel, defer_build=True):
     bets: dict[str, list[float]] = {}
     #: Since when both sides have had attempts in the group.
     group_began: int = 0
-    #: That of the incumbents' last attempt before the group.
+    #: How the incumbents' last attempt before the group went.
     signal_before: str = ""
     stage: int = -1
     #: The candidate's attempts that this stage drew, and how many of them have been compared.

@@ -67,7 +67,7 @@ class Rollout(BaseModel, frozen=True, defer_build=True):
         return self.is_running and bool(self.shadow) and not self.has_passed_shadow
 
     def comparison(self) -> Comparison:
-        """That of its shadow stage, with nothing counted."""
+        """The comparison of its shadow stage, with nothing counted yet."""
         terms = self.model_dump(include={"id", "capability", "judge", "cost_factor"})
         return Comparison(**terms, candidate_id=self.candidate, is_live=True)
 
@@ -142,7 +142,7 @@ def begin(proposal: Proposal, catalog: Catalog, rollouts: Rollouts, rollout_id: 
 
 
 def _as_ranked(catalog: Catalog, capability: str, candidate: str) -> Route:
-    """The route nearest to having none: the top priority shares the work, and the rest take its failures."""
+    """A route that does what routing did without one: the top priority serves, and the rest take its failures."""
     priorities = {name: catalog.cards[name].priority for name in permitted(catalog, capability, None) - {candidate}}
     ranked = sorted(priorities, key=lambda name: (-priorities[name], name))
     targets = {name: 1.0 for name in ranked if priorities[name] == priorities[ranked[0]]}
@@ -156,7 +156,7 @@ def with_route(fleet: Fleet, rollout: Rollout, catalog: Catalog) -> Fleet:
 
 
 def _place(fleet: Fleet, capability: str, catalog: Catalog) -> int:
-    """Of its route with no `when`; past the end if there is none."""
+    """The index of the capability's route with no `when`; past the end if there is none."""
     for place, route in enumerate(fleet.routes):
         if route.when is None and catalog.canonical(route.capability) == capability:
             return place
@@ -175,7 +175,7 @@ def kept_in(file: Fleet, rollouts: Rollouts, catalog: Catalog, removed: Collecti
         offering = {name for name, card in cards.items() if any(each.name == capability for each in card.capabilities)}
         written = [*file.routes, None][_place(file, capability, catalog)]
         targets = written.targets if written else {}
-        if rollout.is_running and targets == rollout.route.targets:  # copied from this stage, which will pass
+        if rollout.is_running and targets == rollout.route.targets:  # the file was copied from this stage
             kept[capability] = rollout.but(outdated=[targets, *(each for each in rollout.outdated if each != targets)])
         elif targets in rollout.outdated and rollout.route.targets.keys() <= offering:
             fallback = [name for name in rollout.base.fallback if name in offering]

@@ -10,8 +10,8 @@ from reach_routing.model.observations import Observation
 FLOOR = 0.05
 #: How far one attempt and one rating move a score. Higher reacts sooner, and to noise too.
 _ATTEMPT_STEP, _RATING_STEP = 0.02, 0.08
-#: Many people rate only what was bad, so each success also forgives a little.
-_FORGIVENESS = 0.004
+#: Many people rate only what was bad, so each success also raises the rating a little.
+_RATING_RECOVERY = 0.004
 #: Agents this close to the best keep their whole weight, so that chance moves no session between equals.
 _NEAR_ENOUGH = 0.9
 _STEEPNESS = 4
@@ -33,7 +33,7 @@ class Standings(BaseModel, defer_build=True):
             standing.liked += _RATING_STEP * ((seen.signal == "good") - standing.liked)
             return
         standing.success += _ATTEMPT_STEP * ((seen.signal == "success") - standing.success)
-        standing.liked += _FORGIVENESS * (seen.signal == "success") * (1 - standing.liked)
+        standing.liked += _RATING_RECOVERY * (seen.signal == "success") * (1 - standing.liked)
 
     def weigh(self, targets: Mapping[str, float]) -> dict[str, float]:
         """Scores count relative to the best, so trouble that hits everyone moves nothing."""

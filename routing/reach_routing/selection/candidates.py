@@ -128,7 +128,7 @@ def candidates(catalog: Catalog, need: Need) -> Candidates:
         if kept:
             tiers.append(kept)
     if not tiers:
-        raise _nobody(need, found, objections)
+        raise _why_no_candidate(need, found, objections)
     found.tiers = tiers
     return found
 
@@ -170,7 +170,7 @@ def _by_route(catalog: Catalog, need: Need) -> Candidates:
         for offer in _offered(catalog, agent_id, capability) if agent_id in allowed else ():
             tiers.append(_offered(catalog, agent_id, offer.capability.fallback))
     if route:
-        # It has not been through this route if the route has since dropped every agent that it left.
+        # If the route has changed, and names no agent that failed this step, its targets have not been tried yet.
         is_new = not history.refused and allowed.isdisjoint(agent_id for agent_id, _ in history.left)
         if is_new or not history.failed_over:
             tiers.append([offers[agent_id] for agent_id, weight in route.targets.items() if weight])
@@ -185,7 +185,7 @@ def _offered(catalog: Catalog, agent_id: str, capability: str | None) -> list[Of
     return [offer] if offer else []
 
 
-def _nobody(need: Need, found: Candidates, objections: list[str]) -> ReachError:
+def _why_no_candidate(need: Need, found: Candidates, objections: list[str]) -> ReachError:
     if need.history.left:
         return ReachError(need.history.failure.code, need.history.failure.message)
     if back := next((agent for agent in need.callers if found.lost.get(agent) == _IS_A_CALLER), None):

@@ -25,8 +25,8 @@ _PROBED = "another agent needed a half-open probe"
 class HealthReader:
     """Agents' health, read only if the choice depends on it.
 
-    While `assume_healthy`, every agent is taken to be up. The ledger refuses an order whose winner, or a rival in its
-    draw, is not, and the decision is made again without hope. So the common case costs no read.
+    While `assume_healthy`, every agent is taken to be up. If the winner or a rival in its draw is not, the ledger
+    refuses the order, and the decision is made again with their real health. So the common case costs no read.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class HealthReader:
     def wants_probe(self, agent_id: str) -> bool:
         return agent_id in self._known and self._known[agent_id].wants_probe
 
-    def give_work(self, agent_id: str) -> None:
+    def count_assigned(self, agent_id: str) -> None:
         if agent_id in self._known:
             self._known[agent_id].load += 1
             self._known[agent_id].wants_probe = False
@@ -115,7 +115,7 @@ def decide(catalog: Catalog, need: Need, agents: HealthReader, seed: str) -> Dec
         waits = replace(contest.health(winner.agent_id), down_ms=since_the_last_went)
     for offer in everyone:
         lost.setdefault(offer.agent_id, "kept in reserve")
-    agents.give_work(winner.agent_id)
+    agents.count_assigned(winner.agent_id)
     return Decision(winner, waits, lost, found.route, found.route_index, outranked)
 
 
@@ -136,11 +136,11 @@ def _best_to_wait_for(offers: list[Offer], need: Need, contest: Contest) -> Offe
     A route's order beats priority.
     """
 
-    def promise(offer: Offer) -> tuple[int, bool, int]:
+    def preference(offer: Offer) -> tuple[int, bool, int]:
         nearness = {"throttled": 2, "no_worker": 1}.get(contest.health(offer.agent_id).outage or "", 0)
         return nearness, offer.key == need.current, 0 if contest.weights else offer.card.priority
 
-    return max(offers, key=promise)
+    return max(offers, key=preference)
 
 
 def _weights(catalog: Catalog, need: Need, route: Route | None, agents: HealthReader) -> dict[str, float]:

@@ -109,13 +109,16 @@ def answer_in(event: Object, step: Step) -> Answer:
 
 
 def answer_of(copy: TaskView, candidate: str) -> Answer | None:
-    """Of a finished copy. None if it never had its chance: no worker took it, or a budget was spent."""
+    """Of a finished copy. None if it was not tried: no worker took it, or a budget was spent."""
     [step], events = copy.steps([MAIN]), reading.events(copy.ledger, copy.id)
     code = step.error.code if step.error else None
-    if copy.state.stopped or not step.attempts or code in ("budget_exceeded", "agent_unavailable"):
+    ended = [each for each in events if each.get("outcome") not in (None, *NO_ANSWER)]
+    # A refused or dropped connection is `agent_unavailable` too, and that is the candidate's failure.
+    was_unserved = not step.attempts or (code == "agent_unavailable" and not ended)
+    if copy.state.stopped or was_unserved or code == "budget_exceeded":
         return None
     signals: dict[str | None, Signal] = {None: "success", ASKS_A_PERSON: "handover", "invalid_result": "invalid_result"}
-    ms = sum(each.get("agent_ms") or 0 for each in events if each.get("outcome") not in NO_ANSWER)
+    ms = sum(each.get("agent_ms") or 0 for each in ended)
     return Answer(
         agent_id=candidate, signal=signals.get(code, "error"), ms=ms, cost_micros=copy.state.usage.cost_micros
     )

@@ -1,4 +1,4 @@
-"""A rollout's shadow stage. The end of a real attempt leaves a note, and the sweeper's process makes the copy."""
+"""A rollout's shadow stage. A real attempt's end lists its step, and the sweeper's process makes the copy."""
 
 import json
 

@@ -18,22 +18,22 @@ _AT_ONCE = 16
 
 
 @dataclass
-class Silence:
-    """Why there is no listing."""
+class NoListing:
+    """Why an agent gave no list of its capabilities."""
 
     cause: str
     #: A header's secret is not set in this process, though the agent's worker may well have it.
     lacks_secret: bool = False
 
 
-def ask(card: Card) -> Listing | Silence:
+def ask(card: Card) -> Listing | NoListing:
     try:
         return protocol(card.protocol).discover(agent_request(card))
     except Failed as failed:
         cause = " ".join(printable(failed.outcome.cause, 600).split())
-        return Silence(f"cannot list what it offers at {card.endpoint or 'its stdio'} ({cause})")
+        return NoListing(f"cannot list what it offers at {card.endpoint or 'its stdio'} ({cause})")
     except ReachError as error:
-        return Silence(error.message, lacks_secret=error.code == "invalid_settings")
+        return NoListing(error.message, lacks_secret=error.code == "invalid_settings")
 
 
 class Survey:
@@ -78,7 +78,7 @@ class Survey:
         elif card.stdio:  # only its worker can ask
             card, warnings = discovery.keep(card, discovery.known(card, catalog) or card.discovered or []), []
         elif last := discovery.known(card, catalog) or card.discovered:
-            # An outage must not stop the very change that routes around it, nor a restore.
+            # An agent that is down must not block a change that routes around it, or a restore.
             card, warnings = discovery.keep(card, last), [f"{answer.cause}; it keeps the capabilities that it had"]
         elif answer.lacks_secret:
             card, warnings = discovery.keep(card, []), [f"{answer.cause}; its worker will list its capabilities"]

@@ -76,7 +76,7 @@ class StoredFleet:
         self._current: tuple[Catalog, Stored] | None = None
 
     def catalog(self, revision: int | None = None) -> Catalog:
-        """The copy in hand, loaded again if `revision` shows it to be out of date."""
+        """The cached copy, loaded again if `revision` shows it to be out of date."""
         if self._current and revision in (None, self._current[0].revision):
             return self._current[0]
         return self.fresh_and_stored()[0]

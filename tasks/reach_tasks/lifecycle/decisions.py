@@ -23,7 +23,7 @@ from reach_tasks.settings import settings
 
 
 def _find(ledger: Ledger, handover_id: str) -> tuple[TaskView, Step]:
-    """The ledger takes no decision on a task that is half reopened."""
+    """First finishes any retry that is still reopening the task, since the ledger takes no decision during one."""
     task, step = handovers.find(ledger, handover_id)
     if not task.state.jobs:
         return task, step
@@ -69,9 +69,9 @@ def complete(ledger: Ledger, handover_id: str, result: Any, by: str) -> str:
     task, step = _find(ledger, handover_id)
     catalog, capability = ledger.fleet.fresh(), step.capability or step.node_in(task.plan).spec.capability or ""
     offers = catalog.offers.get(catalog.canonical(capability), {})
-    judges = [offers[step.agent]] if step.agent in offers else list(offers.values())
+    checked_by = [offers[step.agent]] if step.agent in offers else list(offers.values())
     result = file_rights.sent_in(ledger, task.id, result, "result", DIRECT, is_result=True)
-    order = End(status=Status.SUCCEEDED, result=_taken_by_any(result, judges))
+    order = End(status=Status.SUCCEEDED, result=_taken_by_any(result, checked_by))
     return _follow(ledger.handovers.decide(task, step, "complete", by, order=order.about(step, step.history)), step)
 
 

@@ -18,7 +18,7 @@ def may_go_to(candidate: str, task: TaskView, step: Step, catalog: Catalog) -> b
 
 
 def drawn(task: TaskView, step: Step, outcome: Outcome, catalog: Catalog) -> Object | None:
-    """The note that `lua/finish.lua` leaves, if the step is to be copied."""
+    """What `lua/finish.lua` adds to the list of steps to copy; None if this one is not copied."""
     stage = catalog.shadows.get(step.capability or "")
     if not stage or task.head.shadow or step.attempts != 1 or outcome.kind in NO_ANSWER:
         return None

@@ -7,7 +7,7 @@ from reach_routing.common.errors import Mistake, ReachError, StoreUnavailable
 from reach_routing.fleet import changes, discovery
 from reach_routing.model.cards import Card
 from reach_routing.model.catalog import Catalog
-from reach_tasks.fleet.survey import Silence, ask
+from reach_tasks.fleet.survey import NoListing, ask
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.fleet import Stored
 from reach_tasks.settings import settings
@@ -53,7 +53,7 @@ class Refresher:
         return self.ledger.agents.take_refresh_turn(self._agent_id, pause_ms)
 
     def _refresh(self, card: Card, catalog: Catalog) -> None:
-        if isinstance(listing := ask(card), Silence):
+        if isinstance(listing := ask(card), NoListing):
             self._say([listing.cause])
             return
 

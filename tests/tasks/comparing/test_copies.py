@@ -63,7 +63,8 @@ def test_a_copy_is_confined_through_its_calls_and_erased_with_its_task(stack, tm
 
 def test_failing_copies_leave_the_breaker_alone_and_a_when_route_keeps_its_data(stack):
     stack.agent("old", "x.y", "real")
-    new = stack.agent("new", "x.y", Answer(status=500), standby=True, circuit_breaker={"failure_threshold": 2})
+    failures = Answer(status=500), Answer(hang_up=True)
+    new = stack.agent("new", "x.y", *failures, standby=True, circuit_breaker={"failure_threshold": 2})
     private = {"capability": "x.y", "when": "metadata.private", "targets": ["old"]}
     stack.start(routes=[private, {"capability": "x.y", "targets": ["old"]}])
     run({"n": "private"}, metadata={"private": True})
@@ -71,7 +72,7 @@ def test_failing_copies_leave_the_breaker_alone_and_a_when_route_keeps_its_data(
         run({"n": n})
     report = compare(stack)
     assert sorted(call["params"]["n"] for call in new.calls) == list(range(8))
-    assert (report["finding"], report["candidate"]["success_rate"]) == ("worse", 0)
+    assert (report["finding"], report["candidate"]["error"], report["dropped"]) == ("worse", 8, 0)
     assert stack.ledger.agents.health(["new"])["new"].outage is None
 
 
