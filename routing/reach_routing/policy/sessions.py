@@ -49,7 +49,7 @@ class Session(BaseModel, defer_build=True):
         return [Turn.model_validate_json(text) for text in self.turns]
 
     @property
-    def told(self) -> str:
+    def summary_text(self) -> str:
         gone = f"({self.dropped} earlier turn{'s' * (self.dropped > 1)} dropped)" if self.dropped else ""
         return f"{self.summary} {gone}".strip()
 
@@ -70,7 +70,7 @@ def view(session: Session, card: Card) -> Object:
     """`messages`, `summary` and `state` for one agent. Under a budget, the oldest history goes first."""
     state = {key: json.loads(text) for key, text in session.state.items() if _may_touch(card, key)}
     turns = [turn.messages() for turn in session.read_turns() if not turn.private or turn.agent_id == card.agent_id]
-    summary = session.told
+    summary = session.summary_text
     if card.context_budget is not None:
         state, room = _state_within(card.context_budget, state, card.context_keys)
         turns, room = _turns_within(room, turns)

@@ -114,7 +114,7 @@ def _written_out(state: Object) -> dict[str, str]:
 
 
 def _set_in_place(state: Object, key: str, new: Any) -> None:
-    """The tool may hold the list or the dict that the checkpoint's function changed."""
+    """Change a list or a dict in place, since the tool may hold a reference to it."""
     old = state.get(key)
     if isinstance(old, list) and isinstance(new, list):
         old[:] = new

@@ -127,7 +127,7 @@ class Journal:
         return self._wait({"id": name, "question": question, "schema": schema}, timeout)
 
     async def let_checkpoints_finish(self) -> None:
-        """Their work is being paid for."""
+        """Before a suspension, wait a little for other branches' checkpoints, or their paid work would be lost."""
         ends = asyncio.get_running_loop().time() + _FINISH_S
         while self.suspension and self.under_way and asyncio.get_running_loop().time() < ends:
             await asyncio.sleep(0.01)

@@ -149,7 +149,7 @@ class Toolbox:
 
 
 def _suspension(context: Context) -> Object | None:
-    """Whatever the tool made of the exception that it was given."""
+    """The reply of a tool that came to a wait, even if it caught the `Suspended`."""
     wait = context._journal.suspension
     return {"status": "suspend", "wait": wait} if wait else None
 

@@ -15,7 +15,7 @@ from reach_tasks.ledger.records import TaskView, not_found
 
 
 class Excuse(NamedTuple):
-    """Why an attempt that gave no answer may not be to blame."""
+    """Reasons not to count a timed-out or lost attempt as a failure."""
 
     #: It replayed every checkpoint that the attempt before it used, and stored a new one.
     advanced: bool

@@ -85,7 +85,7 @@ class Attempt:
         if task.head.shadow:
             origin.head["shadow"] = task.head.shadow
             changes |= {"session_id": None, "callback_url": None}
-        with _discreetly(self.ledger, submission, origin.caller):
+        with _hiding_suggestions(self.ledger, submission, origin.caller):
             task_id = submit(self.ledger, submission.model_copy(update=changes), origin)
         if task.state.round:
             managing.retry_call(self.ledger, task_id)
@@ -125,7 +125,7 @@ def submit_as(
         if attempt is None:
             raise ReachError("cancelled", "the attempt that this traceparent names has ended")
     if attempt is None:
-        with _discreetly(ledger, submission, caller):
+        with _hiding_suggestions(ledger, submission, caller):
             return submit(ledger, submission, origin)
     if submission.idempotency_key == message_id:  # the next attempt would have another, and so would not rejoin
         submission = submission.model_copy(update={"idempotency_key": None})
@@ -149,7 +149,7 @@ def submit_many_as(
         return [
             outcome
             if isinstance(outcome, str) or isinstance(each, ReachError)
-            else _discreet(ledger, each[0], caller, outcome)
+            else _without_suggestions(ledger, each[0], caller, outcome)
             for each, outcome in zip(batch, submit_many(ledger, batch), strict=True)
         ]
     outcomes: list[Outcome] = []
@@ -171,14 +171,14 @@ def submit_many_as(
 
 
 @contextmanager
-def _discreetly(ledger: Ledger, submission: Submission, caller: Caller) -> Iterator[None]:
+def _hiding_suggestions(ledger: Ledger, submission: Submission, caller: Caller) -> Iterator[None]:
     try:
         yield
     except ReachError as error:
-        raise _discreet(ledger, submission, caller, error) from None
+        raise _without_suggestions(ledger, submission, caller, error) from None
 
 
-def _discreet(ledger: Ledger, submission: Submission, caller: Caller, error: ReachError) -> ReachError:
+def _without_suggestions(ledger: Ledger, submission: Submission, caller: Caller, error: ReachError) -> ReachError:
     """Leave out suggestions that the caller may not call."""
     if error.code != "capability_not_found" or caller.may_call == ("*",):
         return error

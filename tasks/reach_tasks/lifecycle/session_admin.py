@@ -36,7 +36,7 @@ def dump(ledger: Ledger, session_id: str, owner: str | None, tenant: str | None)
         "messages": [
             message | {"private": turn.private} for turn in session.read_turns() for message in turn.messages()
         ],
-        "summary": session.told,
+        "summary": session.summary_text,
         "state": {key: json.loads(text) for key, text in session.state.items()},
     }
 

@@ -14,8 +14,8 @@ from reach_tasks import event_loop
 from reach_tasks.files import references
 from reach_tasks.ledger.records import TaskView
 
-#: All attempts write on the same beat, so that one run of the script serves many. Shorter costs CPU; longer, lag.
-_BEAT_S = 0.04
+#: All attempts write at the same moments, so that one run of the script serves many. Shorter costs CPU; longer, lag.
+_INTERVAL_S = 0.04
 #: A batch is one entry of the stream, which a reader takes whole.
 _BATCH_CHUNKS, _BATCH_BYTES = 256, 64 * 1024
 
@@ -55,7 +55,7 @@ class StreamWriter:
         self._write_soon()
 
     def mirror(self, chunks: list[object]) -> None:
-        """In place of `add`, for remote work: all its chunks so far. `flush` then stores what is new of them."""
+        """In index of `add`, for remote work: all its chunks so far. `flush` then stores what is new of them."""
         self._is_flushing = self._is_mirror = True
         for data in chunks:
             with suppress(ValueError):  # it has a NaN
@@ -88,12 +88,12 @@ class StreamWriter:
                 except StoreUnavailable:
                     self._is_due = True
                 if not self._is_flushing:
-                    await asyncio.sleep(_BEAT_S - time.monotonic() % _BEAT_S)
+                    await asyncio.sleep(_INTERVAL_S - time.monotonic() % _INTERVAL_S)
         finally:
             self._writing = None
 
     def _write(self) -> None:
-        """Stores what there is now. What comes meanwhile waits for the next beat."""
+        """Stores what there is now. What comes meanwhile waits for the next interval."""
         run, wanted, self._is_due = self._run, len(self._chunks), False
         while not self._is_refused:
             first, batch = self._stored, self._next_batch()
@@ -119,7 +119,7 @@ class StreamWriter:
 
     def _next_batch(self) -> list[bytes]:
         batch, size = self._chunks[self._stored : self._stored + _BATCH_CHUNKS], 0
-        for place, chunk in enumerate(batch):
-            if (size := size + len(chunk)) > _BATCH_BYTES and place:
-                return batch[:place]
+        for index, chunk in enumerate(batch):
+            if (size := size + len(chunk)) > _BATCH_BYTES and index:
+                return batch[:index]
         return batch

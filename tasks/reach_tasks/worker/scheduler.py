@@ -15,7 +15,7 @@ from reach_tasks.reports.schedules import is_unfinished
 from reach_tasks.telemetry.logs import frames, log
 
 #: How soon a new schedule is noticed.
-_LOOK_MS = 1000
+_POLL_MS = 1000
 #: A run that is still not stored after this long was missed, and gives way to a later one.
 _FIRING_MS = 5000
 
@@ -23,9 +23,9 @@ _FIRING_MS = 5000
 def fire_due(ledger: Ledger) -> float:
     """Gives the seconds until it should be called again."""
     if not (schedules := ledger.fleet.fresh().fleet.schedules):
-        return _LOOK_MS / 1000
+        return _POLL_MS / 1000
     records, now = ledger.schedules.all(), ledger.server.now_ms()
-    pause_ms = _LOOK_MS
+    pause_ms = _POLL_MS
     for name, schedule in schedules.items():
         if (stored := records.get(name)) and stored.state.timing == schedule.timing:
             try:
@@ -38,7 +38,7 @@ def fire_due(ledger: Ledger) -> float:
 def _advance(ledger: Ledger, schedule: Schedule, stored: StoredSchedule, now: int) -> int:
     """Gives the milliseconds until there is more to do."""
     state = stored.state
-    wait_ms = _LOOK_MS if (due := schedule.next_at(state.after)) is None else due - now
+    wait_ms = _POLL_MS if (due := schedule.next_at(state.after)) is None else due - now
     if state.firing_since and (wait_ms > 0 or now - state.firing_since < _FIRING_MS):
         return _submit(ledger, schedule, stored)
     if wait_ms > 0:
@@ -60,7 +60,7 @@ def _submit(ledger: Ledger, schedule: Schedule, stored: StoredSchedule) -> int:
         submit(ledger, Submission.of(schedule.work), origin)
     except ReachError as error:
         if error.code in ("overloaded", "store_unavailable"):
-            return _LOOK_MS
+            return _POLL_MS
         store_refusal(ledger, error, origin)  # as a failed task, where people look
     ledger.schedules.update(stored, firing_since=None)
     return 0

@@ -1,4 +1,4 @@
-"""A Python agent's worker, among those of other versions of its class. The newest that is live has the card."""
+"""Two versions of a Python agent may run side by side. The fleet has the card of the newest with a live worker."""
 
 from functools import cached_property
 
@@ -22,7 +22,7 @@ class Version:
         self._has_card, self._refused_at = False, -1
 
     def check(self) -> None:
-        """Before the class is loaded. Beside a live version, the card waits until this one can serve."""
+        """Before the class is loaded. If another version is live, the card is only checked, and is stored later."""
         if (
             self.ledger.agents.announce_version(self.card.agent_id, self.digest, is_live=False).others
             and self.card.agent_id in self.ledger.fleet.fresh().cards

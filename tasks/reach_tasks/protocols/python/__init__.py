@@ -56,7 +56,7 @@ class Adapter(Protocol):
     def __call__(self, call: Call) -> Outcome:
         host = self._host_with_room()
         try:
-            with host.place_for(call):
+            with host.holding(call):
                 if complaint := event_loop.wait(host.loaded):
                     log.error("the agent's new process did not load", agent_id=call.card.agent_id, cause=complaint)
                     return Outcome(Kind.UNSERVED, "agent_unavailable", complaint, did_not_happen=True)
@@ -80,17 +80,17 @@ class Adapter(Protocol):
 
     def _host_with_room(self) -> HostProcess:
         """There may be none, when an attempt that waits on a nested call has lent its slot."""
-        while any(host.is_in_doubt for host in self._hosts) and not self._with_room():
+        while any(host.may_be_blocked for host in self._hosts) and not self._with_room():
             event_loop.sleep(0.005)
         return min(self._with_room(), key=_load, default=None) or self._replacement()
 
     def _with_room(self) -> list[HostProcess]:
         most = self.program.attempts_per_process
-        return [host for host in self._hosts if host.is_open and not host.is_in_doubt and len(host.places) < most]
+        return [host for host in self._hosts if host.is_open and not host.may_be_blocked and len(host.calls) < most]
 
     def _keep_enough(self, just_used: HostProcess) -> None:
         self._hosts = [host for host in self._hosts if host.is_open]
-        if len(self._hosts) > self.program.processes and not just_used.places:
+        if len(self._hosts) > self.program.processes and not just_used.calls:
             just_used.kill()
         while len(self._hosts) < self.program.processes:
             self._replacement()
@@ -104,4 +104,4 @@ class Adapter(Protocol):
 
 
 def _load(host: HostProcess) -> tuple[bool, int]:
-    return not host.loaded.done(), len(host.places)
+    return not host.loaded.done(), len(host.calls)

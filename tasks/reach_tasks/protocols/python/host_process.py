@@ -19,7 +19,7 @@ from reach_tasks.protocols.process_group import ProcessGroup
 
 #: How long a host has to answer a STOP, and how long the tool then has to clean up.
 _ANSWER_S, _CLEAN_UP_S = 5, 2
-#: In place of a blocker's lease, when the host ends before it answers.
+#: Stands for the lease of the attempt that blocked the loop, when the host is killed before it says which.
 _ANOTHER = "another"
 _CUT_OFF = replace(outcomes.lost("another attempt held up its process"), is_excused=True)
 
@@ -35,11 +35,11 @@ class HostProcess(asyncio.Protocol):
         #: Whether it takes more attempts.
         self.is_open = True
         #: The calls that it has been given, by lease.
-        self.places: dict[str, Call] = {}
+        self.calls: dict[str, Call] = {}
         self._outcomes: dict[str, asyncio.Future[Outcome]] = {}
         #: Gives the lease of the attempt that blocks its event loop, or None if it is free.
         self._answers: dict[str, asyncio.Future[str | None]] = {}
-        #: Tools that were told to stop, and have not; and whether one has had its time.
+        #: By lease, the tools that still run after a STOP: whether their time to clean up is over.
         self._stopping: dict[str, bool] = {}
         self._reader = host_frames.Reader()
         self._ending: Outcome | None = None
@@ -55,18 +55,18 @@ class HostProcess(asyncio.Protocol):
             self._loop.call_later(load_limit_s, self._fail_load, f"it did not load within {load_limit_s:.0f} s")
 
     @property
-    def is_in_doubt(self) -> bool:
-        """It has a STOP to answer, so it may be blocked."""
+    def may_be_blocked(self) -> bool:
+        """It has yet to answer a STOP."""
         return self.is_open and bool(self._answers)
 
     @contextmanager
-    def place_for(self, call: Call) -> Iterator[None]:
-        self.places[call.lease] = call
+    def holding(self, call: Call) -> Iterator[None]:
+        self.calls[call.lease] = call
         try:
             yield
         finally:
-            del self.places[call.lease]
-            self._kill_if_spent()
+            del self.calls[call.lease]
+            self._kill_if_unwanted()
 
     async def run(self, call: Call) -> Outcome:
         lease = call.lease
@@ -89,7 +89,7 @@ class HostProcess(asyncio.Protocol):
             self._loop.call_later(max(own_timeout_s, _CLEAN_UP_S), self._close_if_running, lease)
         else:
             self.is_open = False  # the blocker has until its own timeout
-            if blocker not in self.places:
+            if blocker not in self.calls:
                 self.kill()
             return replace(_CUT_OFF)
         return None
@@ -105,9 +105,9 @@ class HostProcess(asyncio.Protocol):
         for frame in self._reader.feed(data):
             match frame:
                 case Frame.CHUNK, lease, None if lease in self._outcomes:
-                    self.places[lease].stream.reset()
+                    self.calls[lease].stream.reset()
                 case Frame.CHUNK, lease, chunk if lease in self._outcomes:
-                    self.places[lease].stream.add(chunk.encode())
+                    self.calls[lease].stream.add(chunk.encode())
                 case Frame.REPLY, lease, reply:
                     self._stopping.pop(lease, None)
                     _give(self._outcomes.pop(lease, None), outcomes.of_reply(reply))
@@ -139,15 +139,15 @@ class HostProcess(asyncio.Protocol):
     def _after_clean_up(self, lease: str) -> None:
         if lease in self._stopping:
             self._stopping[lease] = True
-            self._kill_if_spent()
+            self._kill_if_unwanted()
 
     def _close_if_running(self, lease: str) -> None:
         if lease in self._stopping:
             self.is_open = False
-            self._kill_if_spent()
+            self._kill_if_unwanted()
 
-    def _kill_if_spent(self) -> None:
-        if not self.places and (not self.is_open or any(self._stopping.values())):
+    def _kill_if_unwanted(self) -> None:
+        if not self.calls and (not self.is_open or any(self._stopping.values())):
             self.kill()
 
     def _fail_load(self, complaint: str) -> None:

@@ -25,7 +25,7 @@ function JOBS.erase(task, job)
   if not scan_calls(task, job, erase) then return end
   if state.session then erase_turns(task) end
   forget_example(task.id)
-  if state.turn then leave_line(task) end
+  if state.turn then leave_turns(task) end
   if state.idempotency then call('PEXPIRE', KEY.IDEMPOTENCY .. state.idempotency, state.keep_finished_ms, 'NX') end
   call('ZREM', KEY.INDEX .. state.status, task.id)
   call('ZREM', KEY.DUE, 'ended|' .. task.id, 'expiry|' .. task.id)

@@ -28,7 +28,7 @@ local function take_turn(task)
   task.state.awaiting_turn = nil
 end
 
-local function leave_line(task)
+local function leave_turns(task)
   release_snapshot(task)
   call('ZREM', KEY.TURNS .. task.state.session, task.id)
   task.state.turn, task.state.awaiting_turn, task.touched = nil, nil, true
@@ -36,7 +36,7 @@ end
 
 local function interrupt(task)
   stop(task, 'TERMINATED', {code = 'cancelled', message = 'a later task of its session interrupted it'})
-  leave_line(task)
+  leave_turns(task)
 end
 
 function JOBS.interrupt(task)
@@ -51,7 +51,7 @@ function JOBS.interrupt(task)
   end
 end
 
--- The whole line is set aside at once, so that none of it gets a turn while the job goes through it.
+-- The whole queue is set aside at once, so that none of its tasks gets a turn while the job cancels them.
 local function interrupt_others(task)
   call('RENAME', KEY.TURNS .. task.state.session, KEY.INTERRUPTED .. task.id)
   start_job(task, {kind = 'interrupt'})
@@ -61,7 +61,7 @@ local function stop_if_interrupted(task)
   if task.state.turn and not call('ZSCORE', KEY.TURNS .. task.state.session, task.id) then interrupt(task) end
 end
 
-local function join_line(task, at_the_front)
+local function join_turns(task, at_the_front)
   local state = task.state
   local key, mode = KEY.TURNS .. state.session, state.session_mode
   if mode ~= 'parallel' then state.session_mode = nil end -- after a wait or a retry it just queues
@@ -77,7 +77,7 @@ local function has_turn(task)
   local turn = task.state.turn
   local is_away = turn == 'later' or turn == 'lent'
   if is_away and not task.is_new then stop_if_interrupted(task) end
-  if is_away and is_going(task) then join_line(task, turn == 'lent') end
+  if is_away and is_going(task) then join_turns(task, turn == 'lent') end
   return is_going(task) and task.state.turn ~= 'waiting'
 end
 
@@ -109,7 +109,7 @@ table.insert(before_reply, function(reply)
   for _, task in pairs(tasks) do
     local turn = task.state.turn
     if turn and not is_going(task) then
-      leave_line(task)
+      leave_turns(task)
     elseif turn == 'taken' and only_waits(task.state) then
       release_snapshot(task)
       set_turn(task, 'lent', AWAY)
