@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Container, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -30,25 +31,27 @@ def _libraries(source: str, found: dict[str, str]) -> dict[str, str]:
 
 
 def _with_libraries(body: str) -> str:
-    parts, used = [body], set(_NAMES.findall(body))
+    """Lua allows 200 locals at once, so each library is a block, and only the names that it shares are outside it."""
+    blocks, shared, mentions = [body], list[str](), Counter(_NAMES.findall(body))
     for library in reversed(_libraries(f"-- Uses: base\n{body}", {}).values()):
-        parts.append(_scoped(library, used))
-        used.update(_NAMES.findall(library))
-    return "\n".join(reversed(parts))
+        blocks.append(_as_block(library, mentions, shared))
+        mentions.update(_NAMES.findall(library))
+    # To build a function, Lua searches for each local that it names, from the last one declared.
+    shared.sort(key=mentions.__getitem__)
+    return "\n".join([f"local {', '.join(shared)}", *reversed(blocks)])
 
 
-def _scoped(library: str, used_later: set[str]) -> str:
-    """Lua allows 200 locals at once, so a library is a block, and only what later code names is declared outside it."""
-    shared: list[str] = []
+def _as_block(library: str, used_later: Container[str], shared: list[str]) -> str:
+    """Adds to `shared` the locals that later code names, and only assigns to those."""
 
-    def declared_outside(local: re.Match[str]) -> str:
-        if used_later.isdisjoint(names := local["names"].split(", ")):
+    def unless_shared(local: re.Match[str]) -> str:
+        names = local["names"].split(", ")
+        if not any(name in used_later for name in names):
             return local[0]
         shared.extend(names)
         return local[0].removeprefix("local ") if local["function"] or local["value"] else ""
 
-    block = _LOCAL.sub(declared_outside, library)
-    return f"local {', '.join(shared)}\n" * bool(shared) + f"do\n{block}\nend"
+    return f"do\n{_LOCAL.sub(unless_shared, library)}\nend"
 
 
 class ScriptCall(NamedTuple):

@@ -60,6 +60,8 @@ def test_a_step_that_is_always_throttled_holds_up_nobody(main):
 
 
 def test_many_such_steps_among_others_do_not_keep_the_pace_down(main):
+    main.answers(BUSY, {})
+    assert ended(many(1))[0]["status"] == "SUCCEEDED"  # so 429s are known to pass
     main.answers(lambda call: BUSY if call["params"]["n"] % 5 == 0 else {})
     results = many(200)
     passing, stuck = [each for n, each in enumerate(results) if n % 5], results[::5]
@@ -70,7 +72,6 @@ def test_many_such_steps_among_others_do_not_keep_the_pace_down(main):
 
 
 def test_a_429_waits_its_retry_after_and_spends_no_retry(main):
-    """After the two above, which would be slow within 10 s of a throttled step that gets through."""
     main.answers(Answer(status=429, headers={"retry-after-ms": "600"}), BUSY, BUSY, Answer(status=503), {})
     [task] = ended(many(1))
     assert (task["status"], len(main.calls)) == ("SUCCEEDED", 5)

@@ -7,7 +7,7 @@
 local task = open_task(args.task)
 local step = task and open_step(task, args.step)
 if not step or step.lease ~= args.lease then return {refused = 'stale'} end
-local journal, prefix = open_journal(step, 'checkpoints')
+local journal, prefix = journals.open(step, 'checkpoints')
 local bytes = unpacked_size(args.member)
 
 -- This field has the last attempt that used the checkpoint.
@@ -30,7 +30,7 @@ for _, name in ipairs(args.replayed) do
   end
 end
 store_blobs(task)
-add_entry(task, step, 'checkpoints', args.member, bytes)
+journals.add(task, step, 'checkpoints', args.member, bytes)
 put(task, mark_of(args.name), step.attempts)
 journal.used = journal.used + 1
 step.checkpoints, step.resumes_at, step.advanced_in = journal.count, step.agent, journal.owed == 0 and step.attempts or nil

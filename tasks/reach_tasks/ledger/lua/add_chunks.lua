@@ -7,7 +7,7 @@
 local task = open_task(args.task)
 local step = task and open_step(task, args.step)
 if not step or step.lease ~= args.lease or task.state.shadow then return end
-if (step.stream and step.stream.run or 0) < args.run then reset_stream(task, step) end
+if (step.stream and step.stream.run or 0) < args.run then streams.reset(task, step) end
 
 local state, lines = task.state, blob(1)
 local stream = step.stream or {run = args.run, count = 0, bytes = 0}
@@ -22,7 +22,7 @@ if stream.run == args.run and stream.count == args.first and not stream.is_cut t
   local size = #lines - math.max(args.count - 1, 0)
   local fits = state.stream_bytes + size <= MOST_STREAM_BYTES
   if fits and args.count > 0 then
-    stream.last = add_to_stream(task, 'step', step.id, 'chunks', lines)
+    stream.last = streams.add(task, 'step', step.id, 'chunks', lines)
     stream.first, stream.count = stream.first or stream.last, stream.count + args.count
     stream.at, stream.digest = now, args.digest
     charge(size)
@@ -30,7 +30,7 @@ if stream.run == args.run and stream.count == args.first and not stream.is_cut t
   if args.overflows or not fits then
     stream.is_cut = true
     charge(MOST_STREAM_BYTES - state.stream_bytes) -- so that no other step's chunk follows the gap
-    warn(task, step, STREAM_CUT)
+    warn(task, step, streams.CUT_WARNING)
   end
 end
 return {stored = stream.count, is_cut = stream.is_cut}

@@ -6,7 +6,7 @@ local attempt = args.attempt
 local task = open_task(attempt.task)
 local step = task and open_step(task, attempt.step)
 if step and step.lease == attempt.lease then
-  add_reports(task, step, args.usage)
+  reports.add(task, step, args.usage)
 elseif task then
-  add_late_reports(task, attempt.lease, args.usage, not args.is_reply and attempt)
+  reports.add_late(task, attempt.lease, args.usage, not args.is_reply and attempt)
 end

@@ -13,7 +13,7 @@ for _, order in ipairs(outdated and {} or args.orders) do
   done = done + 1
   local step = open_live_step(task, order.step)
   if step and step.version == order.version then
-    if has_turn(task) then recorded = carry_out(task, step, order, {}) or recorded else await_turn(task, step) end
+    if has_turn(task) then recorded = carry_out(task, step, order, {}) or recorded else turns.await(task, step) end
   end
 end
 local reply = progress(task)

@@ -8,8 +8,8 @@ local task = open_live_task(args.task)
 if not task then return {gone = true} end
 local step = open_live_step(task, args.step)
 local is_open = step and step.wait and step.wait.question_id == args.question_id
-local counts = is_open and not is_wait_over(step)
-if is_open then wake(task, step, counts and blob(1) or nil, counts and args.by or nil) end
+local counts = is_open and not waits.is_over(step)
+if is_open then waits.wake(task, step, counts and blob(1) or nil, counts and args.by or nil) end
 local reply = progress(task)
 reply.head, reply.recorded = get(task, 'head'), counts or nil
 return reply

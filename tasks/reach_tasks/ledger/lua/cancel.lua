@@ -7,6 +7,6 @@
 local task = open_live_task(args.task)
 if not task then return {gone = true} end
 if args.round and args.round ~= (task.state.round or 0) then return progress(task) end
-stop(task, 'TERMINATED', {code = 'cancelled', message = 'the task was cancelled'}, args.by)
-if task.state.jobs then fall_behind(task) end
+stopping.stop(task, 'TERMINATED', {code = 'cancelled', message = 'the task was cancelled'}, args.by)
+if task.state.jobs then jobs.leave_to_sweeper(task) end
 return progress(task)

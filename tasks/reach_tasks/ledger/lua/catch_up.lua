@@ -5,7 +5,7 @@
 -- Uses: dispatch, reopening, erasing
 
 local task = open_live_task(args.task)
-if task then run_jobs(task) else call('ZREM', KEY.DUE, 'jobs|' .. args.task) end
+if task then jobs.run(task) else call('ZREM', KEY.DUE, 'jobs|' .. args.task) end
 if not tasks[args.task] then return {gone = true} end
 local reply = progress(task)
 reply.head = get(task, 'head')

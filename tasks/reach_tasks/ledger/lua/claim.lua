@@ -7,23 +7,24 @@
 local task, agent = open_live_task(args.task), open_agent(args.agent)
 if agent.shared or agent.quota then agent.freed = true end
 if not task then return {gone = true} end
-stop_if_interrupted(task)
+if task.state.turn then turns.stop_if_interrupted(task) end
 local step = open_live_step(task, args.step)
 
 local function fits(found)
   for _, each in ipairs(found) do
     if each.free <= 0 then return false end
   end
-  return room(agent, task.state.caller) > 0 and limits.quota_room(task, step, agent) > 0
+  return room_for(task, step, agent) > 0
 end
 
 local function start(found)
   local pacer = pacer_of(agent)
-  local wait_ms = limits.reserve(task, step, agent, found, math.max(step.not_before or now, (next_call(agent)))) - now
+  local at = math.max(step.not_before or now, (next_call(agent)))
+  local wait_ms = ((found[1] or agent.quota) and limits.reserve(task, step, agent, found, at) or at) - now
   if agent.interval_ms then set_agent(agent, 'next_call_at', now + wait_ms + agent.interval_ms) end
   if pacer.pace then set_agent(pacer, 'last_call_at', now + wait_ms) end
   move(task, step, 'RUNNING')
-  if step.stream then reset_stream(task, step) end
+  if step.stream then streams.reset(task, step) end
   step.place, step.lease, step.secret, step.started_at = 'running', args.lease, args.secret, now + math.ceil(wait_ms)
   step.attempts, step.probe, step.paced_at = step.attempts + 1, agent.opened_at, pacer.paced_at
   step.once = call('SISMEMBER', KEY.AT_MOST_ONCE, step.capability) == 1 or (args.once or {})[step.capability]
@@ -53,7 +54,8 @@ end
 local ours = step and step.agent == agent.id
 local backed_off = ours and step.status == 'RETRYING' and step.not_before <= now + RATE_HORIZON_MS
 if ours and (step.place == 'queued' or backed_off) then
-  local found, overrun = limits.room(task, step)
+  local found, overrun = {}, nil
+  if may_be_limited(task) then found, overrun = limits.room(task, step) end
   if found and fits(found) then start(found) else make_ready(task, step) end
   if overrun then step.over_budget, agent.freed = overrun, true end
 end
@@ -70,8 +72,8 @@ if ours and step.lease == args.lease then -- also when the reply to this same cl
   end
   attach_blobs(reply, task, reply.fields, reply.upstream or {})
   reply.fields.session = task.state.session and get(task, 'session') or cjson.null
-  reply.journals = step.journals and journal_fields(step)
-  reply.snapshot = small_snapshot(task)
+  reply.journals = step.journals and journals.fields(step)
+  reply.snapshot = task.state.snapshot and sessions.small_snapshot(task)
   reply.fields.request = (task.state.session or task.state.planning) and get(task, 'request') or cjson.null
   reply.signing_secret = agent.alive_until and call('HGET', KEY.WEBHOOK_SECRETS, 'agent:' .. agent.id) or nil
 end

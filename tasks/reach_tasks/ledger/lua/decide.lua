@@ -8,7 +8,7 @@
 local task = open_live_task(args.task)
 if not task then return {gone = true} end
 local step = open_live_step(task, args.step)
-if has_job(task, 'reopen') then return progress(task) end
+if jobs.has(task, 'reopen') then return progress(task) end
 if not step or not step.handover or step.handover.id ~= args.handover then return progress(task) end
 if task.state.stopped and args.decision == 'resume' then return progress(task) end
 
@@ -23,7 +23,7 @@ end
 
 note_closed(task, step, {type = 'decided', decision = args.decision, by = args.by})
 emit(task, step, {type = 'decided', handover_id = args.handover, decision = args.decision, by = args.by, edited = args.edited})
-if step.remote and args.decision == 'resume' then resume_remote(step, args.edited) end
+if step.remote and args.decision == 'resume' then remotes.resume(step, args.edited) end
 if args.order then
   carry_out(task, step, args.order, {})
 else
@@ -34,7 +34,7 @@ else
     task.state.stopped = {status = 'TERMINATED', error = task.state.stopped.status == 'TERMINATED' and task.state.stopped.error or args.error}
     end_if_stopped(task)
   else
-    stop(task, 'TERMINATED', args.error, args.by)
+    stopping.stop(task, 'TERMINATED', args.error, args.by)
   end
 end
 local reply = progress(task)

@@ -11,7 +11,7 @@ local function has_waited(nested)
   local state = nested.state
   if FINAL[state.status] then return false end
   local found = state.has_waited or state.handed_over or (state.start_at or 0) > now
-  scan_calls(nested, {}, function(inner) found = found or has_waited(inner) end)
+  jobs.scan_calls(nested, {}, function(inner) found = found or has_waited(inner) end)
   return found
 end
 

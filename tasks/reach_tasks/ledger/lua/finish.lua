@@ -26,8 +26,9 @@ end
 local NEITHER_WAY = {throttled = true, handover = true, busy = true, suspended = true}
 
 local function note_health(agent, task, step, attempt)
-  if attempt.outcome == 'throttled' then slow_down(pacer_of(agent), step) end
-  if attempt.outcome == 'success' then speed_up(pacer_of(agent), step) end
+  local pacer = pacer_of(agent)
+  if attempt.outcome == 'throttled' then throttling.slow_down(pacer, step) end
+  if attempt.outcome == 'success' and (pacer.pace or step.throttles) then throttling.speed_up(pacer, step) end
   if task.state.shadow then return end -- real work is routed by an agent's health
   if not (NEITHER_WAY[attempt.outcome] or attempt.excused) then add_to_tally(agent, attempt.outcome == 'success') end
   if attempt.error and attempt.outcome ~= 'handover' then
@@ -60,11 +61,11 @@ end
 local function note_remote(step, remote)
   local is_known = step and step.remote and step.remote.id == remote.id
   if not step or step.lease ~= args.lease then
-    if not is_known and not remote.ended then cancel_remote(remote) end
+    if not is_known and not remote.ended then remotes.cancel(remote) end
   elseif remote.ended then
     step.remote = nil
   else
-    if step.remote and not is_known then abandon_remote(step) end
+    if step.remote and not is_known then remotes.abandon(step) end
     remote.edited, remote.ended = some(remote.edited), nil
     step.remote = remote
   end
@@ -75,13 +76,13 @@ local step, attempt = task and open_live_step(task, args.step), args.attempt
 if args.remote then note_remote(step, args.remote) end
 if not task then return {gone = true} end
 if not step or step.lease ~= args.lease then
-  if args.usage and not attempt.unanswered then add_late_reports(task, args.lease, args.usage) end
+  if args.usage and not attempt.unanswered then reports.add_late(task, args.lease, args.usage) end
   return progress(task)
 end
 if args.order.kind == 'defer' and step.place == 'deferred' then return progress(task) end
 if args.if_expired and (tonumber(call('ZSCORE', KEY.LEASES, ref_of(task, step))) or math.huge) > now then return progress(task) end
 
-if args.usage then add_reports(task, step, args.usage) end
+if args.usage then reports.add(task, step, args.usage) end
 local agent, event = open_agent(step.agent), {}
 if attempt.outcome == 'unserved' and args.order.kind == 'reroute' then -- no tool ran, so it was no attempt
   event = {attempt = step.attempts, outcome = attempt.outcome, agent_ms = 0}
@@ -109,7 +110,7 @@ end
 if args.closes_breaker and step.probe == agent.opened_at then
   for _, field in ipairs({'failures', 'opened_at', 'probes'}) do set_agent(agent, field, nil) end
 end
-if args.session then write_session(task, args.session) end
+if args.session then sessions.write(task, args.session) end
 if not attempt.unanswered and args.order.kind ~= 'defer' then task.answer = {lease = step.lease, outcome = attempt.outcome} end
 carry_out(task, step, args.order, event)
 -- A rescued step is about to ask for its slot again, so the backlog does not get it yet.

@@ -9,7 +9,7 @@ local MOST_BYTES, MOST_HANDOVERS = 1048576, 100
 if not has_budget() then return {later = true} end
 local task = open_live_task(args.task)
 if not task then return {gone = true} end
-if task.state.stopping and not has_job(task, 'reopen') then run_jobs(task) end -- so that it ends with no sweeper too
+if task.state.stopping and not jobs.has(task, 'reopen') then jobs.run(task) end -- so that it ends with no sweeper too
 if args.only_final and not FINAL[task.state.status] then return end
 local outline, steps, results, unread, size = decode(get(task, 'outline')), {}, {}, {}, 0
 for index, id in ipairs(outline.steps) do

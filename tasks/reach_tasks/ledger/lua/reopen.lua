@@ -19,7 +19,7 @@ if caller and not abandoned and (caller.state.reopened_at or 0) < state.ended_at
 call('ZREM', KEY.INDEX .. state.status, task.id)
 call('ZREM', KEY.OUTBOX, task.id)
 if state.ended_at and not state.chore then count_task(state, -1) end
-if state.session then set_turn(task, 'later', AWAY) end
+if state.session then turns.join_later(task) end
 state.status, state.open, state.failed, state.stopped, state.ended_at = 'PENDING', args.open, nil, nil, nil
 state.round, state.reopened_at, state.follow_up = (state.round or 0) + 1, now, state.follows_up
 state.deadline_at = state.deadline_ms and now + state.deadline_ms
@@ -33,7 +33,7 @@ call('ZADD', KEY.INDEX .. 'OPEN', now, task.id)
 emit(task, nil, {type = 'reopened', status = 'PENDING', by = args.by})
 
 call('PERSIST', KEY.RESETS .. args.list)
-start_job(task, {kind = 'reopen', list = args.list, most_bytes = args.most_bytes})
+jobs.start(task, {kind = 'reopen', list = args.list, most_bytes = args.most_bytes})
 if state.open == 0 then end_task(task, 'SUCCEEDED') end -- a person had settled all that was left
 local reply = progress(task)
 reply.recorded = true

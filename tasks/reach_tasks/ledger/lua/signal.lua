@@ -10,7 +10,7 @@ local data, state = blob(1), task.state
 
 -- A wait that has run out is over, even if no sweeper has seen to it yet.
 local function give_to_a_waiter()
-  local key = waiters_key(task.id, args.name)
+  local key = waiters.key(task.id, args.name)
   while true do
     local ref = call('ZRANGE', key, 0, 0)[1]
     if not ref then return false end
@@ -18,8 +18,8 @@ local function give_to_a_waiter()
     local waiter = open_live_task(task_id)
     local step = waiter and open_live_step(waiter, step_id)
     call('ZREM', key, ref)
-    if step and step.wait and not is_wait_over(step) then
-      (waiter == task and wake or wake_elsewhere)(waiter, step, data, args.by)
+    if step and step.wait and not waits.is_over(step) then
+      (waiter == task and waits.wake or waits.wake_elsewhere)(waiter, step, data, args.by)
       return true
     end
   end
@@ -31,7 +31,7 @@ local function refusal()
   if not is_going(task) then return 'finished' end
   if not give_to_a_waiter() then
     if (state.signals or 0) >= MOST_SIGNALS or (state.signal_bytes or 0) + #data > MOST_JOURNAL_BYTES then return 'full' end
-    keep_signal(task, args.name, data)
+    waits.keep_signal(task, args.name, data)
   end
   if args.key then put(task, 'signalled:' .. args.key, args.digest) end
   emit(task, nil, {type = 'signalled', name = args.name, by = args.by})

@@ -77,8 +77,9 @@ if earlier then
 end
 if args.only_recall then return {refused = 'unknown'} end
 local is_delayed = (args.start_at or 0) > now or args.delay_ms
-if state.session_mode == 'reject' and not is_delayed and is_busy(state.session) then return {refused = 'session_busy'} end
-local spent = not (state.caller or args.is_owed or args.refusal) and limits.spent_budget({state = {tenant = state.tenant}})
+if state.session_mode == 'reject' and not is_delayed and turns.is_busy(state.session) then return {refused = 'session_busy'} end
+local spent = not (state.caller or args.is_owed or args.refusal) and tenants.limits(state.tenant).budget
+  and limits.spent_budget({state = {tenant = state.tenant}})
 if spent then return {over_budget = spent} end
 local lack = not (state.caller or state.chore and not state.shadow or args.refusal) and lack_of_room()
 if lack then return {refused = lack} end
@@ -98,7 +99,7 @@ put(task, 'fingerprint', args.fingerprint)
 emit(task, nil, {type = 'submitted', status = 'PENDING'})
 if state.idempotency then call('SET', KEY.IDEMPOTENCY .. state.idempotency, task.id .. '|' .. args.fingerprint) end
 if state.deadline_at then call('ZADD', KEY.DUE, state.deadline_at, 'deadline|' .. task.id) end
-if state.session then set_turn(task, 'later', AWAY) end
+if state.session then turns.join_later(task) end
 if step then join_caller(task, parent, step) end
 local delivered = state.delivers and open_task(state.delivers)
 if delivered then -- it is kept until the news of its end has been delivered
@@ -106,13 +107,13 @@ if delivered then -- it is kept until the news of its end has been delivered
   retain(delivered, nil)
 end
 if not state.chore then call('ZADD', KEY.INDEX .. 'OPEN', now, task.id) end
-if args.refusal then stop(task, 'FAILED', args.refusal) end
+if args.refusal then stopping.stop(task, 'FAILED', args.refusal) end
 
 create_steps(task, args.new_steps)
 local first = task.ready
 task.ready = {}
 if #first > 0 and not has_turn(task) then
-  for _, each in ipairs(first) do await_turn(task, each) end
+  for _, each in ipairs(first) do turns.await(task, each) end
 else
   for _, order in ipairs(args.orders) do carry_out(task, task.steps[order.step], order, {}) end
   for index = #args.orders + 1, #first do task.ready[#task.ready + 1] = first[index] end

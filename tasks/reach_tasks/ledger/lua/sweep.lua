@@ -95,7 +95,7 @@ for _, id in ipairs(call('SMEMBERS', KEY.BUSY)) do
   end
 end
 local reached = call('ZRANGE', KEY.REACHED_LIMITS, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST_LIMITS)
-for _, limit in ipairs(reached) do reservations.changed[limit] = true end
+for _, limit in ipairs(reached) do changed_limits[limit] = true end
 release_freed()
 
 for _, status in ipairs(FINAL_OF_TASKS) do forget_expired(KEY.INDEX .. status) end

@@ -14,7 +14,7 @@ for _, id in ipairs(args.steps) do
   local is_due = step and step.due_at and step.due_at <= now and not task.changed[id]
   local needs_routing = is_due and (step.status == 'ROUTING' or step.status == 'RETRYING' or step.status == 'PENDING')
   if is_due and step.wait then
-    wake(task, step)
+    waits.wake(task, step)
   elseif not needs_routing then
     others[#others + 1] = is_due and step or nil
   elseif (step.routings or 0) >= MOST_ROUTINGS then

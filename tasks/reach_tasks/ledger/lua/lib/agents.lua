@@ -4,7 +4,7 @@ local RATE_HORIZON_MS = 300 -- how far ahead a rate-limited call may be booked; 
 local AGENT_FIELDS = {
   'registered', 'max_concurrency', 'interval_ms', 'open_ms', 'max_probes', 'paused', 'alive_until',
   'failures', 'opened_at', 'probes', 'next_call_at', 'seq', 'down_since', 'streak',
-  'pace', 'paced_at', 'pace_streak', 'last_call_at', 'recovered_at', 'excused_at',
+  'pace', 'paced_at', 'pace_streak', 'last_call_at', 'recovered_at', 'recovered_after', 'excused_at',
   'shared', 'virtual_time', 'resident', 'quota',
 }
 local TEXT_FIELDS = {resident = true, quota = true}

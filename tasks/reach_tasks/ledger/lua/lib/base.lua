@@ -30,7 +30,28 @@ local function split_ref(ref)
   return ref:match('^(.-)|(.*)$')
 end
 
--- Libraries add what must happen once the script's own work is done. The last one added runs first.
+-- Redis builds every function of a script anew for each run, which takes longer than the work of a plain task.
+-- So a library that only some tasks need is a table, which `define` fills when something first looks into it.
+local unloaded = {}
+
+local function load_library(library)
+  local define = unloaded[library]
+  unloaded[library] = nil
+  if define then define(library) end
+end
+
+local LAZY = {__index = function(library, name)
+  load_library(library)
+  return rawget(library, name)
+end}
+
+local function lazy(define)
+  local library = setmetatable({}, LAZY)
+  unloaded[library] = define
+  return library
+end
+
+-- Libraries add what must happen once the script's own work is done. The last in the list runs first.
 local before_reply = {}
 
 -- Counts that nothing reads in the same run are added up, and written once. `on_new` is for a key with a new field.
@@ -69,7 +90,7 @@ local function serve(body)
       replies[#replies + 1] = worked and (reply or {}) or {failed = type(reply) == 'table' and reply.err or tostring(reply)}
     end
   end
-  for index = #before_reply, 1, -1 do before_reply[index](replies[#replies]) end
+  while before_reply[1] do table.remove(before_reply)(replies[#replies]) end
   for index, reply in ipairs(replies) do
     reply.now = now
     replies[index] = encode(reply)

@@ -1,7 +1,7 @@
 -- Uses: waits, payloads
 -- How steps and tasks end, and what each ending sets in motion.
 
-local halt -- stopping.lua defines it, and the job `stop_calls`
+local stopping -- stopping.lua defines it, and the job `stop_calls`
 
 local function keep_totals(key)
   call('EXPIRE', key, 8 * 86400)
@@ -24,7 +24,7 @@ end
 -- With a step, only its own.
 local function abandon_calls(task, step)
   local error = {code = 'cancelled', message = 'its caller failed'}
-  start_job(task, {kind = 'stop_calls', step = step and step.id, status = 'TERMINATED', error = error, with_caller = true})
+  jobs.start(task, {kind = 'stop_calls', step = step and step.id, status = 'TERMINATED', error = error, with_caller = true})
 end
 
 local function end_task(task, status)
@@ -34,7 +34,7 @@ local function end_task(task, status)
   call('RPUSH', KEY.DONE .. task.id, 1)
   if state.stream_bytes and not state.caller then call('PEXPIRE', KEY.STREAM .. task.id, STREAM_KEPT_MS) end
   if state.deadline_at then call('ZREM', KEY.DUE, 'deadline|' .. task.id) end
-  if state.is_awaited then wake_caller(task) end
+  if state.is_awaited then waits.wake_caller(task) end
   if state.holds_up then reservations.call_ended(task) end
   if state.follow_up then call('ZADD', KEY.DUE, now, 'ended|' .. task.id) end
   if not state.chore then
@@ -63,7 +63,7 @@ end
 local function halt_if_too_large(task, group)
   if group.most_bytes and (group.gathered or 0) > group.most_bytes and not group.halted then
     local limit = string.format('%.0f bytes (REACH_MAX_GATHER_BYTES)', group.most_bytes)
-    halt(task, group, {code = 'too_large', message = 'the results of ' .. group.id .. ' passed the limit of ' .. limit .. ', so it started no more'})
+    stopping.halt(task, group, {code = 'too_large', message = 'the results of ' .. group.id .. ' passed the limit of ' .. limit .. ', so it started no more'})
   end
 end
 
@@ -140,7 +140,7 @@ local function hand_over(task, step, reason, note, event)
   task.state.handovers, task.state.handed_over = task.state.handovers + 1, true
   call('ZADD', KEY.HANDOVERS, now, id)
   call('HSET', KEY.HANDOVER_STEPS, id, ref_of(task, step))
-  if task.state.caller then list_handover(task, step) end
+  if task.state.caller then waiters.add_handover(task, step) end
   if tonumber(notify) then call('ZADD', KEY.DUE, now, 'handover|' .. id) end
   event.type, event.handover_id, event.reason = 'handed_over', id, reason
   emit(task, step, event)

@@ -6,26 +6,26 @@ local function erase_turns(task)
   local key = KEY.SESSION .. task.state.session
   local text = call('GET', key)
   if not text then return end
-  local session = read_session(text)
-  for _, turns in ipairs({session.turns, session.older}) do
-    for index = #turns, 1, -1 do
-      if decode(turns[index]).task_id == task.id then table.remove(turns, index) end
+  local session = sessions.read(text)
+  for _, list in ipairs({session.turns, session.older}) do
+    for index = #list, 1, -1 do
+      if decode(list[index]).task_id == task.id then table.remove(list, index) end
     end
   end
-  call('SET', key, session_text(session), 'KEEPTTL')
+  call('SET', key, sessions.text(session), 'KEEPTTL')
   spend(#text / 2000)
 end
 
 local function erase(task)
-  if FINAL[task.state.status] then start_job(task, {kind = 'erase'}) end
+  if FINAL[task.state.status] then jobs.start(task, {kind = 'erase'}) end
 end
 
 function JOBS.erase(task, job)
   local state = task.state
-  if not scan_calls(task, job, erase) then return end
+  if not jobs.scan_calls(task, job, erase) then return end
   if state.session then erase_turns(task) end
   forget_example(task.id)
-  if state.turn then leave_turns(task) end
+  if state.turn then turns.leave(task) end
   if state.idempotency then call('PEXPIRE', KEY.IDEMPOTENCY .. state.idempotency, state.keep_finished_ms, 'NX') end
   call('ZREM', KEY.INDEX .. state.status, task.id)
   call('ZREM', KEY.DUE, 'ended|' .. task.id, 'expiry|' .. task.id)

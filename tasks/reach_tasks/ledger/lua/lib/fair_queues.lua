@@ -1,4 +1,4 @@
--- Uses: queues
+-- Uses: resident
 -- Weighted fair queuing among the tenants that wait for one agent.
 --
 -- One tenant: it is the agent's `resident`, and its steps go straight to Celery's lists.
@@ -9,19 +9,14 @@
 -- The `rota` sorts tenants by virtual time. The lowest is served next, which adds 1 / weight to its time. A tenant leaves
 -- the rota only when its turn comes with nothing to send, so it gains nothing by letting its queue run empty.
 
-local fair = {}
-do
+fair = lazy(function(fair)
   local JUST_BEFORE, MOST_SENT_AHEAD = 1e-6, 200
-
-  local function resident_of(agent)
-    return agent.resident or DEFAULT_TENANT
-  end
 
   local function line_of(agent, tenant)
     return KEY.LINE .. agent.id .. '|' .. tenant
   end
 
-  local function join_rota(agent, tenant, has_calls)
+  function fair.join_rota(agent, tenant, has_calls)
     call('ZADD', KEY.ROTA .. agent.id, 'NX', (agent.virtual_time or 0) - JUST_BEFORE, tenant)
     if has_calls then call('ZADD', KEY.FRONT_ROTA .. agent.id, 'NX', next_seq(agent), tenant) end
     agent.freed = true
@@ -33,7 +28,7 @@ do
     for band = 0, 3 do
       if call('EXISTS', celery_list(agent, band)) == 1 then
         call('RENAME', celery_list(agent, band), queue_list(agent, band))
-        if band == 0 then join_rota(agent, resident_of(agent), true) end
+        if band == 0 then fair.join_rota(agent, resident_of(agent), true) end
       end
     end
   end
@@ -52,21 +47,6 @@ do
     set_agent(agent, 'virtual_time', nil)
   end
 
-  local function resident_has_room(task, step, agent)
-    local band = band_of(task, step)
-    if agent.shared then return has_room_behind(task, step, agent, 0, band) end
-    return may_send(task, step, agent, band)
-  end
-
-  local function push_for_resident(task, step, agent, message)
-    push(task, step, agent, message, band_of(task, step))
-    if agent.shared then join_rota(agent, resident_of(agent), task.state.caller) end
-  end
-
-  local function first_held(agent)
-    return first_in_bands(KEY.HELD .. agent.id, -1, 3)
-  end
-
   local function line_up(task, step, agent, message)
     local score = place_in_line(LINE_BAND, step.waiting_since)
     if has_room_behind(task, step, agent, LINE_BAND, LINE_BAND) then
@@ -78,47 +58,22 @@ do
     end
     step.line = line_of(agent, tenant_of(task))
     call('ZADD', step.line, held_score(task, step, agent), ref_of(task, step))
-    join_rota(agent, tenant_of(task), task.state.caller)
+    fair.join_rota(agent, tenant_of(task), task.state.caller)
   end
 
-  function fair.add(task, step, agent, message)
-    local tenant, is_rescued = tenant_of(task), step.rescued
-    step.rescued = nil
-    if tenant ~= resident_of(agent) and not agent.shared then
+  -- For a step of a shared agent, or of another tenant than its resident.
+  function fair.add(task, step, agent, message, is_rescued)
+    local tenant = tenant_of(task)
+    if not agent.shared then
       if first_in_bands(KEY.QUEUED .. agent.id, 0, 3) or first_held(agent) then share(agent) else set_agent(agent, 'resident', tenant) end
     end
     if agent.shared and is_rescued and may_send(task, step, agent, FRONT_TURN_BAND) then
       push(task, step, agent, message, FRONT_TURN_BAND)
     elseif tenant ~= resident_of(agent) then
       line_up(task, step, agent, message)
-    elseif not first_held(agent) and resident_has_room(task, step, agent) then
-      push_for_resident(task, step, agent, message)
     else
-      hold(task, step, agent, message, held_score(task, step, agent))
+      add_for_resident(task, step, agent, message)
     end
-  end
-
-  -- Goes through the held steps of some bands, for as long as `release` finds room for them.
-  local function release_held(agent, first_band, last_band, release)
-    while releases_left > 0 do
-      local ref = first_in_bands(KEY.HELD .. agent.id, first_band, last_band)
-      if not ref then return end
-      local task, step = open_ref(ref)
-      if not step or step.place ~= 'held' then
-        call('ZREM', KEY.HELD .. agent.id, ref)
-      elseif release(task, step, agent) then
-        mark_released(task, step)
-      else
-        return
-      end
-      releases_left = releases_left - 1
-    end
-  end
-
-  local function release_of_resident(task, step, agent)
-    if not resident_has_room(task, step, agent) then return false end
-    push_for_resident(task, step, agent, take_out(task, step))
-    return true
   end
 
   -- It keeps its place in its line, and now waits only for a worker, as an autoscaler should see.
@@ -223,14 +178,22 @@ do
     end
   end
 
-  -- Sends the workers what the agent now has room for.
+  -- Sends the workers what a shared agent now has room for.
   function fair.release(agent)
-    release_held(agent, -1, 3, release_of_resident)
-    if not agent.shared then return end
     take_turns(agent)
     fill_lent_slots(agent)
     release_held(agent, LINE_BAND, LINE_BAND, release_in_line)
     local first, second = unpack(call('ZRANGE', KEY.ROTA .. agent.id, 0, 1))
     if not second and (not first or first == resident_of(agent)) then stop_sharing(agent) end
+  end
+end)
+
+local function add_to_backlog(task, step, agent, message)
+  local is_rescued = step.rescued
+  step.rescued = nil
+  if agent.shared or tenant_of(task) ~= resident_of(agent) then
+    fair.add(task, step, agent, message, is_rescued)
+  else
+    add_for_resident(task, step, agent, message)
   end
 end

@@ -1,8 +1,7 @@
 -- Uses: charges
 -- Whether a step fits its tenant's limits, its budgets and its agent's quota, and what its attempt reserves of them.
 
-local limits = {}
-do
+local limits = lazy(function(limits)
   local TRAVEL_MS = 50 -- a request reaches its provider a little after it starts
 
   -- What an attempt is expected to use, in `cost` or `tokens`, and whether that was learnt. Nil if it is unknown.
@@ -11,7 +10,7 @@ do
     agent.declared = agent.declared or decode(call('HGET', agent.key, 'declared') or '{}')
     local declared = (agent.declared[step.capability] or {})[kind]
     if declared then return declared end
-    local recent = recent_usage(task, step)
+    local recent = charges.recent_usage(task, step)
     return recent and math.max(recent.latest[kind], recent.before and recent.before[kind] or 0), true
   end
 
@@ -40,7 +39,7 @@ do
   local function room_in_budget(task, step, budget)
     local lent, needs, is_learnt = reservations.of_callers(budget.limit, task), expected(task, step, 'cost')
     local reserved, in_the_way = reservations.all(budget.limit).amount - lent, reservations.in_the_way(budget.limit, task)
-    local paid = already_paid(step)
+    local paid = charges.already_paid(step)
     if needs and is_learnt and budget.spent + reserved <= paid and budget.most > 0 then needs = math.min(needs, budget.most) end
     local left = budget.most - budget.spent - reserved
     budget.needs = needs
@@ -81,7 +80,6 @@ do
   -- `promised` has the steps and tokens to leave room for.
   function limits.quota_room(task, step, agent, promised)
     local quota = quotas.of(agent)
-    if not quota then return math.huge end
     local set, free, horizon = quota.limits, room(pacer_of(agent)), now + RATE_HORIZON_MS
     if set.max_concurrency then free = math.min(free, set.max_concurrency - reservations.in_the_way('slots|' .. quota.name, task).holders) end
     if set.requests then free = math.min(free, set.requests.most - quotas.used(quota, 'requests', horizon)) end
@@ -115,4 +113,10 @@ do
     end
     return limits.book_request(quota, math.max(at, (next_call(pacer_of(agent)))))
   end
+end)
+
+-- False if the task is under no budget and no max_running.
+local function may_be_limited(task)
+  local set = tenants.limits(tenant_of(task))
+  return set.budget or set.max_running or task.state.budget or task.state.caller
 end

@@ -4,8 +4,7 @@
 -- A step that has been let through but has not started is `admitted`, and counts against the room that is left.
 -- Both sets are kept for each agent, so that an agent with no worker holds up no other.
 
-local parking = {}
-do
+local parking = lazy(function(parking)
   local LOOK_AGAIN_MS, LOOKS_A_SECOND = 1000, 200 -- in case a limit is raised, or a new day or month begins
 
   local function at_agent(limit, step)
@@ -34,7 +33,7 @@ do
     else
       for _, each in ipairs(counted) do call('ZADD', KEY.ADMITTED .. at_agent(each, step), held_band(task, step), ref_of(task, step)) end
       step.admitted = some(counted)
-      fair.add(task, step, agent, message)
+      add_to_backlog(task, step, agent, message)
     end
   end
 
@@ -69,4 +68,4 @@ do
     local rest_ms = LOOK_AGAIN_MS * math.max(call('ZCARD', KEY.REACHED_LIMITS) / LOOKS_A_SECOND, 1)
     call('ZADD', KEY.REACHED_LIMITS, releases_left > 0 and now + rest_ms or now, limit)
   end
-end
+end)

@@ -46,18 +46,23 @@ local function held_band(task, step)
   return task.state.caller and -1 or band_of(task, step)
 end
 
+-- How many steps like this one the agent and its quota have room for.
+local function room_for(task, step, agent)
+  return math.min(room(agent, task.state.caller), agent.quota and limits.quota_room(task, step, agent) or math.huge)
+end
+
 -- Whether the agent has room that the steps in these bands of its queue have not spoken for.
 -- One that it overtakes finds no room when it is claimed, and is held again.
 local function has_room_behind(task, step, agent, first_band, last_band)
-  local free = math.min(room(agent, task.state.caller), limits.quota_room(task, step, agent))
+  local free = room_for(task, step, agent)
   if free == math.huge or free <= 0 then return free > 0 end
   return free > count_in_bands(KEY.QUEUED .. agent.id, first_band, last_band)
 end
 
 -- The same, for a step that would go to the workers now. Under a quota, that takes the agent's turn.
 local function may_send(task, step, agent, last_band)
+  if not agent.quota then return has_room_behind(task, step, agent, FRONT_TURN_BAND, last_band) end
   local quota = quotas.of(agent)
-  if not quota then return has_room_behind(task, step, agent, FRONT_TURN_BAND, last_band) end
   local ahead = count_in_bands(KEY.QUEUED .. agent.id, FRONT_TURN_BAND, last_band)
   local to_others, just_sent = quotas.sent(quota, agent)
   local free = limits.quota_room(task, step, agent, to_others)

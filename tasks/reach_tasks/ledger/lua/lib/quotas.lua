@@ -2,8 +2,7 @@
 -- A quota's sliding windows of requests and tokens, and the order in which the agents that share it are served.
 -- A window is a list of {when it expires, amount}, oldest first. Entries that expire at nearly the same time are merged.
 
-local quotas = {}
-do
+local quotas = lazy(function(quotas)
   local SLOTS_IN_A_WINDOW = 100
   local TURN_KEPT_MS = 600 -- the sweeper asks again for a waiting agent several times in this
   local SENT_KEPT_MS = 300 -- a step that is not claimed by then waits for a worker, and no room is kept for it
@@ -101,9 +100,9 @@ do
     return false
   end
 
-  table.insert(before_reply, function()
+  table.insert(before_reply, 1, function()
     for name, quota in pairs(opened) do
       if quota.changed and next(quota.limits) then call('HSET', KEY.QUOTA .. name, 'state', encode(quota.state)) end
     end
   end)
-end
+end)

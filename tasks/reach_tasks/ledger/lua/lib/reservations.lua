@@ -8,8 +8,9 @@
 -- and whether its cost is `unknown`. Each limit has two totals: over `all` its holders, and over the `active` ones,
 -- which are those that are not waiting for a nested call.
 
-local reservations = {changed = {}} -- the limits under which waiting steps may now fit
-do
+local changed_limits = {} -- those under which waiting steps may now fit
+
+local reservations = lazy(function(reservations)
   local opened, unsaved = {}, {}
 
   local function sums_of(limit)
@@ -41,7 +42,7 @@ do
   local function count(step, limit, sign)
     add(sums_of(limit).all, step.holds[limit], sign)
     if not step.open_calls then add(sums_of(limit).active, step.holds[limit], sign) end
-    unsaved[limit], reservations.changed[limit] = true, true
+    unsaved[limit], changed_limits[limit] = true, true
   end
 
   function reservations.resize(task, step, limit, by)
@@ -123,11 +124,14 @@ do
     task.state.holds_up = nil
   end
 
-  table.insert(before_reply, function()
+  table.insert(before_reply, 1, function()
     for limit in pairs(unsaved) do
       if opened[limit].all.holders > 0 then call('HSET', KEY.RESERVED, limit, encode(opened[limit])) else call('HDEL', KEY.RESERVED, limit) end
     end
-    -- If this script has not released the steps that are parked at a changed limit, the sweeper will.
-    for limit in pairs(reservations.changed) do call('ZADD', KEY.REACHED_LIMITS, 'XX', now, limit) end
   end)
-end
+end)
+
+-- If this script has not released the steps that are parked at a changed limit, the sweeper will.
+table.insert(before_reply, function()
+  for limit in pairs(changed_limits) do call('ZADD', KEY.REACHED_LIMITS, 'XX', now, limit) end
+end)

@@ -49,12 +49,12 @@ end
 local function retain(task, ms)
   local has_more = task.state.calls or task.state.jobs
   if not (ms and has_more) then set_expiry(task, ms) end
-  if has_more then start_job(task, {kind = ms and 'expire' or 'persist', ms = ms}) end
+  if has_more then jobs.start(task, {kind = ms and 'expire' or 'persist', ms = ms}) end
 end
 
 -- The task itself comes last, so that it cannot expire with the job unfinished.
 function JOBS.expire(task, job)
-  local is_done = scan_calls(task, job, function(nested)
+  local is_done = jobs.scan_calls(task, job, function(nested)
     if FINAL[nested.state.status] then retain(nested, job.ms) end
   end)
   if is_done then set_expiry(task, job.ms) end
@@ -65,7 +65,7 @@ JOBS.persist = JOBS.expire
 
 local function is_kept_for_caller(task)
   local caller = task.state.caller and open_task(task.state.caller)
-  return caller and not has_job(caller, 'expire') and call('PTTL', caller.key) == -1
+  return caller and not jobs.has(caller, 'expire') and call('PTTL', caller.key) == -1
 end
 
 table.insert(before_reply, function()

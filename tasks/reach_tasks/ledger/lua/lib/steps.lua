@@ -22,12 +22,13 @@ local function vacate(task, step)
     tenants.count(task, 'waiting', -1)
     for _, limit in ipairs(step.admitted or {}) do
       call('ZREM', KEY.ADMITTED .. step.agent .. '|' .. limit, ref)
-      reservations.changed[limit] = true
+      changed_limits[limit] = true
     end
     step.admitted = nil
   elseif place == 'running' or place == 'deferred' then
     local agent = open_agent(step.agent)
-    settle_attempt(task, step)
+    local outcome = task.answer and task.answer.lease == step.lease and task.answer.outcome
+    if step.holds or step.usage or not outcome then charges.settle(task, step, outcome) end
     tenants.count(task, 'running', -1)
     call('HDEL', KEY.RUNNING .. agent.id, step.lease)
     call('ZREM', KEY.LEASES, ref)
@@ -39,11 +40,11 @@ local function vacate(task, step)
     step.usage, step.has_requested = nil, nil
     agent.freed = true
   elseif place == 'suspended' then
-    unlist_waiter(task, step)
+    waiters.remove(task, step)
   elseif place == 'handover' then
     call('ZREM', KEY.HANDOVERS, step.handover.id)
     call('HDEL', KEY.HANDOVER_STEPS, step.handover.id)
-    if state.caller then unlist_handover(step) end
+    if state.caller then waiters.remove_handover(step) end
     state.handovers, step.handover = state.handovers - 1, nil
   end
   step.place, step.over_budget = nil, nil

@@ -104,7 +104,7 @@ local function write_back(task)
       call('ZREM', KEY.DUE, entry)
     end
     step.due_at = task.due[id]
-    if step.remote then abandon_remote_if_left(task, step) end
+    if step.remote then remotes.abandon_if_left(task, step) end
     put(task, 'step:' .. id, encode(step))
   end
   if not FINAL[state.status] then state.status = status_of(state) end
