@@ -5,6 +5,7 @@ loop wherever it calls `wait`, so a waiting attempt costs some kilobytes and no 
 """
 
 import asyncio
+import atexit
 import os
 import sys
 import threading
@@ -70,8 +71,18 @@ def _started_loop() -> asyncio.AbstractEventLoop:
         import uvloop
 
         loop = uvloop.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="event loop", daemon=True).start()
+    thread = threading.Thread(target=loop.run_forever, name="event loop", daemon=True)
+    thread.start()
+    atexit.register(_stop, loop, thread)
     return loop
+
+
+def _stop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
+    """A uvloop callback that comes after the interpreter has shut down would crash the process."""
+    if thread.is_alive():  # it is not, in a forked child
+        _started_loop.cache_clear()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join(1)
 
 
 if sys.platform != "win32":
