@@ -116,6 +116,10 @@ def test_readme(readme):
     readme.shows("SUCCEEDED by weather-bot", "{'city': '北京', 'temperature': 21} weather-bot")
 
 
+def test_concepts(reader):
+    reader.follow(DOCS / "start/concepts.md").shows("^SUCCEEDED weather-bot 1\n")
+
+
 def test_agents(reader):
     reader.follow(GUIDES / "agents.md")
     assert ask("trip.advise")["result"] == "sunglasses"
