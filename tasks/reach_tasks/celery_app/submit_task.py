@@ -1,6 +1,5 @@
 """`submit_task`: a real Celery task whose `.delay()` goes straight to the agent's queue."""
 
-import time
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Unpack
@@ -18,6 +17,7 @@ from reach_tasks.ledger import keys, open_ledger
 from reach_tasks.lifecycle.submit import read_batch, store_refusal, submit, submit_many
 from reach_tasks.lifecycle.submit_async import submit_async
 from reach_tasks.lifecycle.task_record import Origin
+from reach_tasks.outages import through_outage
 
 
 def _submission(args: Any, kwargs: Object | None) -> Submission:
@@ -107,11 +107,7 @@ class SubmitTask(Task):  # type: ignore[misc]
         request = self.request
         start_at = _milliseconds(request.eta) if request.eta else None
         origin = Origin(task_id=str(request.id), start_at=start_at, listener=user_canvas.take_over(request))
-        while True:
-            try:
-                return self._store(args, kwargs, origin)
-            except StoreUnavailable:
-                time.sleep(0.2)
+        return through_outage(lambda: self._store(args, kwargs, origin))
 
     def _store(self, args: Any, kwargs: Object, origin: Origin) -> str:
         try:

@@ -1,7 +1,6 @@
 """A task's handle: Celery's result object, answered from the ledger."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypedDict, Unpack, cast, overload
@@ -63,7 +62,7 @@ class TaskResult(AsyncResult):  # type: ignore[misc]
         **_: Unpack[_IgnoredOptions],
     ) -> TaskDocument:
         """The task document. Raises `ReachError` if the task failed or was terminated."""
-        seconds_left = _countdown(timeout)
+        seconds_left = reading.countdown(timeout)
         while True:
             with self._unless_yet_to_come():
                 document = reading.wait_for(open_ledger(), self.id, seconds_left())
@@ -75,7 +74,7 @@ class TaskResult(AsyncResult):  # type: ignore[misc]
 
     async def get_async(self, timeout: float | None = None, propagate: bool = True) -> TaskDocument:
         """`get`, for asyncio. Any number of these share a few connections."""
-        seconds_left = _countdown(timeout)
+        seconds_left = reading.countdown(timeout)
         while True:
             with self._unless_yet_to_come():
                 waiting = reading.wait_for_async(open_ledger(), self.id, seconds_left())
@@ -160,8 +159,3 @@ def get_all(handles: Iterable[TaskResult | ReachError], timeout: float | None = 
         cause = f"{len(late):,} of {len(tasks):,} tasks have not ended within {timeout} s"
         raise WaitTimeout(f"{cause}; see `reach status {late[0]}`")
     return [each if isinstance(each, ReachError) else final[each.id] for each in handles]
-
-
-def _countdown(timeout: float | None) -> Callable[[], float]:
-    ends = time.monotonic() + (float("inf") if timeout is None else timeout)
-    return lambda: ends - time.monotonic()

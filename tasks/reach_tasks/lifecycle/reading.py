@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from reach_tasks import event_loop
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.notices import LOOK_AGAIN_S, OUTAGE_PAUSE_S
 from reach_tasks.ledger.records import TaskView, not_found
+from reach_tasks.outages import through_outage
 
 _PAGE_TASKS = 100
 
@@ -54,19 +55,19 @@ def checked_id(task_id: object) -> str:
     return task_id
 
 
+def countdown(timeout: float | None) -> Callable[[], float]:
+    """Gives a function that tells how many of these seconds are left."""
+    ends = time.monotonic() + (float("inf") if timeout is None else timeout)
+    return lambda: ends - time.monotonic()
+
+
 def wait_for(ledger: Ledger, task_id: str, timeout: float | None = None) -> Object | None:
     """The final document, or None after `timeout` seconds. It waits through a restart of Redis."""
-    ends = time.monotonic() + (float("inf") if timeout is None else timeout)
+    left_s = countdown(timeout)
     while True:
-        try:
-            if document := ledger.reads.final_document(task_id, ends - time.monotonic()):
-                return document
-        except StoreUnavailable:
-            if time.monotonic() >= ends:
-                raise
-            time.sleep(0.2)
-        if time.monotonic() >= ends:
-            return None
+        document = through_outage(lambda: ledger.reads.final_document(task_id, left_s()), lambda: left_s() <= 0)
+        if document or left_s() <= 0:
+            return document
 
 
 def stored_but_unread(task_id: str) -> StoreUnavailable:
@@ -87,19 +88,19 @@ def wait_for_all(
     ledger: Ledger, task_ids: Iterable[str], timeout: float | None, *, may_come: Container[str] = ()
 ) -> dict[str, Object]:
     """The final documents that there are after `timeout` seconds. A missing task is an error unless it `may_come`."""
-    ends = time.monotonic() + (float("inf") if timeout is None else timeout)
+    left_s = countdown(timeout)
+
+    def read(page: list[str]) -> list[Object | ReachError | None]:
+        return through_outage(
+            lambda: ledger.reads.documents(page, only_final=True, seconds=left_s()), lambda: left_s() <= 0
+        )
+
     final: dict[str, Object] = {}
     left = [checked_id(each) for each in dict.fromkeys(task_ids)]
     while left:
-        is_last_look, first = time.monotonic() >= ends, 0
+        is_last_look, first = left_s() <= 0, 0
         while page := left[first : first + _PAGE_TASKS]:
-            try:
-                found = ledger.reads.documents(page, only_final=True, seconds=ends - time.monotonic())
-            except StoreUnavailable:
-                if time.monotonic() >= ends:
-                    raise
-                time.sleep(0.2)
-                continue
+            found = read(page)
             for task_id, each in zip(page, found, strict=False):
                 if isinstance(each, dict):
                     final[task_id] = each

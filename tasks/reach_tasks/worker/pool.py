@@ -4,15 +4,17 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from reach_routing.common.errors import StoreUnavailable
 from reach_tasks import event_loop
 from reach_tasks.ledger import Ledger, keys
+from reach_tasks.outages import through_outage
 from reach_tasks.protocols.call import Call
 from reach_tasks.telemetry.logs import frames, log
 from reach_tasks.worker.versions import Version
 
+T = TypeVar("T")
 #: More would take a burst away from the other workers, and leave this one idle while Redis serves a batch.
 _MOST_AT_ONCE = 32
 #: How long a read blocks. Longer saves an idle worker's CPU, and notices a silent Redis later.
@@ -45,8 +47,11 @@ class Pool:
         self.is_leaving = True
         event_loop.shared_loop().call_soon_threadsafe(lambda: self._awaited and self._awaited.cancel())
 
-    @property
-    def has_given_up(self) -> bool:
+    def through_outage(self, action: Callable[[], T]) -> T:
+        """So that an outage costs an attempt no result. A worker that is stopping gives up in the end."""
+        return through_outage(action, self._has_given_up)
+
+    def _has_given_up(self) -> bool:
         return self.is_leaving and time.monotonic() - self.renewed_at > _LAST_WAIT_S
 
     @property
