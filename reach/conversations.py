@@ -1,4 +1,4 @@
-"""What a client says to the gateway. Nothing here does I/O, so the sync and async clients share every decision."""
+"""The gateway's client protocol, sans I/O: generators that the sync and async clients both drive."""
 
 import time
 import uuid
@@ -22,7 +22,7 @@ from reach_tasks.telemetry import tracing
 
 T = TypeVar("T")
 _POLL_S, _PAUSE_S, _BATCH_WAIT_S = 25.0, 0.25, 50
-_PASSING = ("gateway_unavailable", "store_unavailable")
+_OUTAGES = ("gateway_unavailable", "store_unavailable")
 _NO_SIZE_LIMIT = Limits(max_payload_bytes=2**40, max_depth=200)  # the gateway applies its own
 
 Conversation = Generator[httpx.Request | float, httpx.Response | None, T]
@@ -67,7 +67,7 @@ class Conversations:
         return cast(TaskDocument, (yield from self._ask(request)))
 
     def report(self, ticket: str, route: str, body: str) -> Conversation[Object]:
-        """What an attempt tells or asks the gateway, as JSON text."""
+        """POSTs JSON text to a route under an attempt's `reply_to`."""
         return self._ask(self._request("POST", f"/v1/replies/{ticket}/{route}", body=body))
 
     def call(
@@ -92,7 +92,7 @@ class Conversations:
     def submit_many(
         self, tasks: Iterable[TaskRequest], traceparent: str | None
     ) -> Conversation[list[TaskDocument | ReachError]]:
-        """After a request that fails as a whole, nothing more is sent."""
+        """Submits the tasks in pages. If a whole request fails, the later pages are not sent."""
         left, most_bytes = deque(enumerate(batch := as_batch(tasks))), MIB
         outcomes: dict[int, TaskDocument | ReachError] = {}
         while left:
@@ -106,7 +106,7 @@ class Conversations:
                     left.extendleft((place, batch[place]) for place in reversed(bodies))
                     most_bytes //= 4
                     continue
-                if error.code not in _PASSING and not any(map(_may_exist, outcomes.values())):
+                if error.code not in _OUTAGES and not any(map(_may_exist, outcomes.values())):
                     raise
                 for place in bodies:
                     if place not in outcomes or (_is_outage(outcomes[place]) and not _may_exist(outcomes[place])):
@@ -118,7 +118,7 @@ class Conversations:
     def _submit_page(
         self, bodies: dict[int, str], headers: Object, outcomes: dict[int, TaskDocument | ReachError]
     ) -> Conversation[None]:
-        """It is always sent whole, since a nested call is known by its place in the request."""
+        """Sends one page. A retry sends all of it again, since a nested call is identified by its index."""
         request = self._request("POST", "/v1/tasks/batch", 0, f"[{','.join(bodies.values())}]", headers, _BATCH_WAIT_S)
         since = None
         while True:
@@ -138,8 +138,8 @@ class Conversations:
             yield self.pause_after(ReachError("store_unavailable", "Redis stopped answering"), since)
 
     def pause_after(self, error: ReachError, since: float) -> float:
-        """Seconds to wait before asking again. Raises the error, unless it is an outage that is still to be sat out."""
-        if error.code not in _PASSING or time.monotonic() >= since + self._patience:
+        """Seconds to wait before asking again. Raises the error, unless it is an outage and patience remains."""
+        if error.code not in _OUTAGES or time.monotonic() >= since + self._patience:
             raise error
         return _PAUSE_S
 
@@ -223,7 +223,7 @@ def _outcome(answer: Object) -> TaskDocument | ReachError:
 
 
 def _is_outage(outcome: TaskDocument | ReachError) -> bool:
-    return isinstance(outcome, ReachError) and outcome.code in _PASSING
+    return isinstance(outcome, ReachError) and outcome.code in _OUTAGES
 
 
 def _may_exist(outcome: TaskDocument | ReachError | None) -> bool:

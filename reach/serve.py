@@ -81,9 +81,9 @@ class _Server:
         return schema.objection(call["params"], "params") if schema else None
 
     async def _once(self, call: Object, traceparent: str) -> AsyncIterator[bytes | Reply]:
-        """A repeated key joins the run that is under way, and gets its chunks and result. A failure is not remembered.
+        """Runs the tool once for each idempotency key: a repeat joins that run, and gets its chunks and result.
 
-        Nor is it passed on: an attempt that has timed out can make no more calls, and this one can.
+        If the joined run fails, the tool runs again. That run may have failed only because its own attempt had ended.
         """
         key, has_streamed = call["idempotency_key"], False
         while True:
@@ -140,7 +140,7 @@ def run(target: str, gateway: str | None, host: str, port: int, url: str | None)
     card = toolbox.card.written() | {"protocol": "http", "endpoint": url, "version": toolbox.version}
     card.pop("attempts_per_process", None)  # here one instance runs every attempt
     server.registration = Registration(gateway, token.get_secret_value().strip(), card)
-    threading.Thread(target=server.registration.beat_for_ever, daemon=True).start()
+    threading.Thread(target=server.registration.send_heartbeats, daemon=True).start()
     log.info("agent ready", agent_id=toolbox.card.agent_id, url=url)
     app = Starlette(routes=[Route("/{anywhere:path}", server.handle, methods=["POST"])])
     config = uvicorn.Config(app, http="h11", log_config=None, access_log=False, timeout_keep_alive=65)

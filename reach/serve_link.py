@@ -35,7 +35,7 @@ class Registration:
         self.client = AsyncReachClient(gateway, self._token, patience=math.inf)
         self.patient, self.once = self.client._gateway, Conversations(gateway, self._token, patience=0)
 
-    def beat_for_ever(self) -> None:
+    def send_heartbeats(self) -> None:
         while True:
             time.sleep(self._pause_s)
             try:
@@ -69,7 +69,7 @@ class GatewayLink:
     def rejoin(self, keys: list[str]) -> None:
         self._post(self._patient, "rejoined", dumps({"idempotency_keys": keys}))
 
-    def keep(self, name: str, entry: str, replayed: list[str]) -> None:
+    def store_checkpoint(self, name: str, entry: str, replayed: list[str]) -> None:
         self._post(self._patient, "checkpoints", dumps({"name": name, "replayed": replayed, **json.loads(entry)}))
 
     def progress(self, text: str) -> None:

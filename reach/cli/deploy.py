@@ -165,7 +165,7 @@ def _read(
     file: Path, agents: list[str], concurrency: int | None, share: list[str], files: str, *, has_postgres: bool
 ) -> "Deployment":
     from reach.deploy.services import FILES_PATH, Deployment
-    from reach.files import reading
+    from reach.fleet_files import reading
     from reach_tasks.fleet.changing import FleetFile
 
     shared = [pair for given in share for pair in _patterns(given)]

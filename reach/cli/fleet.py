@@ -28,7 +28,7 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Store a fleet file: its sections replace the stored ones, and its agents are added or updated."""
-    from reach.files import reading
+    from reach.fleet_files import reading
     from reach_tasks.fleet import changing
     from reach_tasks.ledger import open_ledger
     from reach_tasks.settings import local_author
@@ -84,7 +84,7 @@ def _show_replay(replay: dict[str, Any]) -> None:
 @app.command(rich_help_panel=PANEL)
 def validate(agents: Agents = None, file: File = Path("reach.yaml"), as_json: AsJson = False) -> None:
     """Check a fleet file and change nothing. Name the Python agents that it uses, unless Redis has them."""
-    from reach.files import reading
+    from reach.fleet_files import reading
     from reach.local.pools import cards_of
     from reach_routing.model.fleet import Fleet
     from reach_tasks.fleet import changing
@@ -123,7 +123,7 @@ def register(
     file: Annotated[Path, typer.Option("--file", "-f", help="One card, as YAML or JSON.")], as_json: AsJson = False
 ) -> None:
     """Add or update one agent."""
-    from reach.files import reading
+    from reach.fleet_files import reading
     from reach_routing.model.cards import Card
     from reach_tasks.fleet import changing
     from reach_tasks.ledger import open_ledger

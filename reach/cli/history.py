@@ -157,7 +157,7 @@ def _only(wanted: "Filter | None", task_id: str | None, like: str = "filters suc
 def _for_all(
     action: "Action", wanted: "Filter", act: Callable[[str], Row], verb: str, as_json: bool, line: Callable[[Row], str]
 ) -> None:
-    """Finds them all first, so that it does not find what it starts. Even if cut short, it prints what is done."""
+    """Acts on every matching task. It lists them first, so it never meets one it started, and reports even if cut."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 

@@ -43,7 +43,7 @@ def classify(as_json: Annotated[bool, flag("--json", "It always prints JSON.")] 
 
 
 def _lines(longest: int) -> Iterator[str]:
-    """Each as it arrives. Of one that is too long, only enough is kept to show that it is."""
+    """Yields stdin's lines as they arrive. An overlong line is cut just past `longest`, so it is still refused."""
     sys.stdin.reconfigure(encoding="utf-8-sig", errors="replace", newline="\n")  # type: ignore[union-attr]
     while rest := (line := sys.stdin.readline(longest + 2)):
         while rest and not rest.endswith("\n"):

@@ -31,7 +31,6 @@ Concurrency = Annotated[
     ),
 ]
 Limit = Annotated[int | None, typer.Option(min=1, max=10**9, help="Default: 50, or all with --json.")]
-Since = Annotated[str | None, typer.Option(help="Only this recent, such as 90s, 15m, 2h or 7d.")]
 
 
 def span_ms(text: str | None) -> int | None:

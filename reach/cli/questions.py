@@ -1,4 +1,4 @@
-"""What a task waits for, on the terminal, and its questions for whoever sits there."""
+"""Showing what a task waits for, and asking its questions at the terminal."""
 
 import select
 import shlex

@@ -9,7 +9,7 @@ from reach_tasks.ledger.streams import START
 
 
 class StreamedText:
-    """Chunks that are not text are left out."""
+    """Reads a task's stream for the terminal. Chunks that are not text are left out."""
 
     def __init__(self, task_id: str) -> None:
         self._task_id, self._after = task_id, START

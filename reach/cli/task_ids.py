@@ -13,7 +13,7 @@ _HELP = "Its id, or the start of it."
 
 
 def _whole(given: str | None, *, to_change: bool) -> str | None:
-    """What names no task is left for the command to report."""
+    """Expands a prefix to a whole id. One that matches no task is returned as it is, for the command to report."""
     from reach_tasks.ledger import open_ledger
 
     if not given or len(given) < _SHORTEST or not given.isprintable() or _is_uuid(given):

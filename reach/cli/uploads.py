@@ -7,7 +7,7 @@ import typer
 
 
 def with_uploads(params: dict[str, Any], given: list[str]) -> dict[str, Any]:
-    """A param that is given several files gets a list. Nothing is uploaded unless all are well given."""
+    """A param that is given several files gets a list. Every option is checked before any upload."""
     paths: dict[str, list[Path]] = {}
     for each in given:
         name, _, path = each.partition("=")

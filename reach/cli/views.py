@@ -67,7 +67,7 @@ def _hint(document: Object) -> str:
 
 
 def _too_large_to_gather(document: Object) -> str | None:
-    """The first for_each that failed so, if any. A nested workflow has `progress` too, but no items."""
+    """The first for_each that failed as `too_large`. A nested workflow has `progress` too, but no items."""
     for name, step in document["steps"].items():
         if "progress" in step and step["error"] and step["error"]["code"] == "too_large":
             with ignoring("step_not_found"):
@@ -98,7 +98,7 @@ def _steps(document: Object, most: int | None = None) -> RenderableType:
 
 
 def _progress(step: Object, *, is_live: bool = True) -> Text:
-    """Unless it `is_live`, it has nothing that changes with time alone."""
+    """A step's progress cell. Without `is_live` it leaves out elapsed times, so that equal lines can be skipped."""
     kept = f"{step['checkpoints']:,} checkpoint{'s' * (step['checkpoints'] != 1)}" if "checkpoints" in step else ""
     if wait := step.get("waiting"):
         return cell(", ".join(filter(None, [questions.waiting_words(wait) if is_live else waits_for(wait), kept])))
@@ -138,7 +138,7 @@ def _follow(task_id: str) -> Object:
             except StoreUnavailable:
                 time.sleep(0.5)
                 continue
-            if text:  # from now on it has the screen
+            if text:  # streamed text replaces the live table from now on
                 is_live = False
                 live.stop()
                 write(text)

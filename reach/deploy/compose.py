@@ -125,7 +125,7 @@ def _required(name: str) -> str:
 
 
 def _literal(value: Any) -> Any:
-    """Compose would put a variable in place of `$NAME`."""
+    """Escapes each `$`, which Compose would take for a variable."""
     if isinstance(value, dict):
         return {key: _literal(each) for key, each in value.items()}
     return [*map(_literal, value)] if isinstance(value, list) else value.replace("$", "$$")

@@ -117,7 +117,7 @@ class Manifests:
         yield self._address(server.name, server.port)
 
     def _pool(self, pool: Pool, replicas: int | None = None) -> Object:
-        """A worker outlives an outage of Redis with its results in hand, so that must not restart it."""
+        """A pool's Deployment. Its liveness probe passes while Redis is down, since a restart would lose results."""
 
         def run(*more: str) -> Object:
             return {"exec": {"command": [*pool.probe, *more]}, "timeoutSeconds": 20}

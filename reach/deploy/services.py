@@ -197,7 +197,7 @@ def _pool(card: Card, fleet: Fleet, target: str | None, concurrency: int | None)
 
 
 def _sharing(pools: list[Pool], shared: list[tuple[str, str]]) -> list[Pool]:
-    """An agent goes to the first service that matches it."""
+    """Merges pools as `--share` says. An agent goes to the first service that matches it."""
     remote = {pool.agent_ids[0]: pool for pool in pools if not pool.is_python}
     homes: dict[str, str] = {}
     for name, pattern in shared:

@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from reach.gateway.answering import answer
-from reach.gateway.blocking import blocking, for_stranger, slowly
+from reach.gateway.blocking import blocking, blocking_anonymous, blocking_slow
 from reach.gateway.guard import AgentOrAdmin, Anyone, bearer
 from reach.gateway.shapes import Done, MessageTaken, Registered
 from reach_routing.common.errors import ReachError
@@ -42,7 +42,7 @@ class Heartbeat(Model):
 async def register(card: Card, caller: AgentOrAdmin, request: Request) -> Response:
     """Add or update a card. The agent is then offline whenever it misses three heartbeats."""
     encode(await request.json(), "card", settings(), "invalid_card")
-    return answer(await slowly(registration.register, card, caller, bearer(request.headers)))
+    return answer(await blocking_slow(registration.register, card, caller, bearer(request.headers)))
 
 
 @router.post("/agent/heartbeat", response_model=Done)
@@ -69,7 +69,7 @@ async def envelope_schema(caller: Anyone) -> Response:
 @router.post("/v1/replies/{ticket}", response_model=Done, openapi_extra=ANY_JSON)
 async def deferred_reply(ticket: str, request: Request) -> Response:
     """The `reply_to` of an attempt. The URL is its own credential, and is good once."""
-    await for_stranger(replies.reporter_of, ticket)  # before a stranger's body is read
+    await blocking_anonymous(replies.reporter_of, ticket)  # before a stranger's body is read
     await blocking(replies.accept, ticket, outcomes.of_reply(await json_body(request)))
     return answer({"ok": True})
 
@@ -77,16 +77,16 @@ async def deferred_reply(ticket: str, request: Request) -> Response:
 @router.post("/v1/replies/{ticket}/progress", response_model=Done, openapi_extra=ANY_JSON)
 async def progress(ticket: str, request: Request) -> Response:
     """Add an event to the trace of a running attempt."""
-    attempt = await for_stranger(replies.attempt_of, ticket)
+    attempt = await blocking_anonymous(replies.attempt_of, ticket)
     data = encode(await json_body(request), "progress", settings())
-    await blocking(lambda _: attempt.note(data))
+    await blocking(lambda _: attempt.add_progress(data))
     return answer({"ok": True})
 
 
 @router.post("/v1/replies/{ticket}/events", response_model=Done, openapi_extra=body_of(Event))
 async def publish(ticket: str, request: Request) -> Response:
     """Send an event to its subscribers, unless an attempt at this step already has."""
-    attempt = await for_stranger(replies.attempt_of, ticket)
+    attempt = await blocking_anonymous(replies.attempt_of, ticket)
     event = Event.of(await json_body(request))
     await blocking(lambda _: publishing.publish(attempt, event))
     return answer({"ok": True})
@@ -95,7 +95,7 @@ async def publish(ticket: str, request: Request) -> Response:
 @router.post("/v1/replies/{ticket}/warnings", response_model=Done, openapi_extra=body_of(AgentWarning))
 async def warn(ticket: str, request: Request) -> Response:
     """Add a warning to the task of a running attempt. The same words are kept once."""
-    attempt = await for_stranger(replies.attempt_of, ticket)
+    attempt = await blocking_anonymous(replies.attempt_of, ticket)
     warning = AgentWarning.of(await json_body(request))
     await blocking(lambda _: attempt.warn(warning.text))
     return answer({"ok": True})

@@ -16,7 +16,7 @@ _position = TypeAdapter(tuple[Annotated[int, Query(ge=0, le=10**15)], str])
 
 
 def answer(data: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    """Sent as it is: FastAPI's own encoder would walk every payload."""
+    """A JSON response that bypasses FastAPI's encoder, which would walk every payload."""
     return Response(
         json.dumps(data, ensure_ascii=False).encode(errors="backslashreplace"), status, headers, "application/json"
     )

@@ -5,14 +5,14 @@ from contextlib import suppress
 from reach_routing.common.errors import ReachError, StoreUnavailable
 from reach_routing.common.payload import Object
 from reach_tasks.ledger import Ledger
-from reach_tasks.lifecycle import nested_calls, reading
+from reach_tasks.lifecycle import gateway_submit, reading
 from reach_tasks.lifecycle.task_record import Origin
 
 
 def submit(
     ledger: Ledger, batch: list[object], origin: Origin, traceparent: str | None, message_id: str | None
 ) -> list[Object]:
-    outcomes = nested_calls.submit_many_as(ledger, batch, origin, traceparent, message_id)
+    outcomes = gateway_submit.submit_many_as(ledger, batch, origin, traceparent, message_id)
     outages = [each for each in outcomes if isinstance(each, StoreUnavailable) and not each.task_id]
     if outages and len(outages) == len(outcomes):
         raise outages[0]

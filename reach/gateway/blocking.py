@@ -21,8 +21,8 @@ async def blocking(function: Callable[Concatenate[Ledger, P], T], *args: P.args,
     return await _on(_threads, partial(function, open_ledger(), *args, **kwargs))
 
 
-async def slowly(function: Callable[Concatenate[Ledger, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """For a change of the fleet, which may wait on an agent's server and must not hold up tasks."""
+async def blocking_slow(function: Callable[Concatenate[Ledger, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Like `blocking`, on separate threads, so that slow work such as a change of the fleet holds up no task."""
     return await _on(_slow_threads, partial(function, open_ledger(), *args, **kwargs))
 
 
@@ -44,8 +44,8 @@ async def _on(threads: ThreadPoolExecutor, function: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(threads, run)
 
 
-async def for_stranger(function: Callable[Concatenate[Ledger, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """The same for a caller who has shown no valid token, and so is not told where Redis is."""
+async def blocking_anonymous(function: Callable[Concatenate[Ledger, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Like `blocking`, for a caller with no valid token. Its errors do not reveal Redis's address."""
     try:
         return await blocking(function, *args, **kwargs)
     except ReachError as error:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from starlette.responses import StreamingResponse
 
 from reach.gateway.answering import answer
-from reach.gateway.blocking import for_stranger
+from reach.gateway.blocking import blocking_anonymous
 from reach.gateway.guard import Anyone
 from reach_routing.common.errors import ReachError
 from reach_routing.common.limits import MIB
@@ -81,7 +81,7 @@ async def download_for_attempt(ticket: str, file_id: str) -> Response:
 async def download_by_url(ticket: str, file_id: str) -> Response:
     """The `url` in a reference that an attempt is sent. It is its own credential, until the attempt ends."""
     agent_id, lease, signature = replies.parts_of(ticket)
-    attempt = await for_stranger(Attempt.find, agent_id, lease)
+    attempt = await blocking_anonymous(Attempt.find, agent_id, lease)
     is_signed = attempt and hmac.compare_digest(signature.encode(), links.signature(attempt.step, file_id).encode())
     if not (is_signed and (record := await in_thread(contents.find, file_id))):
         raise ReachError("file_not_found", "this URL is not valid, or its attempt has ended")
@@ -93,7 +93,7 @@ async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs)
 
 
 async def _access(ticket: str) -> StepAccess:
-    attempt = await for_stranger(replies.attempt_of, ticket)
+    attempt = await blocking_anonymous(replies.attempt_of, ticket)
     return StepAccess(attempt.task.id, attempt.step.id, attempt.task.head.trace_id)
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from reach.gateway import answering
 from reach.gateway.answering import Cursor, Limit, answer
-from reach.gateway.blocking import blocking, slowly
+from reach.gateway.blocking import blocking, blocking_slow
 from reach.gateway.guard import Admin, Anyone, Operator
 from reach.gateway.shapes import AgentRow, CapabilityRow, FleetChange, Revision
 from reach_routing.common.errors import Mistake, ReachError
@@ -28,7 +28,7 @@ class Forced(Model):
 
 
 async def _revision_seen(if_match: Annotated[str | None, Header()] = None) -> int:
-    """Nobody overwrites a change that they have not seen."""
+    """The revision in `If-Match`. It is required, so that nobody overwrites a change that they have not seen."""
     if if_match is None:
         raise ReachError("revision_required", "send If-Match with the ETag of GET /v1/fleet")
     if not (revision := if_match.removeprefix("W/").strip('" ')).isdecimal() or len(revision) > 12:
@@ -54,7 +54,7 @@ async def list_agents(caller: Operator, request: Request, limit: Limit = 200, cu
 
 @router.get("/capabilities", response_model=list[CapabilityRow])
 async def list_capabilities(caller: Anyone, request: Request, limit: Limit = 200, cursor: Cursor = None) -> Response:
-    """Those that this token may call."""
+    """The capabilities that this token may call."""
     return answering.page_by_name(await blocking(overview.capabilities, caller), "name", limit, cursor, request)
 
 
@@ -70,7 +70,9 @@ async def put_fleet(
     caller: Admin, seen: IfMatch, request: Request, prune: bool = False, dry_run: bool = False, force: bool = False
 ) -> Response:
     """Like `reach apply`, in JSON or YAML. `force` may also be a key of the body."""
-    report = await slowly(_apply, await request.body(), seen, caller.name, prune=prune, dry_run=dry_run, force=force)
+    report = await blocking_slow(
+        _apply, await request.body(), seen, caller.name, prune=prune, dry_run=dry_run, force=force
+    )
     return answer(report, headers=_etag(report["revision"]))
 
 
@@ -89,7 +91,7 @@ def _apply(
 
 @router.get("/revisions", response_model=list[Revision])
 async def list_revisions(caller: Admin, request: Request, limit: Limit = 50, cursor: Cursor = None) -> Response:
-    """Newest first."""
+    """The fleet's revisions, newest first."""
     after = answering.position(cursor)
     rows = [
         row
@@ -102,11 +104,13 @@ async def list_revisions(caller: Admin, request: Request, limit: Limit = 50, cur
 @router.get("/revisions/{revision}/rollback", response_model=FleetChange)
 async def preview_rollback(revision: RevisionNumber, caller: Admin) -> Response:
     """What a rollback would change. Nothing is stored, and the `ETag` is the fleet's."""
-    change = await slowly(revisions.rollback, revision, caller.name, dry_run=True)
+    change = await blocking_slow(revisions.rollback, revision, caller.name, dry_run=True)
     return answer(change.report(), headers=_etag(change.revision))
 
 
 @router.post("/revisions/{revision}/rollback", response_model=FleetChange)
 async def rollback(revision: RevisionNumber, caller: Admin, seen: IfMatch, body: Forced | None = None) -> Response:
-    change = await slowly(revisions.rollback, revision, caller.name, force=bool(body and body.force), only_at=seen)
+    change = await blocking_slow(
+        revisions.rollback, revision, caller.name, force=bool(body and body.force), only_at=seen
+    )
     return answer(change.report(), headers=_etag(change.revision))

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from reach.gateway import errors
-from reach.gateway.blocking import for_stranger
+from reach.gateway.blocking import blocking_anonymous
 from reach_routing.common.errors import ReachError
 from reach_routing.fleet.access import Caller, denied
 from reach_tasks.files import links
@@ -34,7 +34,7 @@ async def authenticate(headers: Headers) -> Caller:
         raise ReachError("unauthenticated", "send a token as `Authorization: Bearer TOKEN`")
     if tokens.is_admin_token(token):
         return tokens.ADMIN
-    if caller := await for_stranger(tokens.holder_of, token):
+    if caller := await blocking_anonymous(tokens.holder_of, token):
         return caller
     raise ReachError("unauthenticated", "this token is unknown or revoked")
 

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from reach.gateway.answering import answer
-from reach.gateway.blocking import for_stranger
+from reach.gateway.blocking import blocking_anonymous
 from reach.gateway.shapes import Done
 
 router = APIRouter(tags=["health"])
@@ -18,5 +18,5 @@ async def healthz() -> Response:
 @router.get("/readyz", response_model=Done)
 async def readyz() -> Response:
     """Redis answers."""
-    await for_stranger(lambda ledger: ledger.server.ping())
+    await blocking_anonymous(lambda ledger: ledger.server.ping())
     return answer({"ok": True})

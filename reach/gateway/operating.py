@@ -74,7 +74,7 @@ async def rate(task_id: str, body: Feedback, caller: Anyone) -> Response:
 
 @router.get("/rollouts", response_model=list[RolloutReport])
 async def list_rollouts(caller: Operator) -> Response:
-    """The latest of each capability."""
+    """The latest rollout of each capability."""
     return answer(await blocking(rolling_out.statuses))
 
 
@@ -96,7 +96,7 @@ async def abort_rollout(capability: str, caller: Admin, rollout_id: str | None =
 
 @router.get("/comparisons", response_model=list[dict[str, Any]])
 async def list_comparisons(caller: Operator) -> Response:
-    """The latest 20, from `reach compare` and from shadow stages, newest first."""
+    """The latest 20 comparisons, from `reach compare` and from shadow stages, newest first."""
     return answer(await blocking(pairs.summaries))
 
 
@@ -104,7 +104,7 @@ async def list_comparisons(caller: Operator) -> Response:
 async def read_comparison(
     comparison_id: str, caller: Operator, limit: Annotated[int, Query(ge=1, le=200)] = 20
 ) -> Response:
-    """With up to `limit` of the pairs that differ, the candidate's worst first."""
+    """One comparison, with up to `limit` of the pairs that differ, the candidate's worst first."""
     return answer(await blocking(pairs.report, comparison_id, limit))
 
 
@@ -130,6 +130,6 @@ async def get_stats(caller: Operator, since_ms: Annotated[int, Query(ge=0)] = 24
 
 @router.get("/doctor", response_model=list[Finding])
 async def diagnose(caller: Operator, capability: str | None = None) -> Response:
-    """Endpoints are tried from this gateway."""
+    """The findings of `reach doctor`. Agents' endpoints are tried from this gateway."""
     # It waits for agents to accept connections, so it must not hold one of the ledger's threads.
     return answer(await run_in_threadpool(doctor.diagnose, open_ledger(), capability))

@@ -13,7 +13,7 @@ from starlette.responses import StreamingResponse
 
 from reach.gateway import errors
 from reach.gateway.answering import answer, public_url
-from reach.gateway.blocking import blocking, for_stranger
+from reach.gateway.blocking import blocking, blocking_anonymous
 from reach.gateway.guard import TICKETS, Anyone, bearer
 from reach.gateway.waiting import watcher
 from reach_routing.common.errors import ReachError, StoreUnavailable
@@ -71,8 +71,8 @@ async def stream_by_ticket(secret: str, last_event_id: LastEventId = "") -> Resp
     """The stream that a ticket opens. Its `end` has just the task's status, result and error code."""
     try:
         position(after := last_event_id or START)
-        found = await for_stranger(tickets.find, secret)
-        await for_stranger(lambda ledger: reading.open_task(ledger, found.task_id, found.maker(ledger)))
+        found = await blocking_anonymous(tickets.find, secret)
+        await blocking_anonymous(lambda ledger: reading.open_task(ledger, found.task_id, found.maker(ledger)))
     except StoreUnavailable:  # a browser tries again after a stream that ends, and never after an error
         return Response("retry: 1000\n\n", headers=_ANY_ORIGIN, media_type=MEDIA_TYPE)
     except ReachError as error:
@@ -98,7 +98,7 @@ def _outcome(document: Object) -> Object:
 
 
 async def _is_valid(digest: str | None) -> bool:
-    """None stands for the first token, which lasts as long as this process. It waits through an outage."""
+    """Whether a token is still valid, waiting out any outage. None means `REACH_ADMIN_TOKEN`, which always is."""
     while digest:
         try:
             return bool(await _token_checks.run(digest, partial(open_ledger().tokens.holder_of, digest)))

@@ -24,7 +24,7 @@ from reach_routing.common.fields import Count, Model
 from reach_routing.fleet.access import Caller
 from reach_routing.model.usage import Dollars
 from reach_routing.workflows.submissions import MOST_IN_A_BATCH, Submission
-from reach_tasks.lifecycle import bulk, managing, nested_calls, reading, reruns, step_details
+from reach_tasks.lifecycle import bulk, gateway_submit, managing, reading, reruns, step_details
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.telemetry import tracing
 
@@ -51,7 +51,7 @@ async def submit(submission: Submission, caller: Anyone, request: Request, wait:
     traceparent, message_id = tracing.caller_in(request.headers), request.headers.get("reach-message-id")
     task_id = str(uuid.uuid4())
     origin = Origin(caller, task_id, head=tracing.under(request.headers.get("reach-parent-span")))
-    store = partial(blocking, nested_calls.submit_as, submission, origin, traceparent, message_id)
+    store = partial(blocking, gateway_submit.submit_as, submission, origin, traceparent, message_id)
     document = await settled_document(task_id, wait, request, submit=store)
     status = 200 if wait and (document["status"] in SETTLED or "nested_handovers" in document) else 202
     return answer(document, status, {"Location": f"/v1/tasks/{quote(document['task_id'])}"})

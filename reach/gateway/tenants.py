@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from reach.gateway.answering import answer
-from reach.gateway.blocking import slowly
+from reach.gateway.blocking import blocking_slow
 from reach.gateway.guard import Operator
 from reach_tasks.reports import tenants
 
@@ -32,6 +32,6 @@ async def list_tenants(
     containing: Annotated[str, Query(description="Only those whose names have this text.")] = "",
     limit: Annotated[int | None, Query(ge=1)] = None,
 ) -> Response:
-    """Those in the fleet file, and those that are at work or have spent this month. The nearest to its budget first."""
-    rows = await slowly(tenants.standings)
+    """Each tenant that is in the fleet file, has work or has spent this month. Nearest to its budget first."""
+    rows = await blocking_slow(tenants.standings)
     return answer([row for row in rows if containing.lower() in row["tenant"].lower()][:limit])

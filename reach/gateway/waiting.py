@@ -21,7 +21,7 @@ _NESTED_HANDOVER_WAIT_S = 1
 
 
 class ClientLeft(ReachError):
-    """It hung up in mid-wait."""
+    """The client disconnected while it was waiting."""
 
 
 class Watcher:
@@ -34,7 +34,7 @@ class Watcher:
         open_ledger().notices.wake_everyone()
 
     def watching(self, task_id: str, notices: Collection[str] = STATUSES) -> AbstractAsyncContextManager[Watch]:
-        """It is woken when the task changes and has one of these statuses."""
+        """A watch that wakes when the task changes to one of these statuses."""
         return open_ledger().notices.watching(task_id, notices)
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from reach.gateway.agents import body_of, json_body
 from reach.gateway.answering import answer
-from reach.gateway.blocking import blocking, for_stranger
+from reach.gateway.blocking import blocking, blocking_anonymous
 from reach.gateway.guard import Anyone
 from reach.gateway.shapes import Done, TaskDocument
 from reach_routing.common.fields import Model
@@ -51,17 +51,17 @@ async def answer_question(task_id: str, body: Answer, caller: Anyone) -> Respons
 )
 async def store_checkpoint(ticket: str, request: Request) -> Response:
     """Keep a value for the step's later attempts, which are sent it in `checkpoints`."""
-    attempt = await for_stranger(replies.attempt_of, ticket)  # before a stranger's body is read
+    attempt = await blocking_anonymous(replies.attempt_of, ticket)  # before a stranger's body is read
     checkpoint = Checkpoint.of(await json_body(request))
     entry = checkpoint.entry(settings())
-    await blocking(lambda _: attempt.keep(checkpoint.name, entry, checkpoint.replayed))
+    await blocking(lambda _: attempt.store_checkpoint(checkpoint.name, entry, checkpoint.replayed))
     return answer({"ok": True})
 
 
 @router.post("/v1/replies/{ticket}/rejoined", response_model=Done, openapi_extra=body_of(Rejoined), tags=["agents"])
 async def rejoin_calls(ticket: str, request: Request) -> Response:
     """Name the nested calls inside a replayed checkpoint, so that a later payment is not held as a repeat of them."""
-    attempt = await for_stranger(replies.attempt_of, ticket)
+    attempt = await blocking_anonymous(replies.attempt_of, ticket)
     rejoined = Rejoined.of(await json_body(request))
     await blocking(lambda _: attempt.rejoin(rejoined.idempotency_keys))
     return answer({"ok": True})

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from reach.files import reading
+from reach.fleet_files import reading
 from reach.terminal import say, show_caveats
 from reach_routing.common.errors import Mistake, ReachError, StoreUnavailable
 from reach_routing.model.cards import Card

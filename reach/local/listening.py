@@ -23,7 +23,7 @@ def is_open(port: int) -> bool:
 
 
 def free_port() -> int:
-    """It is left in TIME_WAIT, where a server can still ask for it, and the kernel offers it to nobody for a minute."""
+    """An unused port. It is left in TIME_WAIT, so a server can bind it but the kernel gives it to nobody else."""
     with socket.create_server((_LOOPBACK, 0)) as server, socket.create_connection(server.getsockname()):
         server.accept()[0].close()
         return int(server.getsockname()[1])

@@ -17,7 +17,7 @@ FOLLOW_S = 0.5
 def run_pools(
     agent_ids: list[str], concurrency: int | None, version: Version | None = None, *, every_remote: bool = False
 ) -> None:
-    """With no agent, the control pool."""
+    """Runs a worker for these agents' queues or, with none, for the control pool."""
     from reach_tasks.celery_app.app import app
 
     queues = [keys.queue(agent_id) for agent_id in agent_ids]
@@ -28,7 +28,7 @@ def run_pools(
 
 @contextmanager
 def card_of(target: str) -> Iterator[Card]:
-    """A Python agent's card. A mistake found in it meanwhile is laid to its class."""
+    """A Python agent's card. A `Mistake` raised in the block becomes an error that names the class."""
     from reach_tasks.agents.toolbox import load
 
     card = load(target).card
@@ -39,7 +39,7 @@ def card_of(target: str) -> Iterator[Card]:
 
 
 def cards_of(targets: list[str]) -> dict[str, Card]:
-    """By target."""
+    """The checked card of each `module:Class` target."""
     cards, first_named = {}, dict[str, str]()
     for target in targets:
         with card_of(target) as card:

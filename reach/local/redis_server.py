@@ -63,7 +63,7 @@ def _fetch(prefix: Path) -> None:
 
 
 def command(folder: Path, port: int, password: str, appendfsync: AppendFsync = "always") -> list[str]:
-    """Durable, on loopback, with the password in a file where `ps` cannot show it."""
+    """The command for a durable Redis on loopback. The password goes in a file, where `ps` cannot show it."""
     folder.mkdir(parents=True, exist_ok=True)
     lines = [
         "bind 127.0.0.1",

@@ -61,7 +61,7 @@ class Reloader:
         self.classes, self._code_is_newer = classes, False
 
     def _cards_now(self) -> dict[str, Card]:
-        """From a new process, since this one has the old code."""
+        """Reads the cards in a new process, since this one has imported the old code."""
         with TemporaryDirectory() as folder:
             answer = Path(folder) / "cards.json"
             process = spawn([sys.executable, "-P", "-m", __name__, str(answer), *self.classes])
@@ -75,7 +75,7 @@ class Reloader:
 
 
 def _write_cards(answer: str, *targets: str) -> None:
-    """Or what is wrong with them."""
+    """In the child process: writes the cards, or the error from loading them, to the file `answer`."""
     try:
         found: object = {target: card.written() for target, card in pools.cards_of(list(targets)).items()}
     except ReachError as error:

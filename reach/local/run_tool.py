@@ -128,7 +128,7 @@ class _ScriptedLink:
     def rejoin(self, keys: list[str]) -> None:
         """No call is held as a repeat."""
 
-    def keep(self, name: str, entry: str, replayed: list[str]) -> None:
+    def store_checkpoint(self, name: str, entry: str, replayed: list[str]) -> None:
         if len(self.checkpoints) >= MOST_CHECKPOINTS:
             raise too_many_checkpoints()
         self.checkpoints[name] = json.loads(entry)

@@ -41,7 +41,7 @@ def run(agent_id: str, command_line: str, variables: list[str], concurrency: int
 
 
 def _card(ledger: Ledger, agent_id: str) -> Card:
-    """A stored one keeps what its operator has written on it."""
+    """The agent's stored card, with its operator's settings, or else a new one."""
     check_card(new := Card.read({"agent_id": agent_id, "protocol": "mcp", "stdio": True}))
     card = next((each for each in ledger.fleet.fresh().fleet.agents if each.agent_id == new.agent_id), new)
     if not card.stdio:

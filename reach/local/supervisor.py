@@ -26,7 +26,7 @@ def reach(*words: object) -> Command:
 def spawn(
     command: Command, log: Path | None = None, env: dict[str, str] | None = None, cwd: Path | None = None
 ) -> subprocess.Popen[bytes]:
-    """In its own session, so that Ctrl-C reaches only the supervisor, which stops things in order."""
+    """Starts a child in its own session, so that Ctrl-C reaches only the supervisor, which stops things in order."""
     with ExitStack() as files:
         output = files.enter_context(log.open("ab")) if log else None
         return subprocess.Popen(
@@ -58,7 +58,7 @@ class Supervisor:
         self.stopping, self._kill_now = threading.Event(), False
 
     def catch_signals(self) -> None:
-        """The first one lets running attempts finish; a second does not wait."""
+        """The first signal lets running attempts finish; a second kills them."""
 
         def on_signal(*_: object) -> None:
             self._kill_now = self.stopping.is_set()
@@ -76,7 +76,7 @@ class Supervisor:
             self._restart_if_dead(name, self._children.setdefault(name, _Child(command)))
 
     def retire(self, name: str) -> None:
-        """It finishes its running attempts, and meanwhile `keep` may start another of this name."""
+        """Tells a child to stop after its running attempts. Meanwhile `keep` may start another of this name."""
         if (child := self._children.pop(name, None)) and child.process:
             child.process.terminate()
             self._stopping_processes.append(child.process)

@@ -99,7 +99,7 @@ def _pools_without_worker(served_here: set[str]) -> list[str]:
 
 
 def _remember_secrets_and_ports(options: Options) -> dict[str, str]:
-    """Kept from one run to the next, unless something else has taken a port."""
+    """Writes `.reach/env`. It keeps the last run's values, except a port that something else has taken."""
     old = {name: value for name, value in dotenv_values(LOCAL_ENV).items() if value}
     local = {
         name: old.get(name) or secrets.token_urlsafe(24) for name in ("REACH_ADMIN_TOKEN", "REACH_FLOWER_PASSWORD")

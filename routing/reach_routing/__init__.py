@@ -1,1 +1,1 @@
-"""Deciding what should happen. Pure: no Redis, Celery, network, clock or dice."""
+"""Deciding what should happen. Pure: no Redis, Celery, network, clock or randomness."""

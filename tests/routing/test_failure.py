@@ -15,7 +15,7 @@ from reach_routing.model.plans import Node
 from reach_routing.model.policies import RetryPolicy
 from reach_routing.model.steps import History, Step
 from reach_routing.model.workflows import StepSpec
-from reach_routing.policy.failure import LONGEST_WAIT_MS, Rules, after_failure, backoff_ms, in_context
+from reach_routing.policy.failure import LONGEST_WAIT_MS, Rules, after_failure, after_no_answer, backoff_ms
 from reach_routing.selection.candidates import Need
 from reach_routing.selection.ranking import Health
 from reach_routing.selection.router import HealthReader, decide
@@ -47,7 +47,7 @@ def play(script, routes=(), max_retries=2, max_wait_ms=0, **state):
         called += offer.agent_id
         step = Step(id="main", agent=offer.agent_id, capability="x", attempts=len(called), **state)
         step = step.model_copy(update={"history": need.history, "started_at": 1000 * len(called)})
-        order, need.history = after_failure(step, in_context(step, outcome), rules(max_retries, max_wait_ms))
+        order, need.history = after_failure(step, after_no_answer(step, outcome), rules(max_retries, max_wait_ms))
         need.current = offer.key
         if order.kind not in ("retry", "reroute"):
             return called, order
@@ -138,7 +138,7 @@ def test_a_backoff_doubles_with_jitter(base, tries, chance):
 def test_retry_after_only_lengthens_a_wait(status):
     step = Step(id="main", agent="a", history=History(unanswered=True).text())
     plain, short, long = (
-        after_failure(step, in_context(step, http(status, retry_after_ms=asked)), rules())[0].delay_ms
+        after_failure(step, after_no_answer(step, http(status, retry_after_ms=asked)), rules())[0].delay_ms
         for asked in (None, 1, 4321)
     )
     assert (short, long) == (plain, 4321)

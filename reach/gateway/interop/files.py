@@ -29,7 +29,7 @@ class Link(NamedTuple):
 
 
 def links_in(result: Any, result_json: str) -> list[Link]:
-    """Each is read with the caller's token. Searching the JSON first saves walking a result that has no file."""
+    """Download links for a result's files, which need the caller's token. `result_json` allows a cheap first test."""
     if not references.may_be_in(result_json):
         return []
     return [
@@ -45,7 +45,7 @@ def links_in(result: Any, result_json: str) -> list[Link]:
 
 
 def id_in(url: str) -> str | None:
-    """Of one of those links, under whichever name the gateway has."""
+    """The file id in a link from `links_in`, whatever its host."""
     base, _, file_id = url.rpartition("/v1/files/")
     return file_id if base and contents.is_id(file_id) else None
 
@@ -89,7 +89,7 @@ def store_data_urls(arguments: Object, schema: Object, caller: Caller) -> Object
 
 
 def store_inline(encoded: str, name: str, media_type: str, caller: Caller) -> Object:
-    """Its id follows from what it is, so that a request which is sent again asks for the same task."""
+    """Stores an inline file. Its id is a hash of its content, so that a repeated request gives the same task."""
     try:
         content = base64.b64decode(encoded, validate=True)
     except (binascii.Error, ValueError):

@@ -28,7 +28,7 @@ class Skill:
     name: str
     description: str
     input_schema: Object
-    #: The capabilities that it takes.
+    #: The capabilities that it calls.
     calls: frozenset[str]
     output_schema: Object | None = None
     examples: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class AllowedSkills:
         self._all = _by_tool_name(self.catalog)
 
     def skills(self) -> dict[str, Skill]:
-        """By tool name, in its order."""
+        """The allowed skills, keyed and sorted by tool name."""
         return {tool: skill for tool, skill in self._all.items() if self._allows(skill)}
 
     def find(self, name: str) -> Skill:

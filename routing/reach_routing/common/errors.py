@@ -22,7 +22,7 @@ class ReachError(Exception):
         return f"{self.code}: {self.message}"
 
     def written(self) -> dict[str, dict[str, str]]:
-        """As JSON, the same at every door."""
+        """The error as JSON, the same in the CLI and the gateway."""
         return {"error": {"code": self.code, "message": self.message}}
 
 

@@ -32,7 +32,7 @@ class OverBudget(Exception):
 
 
 class Isolation:
-    """Routing starts no process. Whoever can, replaces `run` with a call that raises `OverBudget` past the budget."""
+    """A hook. This package starts no process, so `reach_tasks` replaces `run` with one that enforces the budget."""
 
     def __init__(self) -> None:
         self.run: Callable[..., Any] = lambda function, *args: function(*args)
@@ -70,7 +70,7 @@ class Cost:
             self.copies *= len(re.findall(rf"\b{loop[1]}\b", text))
 
     def is_low(self, values: Iterable[object]) -> bool:
-        """Given the value of each path."""
+        """Whether the expression is surely cheap, given the value of each path that it reads."""
         if not self.has_bound:
             return False
         once, each_turn, longest = 0, self.source, self.longest_literal
@@ -97,7 +97,7 @@ def _may_nest(between: str) -> bool:
 
 
 def measure(value: object, room: int) -> tuple[int, int]:
-    """Its size, and the length of its longest list or map. It stops counting once the size is past `room`."""
+    """A value's size, and the length of its longest list or map. It stops counting once the size is past `room`."""
     size, longest, pending = _VALUE, 0, [value]
     while pending and size <= room:
         each = pending.pop()

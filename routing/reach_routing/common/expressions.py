@@ -50,7 +50,7 @@ class MissingField(ReachError):
 
 @cache
 def _environments() -> tuple[cel.Env, cel.Env]:
-    """One to check an expression in, and one to run it in."""
+    """Two CEL environments: one to type-check an expression in, and one to run it in."""
     variables = dict.fromkeys(VARIABLES, cel.Type.DYN)
     return cel.NewEnv(variables=variables), arithmetic.environment(variables)
 
@@ -65,7 +65,7 @@ def expression(text: str) -> "Expression":
 
 
 def values(texts: dict[str, str], lookup: Lookup) -> dict[str, Any]:
-    """Several expressions whose values are held at once, and so share a bound. A plain path copies nothing."""
+    """Evaluates several expressions under one memory limit. A plain path copies nothing, so it does not count."""
     found, room, built = {}, BUDGET_BYTES // 4, None
     for name, text in texts.items():
         if not (each := expression(text)).is_path and (room := room - measure(built, room)[0]) < 0:
@@ -124,7 +124,7 @@ def _too_large(text: str, cause: str) -> ReachError:
 
 
 def _compute(text: str, data: dict[str, Any], whole: set[Path]) -> Any:
-    """What a child process is asked to do."""
+    """Evaluates an expression in the child process."""
     try:
         return Expression(text).compute(data, whole)
     except ReachError as error:
@@ -143,7 +143,9 @@ class Expression:
         self.loop_variables = set(_LOOP_VARIABLE.findall(text))
         self.is_path = len(matches) == 1 and matches[0][0] == text.strip()
         self._builds_lists = bool(re.search(r"\.\s*(map|filter)\s*\(", text))
-        self._sifts_a_list = self._builds_lists and bool(matches) and _sifts_a_list(text, matches[0], self.paths)
+        self._is_list_pipeline = (
+            self._builds_lists and bool(matches) and _is_list_pipeline(text, matches[0], self.paths)
+        )
         self._cost = Cost(text, [match.start() for match in matches])
         self._steps = {path[:2] for path in self.paths if path[0] == "steps"}
 
@@ -172,14 +174,14 @@ class Expression:
                 raise _too_large(self.text, f"reads over {BUDGET_BYTES // 4 >> 20} MB of results")
 
     def compute(self, data: dict[str, Any], whole: set[Path]) -> Any:
-        """In this process, with no budget."""
+        """Evaluates the expression in this process, with no budget."""
         lookup = partial(_variable, data)
         for path in whole:
             if _beyond_cel(_follow(path, lookup)[1]):
                 raise self._failure(
                     f"{spell(path)} holds a NUL or an integer past 64 bits; only a plain path can carry it"
                 )
-        if self._sifts_a_list:
+        if self._is_list_pipeline:
             *above, name = self.paths[0]
             holder = _variable(data, tuple(above))
             if isinstance(holder, dict) and isinstance(items := holder.get(name), list):
@@ -215,7 +217,7 @@ class Expression:
         return value
 
     def _data(self, lookup: Lookup) -> tuple[dict[str, Any], set[Path]]:
-        """Only the parts that it names, and the paths of those that are there in full."""
+        """The variables, cut down to the paths that the expression reads; and which of those paths are complete."""
         data: dict[Any, Any] = {}
         whole: set[Path] = set()
         for path in sorted(self.paths, key=len):
@@ -239,7 +241,7 @@ class Expression:
         return MissingField(*self._failure(f"there is no {spell(path)}").args)
 
 
-def _sifts_a_list(text: str, first: re.Match[str], paths: list[Path]) -> bool:
+def _is_list_pipeline(text: str, first: re.Match[str], paths: list[Path]) -> bool:
     """Whether it is just `PATH.filter(…).map(…)`, and reads that list nowhere else."""
     rest, nested = re.sub(_STRING, "", text[first.end() :], flags=re.S), 1
     while nested:

@@ -139,7 +139,7 @@ class Model(BaseModel):
             raise ReachError("invalid_params", str(mistake)) from None
 
     def written(self) -> dict[str, Any]:
-        """What a person would write to get this model."""
+        """The model as JSON data, with only the fields that were set."""
         return self.model_dump(mode="json", exclude_unset=True)
 
 

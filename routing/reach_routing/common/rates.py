@@ -3,8 +3,9 @@
 import re
 from typing import NamedTuple
 
+from reach_routing.common.durations import UNIT_MS
+
 _RATE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*/\s*(s|sec|second|m|min|minute|h|hour|d|day)\s*", re.I)
-_PERIOD_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 
 class Rate(NamedTuple):
@@ -15,4 +16,4 @@ class Rate(NamedTuple):
 def read_rate(written: str | None) -> Rate | None:
     """None unless it is a rate above zero."""
     match = _RATE.fullmatch(written or "")
-    return Rate(float(match[1]), _PERIOD_MS[match[2][0].lower()]) if match and float(match[1]) > 0 else None
+    return Rate(float(match[1]), UNIT_MS[match[2][0].lower()]) if match and float(match[1]) > 0 else None

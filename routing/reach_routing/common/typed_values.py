@@ -46,7 +46,7 @@ class Codec:
             self._serializer = SchemaSerializer(schema, _use_prebuilt=False)
 
     def read(self, value: Any) -> Any:
-        """Through JSON text, since only so does a strict model take a date as text."""
+        """Validates from JSON text, since only in JSON mode does a strict model accept a date as text."""
         return self._validator.validate_json(dumps(value))
 
     def write(self, value: Any, *, round_trip: bool = False) -> Any:
@@ -64,7 +64,7 @@ codec_of: Callable[[type], Codec] = lru_cache(256)(lambda kind: Codec(TypeAdapte
 
 
 def encode_typed(value: Any, name: str, limits: Limits, code: str = "invalid_params") -> tuple[Any, str]:
-    """Like `encode`, but takes typed values too. Gives the plain value, which is `value` if that is, and its text."""
+    """Like `encode`, but takes typed values too. Returns the plain value (`value` if unchanged) and its text."""
     with suppress(ReachError):
         return value, encode(value, name, limits, code)
     value = as_plain(value)

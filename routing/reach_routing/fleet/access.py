@@ -32,7 +32,7 @@ class Caller(BaseModel, frozen=True):
 
     @property
     def owner(self) -> str:
-        """Whose tasks, sessions and idempotency keys these are."""
+        """The name under which this caller's tasks, sessions and idempotency keys are stored."""
         return f"agent:{self.name}" if self.role == "agent" else self.name
 
     def may(self, capability: str) -> bool:
@@ -97,7 +97,7 @@ class Grant(Model):
 
 
 DIRECT = Caller(name="", role="admin")
-"""Whoever can reach Redis."""
+"""The caller with no token: a program that uses Redis directly, and so has an admin's rights."""
 
 
 def denied(cause: str) -> ReachError:

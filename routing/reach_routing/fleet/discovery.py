@@ -11,6 +11,7 @@ from reach_routing.common.payload import Object, dumps, encode
 from reach_routing.fleet import foreign_schemas
 from reach_routing.model.cards import Capability, Card
 from reach_routing.model.catalog import Catalog
+from reach_routing.model.schemas import DRAFT
 
 MOST_CAPABILITIES = 500
 #: One server must not fill the fleet.
@@ -90,7 +91,7 @@ def take(card: Card, listing: Listing, catalog: Catalog, *, unattended: bool = F
 
 
 def known(card: Card, catalog: Catalog) -> list[Capability] | None:
-    """What this same server listed last."""
+    """The stored list of capabilities, if it came from the same protocol and endpoint."""
     old = catalog.cards.get(card.agent_id)
     return old.discovered if old and (old.protocol, old.endpoint) == (card.protocol, card.endpoint) else None
 
@@ -101,7 +102,7 @@ def keep(card: Card, discovered: list[Capability]) -> Card:
 
 
 def confined(new: Card, old: Card, offers: Collection[str] | None) -> Card:
-    """An agent's own card, which takes no more from its server than its token may offer, now or later."""
+    """Limits a self-registered card, so that discovery never adds a capability that its token may not offer."""
     if not new.is_discovered:
         return new
     allowed = [each.name for each in old.capabilities] if offers is None else list(offers)
@@ -135,7 +136,7 @@ def _schema(given: Object | None, name: str, remarks: list[str]) -> Object | Non
     if given is None:
         return None
     if given.get("type") != "object":  # it must not be taken for the short form
-        given = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | given
+        given = {"$schema": DRAFT} | given
     try:
         encode(given, name, _SCHEMA_LIMITS)
     except ReachError as error:

@@ -6,9 +6,8 @@ from urllib.parse import unquote
 
 from reach_routing.common.errors import Mistake
 from reach_routing.common.payload import Object
-from reach_routing.model.schemas import Schema
+from reach_routing.model.schemas import DRAFT, Schema
 
-_DRAFT = "https://json-schema.org/draft/2020-12/schema"
 _HOLD_ONE = frozenset(
     """additionalItems additionalProperties contains else if items not propertyNames then unevaluatedItems
     unevaluatedProperties""".split()
@@ -23,19 +22,19 @@ _CLASS_ESCAPE = re.compile(r"\\([dDsSwW]|[pP]\{.*)")
 
 
 def usable(schema: Object) -> tuple[Object, list[str]]:
-    """Also gives the keywords that had to go. The server still checks them itself."""
+    """A schema that compiles, and the keywords that were dropped from it. The server still checks those itself."""
     if _compiles(schema):
         return schema, []
     rewriter = _Rewriter(schema)
     rewritten = rewriter.whole()
-    if rewriter.dropped:  # this time it knows so from the start
+    if rewriter.dropped:  # a second pass, which drops the `_INVERTING` keywords everywhere
         rewritten = rewriter.whole()
     return (rewritten, sorted(rewriter.dropped)) if _compiles(rewritten) else ({"type": "object"}, ["all of it"])
 
 
 def _compiles(schema: Object) -> bool:
     try:
-        Schema({"$schema": _DRAFT} | schema, closed=False)
+        Schema({"$schema": DRAFT} | schema, closed=False)
     except Mistake:
         return False
     return True
@@ -46,7 +45,7 @@ class _Rewriter:
         self._root, self.dropped = root, set[str]()
 
     def whole(self) -> Object:
-        return {"$schema": _DRAFT, **self._schema(self._root)}
+        return {"$schema": DRAFT, **self._schema(self._root)}
 
     def _schema(self, given: Any) -> Any:
         if isinstance(given, bool):

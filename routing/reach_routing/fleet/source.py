@@ -147,7 +147,7 @@ class Source:
         return BadFile(*self._limits.refusal(limit, self.name).args)
 
     def _at(self, line: int, cause: str, advice: str = "") -> BadFile:
-        """What was pasted in by mistake often upsets a line or two after its own."""
+        """The error for a line. It checks the two lines before as well, since a bad paste often fails only later."""
         for number, text in list(enumerate(self._content.split(b"\n"), 1))[max(line - 3, 0) : line]:
             for pattern, what in _PASTED.items():
                 if re.search(pattern, text):

@@ -26,7 +26,7 @@ _FILLERS = set("^$我你您帮请给把的了吗呢吧啊一下个想要能可�
 
 
 def ngrams(text: str, filler: float) -> dict[str, float]:
-    """Each with the weight of its kind."""
+    """The text's words, word pairs and pieces of words, each with the weight of its kind."""
     words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
     found = {word: filler if word in _FILLERS else 1.0 for word in words}
     for pair in pairwise(["^", *words, "$"]):

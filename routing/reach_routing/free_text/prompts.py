@@ -106,7 +106,7 @@ def _leaves(value: object) -> Iterator[object]:
 
 
 def most_alike(text: str, earlier_plans: list[Object], names: set[str]) -> list[Object]:
-    """Of those that use only the capabilities in `names`."""
+    """The earlier plans whose requests are most like `text`, among those that use only capabilities in `names`."""
 
     def pairs(words: str) -> set[str]:
         return {words[start : start + 2].lower() for start in range(min(len(words), 500))}

@@ -1,4 +1,4 @@
-"""When a match is sure. The bar comes from the fleet's own texts, so there is no threshold to set."""
+"""Whether a match is confident enough. The threshold, or bar, is derived from the fleet's texts, and is no setting."""
 
 import math
 
@@ -29,21 +29,21 @@ _LEAD = 1.6
 
 
 def cohesion(vectors: Floats, sizes: Floats) -> float:
-    """The mean cosine of two texts of one capability. More examples make it surer, and no higher or lower."""
+    """The mean cosine of two texts of one capability. More examples add precision, and no bias."""
     sums = np.add.reduceat(vectors, (sizes.cumsum() - sizes).astype(np.intp))
     pair_means = ((sums**2).sum(axis=1) - sizes) / np.maximum(sizes * (sizes - 1), 1)
     return float((pair_means @ (sizes - 1) + _USUAL_COHESION * _PRIOR_TEXTS) / ((sizes - 1).sum() + _PRIOR_TEXTS))
 
 
 def size(vectors: Floats, legible: float) -> float:
-    """What one capability's texts count for. Rewordings of one sentence add less than new sentences do."""
+    """The effective number of a capability's texts. Rewordings of one sentence add less than new sentences do."""
     parts = np.array_split(vectors, 1 + len(vectors) // _AT_ONCE)
     distinct = sum((1 / np.interp(part @ vectors.T, _SAME_SENTENCE, (0, 1)).sum(axis=1)).sum() for part in parts)
     return float(len(vectors) * (distinct / len(vectors)) ** (_DISCOUNT * legible**2))
 
 
 def scores(log_odds: Floats, sizes: Floats, cohesion: float, taught: float, request: Reading) -> NDArray[np.float64]:
-    """Each capability's, from 0 to 1, with its bar at 0.5. `taught` is the share of texts that are corrections."""
+    """Each capability's score, 0 to 1, with its bar at 0.5. `taught` is the share of texts that are corrections."""
     variety = _USUAL_COHESION - min(max(cohesion, _LEAST_COHESION), _USUAL_COHESION)
     bar = _BAR - _PER_RIVALS * math.log1p(len(sizes) / _MANY_RIVALS) - _PER_COHESION * variety * request.legible**2
     bar += request.trust * _FOR_MEANING + (1 - request.trust) * _FOR_LETTERS + _PER_TAUGHT * min(taught, _MOST_TAUGHT)

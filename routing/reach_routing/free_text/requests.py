@@ -151,14 +151,14 @@ class Request:
         )
 
     def _declared(self, capability: str, params: Object) -> Object:
-        """Those that some provider takes."""
+        """The params that some provider of the capability declares."""
         return dict(pair for offer in self.catalog.offers[capability].values() for pair in offer.cut(params).items())
 
     def _with_text(self, capability: str, params: Object, goal: str = "") -> Object:
         return params | {"request": goal or self.text} if any(self._takes_text(capability)) else params
 
     def _takes_text(self, capability: str) -> list[bool]:
-        """For each provider."""
+        """For each provider, whether it accepts the param `request`."""
         schemas = [offer.input_schema for offer in self.catalog.offers[capability].values()]
         return [schema is None or "request" in schema.json.get("properties", ()) for schema in schemas]
 
@@ -170,10 +170,10 @@ class Request:
         return capability
 
     def _needs_approval(self, capability: str) -> bool:
-        return capability in self.catalog.never_guessed
+        return capability in self.catalog.leads_to_at_most_once
 
     def _checked(self, plan: Plan, params: Object) -> Planned:
-        """Every step, not only the first, so that half a plan never runs."""
+        """Checks that every step has a candidate, not only the first, so that half a plan never runs."""
         for node in plan.steps.values():
             own: Any = params if node.spec.inherits else node.spec.params
             encode(own, "params", self.limits)

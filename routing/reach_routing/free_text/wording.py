@@ -38,7 +38,7 @@ def in_force(catalog: Catalog, taught: Iterable[Example]) -> dict[str, Example]:
 
 
 def wording(catalog: Catalog, taught: Iterable[Example] = ()) -> Wording:
-    """The same for fleets that differ only in their order, or in what no sentence could be matched to."""
+    """Each capability's texts, sorted, so that a change of order or of an unrelated field causes no refit."""
     said: dict[str, set[str]] = {}
     for name, offers in catalog.offers.items():
         said[name] = set()

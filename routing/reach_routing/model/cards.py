@@ -195,11 +195,11 @@ class Card(Model):
 
     @property
     def is_discovered(self) -> bool:
-        """Its server lists its capabilities."""
+        """Whether Reach asks the agent's server for its capabilities."""
         return self.protocol in _LISTING_PROTOCOLS
 
     def completed(self) -> Self:
-        """With every capability that it has: those written, over what the server says of them, and then the rest."""
+        """The card with `discovered` merged into `capabilities`. Fields written on the card override the server's."""
         if self.discovered is None:
             return self
         own_schemas = {name: None for name in ("input_schema", "output_schema") if getattr(self, name)}

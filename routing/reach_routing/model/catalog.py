@@ -12,7 +12,7 @@ from reach_routing.model.fleet import Fleet, Route
 from reach_routing.model.policies import BreakerPolicy, RetryPolicy, layered
 from reach_routing.model.schemas import Schema
 
-#: Marks a step that delivers an envelope, where a capability would stand.
+#: The pseudo-capability of a step that delivers an envelope message.
 MESSAGE = "reach.message"
 
 
@@ -116,7 +116,7 @@ class Catalog:
         return Offer(card, Capability.model_construct(name=capability), self.fleet.retry_policy)
 
     def plain_route(self, capability: str) -> Route | None:
-        """Its route with no `when`."""
+        """The capability's route that has no `when`."""
         return next((route for _, route in self.routes.get(capability, ()) if route.when is None), None)
 
     def is_served(self, capability: str) -> bool:
@@ -127,7 +127,7 @@ class Catalog:
         return layered(self.fleet.circuit_breaker, card.circuit_breaker)
 
     def canonical(self, name: str) -> str:
-        """`name` with its letter case and its aliases undone."""
+        """`name` in lower case, with aliases resolved."""
         name = name.lower()
         for _ in self.fleet.aliases:
             if name in self.offers or name not in self.fleet.aliases:
@@ -142,7 +142,7 @@ class Catalog:
         raise ReachError("capability_not_found", f"no agent offers {name[:200]!r}{hint}")
 
     def resolve(self, name: str) -> Resolved:
-        """Like `exactly`, but with the stand-ins that the fleet allows. None of them is ever at-most-once."""
+        """Like `exactly`, but tries fuzzy, semantic and default routing too. Those never reach an at-most-once call."""
         if (capability := self.canonical(name)) in self.offers:
             return Resolved(capability)
         if self.fleet.routing.fuzzy and (kin := self._domains.get(capability.partition(".")[0])):
@@ -155,7 +155,7 @@ class Catalog:
         return Resolved(self.exactly(name))
 
     @cached_property
-    def never_guessed(self) -> set[str]:
+    def leads_to_at_most_once(self) -> set[str]:
         """The at-most-once capabilities, and those whose `fallback` tools lead to one."""
         found = set(self.at_most_once)
         fallbacks = [(each.name, each.fallback) for card in self.cards.values() for each in card.capabilities]
@@ -178,7 +178,7 @@ class Catalog:
     @cached_property
     def _domains(self) -> dict[str, list[str]]:
         domains = defaultdict(list)
-        for name in sorted(self.offers.keys() - self.never_guessed):
+        for name in sorted(self.offers.keys() - self.leads_to_at_most_once):
             if self.is_served(name):
                 domains[name.partition(".")[0]].append(name)
         return domains

@@ -37,7 +37,7 @@ class StepDocument(TypedDict):
     progress: NotRequired[dict[str, int]]
     #: For a step with `repeat`: how many it has begun.
     rounds: NotRequired[int]
-    #: That of its agent's latest reply that had one.
+    #: The `meta` of the agent's latest reply that had one.
     meta: NotRequired[Any]
     checkpoints: NotRequired[int]
     #: While it is suspended: the wait's `kind`, `name`, `since` and `ends_at`.
@@ -85,15 +85,15 @@ class TaskDocument(TypedDict):
     waiting: NotRequired[Object]
 
 
-def said_of(step: Step) -> list[str]:
-    """What routing or the agent had to say."""
+def own_warnings(step: Step) -> list[str]:
+    """The step's warnings from routing and from its agent."""
     said = (*step.history.warnings, *step.warnings)
     return [each if each.startswith("step ") else f"step {step.id}: {each}" for each in said]
 
 
 def warnings_of(step: Step, *, tolerated: bool = False) -> list[str]:
-    """Every skip and tolerated failure, and whatever routing or the agent had to say."""
-    warnings = said_of(step)
+    """The step's own warnings, and one more if it was skipped or its failure was tolerated."""
+    warnings = own_warnings(step)
     if step.status == Status.SKIPPED:
         own = "its `when` is false" if step.size is None else "every last step of its workflow was skipped"
         cause = f"{step.blocked_by} gave no result" if step.blocked_by else own

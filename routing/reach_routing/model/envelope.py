@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from reach_routing.common.fields import CapabilityName, Count, Model
+from reach_routing.model.schemas import DRAFT
 
 Id = Annotated[str, Field(min_length=1, max_length=512)]
 _NEEDED = {
@@ -50,4 +51,4 @@ class Envelope(Model):
             {"if": {"properties": {"message_type": {"const": kind}}}, "then": {"required": list(names)}}
             for kind, names in _NEEDED.items()
         ]
-        return {"$schema": "https://json-schema.org/draft/2020-12/schema", **cls.model_json_schema(), "allOf": needs}
+        return {"$schema": DRAFT, **cls.model_json_schema(), "allOf": needs}

@@ -51,7 +51,7 @@ def progress_text(event: Object) -> str:
 
 
 def waits_for(wait: Object) -> str:
-    """To follow "waits"."""
+    """The words that follow "waits", such as "for a signal: paid"."""
     return f"for {_AWAITED[wait['kind']]}" + (f": {wait['name']}" if wait.get("name") else "")
 
 

@@ -33,7 +33,7 @@ class Order:
         return self
 
     def size_of_texts(self) -> int:
-        """Roughly how much it carries."""
+        """Roughly how many characters of payload the order carries."""
         size = len(self.history or "")
         for name in PAYLOADS:
             if text := getattr(self, name, None):
@@ -53,7 +53,7 @@ class Queue(Order):
     why: str
     #: Other candidates, assumed healthy without asking Redis. The ledger refuses the order if one is not.
     rivals: Sequence[str] = ()
-    #: Agents that rank lower, unread. The ledger refuses the order if one waits for a half-open probe.
+    #: Lower-ranked agents whose health was not read. The ledger refuses the order if one waits for a half-open probe.
     outranked: Sequence[str] = ()
     #: Only workers with this version of the agent's class get the message.
     for_version: str | None = None
@@ -170,7 +170,7 @@ class Defer(Order):
 
 @dataclass(kw_only=True, slots=True)
 class Replan(Order):
-    """The planning step makes way for the steps that it found."""
+    """Replaces a free-text task's planning step with the steps that it planned."""
 
     kind: str = "replan"
     digest: str

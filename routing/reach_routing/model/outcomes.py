@@ -49,7 +49,7 @@ class Outcome:
     cause: str = ""
     #: There is proof that the call had no effect.
     did_not_happen: bool = False
-    #: A refusal that is the agent's answer to the question, which no other agent should be asked.
+    #: The agent declined on purpose, as with `failed_final`, so by default no other agent is asked.
     is_no: bool = False
     #: A failure that the step ends with, even though the call may have had its effect.
     ends_step: bool = False
@@ -64,7 +64,7 @@ class Outcome:
     warnings: tuple[str, ...] = ()
     state: Object = field(default_factory=dict)
     private: bool = False
-    #: As the reply wrote it.
+    #: The reply's `usage`, not yet parsed.
     usage: Any = None
     planned: Planned | None = None
     #: What a suspended step waits for: what its agent asked, or else the end of this nested call.
@@ -73,11 +73,11 @@ class Outcome:
     #: A success that hands the step to this capability. Its `result` is then the params for that.
     forward_to: str | None = None
     meta: Any = None
-    #: News of the work that the step has at its agent.
+    #: The latest state of the step's remote work, such as an A2A task.
     remote: Remote | None = None
-    #: All that this work has streamed so far, where a protocol asks for that and is not sent it.
+    #: For a protocol that polls: all the chunks of that remote work so far.
     chunks: list[Any] | None = None
-    #: Of an HTTP error, for a protocol that has errors of its own.
+    #: The status and body of an HTTP error, for a protocol that has errors of its own.
     status: int | None = None
     body: bytes = b""
 

@@ -24,7 +24,7 @@ class Node(BaseModel, frozen=True, defer_build=True):
     dependents: list[str] = []
     #: The steps of the workflow that this step runs.
     steps: dict[str, "Node"] = {}
-    #: Inherits from the hop before it, not from the task.
+    #: A later step of a `chain`: it inherits params from the step before it, not from the task.
     hop: bool = False
     #: Is sent its params whole, so a schema may refuse them.
     whole: bool = False
@@ -34,6 +34,7 @@ class Node(BaseModel, frozen=True, defer_build=True):
 
     @property
     def cuts(self) -> bool:
+        """Whether each agent is sent only the params that its schema declares."""
         return self.spec.inherits and not self.whole
 
 
@@ -62,12 +63,12 @@ class Plan(BaseModel, frozen=True, defer_build=True):
 
     @cached_property
     def is_planning(self) -> bool:
-        """It only finds out what the task should run."""
+        """Whether this is the one-step plan that works out what a free-text task should run."""
         return PLANNING in self.steps and self.steps[PLANNING].agent_id == TO_BE_PLANNED.agent_id
 
     @cached_property
     def outline(self) -> str:
-        """What a task's document needs of it."""
+        """The ids of the steps and of the last ones, as JSON: all that a task's document needs of the plan."""
         return dumps({"steps": list(self.steps), "last": last_steps(self.steps)})
 
     def node(self, step_id: str) -> Node:
@@ -82,7 +83,7 @@ class Plan(BaseModel, frozen=True, defer_build=True):
 
 @dataclass
 class Planned:
-    """What a free-text task turns out to be."""
+    """The plan and the params that were worked out for a free-text task."""
 
     plan: Plan
     params: str
@@ -128,7 +129,7 @@ def is_round(step_id: str) -> bool:
     return round_of(step_id)[1] > 0
 
 
-def is_copy(step_id: str) -> bool:
+def is_item_or_round(step_id: str) -> bool:
     """An item or a round: one of many runs of a written step, with no dependents of its own."""
     return is_item(step_id) or is_round(step_id)
 

@@ -1,4 +1,4 @@
-"""How patient Reach is with an agent. A field that is not set falls through to the next level."""
+"""Retry and circuit breaker policies. A field that is not set falls through to the next level."""
 
 from typing import Annotated, Any, TypeVar
 

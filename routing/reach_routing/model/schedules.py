@@ -48,7 +48,7 @@ class Schedule(Model):
 
     @property
     def work(self) -> JsonObject:
-        """What it submits."""
+        """The submission that each run makes."""
         return self.model_dump(exclude=_TIMING)
 
     def next_at(self, after: int) -> int | None:
@@ -56,7 +56,7 @@ class Schedule(Model):
         return after + self.every_ms if self.every_ms else _next_of_cron(self.cron or "", self.timezone, after)
 
     def caught_up(self, after: int, now: int) -> int:
-        """A time from which `next_at` passes over every missed run. An interval keeps its beat."""
+        """A time from which `next_at` passes over every missed run. An interval keeps its phase."""
         return now - (now - after) % self.every_ms if self.every_ms else now
 
 

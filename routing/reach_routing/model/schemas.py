@@ -9,7 +9,7 @@ import jsonschema_rs
 from reach_routing.common.errors import Mistake, spell, suggest
 from reach_routing.common.payload import Object
 
-_DRAFT = "https://json-schema.org/draft/2020-12/schema"
+DRAFT = "https://json-schema.org/draft/2020-12/schema"
 #: In a full schema: a looser one that values are checked by, as a Python tool's hints give.
 ACCEPTS = "x-accepts"
 _TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
@@ -63,11 +63,11 @@ def spelled_out(schema: Object) -> Object:
 def answer_schema(written: Object) -> Schema:
     """An answer need not be an object, so the short form is only for what has none of JSON Schema's keywords."""
     is_short = bool(written) and not written.keys() & (_KEYWORDS | {"$schema", "$defs", "if"})
-    return Schema(written if is_short else {"$schema": _DRAFT} | written, closed=True)
+    return Schema(written if is_short else {"$schema": DRAFT} | written, closed=True)
 
 
 def typed_answer(text: str, schema: Object | None) -> Any:
-    """What a person means by these words: the words themselves, unless the schema wants something else."""
+    """Converts an answer that a person typed: it stays text if the schema allows, else it is parsed as JSON."""
     if not answer_schema(schema or {}).objection(text, ""):
         return text
     try:

@@ -72,7 +72,7 @@ class History(BaseModel, frozen=True):
     #: The (agent, capability) pairs that it has left, and never goes back to.
     left: tuple[tuple[str, str], ...] = ()
     failed_over: bool = False
-    #: An agent could not take its input; an agent said no, in these words.
+    #: `refused`: some agent rejected the input. `declined`: the message of an agent's `failed_final`.
     refused: bool = False
     declined: str | None = None
     #: The agent that an `on_fail` rule named, and the rules that are used up.
@@ -89,7 +89,7 @@ class History(BaseModel, frozen=True):
     unserved_by: tuple[str, ...] = ()
     #: Its backoff is long, and it takes any other candidate that is up instead.
     may_move: bool = False
-    #: These four are `doubt.py`'s. An at-most-once call may have happened, or is known to have.
+    #: `policy/doubt.py` sets the next four. An at-most-once call may have happened, or is known to have.
     in_doubt: bool = False
     happened: bool = False
     #: The (agent, capability) that may have run it, and alone would know its idempotency key again.
@@ -104,7 +104,7 @@ class History(BaseModel, frozen=True):
     retry_policy: RetryPolicy | None = None
     #: The rollout and the stage whose draw chose its agent.
     trial: tuple[str, int] | None = None
-    #: How many copies of it the enclosing for_each steps make.
+    #: How many times it runs, as the product of the sizes of the enclosing for_each steps.
     width: int = 1
     #: The agents that have handed it on. It now asks for the capability that the last one named.
     forwards: tuple[Forwarded, ...] = ()
@@ -199,11 +199,11 @@ class Step(BaseModel, frozen=True):
     remote: Remote | None = None
     stream: Streamed | None = None
     error: Failure | None = None
-    #: What the ledger had to say while an attempt ran. Routing's own warnings are in `history`.
+    #: Warnings that the ledger added while an attempt ran. Routing's own warnings are in `history`.
     warnings: tuple[str, ...] = ()
     #: It ended without a result that its dependents can use.
     blocks: bool = False
-    #: Its claim found that it does not fit this budget, and has nothing to wait for.
+    #: The budget that it does not fit, and that no running attempt can free room in.
     over_budget: Overrun | None = None
     blocked_by: str | None = None
     #: For a for_each or a nested workflow: how many steps it has, and how many are unfinished or failed.
@@ -224,14 +224,14 @@ class Step(BaseModel, frozen=True):
 
     @property
     def run_id(self) -> str:
-        """Its id, told apart after each forward, so that nothing rejoins what was done before that."""
+        """The step's id, with a suffix after each forward, so that the next agent gets new idempotency keys."""
         return f"{self.id}>{len(self.history.forwards)}" if self.history.forwards else self.id
 
     def reporter(self, task_id: str) -> Reporter:
         return Reporter(task_id, self.id, self.lease, self.agent, self.capability)
 
     def node_in(self, plan: Plan) -> Node:
-        """What it runs now: as planned, unless it has been forwarded."""
+        """The step's node in the plan, with its capability replaced if the step has been forwarded."""
         node = plan.node(self.id)
         if not self.history.forwards:
             return node
@@ -245,7 +245,7 @@ class Task(Protocol):
     id: str
     #: How many steps its for_each steps have made, those of their workflows included.
     fanned_out: int
-    #: It follows from work that an agent began by itself, which no retry of a caller would rejoin.
+    #: An agent submitted it, or its top-level task, outside any attempt. So Reach cannot tell if it is a repeat.
     is_agents_own: bool
 
     @property
@@ -265,10 +265,10 @@ class Task(Protocol):
     @property
     def hops_left(self) -> int: ...
     def earlier_calls(self, step_id: str, capability: str) -> list[Step]:
-        """Notes that this step reaches the capability. Gives the steps by which another attempt of a caller did."""
+        """Records that this step calls the capability. Returns such steps from other attempts of its callers."""
 
     def params(self, step_id: str) -> Object:
-        """What the step has: its own params, else those of its workflow. "" gives the task's."""
+        """The step's own params, else those of its workflow. "" gives the task's."""
 
     def shown(self, step: Step) -> Object:
         """The params that a person saw and let through, else `params`."""

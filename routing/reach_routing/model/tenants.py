@@ -20,7 +20,7 @@ SHADOW_TENANT = f"{RESERVED_PREFIX}shadow"
 
 
 def own_tenant(owner: str) -> str:
-    """That of a task which names none: its token's name, or `agent:ID`."""
+    """The tenant of a task that names none: its token's name, or `agent:ID`."""
     return owner or DEFAULT_TENANT
 
 
@@ -51,7 +51,7 @@ class Tenant(Model):
 
 
 def limits_of(name: str, tenants: Mapping[str, Tenant]) -> Tenant:
-    """With the default's, where it sets none of its own."""
+    """A tenant's limits, with those of `default` for any that it does not set."""
     default = tenants.get(DEFAULT_TENANT) if not name.startswith(RESERVED_PREFIX) else None
     own = {field: value for field, value in tenants.get(name, ()) if value is not None}
     return (default or Tenant()).model_copy(update=own)

@@ -9,7 +9,7 @@ from reach_routing.common.payload import Object, dumps
 from reach_routing.model.cards import CONTROL
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.orders import End, HandOver, Order, Queue, Wait, fail
-from reach_routing.model.plans import Node, is_copy, is_round, scope_of
+from reach_routing.model.plans import Node, is_item_or_round, is_round, scope_of
 from reach_routing.model.steps import Failure, History, Status, Step, Task
 from reach_routing.policy import doubt, suspending
 from reach_routing.policy.failure import PATIENCE_MS
@@ -69,7 +69,7 @@ def give_up(task: Task, step: Step, error: Failure) -> Order:
 
 def _instead_of_a_call(task: Task, step: Step, node: Node, limits: Limits) -> tuple[Order | None, History]:
     spec = node.spec
-    is_whole = not is_copy(step.id)
+    is_whole = not is_item_or_round(step.id)
     if is_whole and spec.when is not None and not expression(spec.when).holds(variables(task, step.id)):
         result = dumps(spec.otherwise) if spec.has_otherwise else None
         return End(status=Status.SKIPPED, result=result, blocks=result is None), step.history
@@ -106,14 +106,14 @@ def _start(
         return moved or (Wait(for_ms=min(left_ms, look_ms)), history)
     if history.unserved_by and need.current and not (health := agents.of(need.current[0], [])).outage:
         return _to_another_version(step, need, health, catalog, agents, seed, now)
-    decision = decide(catalog, _where_under_way(need, step), agents, seed)
-    _check_patience(step, decision, catalog, now)
+    decision = decide(catalog, _pinned_to_remote_work(need, step), agents, seed)
+    _check_max_wait(step, decision, catalog, now)
     return _queue(step, need, history, decision, catalog, agents)
 
 
 def _before_the_first_call(task: Task, step: Step, node: Node, need: Need, catalog: Catalog) -> HandOver | None:
     """The reason, if any, why a person must let the step through."""
-    is_once = need.capability in catalog.never_guessed
+    is_once = need.capability in catalog.leads_to_at_most_once
     if is_once and not step.history.prepared and doubt.could_repeat(task.earlier_calls(step.id, need.capability)):
         note = f"another attempt of its caller has asked for {need.capability}, with other params"
         return HandOver(reason="possible_repeat", note=note)
@@ -129,7 +129,7 @@ def _before_the_first_call(task: Task, step: Step, node: Node, need: Need, catal
 def _elsewhere(
     step: Step, need: Need, catalog: Catalog, agents: HealthReader, seed: str
 ) -> tuple[Order, History] | None:
-    """To another candidate, if one is up."""
+    """An order that moves the step to another candidate; None if none is up, or the step must stay."""
     if not need.current or step.remote or doubt.may_have_happened(step):
         return None
     gone = replace(need, history=need.history.leaving(need.current), current=None)
@@ -145,7 +145,7 @@ def _elsewhere(
 def _to_another_version(
     step: Step, need: Need, health: Health, catalog: Catalog, agents: HealthReader, seed: str, now: int
 ) -> tuple[Order, History]:
-    """The card is not asked, since it describes only one of the versions that run side by side."""
+    """Tries another running version of the agent's class. The card is no guide, as it describes only one version."""
     agent_id, capability, history = step.agent or "", step.capability or "", need.history
     if able := next((each for each in health.versions if each not in history.unserved_by), None):
         why = dumps({"version": able})
@@ -153,7 +153,7 @@ def _to_another_version(
     if moved := _elsewhere(step, need, catalog, agents, seed):
         return moved
     if not health.newest_is_away:
-        candidates(catalog, need)  # in the card's own words, if it has any
+        candidates(catalog, need)  # raises the card's more exact error, if any
     elif now - (step.waiting_since or now) < catalog.fleet.routing.max_wait_ms:
         return Wait(for_ms=_VERSION_LOOK_MS), history
     raise ReachError("agent_unavailable", f"no live version of {agent_id} can serve {capability} with these params")
@@ -185,7 +185,7 @@ def _queue(
     ), history
 
 
-def _where_under_way(need: Need, step: Step) -> Need:
+def _pinned_to_remote_work(need: Need, step: Step) -> Need:
     """A step waits for the agent that is at work on it, rather than start the same work at another."""
     if step.remote and (step.remote.agent, step.remote.capability) not in need.history.left:
         return replace(need, history=need.history.but(sent_to=step.remote.agent))
@@ -193,11 +193,11 @@ def _where_under_way(need: Need, step: Step) -> Need:
 
 
 def seed_of(task: Task, step: Step, need: Need, catalog: Catalog) -> str:
-    """Under a route, a session draws the same agent every time."""
+    """The seed for random choices. Under a route it is the session's id, so a session keeps its agent."""
     return task.session_id if task.session_id and need.capability in catalog.routes else f"{task.id} {step.id}"
 
 
-def _check_patience(step: Step, decision: Decision, catalog: Catalog, now: int) -> None:
+def _check_max_wait(step: Step, decision: Decision, catalog: Catalog, now: int) -> None:
     agent_id, limit = decision.offer.agent_id, catalog.fleet.routing.max_wait_ms
     if decision.waits is None or decision.waits.outage == "throttled" or agent_id == CONTROL.agent_id:
         return

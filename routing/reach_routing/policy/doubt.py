@@ -18,12 +18,12 @@ def already_happened(step: Step) -> bool:
 
 
 def may_send(step: Step) -> bool:
-    """A call that may have happened is sent again only on a person's word, which is good for one answer."""
+    """A call that may have happened is sent again only after a person resumes it, and once for each resume."""
     return not may_have_happened(step) or step.history.resumed
 
 
 def after_attempt(step: Step, outcome: Outcome) -> Step:
-    """The step, with what this outcome adds to the doubt about it."""
+    """The step, with its history updated to say whether this attempt may have had its effect."""
     history = step.history
     # An agent that asks for a person may have acted first.
     if step.once and (outcome.kind in (Kind.SUCCESS, Kind.HANDOVER) or not outcome.did_not_happen):
@@ -36,7 +36,7 @@ def after_attempt(step: Step, outcome: Outcome) -> Step:
 
 
 def carried_over(step: Step, fresh: History, *, resumed: bool) -> History:
-    """`fresh` is the history of a step that starts again, after a resume or a retry. The doubt goes with it."""
+    """Copies the record of a call that may have happened into `fresh`, the history after a resume or a retry."""
     if not may_have_happened(step):
         return fresh
     stays_with = step.history.stays_with or (step.agent and (step.agent, step.capability)) or None
@@ -44,7 +44,7 @@ def carried_over(step: Step, fresh: History, *, resumed: bool) -> History:
 
 
 def after_resume(step: Step) -> History:
-    """A resumed step starts with fresh retries, and with a person's word to send it."""
+    """The history of a resumed step: fresh retries, and permission to send it once more."""
     old = step.history
     fresh = History(
         prepared=True, approved=True, rules=old.rules, causes=old.causes, warnings=old.warnings, width=old.width

@@ -40,7 +40,7 @@ def backoff_ms(policy: RetryPolicy, tries: int, chance: float, longest_ms: int =
     return round(min(full, longest_ms) * (1 + chance) / 2)
 
 
-def in_context(step: Step, outcome: Outcome) -> Outcome:
+def after_no_answer(step: Step, outcome: Outcome) -> Outcome:
     """After an attempt that got no answer, a 409 or a 422 is about that attempt's idempotency key."""
     if step.history.unanswered and outcome.status == 409:
         return replace(outcome, kind=Kind.BUSY)
@@ -51,7 +51,7 @@ def in_context(step: Step, outcome: Outcome) -> Outcome:
 
 
 def after_failure(step: Step, outcome: Outcome, rules: Rules) -> tuple[Order, History]:
-    """A `HandOver` comes back with its `shown` params still to fill in."""
+    """The step's next order and history. If that is a `HandOver`, the caller must fill in its `shown` params."""
     was_in_doubt, step = doubt.may_have_happened(step), doubt.after_attempt(step, outcome)
     if outcome.kind is Kind.UNSERVED and outcome.version:
         return Reroute(), step.history.but(unserved_by=tuple({*step.history.unserved_by, outcome.version}))
@@ -76,7 +76,7 @@ def after_failure(step: Step, outcome: Outcome, rules: Rules) -> tuple[Order, Hi
 
 
 def _free_wait(step: Step, history: History, outcome: Outcome, rules: Rules) -> tuple[Order, History] | None:
-    """The agent has said "later", which spends no retry. None if it has not, or has said so for too long."""
+    """A wait that spends no retry, as after a 429 or a 409. None for other outcomes, or once it has waited too long."""
     now = step.started_at or 0
     if outcome.kind is Kind.BUSY:
         since = history.busy_since or now
@@ -139,7 +139,7 @@ def matching_rule(
 
 
 def _leave(step: Step, history: History, outcome: Outcome) -> History:
-    """Routing then finds the next agent, or fails the step with every cause."""
+    """The history of a step that gives up on its agent. Routing then finds the next one, or fails the step."""
     history = history.leaving((step.agent, step.capability))
     if outcome.is_no:
         history = history.but(declined=f"{step.agent} said no ({outcome.cause[:200]})")

@@ -12,7 +12,7 @@ from reach_routing.policy import doubt
 
 
 def vetted(task: Task, step: Step, outcome: Outcome, catalog: Catalog) -> Outcome:
-    """A forward that is not allowed is a final failure, of a tool that has run."""
+    """Resolves a forward's capability. A forward that is not allowed becomes a final failure."""
     if outcome.forward_to is None:
         return outcome
     agent_id, capability = step.agent or "", catalog.canonical(outcome.forward_to)

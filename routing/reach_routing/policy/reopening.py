@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
-from reach_routing.model.plans import Node, Plan, is_copy, item_ids, round_id, within
+from reach_routing.model.plans import Node, Plan, is_item_or_round, item_ids, round_id, within
 from reach_routing.model.steps import History, Status, Step
 from reach_routing.policy import doubt
 
@@ -63,7 +63,7 @@ def _graph(nodes: dict[str, Node], scope: str, steps: dict[str, Step], found: li
 
 
 def _built_on(dependent: Step) -> bool:
-    """Whether it has been given the null, in which case its params, and any approval of them, rest on that."""
+    """Whether this step has already used a failed dependency's null, so that its params and approval rest on it."""
     return _began(dependent) or not (dependent.blocked_by or dependent.error)
 
 
@@ -87,7 +87,7 @@ def _reset(step: Step, node: Node, steps: dict[str, Step], found: list[Reopened]
         if last.status in _CUT_SHORT:
             found.append(_reset(last, node, steps, found))
         reopened.open = int(last.status in _CUT_SHORT or last.handover is not None)
-    elif step.size is not None and node.spec.for_each and not is_copy(step.id):
+    elif step.size is not None and node.spec.for_each and not is_item_or_round(step.id):
         items = [steps[each] for each in item_ids(step.id, step.made or step.size)]
         failed = [item for item in items if item.status in _CUT_SHORT]
         found += [_reset(item, node, steps, found) for item in failed]

@@ -102,7 +102,7 @@ def _size(value: object) -> int:
 def writes(
     session: Session, card: Card, outcome: Outcome, task_id: str, asked: Any, limits: Limits
 ) -> tuple[Writes, list[str]]:
-    """What a successful reply changes, and a warning for each write that is refused. No `asked`, no turn."""
+    """What a successful reply changes, and a warning for each refused write. With no `asked`, it adds no turn."""
     state = {key: dumps(value) for key, value in outcome.state.items() if _may_touch(card, key)}
     warnings = [
         f"state key {key} was not written: {card.agent_id} lacks its scope" for key in outcome.state.keys() - state

@@ -1,4 +1,4 @@
-"""What a copy may not do. Every order about a copy, or about a call that a copy made, passes through here."""
+"""What a shadow copy may not do. Every order about a copy, or about its nested calls, passes through here."""
 
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.orders import HandOver, Order, Queue, Suspend, fail

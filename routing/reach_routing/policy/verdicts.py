@@ -16,7 +16,7 @@ from reach_routing.model.policies import RetryPolicy, layered
 from reach_routing.model.steps import Failure, History, Status, Step, Task
 from reach_routing.model.tool_results import structured_part
 from reach_routing.policy import doubt, forwarding, suspending
-from reach_routing.policy.failure import Rules, after_failure, by_rule, in_context
+from reach_routing.policy.failure import Rules, after_failure, after_no_answer, by_rule
 from reach_routing.selection.candidates import Need, matching_route, permitted, sendable
 from reach_routing.selection.ranking import draw
 from reach_routing.workflows.groups import unmet_requirement
@@ -24,7 +24,7 @@ from reach_routing.workflows.groups import unmet_requirement
 
 @dataclass(slots=True)
 class Terms:
-    """What binds one attempt."""
+    """The offer, timeout and retry policy that apply to one attempt."""
 
     offer: Offer
     timeout_ms: int
@@ -67,7 +67,7 @@ def checked(step: Step, outcome: Outcome, offer: Offer, limits: Limits) -> Outco
     if outcome.kind is Kind.SUSPENDED:
         return suspending.checked_suspension(step, outcome, limits)
     if outcome.kind is not Kind.SUCCESS:
-        return in_context(step, outcome)
+        return after_no_answer(step, outcome)
     try:
         if outcome.forward_to is None:
             outcome.result_text = checked_result(outcome.result, offer, limits)
@@ -84,7 +84,7 @@ def checked(step: Step, outcome: Outcome, offer: Offer, limits: Limits) -> Outco
 
 
 def verdict(task: Task, step: Step, terms: Terms, outcome: Outcome, catalog: Catalog) -> Order:
-    """`outcome` has been `checked`."""
+    """The step's next order, given an outcome that has been through `checked`."""
     order: Order
     history = step.history
     if outcome.planned:

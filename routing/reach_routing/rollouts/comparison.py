@@ -147,7 +147,7 @@ class Comparison(BaseModel, defer_build=True):
         return is_shown
 
     def scores(self) -> dict[str, float]:
-        """By fault. The kinds of failure share one test, named for that in which the candidate does worst."""
+        """A score for each fault. The kinds of failure share one, under the kind where the candidate does worst."""
         ours, theirs = self.candidate, self.incumbent
         failure = max(_FAILURES, key=lambda name: ours.signals.get(name, 0) - theirs.signals.get(name, 0))
         return {
@@ -162,7 +162,7 @@ class Comparison(BaseModel, defer_build=True):
 
     @property
     def _uncounted(self) -> int:
-        """Where the doubt is the judge's, a pair that it failed to judge is no evidence."""
+        """The unjudged pairs, if the worst score is the judge's, since they are no evidence for that score."""
         return self.verdicts.get("differs", 0) if self.worst()[0] == "judge" else 0
 
     @property
@@ -201,7 +201,7 @@ class Comparison(BaseModel, defer_build=True):
 
 
 def is_same(ours: str, theirs: str) -> bool:
-    """For JSON texts. The order of keys does not count, 1.0 is 1, and true is not."""
+    """Whether two JSON texts have the same value. Key order is ignored, and 1.0 equals 1, but true does not."""
 
     def canonical(text: str) -> str:
         value = json.loads(text, parse_float=lambda each: int(number) if (number := float(each)) % 1 == 0 else number)

@@ -185,7 +185,7 @@ def kept_in(file: Fleet, rollouts: Rollouts, catalog: Catalog, removed: Collecti
 
 
 def overruled(rollouts: Rollouts, catalog: Catalog, author: str) -> Rollouts:
-    """Whoever gives a route other targets ends its rollout."""
+    """Ends each rollout whose route's targets have been changed by `author`."""
 
     def as_it_stands(rollout: Rollout) -> Rollout:
         route = catalog.plain_route(rollout.capability)

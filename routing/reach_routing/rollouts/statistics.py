@@ -14,7 +14,7 @@ _FEWEST_COSTS = 5
 
 
 class Costs(BaseModel, defer_build=True):
-    """Of one side's attempts, in millionths of a dollar."""
+    """The costs of one side's attempts, in millionths of a dollar."""
 
     count: int = 0
     total: int = 0

@@ -23,7 +23,7 @@ class Standing(BaseModel, defer_build=True):
 
 
 class Standings(BaseModel, defer_build=True):
-    """Of the agents of one capability."""
+    """The recent success and feedback of each agent of one capability."""
 
     agents: dict[str, Standing] = {}
 

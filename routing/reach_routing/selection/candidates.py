@@ -15,7 +15,7 @@ _ON_STANDBY = "is on standby"
 
 @dataclass(slots=True)
 class Need:
-    """What a step asks for, and where it has been."""
+    """The input to routing: what a step asks for, and which agents it has tried."""
 
     capability: str
     params: Object
@@ -99,7 +99,7 @@ def permitted(catalog: Catalog, capability: str, route: Route | None) -> set[str
 
 
 def candidates(catalog: Catalog, need: Need) -> Candidates:
-    """Raises if no agent can ever serve the step."""
+    """The offers that may serve the step, in tiers. Raises if there is none."""
     if need.history.stays_with:
         index, route = matching_route(catalog, need)  # for its timeout and retry policy
         found = Candidates([[_where_it_may_have_run(catalog, *need.history.stays_with)]], {}, route, index)

@@ -122,7 +122,7 @@ def decide(catalog: Catalog, need: Need, agents: HealthReader, seed: str) -> Dec
 def _or_a_probe(
     winner: Offer, tier: list[Offer], agents: HealthReader, lost: dict[str, str]
 ) -> tuple[Offer, list[str]]:
-    """A half-open agent that always ranks lower would otherwise never get the call that closes its breaker."""
+    """Prefers a half-open agent to the winner. One that always ranks lower would else never get a probe."""
     for offer in tier:
         if offer is not winner and agents.wants_probe(offer.agent_id) and not agents.wants_probe(winner.agent_id):
             lost[winner.agent_id] = _PROBED

@@ -9,7 +9,7 @@ from reach_routing.common.limits import Limits
 from reach_routing.common.payload import dumps, encode
 from reach_routing.model.documents import warnings_of
 from reach_routing.model.orders import End, Expand, NewStep, fail, new_steps
-from reach_routing.model.plans import Node, is_copy, item_ids, last_steps, sibling, walk, within
+from reach_routing.model.plans import Node, is_item_or_round, item_ids, last_steps, sibling, walk, within
 from reach_routing.model.steps import Failure, History, Status, Step, Task
 from reach_routing.workflows.inputs import variables
 
@@ -70,7 +70,7 @@ def open_workflow(step: Step, node: Node) -> Expand:
 def gather(task: Task, step: Step, node: Node) -> tuple[End, History]:
     if step.halted:
         return fail(node, step.halted), step.history
-    if node.spec.for_each and not is_copy(step.id):
+    if node.spec.for_each and not is_item_or_round(step.id):
         children = task.steps(item_ids(step.id, step.size or 0))
         order = _gather_items(task, node, children)
     else:

@@ -6,7 +6,7 @@ from reach_routing.common.errors import Path
 from reach_routing.common.expressions import Lookup, expression, values
 from reach_routing.common.limits import Limits
 from reach_routing.common.payload import Object, encode
-from reach_routing.model.plans import Node, is_copy, is_item, round_id, round_of, scope_of, sibling
+from reach_routing.model.plans import Node, is_item, is_item_or_round, round_id, round_of, scope_of, sibling
 from reach_routing.model.steps import Task
 
 
@@ -34,7 +34,7 @@ def variables(task: Task, step_id: str, result: Any = None) -> Lookup:
 
 
 def own_params(task: Task, step_id: str, node: Node) -> Object | None:
-    """None when the step has just the params of its task or workflow, which need no second copy."""
+    """The step's params. None if they are just those of its task or workflow, which need no second copy."""
     spec = node.spec
     if not spec.inherits:
         return (spec.params or {}) | values(spec.inputs or {}, variables(task, step_id))
@@ -44,7 +44,7 @@ def own_params(task: Task, step_id: str, node: Node) -> Object | None:
 
 
 def params_text(task: Task, step_id: str, params: Object, limits: Limits) -> str:
-    """A join, of several steps or of the items of one, may gather more than another step may be given."""
+    """The params as JSON. A step that joins several results has the larger limit, `max_gather_bytes`."""
     needs = task.plan.node(step_id).spec.depends_on
     is_join = len(needs) > 1 or any(task.plan.node(sibling(step_id, name)).spec.for_each for name in needs)
     return encode(params, "params", limits, limit="max_gather_bytes" if is_join else "max_payload_bytes")
@@ -59,7 +59,7 @@ def _inherited(task: Task, step_id: str, node: Node) -> Object:
 
 
 def _without_the_list(params: Object, node: Node) -> Object:
-    """Or every item would carry every other."""
+    """Drops the for_each's own list from the params, so that each item does not carry all the others."""
     source = expression(node.spec.for_each or "")
     listed = source.paths[0][-1] if source.is_path else None
     return {name: value for name, value in params.items() if name != listed}
@@ -69,4 +69,4 @@ def carried_params(task: Task, step_id: str, node: Node) -> Object | None:
     """What a hop passes down its chain if it makes no call: it is skipped, fans out, repeats, or its inputs fail."""
     spec = node.spec
     may_make_no_call = spec.when is not None or spec.for_each is not None or spec.repeat or spec.optional
-    return _inherited(task, step_id, node) if node.hop and may_make_no_call and not is_copy(step_id) else None
+    return _inherited(task, step_id, node) if node.hop and may_make_no_call and not is_item_or_round(step_id) else None

@@ -3,7 +3,7 @@
 from reach_routing.common.expressions import expression
 from reach_routing.common.limits import Limits
 from reach_routing.common.payload import dumps
-from reach_routing.model.documents import said_of
+from reach_routing.model.documents import own_warnings
 from reach_routing.model.orders import End, NewStep, NextRound, Order, fail
 from reach_routing.model.plans import Node, round_id, sibling, walk
 from reach_routing.model.steps import Failure, History, Status, Step, Task
@@ -24,7 +24,7 @@ def after_round(task: Task, loop: Step, node: Node, limits: Limits) -> Order:
     if (order := _ending(task, loop, last, node)) is None:
         return next_round(task, loop, node, limits).about(loop, loop.history)
     rounds = task.steps([round_id(loop.id, number + 1) for number in range(loop.size or 0)])
-    history = loop.history.but(warnings=tuple(abridged([warning for each in rounds for warning in said_of(each)])))
+    history = loop.history.but(warnings=tuple(abridged([warning for each in rounds for warning in own_warnings(each)])))
     is_inherited = last.history.prepared and any(task.plan.node(sibling(loop.id, each)).hop for each in node.dependents)
     return order.about(loop, history, dumps(task.params(last.id)) if is_inherited else None)
 

@@ -77,7 +77,7 @@ def _members(given: object) -> Iterable[Any]:
 
 
 def _check_is_bare(signature: Object) -> None:
-    """What a workflow would silently ignore."""
+    """Refuses a signature's args and options, which a workflow would silently ignore."""
     name, parts = signature["task"].removeprefix("celery."), signature["kwargs"]
     what = f"step {parts.get('id') or _default_id(parts)}" if name == STEP else f"a {name}"
     options = signature.get("options")

@@ -119,7 +119,7 @@ class Submission(Model):
         return self.workflow or ("request" if self.request else "steps")
 
     def fingerprint(self) -> str:
-        """Equal for the same work; how soon it is wanted does not count."""
+        """A hash of what the task does. Options in `_NOT_THE_WORK`, such as priority, do not change it."""
         work = {name: value for name, value in self if value and name not in _NOT_THE_WORK}
         work["capability"] = (self.capability or "").lower()
         return hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:32]

@@ -39,7 +39,7 @@ class Retryable(Exception):
 
 
 class Final(Exception):
-    """The answer is no. Reach asks no other agent, unless a route or an `on_fail` rule says to."""
+    """The step fails with no retry. Reach asks no other agent, unless a route or an `on_fail` rule says to."""
 
 
 class Throttled(Exception):
@@ -98,7 +98,7 @@ class Context:
         self.upstream: Object = context["upstream"]
         self.metadata: Object = context["metadata"]
         self.tenant: str = context.get("tenant", "default")
-        #: This is a copy, whose result no caller gets. Leave out any side effect.
+        #: True in a shadow copy of a step, whose result no caller gets. The tool should skip its side effects.
         self.shadow: bool = context.get("shadow", False)
         #: Set this to keep the reply out of other agents' `messages`.
         self.private = False
@@ -151,7 +151,7 @@ class Context:
         return Forward(capability, {} if params is None else params)
 
     def publish(self, name: str, payload: Object | None = None) -> None:
-        """Send an event to its subscribers. The nth event of a name is sent once, whatever runs again."""
+        """Send an event to its subscribers. If the tool runs again, the events it has sent are skipped."""
         key = self._journal.numbered("event:", str(name).lower())
         copied = json.loads(encode(as_plain(payload), "payload", settings()))  # the tool may go on to change it
         self._send_queue.add(partial(self._link.publish, Event.of({"name": name, "payload": copied, "key": key})))

@@ -34,7 +34,7 @@ class CheckpointUse:
     def run(self, args: tuple[Any, ...], kwargs: Object) -> Any:
         if entry := self._journal.replay(self._name):
             return self._replayed(entry)
-        before = _written_out(self._context.state)
+        before = _reprs(self._context.state)
         with self._journal.recording(self._name) as recording:
             if inspect.iscoroutine(value := self._function(*args, **kwargs)):
                 value.close()
@@ -48,7 +48,7 @@ class CheckpointUse:
     async def run_async(self, args: tuple[Any, ...], kwargs: Object) -> Any:
         if entry := self._journal.replay(self._name):
             return self._replayed(entry)
-        before = _written_out(self._context.state)
+        before = _reprs(self._context.state)
         with self._journal.recording(self._name) as recording:
             if inspect.isawaitable(value := self._function(*args, **kwargs)):
                 value = await value
@@ -60,7 +60,7 @@ class CheckpointUse:
 
     def _keep(self, entry: str) -> None:
         self._context._send_queue.flush()  # a replay would not publish its events again
-        self._context._link.keep(self._name, entry, self._journal.newly_replayed())
+        self._context._link.store_checkpoint(self._name, entry, self._journal.newly_replayed())
 
     def _entry(self, value: Any, recording: Recording, before: dict[str, str]) -> str:
         state = self._context.state.copy()
@@ -103,13 +103,13 @@ class CheckpointUse:
         return self._rebuilt(entry["value"])
 
     def _rebuilt(self, value: Any) -> Any:
-        """A value that is not what its hint says stays plain JSON."""
+        """Converts a stored value to the function's return type. One that does not fit stays plain JSON."""
         with suppress(ValidationError):
             return self._codec.read(value) if self._codec else value
         return value
 
 
-def _written_out(state: Object) -> dict[str, str]:
+def _reprs(state: Object) -> dict[str, str]:
     return {key: repr(value) for key, value in state.copy().items()}
 
 
@@ -126,7 +126,7 @@ def _set_in_place(state: Object, key: str, new: Any) -> None:
 
 
 def _codec_of(function: Callable[..., Any]) -> Codec | None:
-    """None if it has no return hint that pydantic can use."""
+    """The codec for the function's return hint, or None if it has no hint that pydantic can use."""
     while isinstance(function, partial):
         function = function.func
     with suppress(Exception):  # resolving a hint runs any code

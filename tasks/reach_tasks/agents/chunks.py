@@ -24,7 +24,7 @@ class Chunk:
 
 
 class Chunks:
-    """Any thread may use it."""
+    """The chunks that one run of a tool has sent so far. Thread-safe."""
 
     def __init__(self, sink: Sink, on_added: Callable[[Chunk], None]) -> None:
         self._sink, self._on_added, self._lock = sink, on_added, threading.Lock()
@@ -35,7 +35,7 @@ class Chunks:
     def add(self, data: Any, source: Hashable = None) -> None:
         text = _as_json(data)
         with self._lock:
-            if self._sizes[source] <= MOST_STREAM_BYTES:  # the one that passes it brings the task its warning
+            if self._sizes[source] <= MOST_STREAM_BYTES:  # the first chunk over the limit is sent, to cause the warning
                 self._sizes[source] += len(text)
                 self._kept.append(chunk := Chunk(source, text))
                 self._on_added(chunk)
@@ -55,7 +55,7 @@ class Chunks:
         return event["task"]["result"]
 
     def take_back(self, source: Hashable) -> None:
-        """Readers can only drop all of a step's chunks, so they get the others again."""
+        """Withdraws one source's chunks. A reset drops all of a step's chunks, so the others are sent again."""
         with self._lock:
             if self._sizes.pop(source, 0):
                 for chunk in self._kept:

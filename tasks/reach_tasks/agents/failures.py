@@ -18,7 +18,7 @@ def failure(status: str, message: str, **details: object) -> Object:
 
 
 def raised(error: BaseException, request: Object, *, midway: bool) -> Object:
-    """`midway` says that the tool had begun, so only an exception of Reach's own proves that nothing happened."""
+    """The reply for an exception. With `midway` the tool had started, so an unknown exception may follow an effect."""
     for kind, status in _STATUSES:
         if isinstance(error, kind):
             return failure(status, str(error))

@@ -23,7 +23,7 @@ class Hints:
         self._names = {each.__name__: each for each in getattr(self._function, "__type_params__", ())}
 
     def of(self, name: str) -> Any:
-        """A parameter's hint, or with "return" the result's. No other needs to resolve."""
+        """A parameter's hint, or with "return" the result's. It works even if the other hints cannot be resolved."""
         alone = SimpleNamespace(__annotations__={name: self._function.__annotations__.get(name, Any)})
         return self._resolving(lambda: get_type_hints(alone, self._globals, self._names, include_extras=True)[name])
 
@@ -33,7 +33,7 @@ class Hints:
         return Codec(adapter)
 
     def result_codec(self) -> Codec:
-        """Kept, since a function that is defined inside a tool is a new object at each call."""
+        """Cached by code object, since a function that is defined inside a tool is a new object at each call."""
         key = self._function.__code__, self._function.__annotations__["return"]
         if (codec := _result_codecs.get(key)) is None:
             if len(_result_codecs) >= _MOST_KEPT:
@@ -59,7 +59,7 @@ class Hints:
         return owner
 
     def _for_type_checker(self, name: str) -> Any:
-        """Runs what defines it under `if TYPE_CHECKING`. What cannot be imported, such as a stub, is `Any`."""
+        """Runs the name's definition under `if TYPE_CHECKING`. A failed import, as of a stub, gives `Any`."""
         for statement in _type_checking_statements(inspect.getmodule(self._function)):
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 statement.names = [a for a in statement.names if (a.asname or a.name.partition(".")[0]) == name]

@@ -28,7 +28,7 @@ _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 class _Worker:
-    """The socket to it. Any thread may send."""
+    """The socket to the worker that started this process. Any thread may send."""
 
     def __init__(self, descriptor: int) -> None:
         self._socket, self._sending = socket.socket(fileno=descriptor), threading.Lock()
@@ -38,7 +38,7 @@ class _Worker:
 
     def send(self, kind: Frame, *fields: object) -> None:
         frame = host_frames.written(kind, *fields)
-        with self._sending, suppress(OSError):  # it has gone, and its guard is about to kill this process
+        with self._sending, suppress(OSError):  # the worker has died, so this process is about to be killed
             self._socket.sendall(frame)
 
     def frames(self) -> Iterator[list[Any]]:
@@ -48,7 +48,7 @@ class _Worker:
                 yield from reader.feed(data)
 
     def _release_fork(self) -> None:
-        """A process that a tool forks can be terminated, and does not hide this one's death from the worker."""
+        """Runs in a tool's fork: restores the signals, and closes the socket so the worker can see this host die."""
         self._socket.close()
         self._sending = threading.Lock()
         for stop in _STOPS:
@@ -61,7 +61,7 @@ class _Host:
         self._agent = self.toolbox.instantiate()
 
     def serve_in_turn(self) -> None:
-        """On the main thread, like `__init__`, since a tool may use signals, or an object that is bound to a thread."""
+        """Runs one attempt at a time on the main thread, since a tool may use signals or thread-bound objects."""
         runner = asyncio.Runner()  # one loop for the instance's life, so that its async clients keep working
 
         def wait(pending: Coroutine[Any, Any, Any]) -> Any:
@@ -72,10 +72,10 @@ class _Host:
 
     def serve_at_once(self) -> None:
         shared = SharedInstance()
-        threading.Thread(target=self._take_orders, args=[shared], name="orders", daemon=True).start()
+        threading.Thread(target=self._read_frames, args=[shared], name="orders", daemon=True).start()
         shared.run_loop()
 
-    def _take_orders(self, shared: SharedInstance) -> None:
+    def _read_frames(self, shared: SharedInstance) -> None:
         for frame in self._worker.frames():
             match frame:
                 case Frame.RUN, lease, traceparent, request:

@@ -34,7 +34,7 @@ class Suspended(BaseException):
 
 
 class Journal:
-    """Any thread may use it."""
+    """The checkpoints and ended waits of one step, as one run of its tool uses them. Thread-safe."""
 
     def __init__(self, request: Object) -> None:
         self._checkpoints: Object = request.get("checkpoints", {})
@@ -46,7 +46,7 @@ class Journal:
         self._lock = threading.Lock()
         #: The checkpoints that are being made.
         self.under_way: set[object] = set()
-        #: The first wait that this run has come to and that has not ended, as its reply has it.
+        #: The wait that suspends this run, in the form of a reply's `wait`.
         self.suspension: Object | None = None
 
     def numbered(self, kind: str, name: str) -> str:
@@ -64,12 +64,12 @@ class Journal:
             return f"{whole}#{self._uses[whole]}"
 
     def give_back(self, numbered: str) -> None:
-        """A use that stored nothing. The next use of its name gets its number."""
+        """Frees the number of a use that stored nothing, so that the next use of the name gets it."""
         with self._lock:
             self._given_back.setdefault(numbered.rpartition("#")[0], []).append(numbered)
 
     def call_options(self, capability: str | None, params: Object, options: Object) -> Object:
-        """A call inside a checkpoint gets a key, or a replay would take it for an equal call that comes later."""
+        """Gives a call inside a checkpoint its own key. After a replay, a later equal call would else rejoin it."""
         if self.suspension:
             raise self._suspended()
         if not next(self._open(), None):

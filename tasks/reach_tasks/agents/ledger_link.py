@@ -1,4 +1,4 @@
-"""A tool's way back to Reach, in a worker's host process."""
+"""The `Link` of a tool in a worker's host process, which uses Redis directly."""
 
 import threading
 from collections import Counter
@@ -47,23 +47,23 @@ class LedgerLink:
                 yield event
 
     def rejoin(self, keys: list[str]) -> None:
-        _patiently(lambda: self._attempt().rejoin(keys))
+        _through_outages(lambda: self._attempt().rejoin(keys))
 
-    def keep(self, name: str, entry: str, replayed: list[str]) -> None:
-        _patiently(lambda: self._attempt().keep(name, entry, replayed))
+    def store_checkpoint(self, name: str, entry: str, replayed: list[str]) -> None:
+        _through_outages(lambda: self._attempt().store_checkpoint(name, entry, replayed))
 
     def progress(self, text: str) -> None:
         with suppress(ReachError):  # a lost report should not fail the work
-            self._keeps_progress = self._keeps_progress and self._attempt().note(text)
+            self._keeps_progress = self._keeps_progress and self._attempt().add_progress(text)
 
     def publish(self, event: Event) -> None:
         from reach_tasks.lifecycle.publishing import publish
 
-        _patiently(lambda: publish(self._read_attempt(), event))
+        _through_outages(lambda: publish(self._read_attempt(), event))
 
     def warn(self, text: str) -> None:
         with ignoring("cancelled"):
-            _patiently(lambda: self._attempt().warn(text))
+            _through_outages(lambda: self._attempt().warn(text))
 
     def usage(self, reports: list[Object]) -> None:
         from reach_tasks.ledger import open_ledger
@@ -71,24 +71,24 @@ class LedgerLink:
         open_ledger().usage.add(self._reporter, reports)
 
     def admit_request(self) -> int:
-        return _patiently(lambda: self._attempt().admit_request())
+        return _through_outages(lambda: self._attempt().admit_request())
 
     def stream(self, chunk: str | None) -> None:
         self._sink(chunk)
 
     def _submit(self, capability: str | None, params: Object, options: Object) -> str:
         from reach_routing.workflows.submissions import Submission
-        from reach_tasks.lifecycle.nested_calls import work_of
+        from reach_tasks.lifecycle.nested_calls import call_identity
 
         submission = Submission.of({"capability": capability, "params": params, **options})
-        work = work_of(submission)
+        work = call_identity(submission)
         with self._counting:
             self._repeats[work] += 1
             repeat = self._repeats[work]
-        return _patiently(lambda: self._read_attempt().call(submission, repeat))
+        return _through_outages(lambda: self._read_attempt().call(submission, repeat))
 
     def _attempt(self) -> "Attempt":
-        """As it was last read, which is enough for a script that checks its lease."""
+        """The cached attempt. It may be stale, which is safe for scripts that check the lease themselves."""
         return self._found or self._read_attempt()
 
     def _read_attempt(self) -> "Attempt":
@@ -101,7 +101,7 @@ class LedgerLink:
         raise ReachError("cancelled", "this attempt has ended")
 
 
-def _patiently(action: Callable[[], T]) -> T:
+def _through_outages(action: Callable[[], T]) -> T:
     """Waits through an outage, until the attempt's own timeout."""
     while True:
         with ignoring("store_unavailable", "overloaded"):

@@ -1,4 +1,4 @@
-"""A tool's way back to Reach: through Redis in a worker, the gateway under `reach serve`, or a script in a test."""
+"""How a tool's `Context` talks to Reach: by Redis in a worker, the gateway under `reach serve`, or a test's fake."""
 
 from collections.abc import AsyncGenerator
 from typing import Any, Protocol
@@ -19,7 +19,7 @@ class Link(Protocol):
     def rejoin(self, keys: list[str]) -> None:
         """The calls with these idempotency keys were made inside a checkpoint that this attempt has replayed."""
 
-    def keep(self, name: str, entry: str, replayed: list[str]) -> None:
+    def store_checkpoint(self, name: str, entry: str, replayed: list[str]) -> None:
         """Store a checkpoint, whose entry is JSON text."""
 
     def progress(self, text: str) -> None:
@@ -28,7 +28,7 @@ class Link(Protocol):
     def publish(self, event: Event) -> None: ...
     def warn(self, text: str) -> None: ...
     def usage(self, reports: list[Object]) -> None:
-        """Raises `ReachError` unless they are stored."""
+        """Store usage reports, or raise `ReachError`."""
 
     def admit_request(self) -> int:
         """Before a call to a model: the milliseconds to wait for the quota. Raises if a budget is spent."""

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
 _FREE = ("/count_tokens", "/input_tokens", "/moderations")
 _ONE_RESPONSE = re.compile(r"/responses/[^/]+$")
-#: These change no answer, and frameworks put new ids in them on each run.
+#: Request fields left out of a checkpoint's name: they affect no answer, and frameworks change them on each run.
 _LABELS = ("metadata", "prompt_cache_key", "safety_identifier", "user")
-#: A checkpoint cannot be changed. One with this after its name says that its answer is to be asked afresh.
+#: Checkpoints are immutable, so an answer is discarded by storing a second one, whose name has this suffix.
 _REJECTED = " rejected"
 
 
@@ -54,7 +54,7 @@ class ModelCall:
         return None
 
     def admit(self) -> float:
-        """Before it is sent. Gives the seconds to wait for the agent's quota, or raises if a budget is spent."""
+        """Call before sending. Gives the seconds to wait for the agent's quota, or raises if a budget is spent."""
         return self._context._link.admit_request() / 1000
 
     def take_body(self, body: bytes) -> None:
@@ -73,7 +73,7 @@ class ModelCall:
         return "\n".join([*lines, "", ""]).encode()
 
     def end(self, *, is_broken: bool = False) -> None:
-        """However the call ends. It may block, and is safe to repeat."""
+        """Records the call, however it ended. It may block, and is safe to repeat."""
         has_ended, self._has_ended = self._has_ended, True
         if not has_ended:
             self._record(is_broken)
@@ -150,13 +150,13 @@ class CheckpointedCall(ModelCall):
         except ReachError:
             self._context.warn("a model's answer was too large to keep (REACH_MAX_PAYLOAD_BYTES); a retry asks again")
         else:
-            self._context._link.keep(self._name, entry, self._journal.newly_replayed())
+            self._context._link.store_checkpoint(self._name, entry, self._journal.newly_replayed())
             self._context._last_answer = self._name
 
 
 def reject_last_answer(context: "Context", failure: Object) -> None:
-    """After the tool has raised. That answer may be why, and a replay would then fail in the same way for ever."""
+    """Discards the model's last answer after the tool has raised. If it was the cause, every replay would fail."""
     if context._last_answer and failure["meta"]["reach"].get("code") not in ("throttled", "budget_exceeded"):
         with suppress(ReachError):
             entry = dumps({"value": True})
-            context._link.keep(context._last_answer + _REJECTED, entry, context._journal.newly_replayed())
+            context._link.store_checkpoint(context._last_answer + _REJECTED, entry, context._journal.newly_replayed())

@@ -67,7 +67,7 @@ class _Client(httpx2.Client):
 
 
 class _AsyncClient(httpx2.AsyncClient):
-    """What may block runs on a thread, where a cancel does not keep a paid answer from being stored."""
+    """Records calls on a thread, so that the loop is not blocked and a cancel cannot lose a paid answer."""
 
     def __init__(self, streams: bool, **options: Any) -> None:
         super().__init__(**options)
@@ -158,7 +158,7 @@ def _call_of(request: httpx2.Request, streams: bool) -> ModelCall | None:
 
 
 def _body_of(request: httpx2.Request) -> Object:
-    """Its JSON object; or of a form with an upload, the model that it names."""
+    """The request's JSON object or, for a multipart form, just its `model` field."""
     with suppress(httpx2.RequestNotRead, ValueError, RecursionError):
         return body if isinstance(body := json.loads(request.content), dict) else {}
     return {each.name: each.value for each in getattr(request.stream, "fields", ()) if each.name == "model"}
@@ -225,7 +225,7 @@ def _check_end(call: ModelCall, source: httpx2.Response) -> None:
 
 
 def _lacks_only_its_usage(call: ModelCall) -> bool:
-    """Its reader has stopped at a chat's `finish_reason`."""
+    """Whether the reader stopped at a chat's `finish_reason`, before the event that has the usage."""
     return bool(call.answer.finish_reason) and not call.answer.is_over
 
 

@@ -29,12 +29,12 @@ class Recording:
     #: The idempotency keys of its nested calls.
     calls: list[str] = field(default_factory=list)
     has_inner: bool = False
-    #: A suspension was raised in it, so whatever it returns is not its answer.
+    #: The function hit a wait. Even if it caught `Suspended`, its return value must not be stored.
     is_cut_short: bool = False
 
 
 _current = ContextVar[Recording | None]("recording")
-#: Only while that checkpoint runs, since a thread that outlives it may go on to work for anyone.
+#: The checkpoint in which each thread started. It counts only while it runs, since a pool may reuse the thread.
 _started_inside = WeakKeyDictionary[threading.Thread, Recording]()
 _running: set[Recording] = set()
 
@@ -46,7 +46,7 @@ def current() -> Recording | None:
 
 @contextmanager
 def pinned(recording: Recording | None) -> Iterator[None]:
-    """Put it in the context, where it holds whichever thread goes on with the work."""
+    """Makes `recording` current in this context, overriding whatever the thread inherited."""
     token = _current.set(recording)
     try:
         yield

@@ -25,7 +25,7 @@ class SharedInstance:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         self._loop.set_task_factory(self._new_task)
-        #: Slots limit both. asyncio's own pool would hold up all but 32 of the tools that use `to_thread`.
+        #: Unbounded, since the worker's slots are the limit. asyncio's own pool runs only 32 `to_thread` calls.
         self._threads = ThreadPoolExecutor(sys.maxsize, "tool")
         self._loop.set_default_executor(self._threads)
         #: The attempts that can be cancelled, with each one's task once it has started.
@@ -66,7 +66,7 @@ class SharedInstance:
         self._threads.submit(self._watch, taken, on_blocked)
 
     def _watch(self, taken: threading.Event, on_blocked: Callable[[str], None]) -> None:
-        """A loop that goes from task to task is only busy."""
+        """Reports a task that holds the loop for a whole interval. A loop that changes tasks is busy, not blocked."""
         running = asyncio.current_task(self._loop)
         while not taken.wait(_BLOCKED_S):
             before, running = running, asyncio.current_task(self._loop)

@@ -8,13 +8,12 @@ from typing import Annotated, Any, Never, NoReturn, Union, Unpack, get_args, get
 from pydantic import BaseModel, ConfigDict, JsonValue, create_model
 
 from reach_routing.common.payload import Object, dumps, encode
-from reach_routing.model.schemas import ACCEPTS
+from reach_routing.model.schemas import ACCEPTS, DRAFT
 from reach_tasks.agents.agent import TOOL, Context
 from reach_tasks.agents.hint_schemas import Describing, accepted
 from reach_tasks.agents.hints import Hints
 from reach_tasks.settings import settings
 
-_DRAFT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 _SCALARS = (Any, object, JsonValue, NoneType, bool, int, float, str)
 _PLAIN = (*_SCALARS, list, tuple, ..., Sequence, dict, Mapping, Union, UnionType)
 
@@ -40,7 +39,7 @@ class Signature:
         self._rest = rest and hints.codec(_as_one_mapping(hints.of(rest.name)))
         result = Any if hints.of("return") in (NoReturn, Never) else hints.of("return")
         self._result = hints.codec(result)
-        #: Whether the result's hint says more than JSON does.
+        #: Whether the result's hint has types that JSON lacks, so that the result needs converting.
         self.converts = not _is_plain(result)
         takes = self._params.adapter.json_schema(schema_generator=Describing)
         takes[ACCEPTS] = accepted(self._params.adapter.core_schema)
@@ -48,7 +47,7 @@ class Signature:
         self.capability = {
             "description": (inspect.getdoc(function) or "").partition("\n\n")[0],
             "input_schema": None if rest and not named else takes,
-            "output_schema": _DRAFT | returns if returns else None,
+            "output_schema": {"$schema": DRAFT} | returns if returns else None,
         } | getattr(function, TOOL)
 
     def arguments(self, params: Object) -> Object:
@@ -81,12 +80,12 @@ def _field_name(name: str) -> str:
 
 
 def _as_one_mapping(hint: Any) -> Any:
-    """From the hint of `**kwargs`."""
+    """The type of the whole `**kwargs` dict, from its hint."""
     return get_args(hint)[0] if get_origin(hint) is Unpack else GenericAlias(dict, (str, hint))
 
 
 def _is_plain(hint: Any) -> bool:
-    """Whether it names only what JSON has."""
+    """Whether the hint uses only JSON's types."""
     kind, parts = get_origin(hint) or hint, get_args(hint)
     if kind is Annotated:
         return _is_plain(parts[0]) and not any(hasattr(each, "__get_pydantic_core_schema__") for each in parts[1:])

@@ -28,7 +28,7 @@ from reach_tasks.agents.signatures import Signature
 from reach_tasks.settings import settings
 from reach_tasks.telemetry.logs import frames
 
-#: How like a card field's name an attribute's must be. `timeout_s` is; `timeout`, which many classes have, is not.
+#: The similarity at which an attribute counts as a misspelt card field: `timeout_s` does, and `timeout` does not.
 _NEAR_MISS = 0.84
 
 Wait = Callable[[Coroutine[Any, Any, Any]], Any]
@@ -90,7 +90,7 @@ class Toolbox:
         self._tools = {capability.name: tool for capability, tool in zip(self.card.capabilities, tools, strict=True)}
         self.takes_context = any(tool.context_name for tool in tools)
         code = _code_of(agent_class)
-        #: What steps show; and what tells two versions apart.
+        #: `version` is what steps show. `digest` tells two versions of the class apart.
         self.version, self.digest = (
             self.card.version or _short_hash(code),
             _short_hash(code + dumps(self.card.written())),
@@ -108,7 +108,7 @@ class Toolbox:
         return tool is not None and tool.is_async
 
     def run(self, agent: Agent, request: Object, link: Link, wait: Wait) -> Object:
-        """The reply, as an HTTP agent would give it."""
+        """Runs the requested tool, and returns the reply that an HTTP agent would give."""
         name = _tool_name(request)
         if (tool := self._tools.get(name)) is None:
             cause = f"version {self.version} of {self.card.agent_id} has no tool {name}"
@@ -188,7 +188,7 @@ def _success(tool: Signature, result: Any, context: Context, state_before: Objec
 
 
 def _checked(result: Any, state: Object, field: str) -> tuple[Any, Object, list[str]]:
-    """Both as plain JSON, and any warnings."""
+    """The result and the state as plain JSON, and any warnings."""
     try:
         encode(state, "state", settings(), "invalid_result")
         return encode_typed(result, field, settings(), "invalid_result")[0], state, []
@@ -208,7 +208,7 @@ def _check_attributes(agent_class: type[Agent], fields: Collection[str]) -> None
 
 
 def _code_of(agent_class: type[Agent]) -> str:
-    """Whole modules, since a prompt or a helper beside the class is part of what it does."""
+    """The source of the class's modules, whole, since a prompt or a helper beside the class affects it too."""
     modules = {inspect.getmodule(each) for each in agent_class.__mro__ if each not in Agent.__mro__}
     texts = []
     for module in filter(None, modules):

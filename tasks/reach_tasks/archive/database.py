@@ -34,7 +34,7 @@ class Database:
             os.register_at_fork(after_in_child=lambda: self._engine.dispose(close=False))
 
     def identity(self) -> str:
-        """What tells this archive from another, or from an empty one in its place. It makes the tables if need be."""
+        """The archive's unique id, by which a wrong or emptied database is noticed. Creates the tables if need be."""
         with self.reading(None) as connection:
             return str(connection.scalar(select(tables.identity.c.id)))
 
@@ -52,7 +52,7 @@ class Database:
             connection.commit()
 
     def truncate_log(self) -> None:
-        """SQLite's write-ahead log still holds the pages from before a delete."""
+        """Empties SQLite's write-ahead log, which still holds the pages from before a delete."""
         if self.is_sqlite:
             with self._connected(None) as connection:
                 if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():

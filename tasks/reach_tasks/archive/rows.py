@@ -11,14 +11,14 @@ Position = tuple[int, str]
 
 
 def label(name: str, value: str) -> int:
-    """One fact that a filter can ask for, as a number. So any text can be indexed, and the index holds none of it."""
+    """A 64-bit hash of a filter's name and value. Any text can thus be indexed, and the index holds no user text."""
     digest = hashlib.sha256(f"{len(name)}:{name}{value}".encode(errors="surrogatepass")).digest()
     return int.from_bytes(digest[:8], signed=True)
 
 
 @dataclass(slots=True)
 class ArchivedTask:
-    """Its row in `tasks`, its row in `task_contents`, and its labels."""
+    """A task's row in `tasks`, its row in `task_contents`, and its labels."""
 
     task: Object
     contents: Object

@@ -55,7 +55,7 @@ class Writer:
         self._connection = connection
 
     def put(self, page: Sequence[ArchivedTask]) -> None:
-        """Each replaces any earlier copy."""
+        """Stores the tasks, replacing any earlier copies."""
         if not page:
             return
         earlier = self._find([each.task["task_id"] for each in page])
@@ -66,7 +66,7 @@ class Writer:
         self._insert(labels, rows)
 
     def erase(self, created: dict[str, int]) -> None:
-        """By id and by when each began, which tells it from a later task with the same id."""
+        """Deletes tasks, given as id: creation time. The time spares a later task that has reused the id."""
         found = self._find(created) if created else []
         self._remove([(task_id, ended_at) for task_id, created_at, ended_at in found if created[task_id] == created_at])
 

@@ -1,4 +1,4 @@
-"""A copy of a real step, and a judge's task. Both are hidden tasks, which `policy/shadow.py` confines."""
+"""Submitting shadow copies of real steps, and their judges. Both are hidden tasks, limited by `policy/shadow.py`."""
 
 import json
 import uuid
@@ -31,7 +31,7 @@ _REFUSALS = ("invalid_params", "too_large")
 
 
 def send(comparison: Comparison, task: TaskView, step: Step, theirs: Answer, result: str | None, seen: Object) -> None:
-    """Opens a pair. `seen` is the session as the candidate would have seen it. Raises if there can be no copy."""
+    """Sends the candidate a copy of the step, or raises. `seen` is the session as the candidate would see it."""
     ledger = task.ledger
     offer = ledger.fleet.catalog().offer(comparison.candidate_id, comparison.capability)
     params = Need.of(task, step).sent_to(offer)
@@ -57,7 +57,7 @@ def send(comparison: Comparison, task: TaskView, step: Step, theirs: Answer, res
 
 
 def ask_judge(ledger: Ledger, judge: str, pair: Pair) -> None:
-    """Safe to repeat."""
+    """Submits the task that judges a pair's two results. Safe to repeat."""
     copy = ledger.tasks.open(pair.copy_id)
     ours, theirs = copy.result(MAIN), json.loads(copy.text("incumbent") or "null")
     a, b = (ours, theirs) if pair.candidate_is == "a" else (theirs, ours)
@@ -76,7 +76,7 @@ def _submit(
     fields: dict[str, str | None],
     besides: Any,
 ) -> None:
-    """It has an owner of its own, so no caller sees it, and it can read only the files that it is given here."""
+    """Submits a hidden task. Its owner is unique, so no caller sees it, and it reads only the files given here."""
     ledger, owner = source.ledger, f"shadow:{task_id}"
     head = tracing.of_producer() | {"owner": owner}
     holder = TaskView(ledger, task_id, Head(**head, name=name.capability), State(plan=""))
@@ -109,7 +109,7 @@ def answer_in(event: Object, step: Step) -> Answer:
 
 
 def answer_of(copy: TaskView, candidate: str) -> Answer | None:
-    """Of a finished copy. None if it was not tried: no worker took it, or a budget was spent."""
+    """How a finished copy went. None if it was not tried: no worker took it, or a budget was spent."""
     [step], events = copy.steps([MAIN]), reading.events(copy.ledger, copy.id)
     code = step.error.code if step.error else None
     ended = [each for each in events if each.get("outcome") not in (None, *NO_ANSWER)]

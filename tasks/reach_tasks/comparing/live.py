@@ -1,4 +1,4 @@
-"""A rollout's shadow stage. A real attempt's end lists its step, and the sweeper's process makes the copy."""
+"""A rollout's shadow stage. Real steps are sampled as they end, and the sweeper's process copies them."""
 
 import json
 
@@ -20,7 +20,7 @@ class Shadows:
         self._ledger, self._revision = ledger, 0
 
     def tend(self) -> float:
-        """One round. Gives the time until the next. With no shadow stage, it asks Redis nothing."""
+        """One pass. Returns the seconds until the next. With no shadow stage, it asks Redis nothing."""
         ledger, catalog = self._ledger, self._ledger.fleet.catalog()
         if catalog.revision != self._revision:
             self._close_ended()

@@ -12,7 +12,7 @@ from reach_tasks.lifecycle.copy_erasure import erase_copy, judge_of
 
 
 def advance(ledger: Ledger, comparison: Comparison) -> int:
-    """Gives how many pairs are still open. If another process does the same, only one of them counts each pair."""
+    """Returns how many pairs are still open. Several processes may run this at once; each pair is counted once."""
     pairs = ledger.comparisons.open_pairs(comparison.id)
     to_judge: list[Pair] = []
     closed: list[Pair] = []
@@ -61,7 +61,7 @@ def _verdict(ledger: Ledger, comparison: Comparison, pair: Pair) -> Verdict | No
 
 
 def _judges_verdict(ledger: Ledger, comparison: Comparison, pair: Pair) -> Verdict | None:
-    """A judge that fails, or answers anything else, has said nothing."""
+    """Asks the judge if need be, and returns None until it answers. A failure or a bad answer gives `differs`."""
     with ignoring("task_not_found"):
         task = ledger.tasks.open(judge_of(pair.copy_id))
         return pair.judged(task.result(MAIN)) if task.state.is_final else None
@@ -89,7 +89,7 @@ def summaries(ledger: Ledger) -> list[Object]:
 
 
 def report(ledger: Ledger, comparison_id: str, most_pairs: int | None = None) -> Object:
-    """With the pairs that differ, the candidate's worst first."""
+    """The comparison's summary, with the pairs that differ, the candidate's worst first."""
     if (comparison := ledger.comparisons.read(comparison_id)) is None:
         raise ReachError("not_found", f"there is no comparison {comparison_id[:100]!r}")
     pairs = sorted(comparison.shown, key=lambda pair: get_args(Verdict).index(pair.verdict))[:most_pairs]

@@ -19,7 +19,7 @@ from reach_tasks.ledger.filters import Filter
 from reach_tasks.ledger.records import TaskView
 from reach_tasks.lifecycle.shadowing import may_go_to
 
-_MOST_OPEN, _LOOK_S = 16, 0.05
+_MOST_OPEN, _POLL_S = 16, 0.05
 #: Long enough for an autoscaler to start a worker.
 _LONGEST_OUTAGE_S = 60
 
@@ -30,7 +30,7 @@ OnProgress = Callable[[int, str], None]
 def compare(
     ledger: Ledger, capability: str, candidate: str, judge: str | None, wanted: Filter, limit: int, tell: OnProgress
 ) -> Object:
-    """The newest `limit` steps that match. It returns when every copy has ended."""
+    """Compares on the newest `limit` steps that match, and returns when every copy has ended."""
     catalog = ledger.fleet.fresh()
     capability = copyable(catalog, offered(catalog, capability, candidate))
     judge = judge and copyable(catalog, judge)
@@ -54,7 +54,7 @@ def compare(
             elif time.monotonic() > moved_at + _LONGEST_OUTAGE_S:
                 raise ReachError("agent_unavailable", f"{outage}; the comparison was given up")
             tell(comparison.compared, outage)
-            time.sleep(_LOOK_S)
+            time.sleep(_POLL_S)
     finally:
         pairs.close(ledger, comparison.id)
     return pairs.report(ledger, comparison.id)

@@ -23,7 +23,7 @@ class Access(Protocol):
 
 @dataclass(frozen=True)
 class OwnerAccess:
-    """For whoever can reach the store."""
+    """For a producer or a gateway, which uses the file store directly and may open any file."""
 
     owner: str = DIRECT.owner
 

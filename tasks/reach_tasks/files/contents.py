@@ -50,7 +50,7 @@ def checked_name(name: str) -> str:
 def save(
     chunks: Iterable[bytes], name: str, media_type: str | None, owner: str | None, file_id: str | None = None
 ) -> Record:
-    """It exists once its record is written, which is last."""
+    """Writes the bytes and then the record, so a file that is half written is never found."""
     name, file_id, size = checked_name(name), file_id or secrets.token_hex(16), 0
     media_type = (media_type or "").partition(";")[0].strip().lower() or _guessed_type(name)
     if not _is_media_type(media_type):
@@ -84,7 +84,7 @@ def find(file_id: str) -> Record | None:
 
 
 def read_from(record: Record, start: int, most: int = _READ_BYTES) -> bytes:
-    """Empty at its end."""
+    """Up to `most` bytes from `start`; empty at the end of the file."""
     if (length := min(most, record.size - start)) <= 0:
         return b""
     if (content := open_store().read_range(f"{CONTENTS}/{record.id}", start, length)) is None:

@@ -77,7 +77,7 @@ class File(dict[str, Any]):
 
 @contextmanager
 def source_of(content: Content, name: str | None) -> Iterator[tuple[Iterator[bytes], str]]:
-    """Its bytes in pieces, and its name."""
+    """The content's bytes in pieces, and the file's name."""
     if isinstance(content, bytes | bytearray | memoryview):
         view = memoryview(content).cast("B")
         yield (bytes(view[at : at + MIB]) for at in range(0, len(view), MIB)), name or "file"

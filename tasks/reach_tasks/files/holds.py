@@ -42,7 +42,7 @@ class Holder(NamedTuple):
         return read(self.key(file_id))
 
     def take(self, file_id: str, hold: Hold) -> None:
-        """A hold that it has is never weakened."""
+        """Adds a hold, or merges it with the existing one, keeping the stronger rights."""
         if old := self.hold_on(file_id):
             stronger = {"for_owner": hold.for_owner or old.for_owner, "is_pending": hold.is_pending and old.is_pending}
             hold = old.model_copy(update=stronger)

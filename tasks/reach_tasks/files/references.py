@@ -13,12 +13,12 @@ _NESTED = (dict, list, tuple)
 
 
 def may_be_in(text: str | None) -> bool:
-    """A quick look at JSON text that Reach wrote."""
+    """A cheap test of JSON text that Reach wrote. False means that it has no reference."""
     return text is not None and '"$file"' in text
 
 
 def found_in(value: Any) -> dict[str, Object]:
-    """By id. It ends on any value, even one that holds itself."""
+    """The references in `value`, by file id. Safe on a value that contains itself."""
     with suppress(ValueError):  # marshal takes only built-in types, and writes them ten times faster than this walk
         if KEY.encode() not in marshal.dumps(value):
             return {}

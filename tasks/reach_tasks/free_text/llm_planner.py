@@ -37,7 +37,7 @@ def by_model(call: Call, request: Request) -> Planned:
 def _prompt(task: TaskView, request: Request, date: str, context: Object) -> list[Object]:
     taught = task.ledger.examples.fresh()
     if request.is_name:
-        names = [name for name in request.allowed if name not in request.catalog.never_guessed]
+        names = [name for name in request.allowed if name not in request.catalog.leads_to_at_most_once]
         return prompts.for_name(request.text, _listing(request, names, taught))
     # A follow-up says little by itself, so what was asked last helps to pick the shortlist.
     listed = _listing(request, request.allowed, taught, *(each["content"] for each in context["messages"][-2:-1]))

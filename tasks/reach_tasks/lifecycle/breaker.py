@@ -23,7 +23,7 @@ class _AgentFault(Exception):
 
 
 class _LedgerStorage(CircuitBreakerStorage):
-    """One attempt's window on the breaker. A reset rides along with the result, so a success costs no round trip."""
+    """pybreaker's storage for one attempt. A reset is stored with the result, so a success adds no round trip."""
 
     def __init__(self, task: TaskView, step: Step) -> None:
         super().__init__("ledger")
@@ -67,21 +67,21 @@ class _LedgerStorage(CircuitBreakerStorage):
 
     @opened_at.setter
     def opened_at(self, when: datetime) -> None:
-        """Redis's clock says when, not this worker's."""
+        """Ignored: the ledger records the time by Redis's clock."""
 
 
 class Breaker:
-    """For one attempt."""
+    """The agent's circuit breaker, as one attempt sees it."""
 
     def __init__(self, task: TaskView, step: Step, policy: BreakerPolicy) -> None:
         self._storage = _LedgerStorage(task, step)
         self._breaker = CircuitBreaker(
             policy.failure_threshold,
-            exclude=[_is_not_the_agents],
+            exclude=[_is_not_an_agent_fault],
             state_storage=self._storage,
             throw_new_error_on_trip=False,
         )
-        #: The call has closed it, or kept it closed.
+        #: Whether the call succeeded, so that the breaker closes or stays closed.
         self.closes = False
 
     def call(self, dispatch: Callable[[], Outcome]) -> Outcome:
@@ -99,5 +99,5 @@ class Breaker:
         return outcomes[0]
 
 
-def _is_not_the_agents(error: BaseException) -> bool:
+def _is_not_an_agent_fault(error: BaseException) -> bool:
     return not isinstance(error, _AgentFault)

@@ -28,7 +28,7 @@ def targets(ledger: Ledger, action: Action, wanted: Filter) -> Iterator[str]:
 def page(
     ledger: Ledger, action: Action, wanted: Filter, limit: int, after: Position | None
 ) -> tuple[list[Object], Position | None]:
-    """The rows of those that it applies to directly."""
+    """One page of the matching top-level tasks that the action applies to."""
     rows, position = ledger.search.page(_narrowed(wanted, action), limit, after)
     return [row for row in rows if not row["caller_id"]], position
 
@@ -44,7 +44,7 @@ def _narrowed(wanted: Filter, action: Action) -> Filter:
 
 
 def _target(ledger: Ledger, action: Action, row: Object) -> str | None:
-    """A nested call is passed over."""
+    """The task to act on for this row. A nested call gives None, except that a retry goes to its top-level task."""
     if not row["caller_id"]:
         return str(row["task_id"])
     return _failed_top_task(ledger, row["task_id"]) if action == "retry" else None
@@ -60,7 +60,7 @@ def _failed_top_task(ledger: Ledger, task_id: str, step_id: str | None = None) -
 
 
 def each(task_ids: Iterable[str], act: Callable[[str], Object]) -> Iterator[tuple[str, Object | ReachError]]:
-    """What came of each. One task's refusal does not stop the others; an outage does."""
+    """Acts on each task, and yields its result or error. A refusal does not stop the others; an outage does."""
     for task_id in task_ids:
         try:
             yield task_id, act(task_id)

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from reach_routing.common.payload import Object
 from reach_routing.model.orders import Queue
-from reach_routing.model.plans import Plan, is_copy, parent_of, sibling
+from reach_routing.model.plans import Plan, is_item_or_round, parent_of, sibling
 from reach_tasks.ledger import keys
 
 RUN_STEP = "reach.run_step"
@@ -36,15 +36,15 @@ def link(task_id: str, step_id: str, *, fork: bool = False) -> Object:
 
 def followers(plan: Plan, step_id: str) -> list[str]:
     """The steps that the canvas starts when this one succeeds: its dependents, else the step that gathers it."""
-    dependents = [] if is_copy(step_id) else [sibling(step_id, name) for name in plan.node(step_id).dependents]
+    dependents = [] if is_item_or_round(step_id) else [sibling(step_id, name) for name in plan.node(step_id).dependents]
     return dependents or [each for each in (parent_of(step_id),) if each]
 
 
-def run_after(plan: Plan, step_id: str) -> list[str]:
+def chain_after(plan: Plan, step_id: str) -> list[str]:
     """The steps that follow this one in a line, each waiting for nothing else."""
     line: list[str] = []
     node = plan.node(step_id)
-    while len(line) < LONGEST_CHAIN and len(node.dependents) == 1 and not is_copy(step_id):
+    while len(line) < LONGEST_CHAIN and len(node.dependents) == 1 and not is_item_or_round(step_id):
         following = sibling(step_id, node.dependents[0])
         node = plan.node(following)
         if len(node.spec.depends_on) > 1:
@@ -56,8 +56,8 @@ def run_after(plan: Plan, step_id: str) -> list[str]:
 def message(
     task_id: str, plan: Plan, order: Queue, chain: list[Object] | None = None, parent_id: str | None = None
 ) -> str:
-    """`chain` is what remains of the chain that led here; as in Celery, its last link runs next."""
-    chain = chain or [link(task_id, each) for each in reversed(run_after(plan, order.step))] or None
+    """The step's Celery message. `chain` is the rest of the chain that led here; its last link runs next."""
+    chain = chain or [link(task_id, each) for each in reversed(chain_after(plan, order.step))] or None
     following = [] if chain else followers(plan, order.step)
     join = following[0] if len(following) == 1 else None
     fork = [link(task_id, order.step, fork=True)] if len(following) > 1 else None

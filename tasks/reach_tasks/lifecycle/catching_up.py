@@ -9,7 +9,7 @@ from reach_tasks.lifecycle.launch import launch
 
 
 def catch_up(ledger: Ledger, behind: Iterable[str]) -> None:
-    """Runs these tasks' jobs to their end, and those that they lead to."""
+    """Runs the unfinished jobs of the tasks in `behind`, and any jobs that those start in other tasks."""
     left = dict.fromkeys(behind)
     with suppress(StoreUnavailable):  # the jobs are stored, and the sweeper will finish them
         while left:
@@ -17,7 +17,7 @@ def catch_up(ledger: Ledger, behind: Iterable[str]) -> None:
 
 
 def catch_up_once(ledger: Ledger, task_id: str) -> Sequence[str]:
-    """Gives the tasks that still have unfinished jobs."""
+    """Runs one batch of the task's jobs. Returns the tasks that still have unfinished ones."""
     progress, behind = ledger.tasks.catch_up(task_id)
     if progress:
         with ignoring("task_not_found"):

@@ -1,6 +1,6 @@
 """What follows a task's end or a handover: a webhook, an envelope response, the next link of a producer's own chain.
 
-The ledger keeps each as due until it is done or stored as a system task, so none is lost to a crash.
+The ledger keeps each hook due until it is done or stored as a system task, so none is lost to a crash.
 """
 
 import json
@@ -47,7 +47,7 @@ def announce_handover(ledger: Ledger, handover_id: str) -> None:
 
 
 def summarize(ledger: Ledger, session: str) -> None:
-    """A summary that failed is tried again with the next turn."""
+    """Submits the task that summarizes a session's older turns. If it fails, the next turn submits another."""
     if older := ledger.sessions.read(session).older:
         submit_system_task(ledger, "reach.summary", f"{session} {len(older)} {older[-1]}", {"session": session})
     ledger.sweeps.done(f"summary|{session}")
@@ -65,7 +65,7 @@ def submit_system_task(
     head: Object | None = None,
     delivers: str | None = None,
 ) -> None:
-    """A task for the control pool. The same occasion gives the same task."""
+    """Submits a task to the control pool. Its id comes from `occasion`, so a repeat makes no second task."""
     plan = Plan.single(Resolved(capability, CONTROL.agent_id))
     origin = Origin(
         task_id=f"chore-{keys.owned(capability, occasion)}",

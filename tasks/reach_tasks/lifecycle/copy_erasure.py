@@ -1,4 +1,4 @@
-"""A copy holds its task's params and result, so it is erased with that task, and sooner if nobody will look at it."""
+"""Erasing shadow copies. Each holds a real task's params and result, so it must not outlive that task."""
 
 from reach_routing.common.errors import ignoring
 from reach_tasks.ledger import Ledger
@@ -7,7 +7,7 @@ from reach_tasks.lifecycle.file_erasure import with_its_files
 
 
 def judge_of(copy_id: str) -> str:
-    """The id of the task that judges it."""
+    """The id of the task that judges this copy."""
     return f"{copy_id}-judge"
 
 

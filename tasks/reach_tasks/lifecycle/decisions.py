@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import Object, encode
 from reach_routing.fleet.access import DIRECT
 from reach_routing.model.catalog import Offer
@@ -18,7 +18,7 @@ from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import Progress, TaskView
 from reach_tasks.lifecycle import file_rights, handovers
 from reach_tasks.lifecycle.catching_up import catch_up
-from reach_tasks.lifecycle.launch import launch
+from reach_tasks.lifecycle.launch import launch_or_leave
 from reach_tasks.settings import settings
 
 
@@ -58,10 +58,10 @@ def resume(ledger: Ledger, handover_id: str, edits: Object, by: str, *, repeat: 
 
 
 def _check_edits(ledger: Ledger, need: Need, edits: Object) -> None:
-    """Some agent must take the params, and no edit may be cut from them on the way."""
+    """Raises unless some agent accepts the edited params, and its schema declares every edited key."""
     catalog = ledger.fleet.fresh()
     if unsent := edits.keys() - sendable(catalog, need).keys():
-        candidates(catalog, replace(need, kept=frozenset(unsent)))  # in a schema's own words, if it has any
+        candidates(catalog, replace(need, kept=frozenset(unsent)))  # raises a schema's more exact error, if any
         raise ReachError("invalid_params", f"no agent of {need.capability} declares {', '.join(sorted(unsent))}")
 
 
@@ -71,12 +71,12 @@ def complete(ledger: Ledger, handover_id: str, result: Any, by: str) -> str:
     offers = catalog.offers.get(catalog.canonical(capability), {})
     checked_by = [offers[step.agent]] if step.agent in offers else list(offers.values())
     result = file_rights.sent_in(ledger, task.id, result, "result", DIRECT, is_result=True)
-    order = End(status=Status.SUCCEEDED, result=_taken_by_any(result, checked_by))
+    order = End(status=Status.SUCCEEDED, result=_valid_for_any(result, checked_by))
     return _follow(ledger.handovers.decide(task, step, "complete", by, order=order.about(step, step.history)), step)
 
 
-def _taken_by_any(result: Any, offers: list[Offer]) -> str:
-    """Before any attempt, any provider's output schema will do. A refusal is in the words of the first."""
+def _valid_for_any(result: Any, offers: list[Offer]) -> str:
+    """The result as JSON, if any of these offers' output schemas accepts it. Otherwise raises the first one's error."""
     for offer in offers[1:]:
         with suppress(ReachError):
             return checked_result(result, offer, settings())
@@ -102,7 +102,6 @@ def _follow(progress: Progress, step: Step) -> str:
         raise handovers.not_open(task.ledger, step.handover.id)
     for name in ("params", "shown", "result"):
         task.forget(f"{name}:{step.id}")
-    with suppress(StoreUnavailable):  # the decision is stored, and the sweeper will launch the rest
-        launch(progress)
+    launch_or_leave(progress)
     catch_up(task.ledger, progress.behind)
     return task.id

@@ -12,7 +12,7 @@ from reach_routing.workflows.submissions import Submission
 from reach_tasks.fleet import registration
 from reach_tasks.ledger import Ledger, keys
 from reach_tasks.ledger.records import TaskView
-from reach_tasks.lifecycle import file_rights, nested_calls, replies
+from reach_tasks.lifecycle import file_rights, gateway_submit, nested_calls, replies
 from reach_tasks.lifecycle.submit import submit
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import settings
@@ -69,7 +69,7 @@ def _request(ledger: Ledger, message: Envelope, sender: str, traceparent: str | 
     serving = replies.find(ledger, ticket, sender)
     if serving is None and ticket.startswith(f"{sender}~"):
         raise ReachError("cancelled", "the request with this correlation_id has ended; give new work an id of its own")
-    return nested_calls.submit_as(ledger, submission, origin, traceparent, message.message_id, serving)
+    return gateway_submit.submit_as(ledger, submission, origin, traceparent, message.message_id, serving)
 
 
 def _publish(ledger: Ledger, event: Envelope, sender: str, caller: Caller, traceparent: str | None) -> list[str]:
@@ -99,7 +99,7 @@ def deliver_event(
     correlation_id: str | None,
     head: Object,
     *,
-    may_be_reworded: bool = False,
+    payload_may_differ: bool = False,
 ) -> list[str]:
     """One task for each subscriber, so that each gets the event durably and once."""
     head = head | {"envelope": {"message_type": "event", "sender_id": sender, "correlation_id": correlation_id}}
@@ -107,7 +107,7 @@ def deliver_event(
     subscribers = [card.agent_id for card in cards if matches(topic, card.subscribes) and not card.standby]
     occasion, task_ids = f"event {sender} {event_id}", []
     for agent_id in subscribers:
-        with ignoring(*["idempotency_conflict"] * may_be_reworded):
+        with ignoring(*["idempotency_conflict"] * payload_may_differ):
             task_ids.append(_deliver(ledger, agent_id, topic, occasion, payload, head, is_system=False))
     return task_ids
 

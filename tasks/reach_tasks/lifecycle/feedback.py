@@ -60,7 +60,7 @@ def _teach(ledger: Ledger, task: TaskView, rating: Rating, capability: str, call
 
 
 def examples(ledger: Ledger) -> list[Object]:
-    """Newest first. One is not in use if its capability has gone, or the same request was taught again."""
+    """The taught examples, newest first. One is unused if its capability has gone, or a later one has its text."""
     taught = ledger.examples.fresh()
     used = {each.task_id for each in in_force(ledger.fleet.fresh(), taught).values()}
     return [each._asdict() | {"in_use": each.task_id in used} for each in reversed(taught)]

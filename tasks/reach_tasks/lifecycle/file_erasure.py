@@ -63,7 +63,7 @@ def _erase_if_unused(ledger: Ledger, file_id: str, *, is_old: bool) -> None:
 
 
 def _erase(file_id: str, seen: set[tuple[str, float]], ended: dict[str, Hold]) -> None:
-    """A submission writes its hold and then looks for the record. This does the reverse, so one sees the other."""
+    """Deletes the record, then checks for new holds. A submission does the reverse, so one of them detects a race."""
     store, record = open_store(), contents.find(file_id)
     store.delete(f"{contents.RECORDS}/{file_id}")
     try:

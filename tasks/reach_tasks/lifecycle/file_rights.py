@@ -99,9 +99,9 @@ def sent_in(ledger: Ledger, task_id: str, value: Any, name: str, sender: Caller,
 
 
 def of_params(task: TaskView, step: Step, params: Object) -> Files:
-    """Refused unless the step may be given every one."""
+    """The files that the params name. Raises unless the step may use them all."""
     access = StepAccess(task.id, step.id, task.head.trace_id)
-    # An agent serves many callers, so what it got for one is not for the nested calls of another.
+    # An agent serves many callers, so its nested call may not use files that it received in other tasks.
     by_task = _of_task(task, through_other_tasks=not task.state.caller)
     return named(params, "params", lambda record: by_task(record) or access.has(record.id))
 
@@ -133,7 +133,7 @@ def from_attempt(task: TaskView, step: Step, text: str, name: str) -> str:
 
 
 def vetted(task: TaskView, step: Step, outcome: Outcome) -> Outcome:
-    """The outcome with its references checked and its files held by the task, or else an invalid one. Repeatable."""
+    """Checks the outcome's file references and holds the files. A bad one makes the result invalid. Safe to repeat."""
     if step.agent == CONTROL.agent_id or not references.found_in([outcome.result, outcome.state, outcome.meta]):
         return outcome
     outcome = replace(outcome, meta=references.without_urls(outcome.meta))

@@ -31,7 +31,7 @@ def not_open(ledger: Ledger, handover_id: str) -> ReachError:
 def page(
     ledger: Ledger, limit: int, after: tuple[int, str] | None = None
 ) -> tuple[list[Object], tuple[int, str] | None]:
-    """Open handovers, oldest first, and where to go on from."""
+    """Open handovers, oldest first, and the cursor of the next page."""
     positions = ledger.handovers.oldest(limit + 1, after)
     rows = []
     for _, handover_id in positions[:limit]:

@@ -2,8 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 
+from reach_routing.common.errors import StoreUnavailable
 from reach_routing.common.payload import Object
 from reach_routing.model.catalog import Catalog
 from reach_routing.model.orders import End, Expand, Order, Queue
@@ -18,9 +20,9 @@ from reach_tasks.ledger.records import Progress, TaskView
 from reach_tasks.lifecycle import canvas
 from reach_tasks.settings import settings
 
-#: One script takes at most so many orders, and no more once they make so many steps or carry so much text.
+#: Limits on one script call: its orders, the child steps that they create, and the characters that they carry.
 BATCH, _BATCH_CHILDREN, _BATCH_CHARS = 200, 200, 8 * 1024 * 1024
-#: After this many refusals the sweeper takes over; an agent that flaps must not hold the caller.
+#: The ledger refuses an order whose agent is down. After this many refusals, routing is left to the sweeper.
 _MOST_REFUSALS = 3
 
 
@@ -37,7 +39,7 @@ def orders_for(
     chain: list[Object] | None = None,
     parent_id: str | None = None,
 ) -> Iterator[Order]:
-    """Each is worked out only when it is asked for."""
+    """Yields each step's next order. It is lazy, so steps that do not fit in the batch are not routed."""
     task.preload([f"item:{step.id}" for step in steps if is_item(step.id) and not step.history.prepared])
     for step in steps:
         order = next_order(task, step, catalog, agents, settings(), now)
@@ -69,7 +71,7 @@ def fits_one_call(orders: list[Order]) -> bool:
 def launch(
     progress: Progress, *, assume_healthy: bool = True, chain: list[Object] | None = None, parent_id: str | None = None
 ) -> None:
-    """Route the ready steps, and those that become ready by it. `chain` is the canvas behind a single step."""
+    """Routes the ready steps, and any that this makes ready. `chain` is the rest of a lone step's Celery chain."""
     woken = deque(_route(progress, assume_healthy, chain, parent_id))
     while woken:
         task_id, _, step_id = woken.popleft().partition("|")
@@ -78,8 +80,14 @@ def launch(
         woken += _route(progress, assume_healthy, None, None)
 
 
+def launch_or_leave(progress: Progress) -> None:
+    """Like `launch`, for a change that is already stored: if Redis is down, the sweeper launches the steps later."""
+    with suppress(StoreUnavailable):
+        launch(progress)
+
+
 def _route(progress: Progress, assume_healthy: bool, chain: list[Object] | None, parent_id: str | None) -> list[str]:
-    """Gives the steps of other tasks that are ready by now."""
+    """Routes one task's ready steps. Returns the steps of other tasks that this woke, as `TASK_ID|STEP_ID`."""
     task, ready, refusals, woken = progress.task, deque(progress.ready), int(progress.agent_was_down), [*progress.woken]
     progress.ready, progress.woken = [], ()
     while ready and refusals <= _MOST_REFUSALS:
@@ -98,7 +106,7 @@ def _route(progress: Progress, assume_healthy: bool, chain: list[Object] | None,
 
 
 def forget_changes(task: TaskView, orders: list[Order]) -> None:
-    """Keep the view from answering with what these orders may have replaced."""
+    """Drops the cached params and results that these orders may have replaced."""
     for order in orders:
         if order.params is not None:
             task.forget(f"params:{order.step}")

@@ -35,7 +35,7 @@ def cancel(ledger: Ledger, task_id: str, by: str, *, dry_run: bool = False, retr
 
 
 def _check_run(state: State, retries: int | None) -> None:
-    """`retries` names the run that someone saw, by how often the task had been retried."""
+    """Raises if the task has been retried since the caller read it. `retries` is the count that the caller saw."""
     if retries not in (None, state.round):
         raise ReachError("stale_revision", "the task has been retried since you looked, so nothing was done")
 
@@ -66,7 +66,7 @@ def retry(
     budget_usd: float | None = None,
     retries: int | None = None,
 ) -> list[str]:
-    """Run again what failed, or was skipped by a failure. Gives those steps."""
+    """Reopens the steps that failed, or were skipped by a failure, and returns their ids."""
     budget = None if budget_usd is None else micros(Submission.of({"budget_usd": budget_usd}).budget_usd or 0)
     if not (dry_run or with_caller):
         ledger.history.bring_back(checked_id(task_id), with_calls=True)
@@ -98,7 +98,7 @@ def retry(
 
 
 def _checked_for_repeats(task: TaskView, step: Step) -> Step:
-    """Since it failed, its caller may have made the same call with other params. Then it starts as a new call."""
+    """Makes a failed step face the `possible_repeat` check again, if its caller has since made a similar call."""
     if not (task.state.caller and step.error and step.history.prepared) or doubt.may_have_happened(step):
         return step
     others = task.calls_beside(step.id, step.node_in(task.plan).spec.capability or "", only_read=True)
@@ -120,7 +120,7 @@ def _reopen_abandoned_calls(ledger: Ledger, task_id: str, staying_failed: set[st
 
 
 def retry_call(ledger: Ledger, task_id: str) -> None:
-    """A retried task has made a call again. If that had failed before the retry, it is part of what failed."""
+    """Retries a nested call that a retried caller has made again, if that call had failed or been cancelled with it."""
     with ignoring(*_PAST_RETRYING):
         retry(ledger, task_id, "its caller", with_caller=True)
 
@@ -128,7 +128,7 @@ def retry_call(ledger: Ledger, task_id: str) -> None:
 def retry_as(
     ledger: Ledger, task_id: str, caller: Caller, budget_usd: float | None = None, retries: int | None = None
 ) -> None:
-    """A caller whose rights have shrunk cannot use an old task to get round that."""
+    """Like `retry`, but first checks that the caller may still call the task's capabilities."""
     if not caller.sees_all:
         task = open_task(ledger, task_id)
         ledger.fleet.with_rights(caller).check_calls(
@@ -138,7 +138,7 @@ def retry_as(
 
 
 def delete(ledger: Ledger, task_id: str) -> None:
-    """From both stores. While the archive is away, it changes nothing."""
+    """Erases a task from Redis and the archive. If the archive is down, it raises and changes nothing."""
     try:
         _erase(ledger, task_id)
     except ReachError as error:  # an expired task may have left a free-text example

@@ -20,13 +20,13 @@ def prefixed(session_id: str, caller: TaskView) -> str:
 
 
 def is_scoped(session_id: str | None, caller: TaskView, owner: str) -> bool:
-    """`session_id` is as the agent gave it, and `owner` is that agent."""
+    """Whether the session is stored under its tenant too. `session_id` has no prefix yet; `owner` is the agent."""
     head, ledger = caller.head, caller.ledger
     if not head.callers or (session_id is not None and session_id == head.session_id):
         return head.is_scoped
     stored_id = prefixed(session_id, caller) if session_id else ""
     token = (found := _TOKEN_IN_ID.match(stored_id)) and found[1]
-    if token == head.tenant != DEFAULT_TENANT:  # format 1 scoped nothing, and a session of then is this token's own
+    if token == head.tenant != DEFAULT_TENANT:  # a session stored in format 1 is unscoped, and is this token's own
         scoped, unscoped = (keys.owned(each, stored_id) for each in (keys.scope(owner, head.tenant), owner))
         return not ledger.sessions.exists(unscoped) or ledger.sessions.exists(scoped)
     return head.is_scoped or head.tenant != DEFAULT_TENANT or (bool(token) and token in ledger.tokens.past_owners())

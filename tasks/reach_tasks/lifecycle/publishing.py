@@ -11,7 +11,7 @@ from reach_tasks.settings import settings
 
 
 def publish(attempt: Attempt, event: Event) -> None:
-    """Safe to repeat. Each delivery has an id that follows from the event, so a kill halfway sends none twice."""
+    """Safe to repeat, even after a kill halfway: each delivery's task id is derived from the event."""
     task, step, sender = attempt.task, attempt.step, attempt.step.agent or ""
     if task.head.shadow:
         return
@@ -22,6 +22,6 @@ def publish(attempt: Attempt, event: Event) -> None:
     settings().check("max_items", step.published + 1, "the events of one step")
     head = {"owner": Caller(name=sender, role="agent").owner, "for_tenant": task.head.tenant, **task.head.trace}
     sent = deliver_event(
-        task.ledger, event.name, event.payload, sender, mark, task.head.trace_id, head, may_be_reworded=True
+        task.ledger, event.name, event.payload, sender, mark, task.head.trace_id, head, payload_may_differ=True
     )
     task.ledger.attempts.note_published(task, step, mark, event.name, len(sent))

@@ -44,7 +44,7 @@ def get_task(ledger: Ledger, task_id: str) -> Object:
 
 
 def with_input(ledger: Ledger, task_id: str) -> Object:
-    """Its document, with what it was given."""
+    """The task's document, with its params and metadata."""
     task = open_task(ledger, task_id)
     return ledger.reads.document_of(task) | {"params": task.params(""), "metadata": task.metadata}
 
@@ -76,7 +76,7 @@ def stored_but_unread(task_id: str) -> StoreUnavailable:
 
 
 def documents(ledger: Ledger, task_ids: list[str]) -> Iterator[Object | ReachError | None]:
-    """Each one's document as it stands, or `task_not_found`."""
+    """Each task's current document, or its `task_not_found` error."""
     first = 0
     while page := task_ids[first : first + _PAGE_TASKS]:
         found = ledger.reads.documents(page)
@@ -87,7 +87,7 @@ def documents(ledger: Ledger, task_ids: list[str]) -> Iterator[Object | ReachErr
 def wait_for_all(
     ledger: Ledger, task_ids: Iterable[str], timeout: float | None, *, may_come: Container[str] = ()
 ) -> dict[str, Object]:
-    """The final documents that there are after `timeout` seconds. A missing task is an error unless it `may_come`."""
+    """The documents of the tasks that end within `timeout` seconds. A missing task raises, unless in `may_come`."""
     left_s = countdown(timeout)
 
     def read(page: list[str]) -> list[Object | ReachError | None]:
@@ -112,7 +112,7 @@ def wait_for_all(
 
 
 async def wait_for_async(ledger: Ledger, task_id: str, timeout: float | None) -> Object | None:
-    """`wait_for`, with no socket of its own: all who wait on one event loop share their notices and reads."""
+    """Like `wait_for`. All waiters on one event loop share one subscription, and their reads are batched."""
     began = time.monotonic()
     ends = began + (float("inf") if timeout is None else timeout)
     async with ledger.notices.watching(checked_id(task_id), FINAL) as watch:

@@ -1,13 +1,12 @@
-"""Replies that come later, through the gateway. A ticket is good for one attempt, once."""
+"""Deferred replies, which come through the gateway. The ticket in a `reply_to` URL names one attempt."""
 
 import hmac
-from contextlib import suppress
 
-from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.errors import ReachError
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_routing.model.usage import Reporter
 from reach_tasks.ledger import Ledger
-from reach_tasks.lifecycle.launch import launch
+from reach_tasks.lifecycle.launch import launch_or_leave
 from reach_tasks.lifecycle.nested_calls import Attempt
 from reach_tasks.lifecycle.settle import settle
 
@@ -15,7 +14,7 @@ _STALE = ("stale_reply", "no attempt waits for this reply: it has been answered,
 
 
 def parts_of(ticket: str) -> list[str]:
-    """Its agent, lease and secret."""
+    """The ticket's agent id, lease and secret."""
     return [*ticket.encode(errors="replace").decode().split("~", 2), "", ""][:3]
 
 
@@ -44,7 +43,7 @@ def reporter_of(ledger: Ledger, ticket: str, only_from: str | None = None) -> Re
 
 
 def accept(ledger: Ledger, ticket: str, outcome: Outcome, only_from: str | None = None) -> None:
-    """A reply that is no good ends its attempt like any other, and its sender is told why."""
+    """Ends the attempt with this reply. An invalid reply ends it too, and then raises so that the agent learns why."""
     if not (attempt := find(ledger, ticket, only_from)):
         if outcome.usage:
             ledger.usage.add(reporter_of(ledger, ticket, only_from), outcome.usage, is_reply=True)
@@ -52,7 +51,6 @@ def accept(ledger: Ledger, ticket: str, outcome: Outcome, only_from: str | None 
     settled = settle(attempt.task, attempt.step, outcome, ledger.fleet.fresh())
     if not settled.progress.recorded:
         raise ReachError(*_STALE)
-    with suppress(StoreUnavailable):  # the reply is stored, and the sweeper will launch the rest
-        launch(settled.progress)
+    launch_or_leave(settled.progress)
     if settled.outcome.kind is Kind.FINAL:
         raise ReachError(settled.outcome.code, settled.outcome.cause)

@@ -19,7 +19,7 @@ _PRIORITIES = {band: name for name, band in BANDS.items()}
 
 
 def rerun(ledger: Ledger, task_id: str, *, repeat: bool = False, dry_run: bool = False, by: Caller = DIRECT) -> Object:
-    """The new task has no id in a dry run."""
+    """Returns the new `task_id`, which is None in a dry run, and the old one as `rerun_of`."""
     task = reading.open_task(ledger, task_id, by)
     if by.role != "admin" and task.head.owner != by.owner:
         raise denied("only a task's owner or an admin may rerun it")
@@ -65,7 +65,7 @@ def input_of(task: TaskView) -> tuple[Submission, Origin]:
 
 
 def owner_of(ledger: Ledger, task: TaskView) -> Caller:
-    """With the rights that it has now."""
+    """The task's owner, with the rights that the owner has now."""
     owner = task.head.owner
     if owner in (DIRECT.owner, ADMIN.owner):
         return ADMIN if owner else DIRECT
@@ -79,7 +79,7 @@ def owner_of(ledger: Ledger, task: TaskView) -> Caller:
 
 
 def reached_once(ledger: Ledger, task: TaskView) -> bool:
-    """Whether it, or a call below it, tried a capability that was at-most-once then, or is now."""
+    """Whether the task, or a nested call of it, tried a capability that was at-most-once then, or is now."""
     if task.state.reached_once:
         return True
     if not (marked := ledger.fleet.fresh().at_most_once):

@@ -11,7 +11,7 @@ from reach_tasks.ledger import Ledger, keys
 
 
 def _key(ledger: Ledger, session_id: str, owner: str | None, tenant: str | None) -> str:
-    """Sessions belong to their caller, so one id may name several. A direct producer's comes first."""
+    """The session's key. Several owners may use one id: the one with no token wins, else `owner` must choose."""
     agents = [Caller.of_agent(card).owner for card in ledger.fleet.fresh().cards.values()]
     owners = [owner] if owner is not None else sorted({"", tokens.ADMIN.name, *ledger.tokens.past_owners(), *agents})
     key_of = {

@@ -36,7 +36,7 @@ class Settled:
 
 @dataclass(slots=True)
 class Judged:
-    """An outcome whose result has been checked, and that the breaker has been told of."""
+    """An outcome whose result has been validated, and which the circuit breaker has counted."""
 
     outcome: Outcome
     terms: Terms
@@ -44,15 +44,15 @@ class Judged:
 
 
 def settle(task: TaskView, step: Step, outcome: Outcome, catalog: Catalog, *, if_expired: bool = False) -> Settled:
-    """For an outcome that comes after the attempt's worker has let go of it."""
+    """Judges and records an outcome that no worker is waiting for: a deferred reply, a timeout or a lost lease."""
     outcome = file_rights.vetted(task, step, outcome)
     judged = judge(task, step, Terms.of(step, catalog), catalog, lambda: outcome)
     return record(task, step, judged, catalog, if_expired=if_expired)
 
 
 def judge(task: TaskView, step: Step, terms: Terms, catalog: Catalog, dispatch: Callable[[], Outcome]) -> Judged:
-    """Make the call through the agent's breaker."""
-    if task.head.shadow and not step.probe:  # real work is routed by the breaker, so a copy does not move it
+    """Runs `dispatch` inside the agent's circuit breaker, and validates its result."""
+    if task.head.shadow and not step.probe:  # a shadow copy must not affect the breaker that real work uses
         return Judged(checked(step, dispatch(), terms.offer, settings()), terms, closes_breaker=False)
     guard = Breaker(task, step, catalog.breaker_policy(terms.offer.card))
     outcome = guard.call(lambda: checked(step, _excused(task, step, dispatch()), terms.offer, settings()))
@@ -60,7 +60,7 @@ def judge(task: TaskView, step: Step, terms: Terms, catalog: Catalog, dispatch: 
 
 
 def _excused(task: TaskView, step: Step, outcome: Outcome) -> Outcome:
-    """An attempt that gave no answer has not failed if it waited on a person or the like, or was getting on."""
+    """A timeout or a loss is not a failure if the attempt was waiting on a suspended call, or made new checkpoints."""
     if not outcome.is_unanswered or outcome.is_excused or step.once or outcome.remote or step.remote:
         return outcome
     with suppress(StoreUnavailable):
@@ -82,13 +82,13 @@ def record(
     in_worker: bool = False,
     if_expired: bool = False,
 ) -> Settled:
-    """It is safe to repeat."""
+    """Decides the step's next order, and stores it with the outcome in one script. Safe to repeat."""
     outcome, terms, writes = forwarding.vetted(task, step, judged.outcome, catalog), judged.terms, None
     meta, outcome = _kept_meta(outcome)
     card = terms.offer.card
     if task.session_id and outcome.kind is Kind.SUCCESS and not outcome.planned:
         writes, outcome = _session_writes(task, step, terms, outcome)
-    if task.head.shadow and step.node_in(task.plan).agent_id:  # first attempts are compared
+    if task.head.shadow and step.node_in(task.plan).agent_id:  # no retry: only first attempts are compared
         terms = replace(terms, policy=terms.policy.model_copy(update={"max_retries": 0}))
     order = verdict(task, step, terms, outcome, catalog)
     if task.head.shadow:
@@ -127,7 +127,7 @@ def record(
 
 
 def _kept_meta(outcome: Outcome) -> tuple[str | None, Outcome]:
-    """A `meta` that cannot be stored costs a warning, and not the result."""
+    """The reply's `meta` as JSON. If it cannot be stored, the outcome gets a warning and keeps its result."""
     try:
         return None if outcome.meta is None else encode(outcome.meta, "meta", settings()), outcome
     except ReachError as error:

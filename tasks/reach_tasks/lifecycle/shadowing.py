@@ -1,4 +1,4 @@
-"""Drawing the live steps that a rollout's shadow stage copies."""
+"""Sampling the live steps that a rollout's shadow stage copies."""
 
 from reach_routing.common.payload import Object, dumps
 from reach_routing.model.catalog import Catalog
@@ -12,7 +12,7 @@ from reach_tasks.ledger.records import TaskView
 
 
 def may_go_to(candidate: str, task: TaskView, step: Step, catalog: Catalog) -> bool:
-    """A route with a `when` may be there to keep some data from other agents."""
+    """False if a route with a `when` matches the step and omits the candidate, since it may exist to protect data."""
     route = matching_route(catalog, Need.of(task, step))[1]
     return route is None or route.when is None or candidate in route.agents
 

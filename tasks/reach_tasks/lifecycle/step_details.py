@@ -4,7 +4,7 @@ from reach_routing.common.errors import ReachError, suggest
 from reach_routing.common.payload import Object
 from reach_routing.fleet.access import DIRECT, Caller
 from reach_routing.model.documents import outcome
-from reach_routing.model.plans import is_copy, item_ids, parent_of, round_id, within
+from reach_routing.model.plans import is_item_or_round, item_ids, parent_of, round_id, within
 from reach_routing.model.steps import Step
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
@@ -15,7 +15,7 @@ _LONGEST_ID = 4096
 
 
 def get_step(ledger: Ledger, task_id: str, step_id: str, caller: Caller = DIRECT) -> Object:
-    """Its `params` are null until they are worked out, and for a step that makes no call of its own."""
+    """One step in full. `params` is null until they are evaluated, and for a step that calls no agent itself."""
     task = reading.open_task(ledger, task_id, caller)
     return _detail(task, _step(task, step_id))
 
@@ -65,6 +65,6 @@ def _parts(task: TaskView, step: Step) -> tuple[str, list[str]]:
     node = task.plan.node(step.id)
     if step.is_loop:
         return "round", [round_id(step.id, number + 1) for number in range(step.size)]
-    if node.spec.for_each and not is_copy(step.id):
+    if node.spec.for_each and not is_item_or_round(step.id):
         return "item", item_ids(step.id, step.size)
     return "step", [within(step.id, name) for name in node.steps]

@@ -24,7 +24,7 @@ from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
 
-#: A busy process can be slow to send what it has prepared. Redis has answered, so it is sent again.
+#: Redis refuses a submission that arrives late, as from a busy process. It is then sent again, up to this often.
 _MOST_TIMES_LATE = 10
 #: In the units of `NewTask.cost`: about 100 small tasks, and 15 ms of Redis's time. A costlier task goes alone.
 _PAGE_COST = 600
@@ -55,7 +55,7 @@ def submit(ledger: Ledger, submission: Submission, origin: Origin | None = None)
 
 
 def submit_many(ledger: Ledger, batch: Sequence[Asked]) -> list[Outcome]:
-    """They are stored in order. After an outage nothing more is sent, and the rest get its error."""
+    """Stores the tasks in order. If Redis goes down, nothing more is sent, and the unsent tasks get that error."""
     entries = [each if isinstance(each, ReachError) else _Entry(*each) for each in batch]
     left = deque(each for each in entries if isinstance(each, _Entry))
     try:
@@ -72,7 +72,7 @@ def submit_many(ledger: Ledger, batch: Sequence[Asked]) -> list[Outcome]:
 
 
 def read_batch(given: Iterable[object], origin: Origin) -> list[Asked]:
-    """Each gets an origin of its own, like this one."""
+    """Parses each submission, and pairs it with its own copy of `origin`."""
     batch: list[Asked] = []
     for each in given:
         try:
@@ -83,7 +83,7 @@ def read_batch(given: Iterable[object], origin: Origin) -> list[Asked]:
 
 
 def store_refusal(ledger: Ledger, error: ReachError, origin: Origin) -> None:
-    """For a producer that is no longer there to be told: a task that has already failed."""
+    """Stores a refused submission as a failed task, for a producer that is not waiting to catch the error."""
     task, new = task_record.unrouted(
         ledger, origin.task_id or "", Submission(), "{}", origin, Plan(steps={}), ledger.fleet.fresh()
     )
@@ -95,13 +95,13 @@ def store_refusal(ledger: Ledger, error: ReachError, origin: Origin) -> None:
 
 
 class _Entry:
-    """One submission on its way."""
+    """One submission of a batch, and its state until it is stored or refused."""
 
     def __init__(self, submission: Submission, origin: Origin) -> None:
         self.submission, self.origin = submission, origin
         self.task_id = origin.task_id or str(uuid.uuid4())
         self.outcome: Outcome | None = None
-        #: What to send, and the fleet's refusal of it, as worked out under `_catalog`.
+        #: The record to send to Redis, and any error from routing it. Both hold only for the fleet in `_catalog`.
         self.record: tuple[TaskView, NewTask] | None = None
         self.refusal: ReachError | None = None
         self.files: SubmittedFiles | None = None
@@ -128,7 +128,7 @@ class _Entry:
         except StoreUnavailable:
             raise
         except ReachError as error:
-            self.record, self.refusal = self._recall(ledger, catalog), error
+            self.record, self.refusal = self._lookup_record(ledger, catalog), error
 
     def cost(self) -> float:
         return self.record[1].cost(self.record[0].head) if self.record else 1
@@ -152,8 +152,8 @@ class _Entry:
             return encode(self.submission.params, "params", settings())
         return params
 
-    def _recall(self, ledger: Ledger, catalog: Catalog) -> tuple[TaskView, NewTask] | None:
-        """A repeat gives the first task, even if the fleet would now refuse it."""
+    def _lookup_record(self, ledger: Ledger, catalog: Catalog) -> tuple[TaskView, NewTask] | None:
+        """A record that only looks up the idempotency key, so a repeat finds its task even if routing now fails."""
         if not self.submission.idempotency_key:
             return None
         with suppress(ValueError, TypeError):  # steps that JSON cannot hold have no fingerprint
@@ -164,7 +164,7 @@ class _Entry:
         return None
 
     def take(self, ledger: Ledger, task: TaskView, stored: Stored) -> None:
-        """It has no outcome after this if it is to be sent again."""
+        """Sets `outcome` from Redis's reply, or leaves it None if the submission must be sent again."""
         self._times_late += stored.refused == "late"
         if stored.error:
             self.outcome = stored.error

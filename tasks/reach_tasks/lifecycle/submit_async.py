@@ -1,4 +1,4 @@
-"""Submitting from asyncio. What one event loop's coroutines submit meanwhile is stored together, on a thread."""
+"""Submitting from asyncio. Concurrent submissions on one event loop are stored as a batch, on a thread."""
 
 import asyncio
 from contextvars import Context

@@ -21,7 +21,7 @@ def names_files(submission: Submission, params: str) -> bool:
 
 
 def without_urls(submission: Submission) -> Submission:
-    """So that an agent's next attempt, with other URLs, makes the same call."""
+    """Strips the download URLs, which differ for each attempt, so that a repeated call has the same fingerprint."""
     given = {name: getattr(submission, name) for name in (*_FIELDS, "metadata")}
     return submission.model_copy(update=references.without_urls(given)) if references.found_in(given) else submission
 
@@ -49,7 +49,7 @@ class SubmittedFiles:
             self._hold(task, is_pending=True)
 
     def settle(self, outcome: str | ReachError | None) -> None:
-        """A refused or repeated submission keeps nothing. If this fails, the eraser finds out which it was."""
+        """Confirms the pending holds if the task was stored, else releases them. `file_erasure` covers a failure."""
         if (task := self._task) is None or isinstance(outcome, StoreUnavailable):
             return
         with suppress(ReachError):

@@ -34,16 +34,16 @@ class Origin:
     start_at: int | None = None
     #: The running attempt that makes this call: task, step and lease.
     parent: ParentAttempt | None = None
-    #: More of the task's `Head`.
+    #: Fields that override those of the task's `Head`.
     head: Object = field(default_factory=dict)
     #: Who waits for its end, as a JSON list of one: a producer's own Celery canvas, or an envelope agent.
     listener: str | None = None
-    #: For a task of Reach's own making: the plan to run, and whether it is hidden from listings.
+    #: For a task that Reach itself submits: the plan to run, and whether it is hidden from listings.
     plan: Plan | None = None
     is_system: bool = False
     #: A rerun may bring its plan too, but is new work, which a spent budget refuses.
     is_rerun: bool = False
-    #: The task whose end it reports, which is kept until it has.
+    #: For a webhook or a response: the task whose result it delivers, which does not expire until then.
     delivers: str | None = None
     #: More fields for the task's hash.
     fields: dict[str, str | None] = field(default_factory=dict)
@@ -58,7 +58,7 @@ def routed(
     catalog: Catalog,
     agents: HealthReader,
 ) -> tuple[TaskView, NewTask]:
-    """With orders for its first steps. Raises what can be refused at once."""
+    """Like `unrouted`, with orders for the first steps. Raises for errors that should refuse the submission."""
     plan = origin.plan or submission.plan(catalog, settings())
     origin.caller.check_calls(plan.capabilities)
     task, new = unrouted(ledger, task_id, submission, params, origin, plan, catalog)
@@ -69,7 +69,7 @@ def routed(
     for _ in checked:  # the rest are routed once the task is stored, but may refuse it now
         pass
     # Whether a nested call repeats an earlier one can be told only once it is stored.
-    may_repeat = origin.parent and not plan.capabilities.isdisjoint(catalog.never_guessed)
+    may_repeat = origin.parent and not plan.capabilities.isdisjoint(catalog.leads_to_at_most_once)
     if origin.delay_ms is None and origin.start_at is None and not may_repeat and fits_one_call(orders):
         new.orders = orders
     return task, new
@@ -87,7 +87,7 @@ def _is_refusal(error: Failure, submission: Submission) -> bool:
 
 
 def fingerprint(submission: Submission, origin: Origin) -> str:
-    """A task id that is used again for another tenant is a conflict."""
+    """Tells a repeat from a conflict. It covers the tenant, so reusing a task id for another tenant conflicts."""
     is_own = submission.tenant in (None, own_tenant(origin.caller.owner))
     return submission.fingerprint() if is_own else keys.owned(submission.tenant or "", submission.fingerprint())
 
@@ -95,7 +95,7 @@ def fingerprint(submission: Submission, origin: Origin) -> str:
 def unrouted(
     ledger: Ledger, task_id: str, submission: Submission, params: str, origin: Origin, plan: Plan, catalog: Catalog
 ) -> tuple[TaskView, NewTask]:
-    """The task, and what the ledger stores of it."""
+    """A view of the new task, and the record for the ledger to store, with no step routed yet."""
     options, owner = settings(), origin.head.get("owner", origin.caller.owner)
     name, planning = submission.name(plan), plan.is_planning
     named = None if submission.tenant == own_tenant(owner) else submission.tenant

@@ -1,20 +1,18 @@
 """Signals and answers: what a task's owner sends to the steps that wait."""
 
-from contextlib import suppress
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from reach_routing.common.errors import ReachError, StoreUnavailable
+from reach_routing.common.errors import ReachError
 from reach_routing.common.payload import encode
 from reach_routing.fleet.access import DIRECT, Caller
 from reach_routing.model.schemas import answer_schema
 from reach_routing.model.waits import MOST_SIGNALS, SignalName
 from reach_tasks.ledger import Ledger
-from reach_tasks.ledger.records import Progress
 from reach_tasks.ledger.waits import Question
 from reach_tasks.lifecycle import file_rights
-from reach_tasks.lifecycle.launch import launch
+from reach_tasks.lifecycle.launch import launch_or_leave
 from reach_tasks.lifecycle.reading import checked_id
 from reach_tasks.settings import settings
 
@@ -43,13 +41,13 @@ def signal(
     text = encode(file_rights.sent_in(ledger, checked_id(task_id), data, "data", sender), "data", settings())
     ledger.history.bring_back(task_id)
     progress, refused = ledger.waits.signal(task_id, name, text, by, idempotency_key)
-    _launch(progress)
+    launch_or_leave(progress)
     if refused:
         raise ReachError(*_REFUSALS[refused])
 
 
 def open_question(ledger: Ledger, task_id: str, question_id: str | None = None) -> Question:
-    """With no id, the only one."""
+    """The open question with this id or, with no id, the task's only open question."""
     if question_id is not None and not question_id.isprintable():
         raise ReachError(*_NOT_OPEN)
     ledger.history.bring_back(checked_id(task_id))
@@ -73,11 +71,6 @@ def answer(
     if objection := answer_schema(question.schema or {}).objection(value, "answer"):
         raise ReachError("invalid_params", objection)
     progress = ledger.waits.answer(question, text, by)
-    _launch(progress)
+    launch_or_leave(progress)
     if not progress.recorded:
         raise ReachError(*_NOT_OPEN)
-
-
-def _launch(progress: Progress) -> None:
-    with suppress(StoreUnavailable):  # it is stored, and the sweeper will launch the rest
-        launch(progress)

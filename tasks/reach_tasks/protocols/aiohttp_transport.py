@@ -32,7 +32,7 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
         atexit.register(self._close, asyncio.get_running_loop())
 
     def _close(self, loop: asyncio.AbstractEventLoop) -> None:
-        """Or aiohttp complains, on a command's output, as the process ends."""
+        """Closes the session at exit. Otherwise aiohttp prints a warning in a command's output."""
         with suppress(TimeoutError, RuntimeError):
             asyncio.run_coroutine_threadsafe(self._session.close(), loop).result(timeout=1)
 

@@ -40,8 +40,8 @@ class AgentRequest:
     aborted: bool = False
     #: When it times out. None until the protocol calls `start_clock`.
     ends: float | None = None
-    #: Until then an abort does nothing; the heartbeat repeats it.
-    _spared_until: float = 0
+    #: An abort is ignored until this time. The worker's heartbeat repeats the abort, so it is not lost.
+    _ignores_abort_until: float = 0
     _interrupt: Callable[[], object] | None = None
 
     @property
@@ -59,15 +59,15 @@ class AgentRequest:
         return outcomes.timed_out(self.terms.timeout_ms, self.terms.policy)
 
     def start_clock(self) -> None:
-        """The first request starts it, and the rest share its time."""
+        """Starts the timeout, on the first call only, so that all of an attempt's requests share it."""
         if self.ends is None:
             self.began = time.monotonic()
             self.ends = self.began + self.terms.timeout_ms / 1000
 
-    def spare(self, seconds: float) -> None:
-        """Let it outlive a cancel for a moment, though not its timeout, to learn what there is to cancel."""
+    def delay_abort(self, seconds: float) -> None:
+        """Ignores aborts for a moment, within the timeout, so that the id of remote work can arrive to be cancelled."""
         self.start_clock()
-        self._spared_until = min(time.monotonic() + seconds, self.ends or 0)
+        self._ignores_abort_until = min(time.monotonic() + seconds, self.ends or 0)
 
     def complete(self, exchange: Coroutine[Any, Any, T]) -> T:
         """Run `exchange` on the event loop. At the timeout or an abort it is cancelled, and this raises `Failed`."""
@@ -92,8 +92,8 @@ class AgentRequest:
         raise Failed(self.timed_out())
 
     def abort(self) -> None:
-        """From any thread."""
-        if time.monotonic() >= self._spared_until:
+        """Cuts off the exchange. Any thread may call this."""
+        if time.monotonic() >= self._ignores_abort_until:
             self.aborted = True
             event_loop.shared_loop().call_soon_threadsafe(self._abort_now)
 
@@ -121,7 +121,7 @@ class Call(AgentRequest):
     signing_secret: str | None = None
     #: The step's `checkpoints` and `waits`, if it has any.
     journal: Object = field(default_factory=dict)
-    #: The true reference of each file that it is given, by id.
+    #: The files that the attempt may read, by id, each with the reference from its stored record.
     files: dict[str, Object] = field(default_factory=dict)
 
     @property
@@ -183,7 +183,7 @@ class Call(AgentRequest):
         return f"{settings().public_url.rstrip('/')}/v1/replies/{quote(self.ticket)}"
 
     def with_files(self, value: Object) -> Object:
-        """As it is sent: each reference is true, and for a remote agent has a `url`."""
+        """`value` with each file reference filled in from its record and, for a remote agent, given a `url`."""
         if not self.files:
             return value
         urls = {each: {"url": links.url(self.step, each)} for each in self.files if self.card.protocol != "python"}
@@ -222,7 +222,7 @@ class Failed(Exception):
 
 
 class Protocol:
-    """Only `__call__` is needed. It, and each method that is given a request, may raise `Failed`."""
+    """The base of every adapter. Only `__call__` is required. Any method that takes a request may raise `Failed`."""
 
     #: Its calls can leave work going on at the agent, which workers then `look` at and `cancel`.
     has_remote_work = False
@@ -239,11 +239,11 @@ class Protocol:
         raise NotImplementedError
 
     def look(self, outgoing: AgentRequest, remote: Remote) -> Outcome:
-        """How the work stands, after a call was deferred with this `remote`. While it goes on, deferred again."""
+        """Polls the remote work of a deferred call. The outcome is `DEFERRED` again while that work goes on."""
         raise NotImplementedError
 
     def cancel(self, outgoing: AgentRequest, remote: Remote) -> None:
-        """No step waits for this work any more. Called until it returns, so perhaps more than once."""
+        """Cancels remote work that no step waits for. If it raises, it is called again later."""
         raise NotImplementedError
 
 

@@ -55,7 +55,7 @@ class StreamWriter:
         self._write_soon()
 
     def mirror(self, chunks: list[object]) -> None:
-        """In index of `add`, for remote work: all its chunks so far. `flush` then stores what is new of them."""
+        """In place of `add`, for polled remote work: takes all its chunks so far. `flush` stores the new ones."""
         self._is_flushing = self._is_mirror = True
         for data in chunks:
             with suppress(ValueError):  # it has a NaN

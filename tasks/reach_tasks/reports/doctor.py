@@ -29,7 +29,7 @@ _CONNECT_S, _PORTS = 2, {"http": 80, "https": 443}
 
 
 def diagnose(ledger: Ledger, capability: str | None = None) -> list[Object]:
-    """The worst comes last."""
+    """All the findings, with the worst last."""
     findings: list[Finding] = []
     try:
         findings.extend(_redis(ledger))
@@ -169,7 +169,7 @@ def _capability(name: str, catalog: Catalog, troubled: set[str]) -> Finding:
 
 
 def _agent(card: Card, health: AgentState, catalog: Catalog) -> Iterator[Finding]:
-    """In the order to fix them: resuming helps only once the agent and its worker are back."""
+    """An agent's problems, in the order to fix them: resuming helps only once the agent and its worker are back."""
 
     def problem(cause: str, fix: str) -> Finding:
         return Finding("problem", card.agent_id, cause, fix)
@@ -198,7 +198,7 @@ def _agent(card: Card, health: AgentState, catalog: Catalog) -> Iterator[Finding
 
 
 def _failing_attempts(health: AgentState) -> str | None:
-    """In words, if most of the recent ones fail. A long streak either way outweighs the 15 minutes before it."""
+    """Describes the failures, if most recent attempts failed. A long streak overrules the 15-minute rate."""
     failed, succeeded, streak = health.failed, health.succeeded, health.long_streak
     if failed > succeeded and streak <= 0:
         return f"{failed} of its {failed + succeeded} attempts in the last 15 minutes"

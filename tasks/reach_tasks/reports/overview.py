@@ -65,7 +65,7 @@ def _status(health: AgentState) -> str:
 
 
 def capabilities(ledger: Ledger, caller: Caller = DIRECT) -> list[Object]:
-    """Those that the caller may call."""
+    """The capabilities that the caller may call."""
     catalog, caller = ledger.fleet.fresh(), ledger.fleet.with_rights(caller)
     aliases: dict[str, list[str]] = {}
     for alias in catalog.fleet.aliases:

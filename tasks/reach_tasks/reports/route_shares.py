@@ -21,7 +21,7 @@ def routes(ledger: Ledger) -> list[Object]:
 
 @lru_cache(maxsize=1)
 def _unchanged_since(ledger: Ledger, revision: int) -> int:
-    """When the routes became what they are. Events name a route by its place, which an earlier fleet gave another."""
+    """When the routes last changed. Events name a route by its index, so older events may mean another route."""
 
     def routes_at(number: int) -> list[Route] | None:
         stored = ledger.fleet.at_revision(number)

@@ -12,7 +12,7 @@ _TIMEOUT_MARGIN = 1.5
 
 
 def stats(ledger: Ledger, since_ms: int = 24 * HOUR_MS) -> Object:
-    """Of the tasks that ended in the clock hours that `since_ms` touches."""
+    """Figures for the tasks that ended in the last `since_ms`, widened to whole clock hours."""
     now, since_ms = ledger.server.now_ms(), min(since_ms, MOST_HOURS * HOUR_MS)
     hours = range((now - since_ms) // HOUR_MS, now // HOUR_MS + 1)
     totals = ledger.reads.totals(hours)

@@ -18,7 +18,7 @@ _MOST_NAMED = 5
 
 
 def standings(ledger: Ledger) -> list[Object]:
-    """Those in the fleet file, and those that are at work or have spent this month. The nearest to its budget first."""
+    """Each tenant that is in the fleet file, has work or has spent this month. Nearest to its budget first."""
     named, (waiting, running) = ledger.fleet.fresh().fleet.tenants, ledger.tenants.steps()
     today = datetime.fromtimestamp(ledger.server.now_ms() / 1000, UTC)
     spenders = ledger.tenants.spenders((today.year - 1970) * 12 + today.month - 1)

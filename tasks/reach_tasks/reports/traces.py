@@ -98,7 +98,7 @@ def _edits(task: TaskView, decisions: list[Object]) -> list[Object]:
 
 
 def _most_useful(found: list[Span]) -> list[Span]:
-    """A few of each kind, then what failed or met a person, what runs, what ran, and what never started. In order."""
+    """Up to `MOST_SPANS`, in order. It prefers a few of each kind, then failures and handovers, then running ones."""
     seen, ranks = Counter[tuple[str, str | None]](), []
     for span in found:
         seen[span.kind, span.outcome] += 1

@@ -14,7 +14,7 @@ DEFAULT_SPAN_MS = 30 * UNIT_MS["d"]
 
 
 def usage(ledger: Ledger, by: By, since_ms: int, caller: Caller) -> list[Object]:
-    """The dearest first. A caller that does not see every task gets the usage of its own tenants."""
+    """Highest cost first. A caller that does not see every task gets the usage of its own tenants."""
     totals: defaultdict[str | None, Usage] = defaultdict(Usage)
     for source, used in ledger.usage.since(since_ms):
         if caller.sees_tenant(source.tenant):

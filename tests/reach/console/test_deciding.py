@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from reach import submit_task
-from reach.files import reading as read_file
+from reach.fleet_files import reading as read_file
 from reach.testing import Answer
 from reach_tasks.ledger import open_ledger
 from reach_tasks.lifecycle import decisions

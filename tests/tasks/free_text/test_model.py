@@ -14,7 +14,15 @@ from reach_routing.free_text import prompts
 from reach_routing.free_text.requests import Answer as ModelAnswer
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import open_ledger, records
-from reach_tasks.lifecycle import decisions, feedback, handovers, managing, nested_calls, reading, session_admin
+from reach_tasks.lifecycle import (
+    decisions,
+    feedback,
+    gateway_submit,
+    handovers,
+    managing,
+    reading,
+    session_admin,
+)
 from reach_tasks.lifecycle.submit import submit
 from reach_tasks.lifecycle.task_record import Origin
 
@@ -278,7 +286,7 @@ def test_an_agents_text_is_a_nested_call_within_its_cards_rights(stack, model, n
     def ask_on(call):
         origin = Origin(Caller(name="desk", role="agent", may_call=()))
         return stack.wait(
-            nested_calls.submit_as(open_ledger(), Submission(request=name), origin, call.headers["traceparent"])
+            gateway_submit.submit_as(open_ledger(), Submission(request=name), origin, call.headers["traceparent"])
         )
 
     model.answers(says({"intents": [name], "params": {"city": "Oslo"}}))

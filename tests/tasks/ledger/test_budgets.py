@@ -41,7 +41,7 @@ def report_usage(attempt, **usage):
 
 def pay_for_a_checkpoint(attempt, usd):
     report_usage(attempt, cost_usd=usd)
-    attempt.keep(f"draft {attempt.step.attempts}", '{"value": 1}', [])
+    attempt.store_checkpoint(f"draft {attempt.step.attempts}", '{"value": 1}', [])
 
 
 def suspend_and_wake(play, attempt):

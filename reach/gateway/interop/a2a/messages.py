@@ -19,7 +19,7 @@ from reach_routing.model.schemas import typed_answer
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import TaskView
-from reach_tasks.lifecycle import decisions, nested_calls, waking
+from reach_tasks.lifecycle import decisions, gateway_submit, waking
 from reach_tasks.lifecycle.task_record import Origin
 
 
@@ -74,9 +74,9 @@ def _start(ledger: Ledger, incoming: ClientMessage, caller: Caller) -> str:
     asked["session_id"] = incoming.context_id or asked["session_id"]
     key = asked["idempotency_key"] = asked["idempotency_key"] or incoming.key
     # A nested call is known by what it asks, so that a retried agent, with new message ids, rejoins it.
-    if not nested_calls.is_nested(caller, incoming.traceparent):
+    if not gateway_submit.is_nested(caller, incoming.traceparent):
         asked["session_id"] = asked["session_id"] or str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((caller.owner, key))))
-    return nested_calls.submit_as(ledger, Submission.of(asked), Origin(caller), incoming.traceparent, incoming.key)
+    return gateway_submit.submit_as(ledger, Submission.of(asked), Origin(caller), incoming.traceparent, incoming.key)
 
 
 def _with_stored_files(ledger: Ledger, incoming: ClientMessage, caller: Caller) -> ClientMessage:
@@ -128,7 +128,7 @@ def _clarify(ledger: Ledger, unclear: TaskView, incoming: ClientMessage, caller:
     kept = {"session_id": unclear.session_id, "metadata": unclear.metadata | asked.metadata, "idempotency_key": None}
     submission = asked.model_copy(update=kept | {"tenant": unclear.head.tenant})
     origin = Origin(caller, next_id := unclear.id + NEXT)
-    if nested_calls.submit_as(ledger, submission, origin, incoming.traceparent) != next_id:
+    if gateway_submit.submit_as(ledger, submission, origin, incoming.traceparent) != next_id:
         raise ReachError("idempotency_conflict", "this call was made before, as another task")
 
 
@@ -142,7 +142,7 @@ class _Decision(Model):
 
 
 def _decide(ledger: Ledger, waiting: list[Object], incoming: ClientMessage, caller: Caller) -> None:
-    """Words answer an agent's question. They never approve anything: they might be "no"."""
+    """Decides a handover. Plain text can answer an agent, but never approves a step, since it might say "no"."""
     if not caller.sees_all:
         raise denied(f"deciding a handover needs the role operator or admin, and the token's is {caller.role}")
     if "handover_id" not in incoming.data:

@@ -33,7 +33,7 @@ from reach_routing.common.payload import Object
 from reach_routing.workflows.submissions import Submission
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.request_dedup import Memo
-from reach_tasks.lifecycle import managing, nested_calls, reading
+from reach_tasks.lifecycle import gateway_submit, managing, reading
 from reach_tasks.lifecycle.task_record import Origin
 from reach_tasks.settings import settings
 from reach_tasks.telemetry import tracing
@@ -129,12 +129,12 @@ class _Exchange(Response):
         caller, traceparent = self.allowed.caller, self._traceparent(context.meta)
         task_id, is_repeatable = (
             str(uuid.uuid4()),
-            submission.idempotency_key or nested_calls.is_nested(caller, traceparent),
+            submission.idempotency_key or gateway_submit.is_nested(caller, traceparent),
         )
 
         def submit(ledger: Ledger) -> None:
             nonlocal task_id
-            task_id = nested_calls.submit_as(ledger, submission, Origin(caller, task_id), traceparent)
+            task_id = gateway_submit.submit_as(ledger, submission, Origin(caller, task_id), traceparent)
             if self.client:
                 with suppress(ReachError):  # the task is stored, so its caller must hear of it
                     self._memo(ledger, context.request_id).write(task_id)

@@ -80,7 +80,7 @@ class Adapter(Protocol):
         raise Failed(Outcome(Kind.RETRYABLE, cause=cause, remote=Remote(id=remote.id, ended=True)))
 
     def _interface(self, outgoing: AgentRequest) -> Interface:
-        """It is kept only so long, since another worker may be the one that sees the agent's card change."""
+        """Cached only briefly, since the worker that notices a change of the agent's card may be another one."""
         endpoint = outgoing.card.endpoint
         if endpoint not in self._interfaces or time.monotonic() > self._interfaces[endpoint].read_at + _CARD_KEPT_S:
             try:
@@ -99,7 +99,7 @@ def _outcome(interface: Interface, task: Object, known: Remote | None) -> Outcom
 def _start(interface: Interface, call: Call) -> Object:
     text = _lone_text(call.params) if call.params.keys() <= {"request", "text"} else None
     message = {"messageId": _message_id(call, call.task.state.round)}
-    call.spare(_AWAIT_ID_S)
+    call.delay_abort(_AWAIT_ID_S)
     return interface.send(call, message, text or dumps(call.params), None if text else call.params)
 
 

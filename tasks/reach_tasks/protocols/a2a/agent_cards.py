@@ -16,7 +16,7 @@ from reach_tasks.protocols.call import AgentRequest, Failed
 
 #: Versions and bindings, best first.
 SPOKEN = (("1.0", "JSONRPC"), ("1.0", "HTTP+JSON"), ("0.3", "JSONRPC"), ("0.3", "HTTP+JSON"))
-#: What cards say in their place. 0.3 changed none of the 0.2 messages that Reach uses.
+#: Other spellings that cards use. 0.3 changed none of the 0.2 messages that Reach uses.
 _SAME_VERSION = {"": "1.0", "1": "1.0", "0.2": "0.3"}
 _SAME_BINDING = {"": "JSONRPC", "JSON-RPC": "JSONRPC", "REST": "HTTP+JSON"}
 #: The second is from before 0.3.

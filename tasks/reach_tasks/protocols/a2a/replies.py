@@ -53,7 +53,7 @@ def _state(task: Object) -> str:
 
 
 def question_of(task: Object) -> str | None:
-    """Tells one wait for a person from the next."""
+    """A hash that identifies the question which the task is asking; None if it asks none."""
     if _state(task) not in ("input_required", "auth_required"):
         return None
     return hashlib.sha256(json.dumps(task["status"], sort_keys=True).encode()).hexdigest()[:16]

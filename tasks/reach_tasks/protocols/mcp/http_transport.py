@@ -43,7 +43,7 @@ class Exchange:
     blocks: list[Object] = field(default_factory=list)
 
     def without_lone_surrogates(self, json_text: bytes) -> bytes:
-        """Without half surrogate pairs, for which the SDK would refuse a reply."""
+        """Replaces each lone surrogate with U+FFFD, since the SDK would refuse the reply."""
 
         def whole(escape: re.Match[bytes]) -> bytes:
             self.had_lone_surrogate |= bool(escape[1])
@@ -99,7 +99,7 @@ class _Bounded(httpx2.AsyncByteStream):
     """Limits a reply by its decompressed size, and replaces its lone surrogates."""
 
     def __init__(self, response: httpx2.Response, exchange: Exchange) -> None:
-        self._response, self._notes = response, exchange
+        self._response, self._exchange = response, exchange
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         room, held = longest_reply(), bytearray()
@@ -111,12 +111,12 @@ class _Bounded(httpx2.AsyncByteStream):
                 await self._give_up(Outcome(Kind.FINAL, cause=OLD_TRANSPORT))
             if b"\n" in chunk or b"\r" in chunk:  # no escape spans lines, and every event ends with one
                 end = max(held.rfind(b"\n"), held.rfind(b"\r")) + 1
-                yield self._notes.without_lone_surrogates(bytes(held[:end]))
+                yield self._exchange.without_lone_surrogates(bytes(held[:end]))
                 del held[:end]
-        yield self._notes.without_lone_surrogates(bytes(held))
+        yield self._exchange.without_lone_surrogates(bytes(held))
 
     async def _give_up(self, failure: Outcome) -> None:
-        self._notes.failure = failure
+        self._exchange.failure = failure
         await self._response.aclose()
         raise httpx2.ReadError(failure.cause)
 

@@ -32,14 +32,14 @@ _INHERITED = re.compile(
     r"|NODE_EXTRA_CA_CERTS|NPM_CONFIG_(REGISTRY|CACHE)|UV_(DEFAULT_INDEX|INDEX_URL|CACHE_DIR)",
     re.I,
 )
-#: Of a reply that cannot be read. SDKs write the id first or last.
+#: Finds the request id in a reply that cannot be parsed. SDKs write the id first or last.
 _ID = re.compile(rb'^\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d+),\s*"(?!method)|"id":\s*(\d+)\s*\}\s*$')
 _EDGE, _POLL_S = 64, 0.1
 
 
 @dataclass(frozen=True)
 class Command:
-    """From the worker's command line, the only place that one ever comes from."""
+    """The command that starts a server. It only ever comes from the worker's command line, never from Redis."""
 
     words: list[str]
     variables: dict[str, str] = field(default_factory=dict, repr=False)
@@ -65,7 +65,7 @@ async def started(command: Command, on_exit: Callable[[int], object]) -> AsyncIt
         stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, server.stdin)
 
         async def watch() -> None:
-            """Its own children may hold the pipe open."""
+            """Polls for the server's exit, since its children may keep the pipe open after that."""
             while (status := server.poll()) is None:
                 await asyncio.sleep(_POLL_S)
             on_exit(status)
@@ -110,7 +110,7 @@ class _Replies(asyncio.Protocol):
         self._sink.close()
 
     def _message(self, line: bytes) -> mcp_types.JSONRPCMessage | None:
-        """None for a line that is not one, as many servers print."""
+        """The JSON-RPC message on this line. None for any other line; many servers log to stdout."""
         found = _ID.search(line[:_EDGE] + b"..." + line[-_EDGE:])
         request_id = int(found[1] or found[2]) if found else None
         exchange = self.awaited.get(request_id)

@@ -27,7 +27,7 @@ def default_slots(card: Card) -> int:
 
 @dataclass(frozen=True)
 class Program:
-    """From the worker's command line, the only place that code is ever loaded from."""
+    """The agent class to run. It only ever comes from the worker's command line, never from Redis."""
 
     target: str
     digest: str
@@ -72,14 +72,14 @@ class Adapter(Protocol):
         return outcome
 
     async def _load_first(self) -> None:
-        """Loading a model can take long, so there is no limit."""
+        """Starts the first hosts, with no time limit, since loading a model can take long."""
         for host in [self._start(None) for _ in range(self.program.processes)]:
             if complaint := await asyncio.shield(host.loaded):
                 raise ReachError("invalid_agent", complaint)
             self._longest_load_s = max(self._longest_load_s, host.load_s)
 
     def _host_with_room(self) -> HostProcess:
-        """There may be none, when an attempt that waits on a nested call has lent its slot."""
+        """Starts an extra host if all are full, as when an attempt that waits on a nested call has lent its slot."""
         while any(host.may_be_blocked for host in self._hosts) and not self._with_room():
             event_loop.sleep(0.005)
         return min(self._with_room(), key=_load, default=None) or self._replacement()

@@ -25,11 +25,11 @@ _CUT_OFF = replace(outcomes.lost("another attempt held up its process"), is_excu
 
 
 class HostProcess(asyncio.Protocol):
-    """One that `is_shared` runs several attempts at once."""
+    """A child process that runs the agent's tools: several attempts at once if `is_shared`, else one."""
 
     def __init__(self, target: str, is_shared: bool, load_limit_s: float | None) -> None:
         self._loop, self._is_shared, self._began = asyncio.get_running_loop(), is_shared, time.monotonic()
-        #: Gives why it did not load, or "".
+        #: Resolves to "" once the class has loaded, or else to the error.
         self.loaded: asyncio.Future[str] = self._loop.create_future()
         self.load_s = 0.0
         #: Whether it takes more attempts.
@@ -37,7 +37,7 @@ class HostProcess(asyncio.Protocol):
         #: The calls that it has been given, by lease.
         self.calls: dict[str, Call] = {}
         self._outcomes: dict[str, asyncio.Future[Outcome]] = {}
-        #: Gives the lease of the attempt that blocks its event loop, or None if it is free.
+        #: The pending answer to each STOP: the lease of the attempt that blocks the host's event loop, or None.
         self._answers: dict[str, asyncio.Future[str | None]] = {}
         #: By lease, the tools that still run after a STOP: whether their time to clean up is over.
         self._stopping: dict[str, bool] = {}
@@ -56,7 +56,7 @@ class HostProcess(asyncio.Protocol):
 
     @property
     def may_be_blocked(self) -> bool:
-        """It has yet to answer a STOP."""
+        """Whether the host has yet to answer a STOP."""
         return self.is_open and bool(self._answers)
 
     @contextmanager
@@ -77,7 +77,7 @@ class HostProcess(asyncio.Protocol):
         return await self._outcomes[lease]
 
     async def stop(self, call: Call) -> Outcome | None:
-        """After a timeout or a cancel. Gives an outcome in place of that one, if another attempt is to blame."""
+        """Stops a timed-out or cancelled attempt. If another attempt blocked it, returns an outcome that excuses it."""
         lease = call.lease
         if not self._outcomes.pop(lease, None) or self._ending:
             return None
@@ -95,7 +95,7 @@ class HostProcess(asyncio.Protocol):
         return None
 
     def kill(self) -> None:
-        """With whatever its tools have started, which would otherwise go on beside the next attempt."""
+        """Kills the host and any process that its tools started, which would else run on beside the next attempt."""
         self._end(_CUT_OFF)
 
     def connection_made(self, transport: Any) -> None:
@@ -110,14 +110,14 @@ class HostProcess(asyncio.Protocol):
                     self.calls[lease].stream.add(chunk.encode())
                 case Frame.REPLY, lease, reply:
                     self._stopping.pop(lease, None)
-                    _give(self._outcomes.pop(lease, None), outcomes.of_reply(reply))
+                    _resolve(self._outcomes.pop(lease, None), outcomes.of_reply(reply))
                 case Frame.STOPPING, lease:
-                    _give(self._answers.get(lease), None)
+                    _resolve(self._answers.get(lease), None)
                 case Frame.BLOCKED, lease, blocker:
-                    _give(self._answers.get(lease), blocker)
+                    _resolve(self._answers.get(lease), blocker)
                 case Frame.LOADED, "":
                     self.load_s = time.monotonic() - self._began
-                    _give(self.loaded, "")
+                    _resolve(self.loaded, "")
                 case Frame.LOADED, complaint:
                     self._fail_load(complaint)
 
@@ -125,7 +125,7 @@ class HostProcess(asyncio.Protocol):
         self._end(outcomes.lost("its process died"))
 
     async def _ask_to_stop(self, lease: str) -> str | None:
-        """A host that cannot even answer has a tool that holds the interpreter, which is taken to be this one."""
+        """Returns the lease of the attempt that blocks the loop, if any. With no answer, this attempt is blamed."""
         self._answers[lease] = self._loop.create_future()
         self._stopping[lease] = False
         self._transport.write(host_frames.written(Frame.STOP, lease))
@@ -161,16 +161,16 @@ class HostProcess(asyncio.Protocol):
         self._ending, self.is_open = outcome, False
         self._group.kill()
         while self._outcomes:
-            _give(self._outcomes.popitem()[1], replace(outcome))
+            _resolve(self._outcomes.popitem()[1], replace(outcome))
         for answer in self._answers.values():
-            _give(answer, _ANOTHER if outcome is _CUT_OFF else None)
+            _resolve(answer, _ANOTHER if outcome is _CUT_OFF else None)
         self._loop.run_in_executor(None, self._group.wait).add_done_callback(self._after_exit)
 
     def _after_exit(self, _: object) -> None:
-        _give(self.loaded, f"the agent's process exited as it started, with status {self._group.child.returncode}")
+        _resolve(self.loaded, f"the agent's process exited as it started, with status {self._group.child.returncode}")
         self._connecting.add_done_callback(lambda _: self._transport.close())
 
 
-def _give(future: "asyncio.Future[Any] | None", value: object) -> None:
+def _resolve(future: "asyncio.Future[Any] | None", value: object) -> None:
     if future and not future.done():
         future.set_result(value)
