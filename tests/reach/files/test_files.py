@@ -142,6 +142,9 @@ def test_answers_signals_and_edits_carry_files(stack):
     stack.wait(task_id, "NEED_INPUT")
     assert shop.post(f"/v1/tasks/{task_id}/signals/s", json={"data": theirs}).status_code == 422
     assert shop.post(f"/v1/tasks/{task_id}/answer", json={"answer": theirs}).status_code == 422
+    message = {"messageId": "m", "taskId": task_id, "role": "ROLE_USER", "parts": [{"data": {"answer": theirs}}]}
+    over_a2a = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
+    assert "there is no file" in shop.post("/a2a", json=over_a2a, headers={"A2A-Version": "1.0"}).text
     shop.post(f"/v1/tasks/{task_id}/answer", json={"answer": {"$file": own["$file"]}}).raise_for_status()
     assert "/v1/downloads/" in json.dumps(call_of(stack, task_id, 2)["waits"])
 

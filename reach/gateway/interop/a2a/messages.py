@@ -118,7 +118,7 @@ def _answer_question(ledger: Ledger, snapshot: Snapshot, incoming: ClientMessage
     if incoming.files or not (data or incoming.text):
         raise ReachError("invalid_params", 'answer with a text part, or a data part like {"answer": …}')
     value = data["answer"] if data.keys() == {"answer"} else data or typed_answer(incoming.text, question.schema)
-    waking.answer(ledger, snapshot.latest.id, value, caller.name, question.id)
+    waking.answer(ledger, snapshot.latest.id, value, caller.name, question.id, sender=caller)
 
 
 def _clarify(ledger: Ledger, unclear: TaskView, incoming: ClientMessage, caller: Caller) -> None:
