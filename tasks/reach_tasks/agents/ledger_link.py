@@ -47,10 +47,10 @@ class LedgerLink:
                 yield event
 
     def rejoin(self, keys: list[str]) -> None:
-        _through_outages(lambda: self._attempt().rejoin(keys))
+        _until_accepted(lambda: self._attempt().rejoin(keys))
 
     def store_checkpoint(self, name: str, entry: str, replayed: list[str]) -> None:
-        _through_outages(lambda: self._attempt().store_checkpoint(name, entry, replayed))
+        _until_accepted(lambda: self._attempt().store_checkpoint(name, entry, replayed))
 
     def progress(self, text: str) -> None:
         with suppress(ReachError):  # a lost report should not fail the work
@@ -59,11 +59,11 @@ class LedgerLink:
     def publish(self, event: Event) -> None:
         from reach_tasks.lifecycle.publishing import publish
 
-        _through_outages(lambda: publish(self._read_attempt(), event))
+        _until_accepted(lambda: publish(self._read_attempt(), event))
 
     def warn(self, text: str) -> None:
         with ignoring("cancelled"):
-            _through_outages(lambda: self._attempt().warn(text))
+            _until_accepted(lambda: self._attempt().warn(text))
 
     def usage(self, reports: list[Object]) -> None:
         from reach_tasks.ledger import open_ledger
@@ -71,7 +71,7 @@ class LedgerLink:
         open_ledger().usage.add(self._reporter, reports)
 
     def admit_request(self) -> int:
-        return _through_outages(lambda: self._attempt().admit_request())
+        return _until_accepted(lambda: self._attempt().admit_request())
 
     def stream(self, chunk: str | None) -> None:
         self._sink(chunk)
@@ -85,7 +85,7 @@ class LedgerLink:
         with self._counting:
             self._repeats[work] += 1
             repeat = self._repeats[work]
-        return _through_outages(lambda: self._read_attempt().call(submission, repeat))
+        return _until_accepted(lambda: self._read_attempt().call(submission, repeat))
 
     def _attempt(self) -> "Attempt":
         """The cached attempt. It may be stale, which is safe for scripts that check the lease themselves."""
@@ -101,8 +101,8 @@ class LedgerLink:
         raise ReachError("cancelled", "this attempt has ended")
 
 
-def _through_outages(action: Callable[[], T]) -> T:
-    """Waits through an outage, until the attempt's own timeout."""
+def _until_accepted(action: Callable[[], T]) -> T:
+    """Repeats `action` while Redis is down or full. The attempt's own timeout bounds the wait."""
     while True:
         with ignoring("store_unavailable", "overloaded"):
             return action()
