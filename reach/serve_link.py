@@ -66,6 +66,9 @@ class GatewayLink:
             async for event in events:
                 yield event
 
+    async def blocking_call(self) -> None:
+        """A served tool waits for its call until its timeout."""
+
     def rejoin(self, keys: list[str]) -> None:
         self._post(self._patient, "rejoined", dumps({"idempotency_keys": keys}))
 

@@ -125,6 +125,9 @@ class _ScriptedLink:
     async def call_streaming(self, capability: str | None, params: Object, options: Object) -> AsyncGenerator[Object]:
         yield {"type": "end", "task": {"error": None, "result": self.result_of(capability, params, options)}}
 
+    async def blocking_call(self) -> None:
+        """Its calls never wait."""
+
     def rejoin(self, keys: list[str]) -> None:
         """No call is held as a repeat."""
 

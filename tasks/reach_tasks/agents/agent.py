@@ -1,7 +1,8 @@
 """What the author of a Python agent uses: `Agent`, `@tool`, `Context`, and the exceptions that pick an outcome."""
 
+import asyncio
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 P = ParamSpec("P")
 T = TypeVar("T")
 TOOL = "__reach_tool__"
+#: How often a tool that is blocked in `ctx.call` checks whether it holds up other work.
+_CHECK_BLOCKING_S = 2
 
 
 class Agent:
@@ -108,10 +111,24 @@ class Context:
     ) -> Any:
         """Another agent's result. Raises `ReachError` if its task fails, or the card's `may_call` lacks it.
 
-        With `stream`, its chunks go on to this task's readers.
+        With `stream`, its chunks go on to this task's readers. If it waits for a person or the like while other
+        work waits for this attempt, the step is suspended until it ends.
         """
         with recordings.pinned(recordings.current()):
-            return event_loop.complete(self.call_async(capability, params, stream=stream, **options))
+            call = self.call_async(capability, params, stream=stream, **options)
+            return event_loop.complete(self._result_or_suspend(call))
+
+    async def _result_or_suspend(self, call: Coroutine[Any, Any, Any]) -> Any:
+        """Not for `call_async`, whose caller may have a timeout of its own or other work to do."""
+        calling = asyncio.create_task(call)
+        try:
+            while not calling.done():
+                await asyncio.wait([calling], timeout=_CHECK_BLOCKING_S)
+                if not calling.done() and (task_id := await self._link.blocking_call()):
+                    self._journal.wait_for_call(task_id)
+            return calling.result()
+        finally:
+            calling.cancel()
 
     async def call_async(
         self, capability: str | None, params: Object | None = None, *, stream: bool = False, **options: Any

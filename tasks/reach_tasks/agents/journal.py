@@ -126,6 +126,10 @@ class Journal:
         name = self.numbered("question:", _digest(str(question)))
         return self._wait({"id": name, "question": question, "schema": schema}, timeout)
 
+    def wait_for_call(self, task_id: str) -> None:
+        """The next run joins the call again, and so gets its result."""
+        raise self._suspension_for({"call": task_id})
+
     async def let_checkpoints_finish(self) -> None:
         """Before a suspension, wait a little for other branches' checkpoints, or their paid work would be lost."""
         ends = asyncio.get_running_loop().time() + _FINISH_S
@@ -144,9 +148,12 @@ class Journal:
             Suspension.read(wait)
         except Mistake as mistake:
             raise ReachError("invalid_params", f"the wait's {mistake}") from None
+        raise self._suspension_for(wait)
+
+    def _suspension_for(self, wait: Object) -> Suspended:
         with self._lock:
             self.suspension = self.suspension or wait
-        raise self._suspended()
+        return self._suspended()
 
     def _suspended(self) -> Suspended:
         for recording in self._open():

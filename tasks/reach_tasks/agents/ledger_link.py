@@ -46,6 +46,12 @@ class LedgerLink:
             async for event in events:
                 yield event
 
+    async def blocking_call(self) -> str | None:
+        with suppress(ReachError):  # the call itself waits through an outage
+            if attempt := self._found:
+                return await event_loop.run(attempt.ledger.journals.blocking_call, attempt.task.id, attempt.step.id)
+        return None
+
     def rejoin(self, keys: list[str]) -> None:
         _until_accepted(lambda: self._attempt().rejoin(keys))
 

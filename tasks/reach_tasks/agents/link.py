@@ -16,6 +16,9 @@ class Link(Protocol):
     def call_streaming(self, capability: str | None, params: Object, options: Object) -> AsyncGenerator[Object]:
         """The events of a nested call's stream."""
 
+    async def blocking_call(self) -> str | None:
+        """The id of a nested call that waits for a person or the like, while other work waits for this attempt."""
+
     def rejoin(self, keys: list[str]) -> None:
         """The calls with these idempotency keys were made inside a checkpoint that this attempt has replayed."""
 

@@ -55,3 +55,8 @@ class Journals:
     def excuse(self, task_id: str, step_id: str) -> Excuse:
         reply = self._redis.run("find_excuse", {"task": task_id, "step": step_id})
         return Excuse("advanced" in reply, reply.get("call"))
+
+    def blocking_call(self, task_id: str, step_id: str) -> str | None:
+        """A running attempt's call that waits for a person or the like, while other work waits for that attempt."""
+        reply = self._redis.run("find_excuse", {"task": task_id, "step": step_id, "only_blocking": True})
+        return reply.get("call")

@@ -152,6 +152,10 @@ class Clerk(Agent):
     def payout(self, ctx: Context) -> str:
         return ctx.call(None, {"cents": 3}, steps=[{"id": "pay", "capability": "desk.pay", "approval": True}])
 
+    @tool(name="clerk.patient", timeout_ms=600_000)
+    def patient(self, ctx: Context) -> str:
+        return self.payout(ctx)
+
     @tool(name="clerk.chatter")
     async def chatter(self, ctx: Context) -> None:
         """It reports while Redis is paused, and says when it has got through that."""

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from reach_routing.model import outcomes
-from reach_routing.model.outcomes import Outcome
+from reach_routing.model.outcomes import Kind, Outcome
 from reach_tasks import host_frames
 from reach_tasks.host_frames import Frame
 from reach_tasks.protocols.call import Call
@@ -110,7 +110,7 @@ class HostProcess(asyncio.Protocol):
                     self.calls[lease].stream.add(chunk.encode())
                 case Frame.REPLY, lease, reply:
                     self._stopping.pop(lease, None)
-                    _resolve(self._outcomes.pop(lease, None), outcomes.of_reply(reply))
+                    _resolve(self._outcomes.pop(lease, None), _outcome_of(reply))
                 case Frame.STOPPING, lease:
                     _resolve(self._answers.get(lease), None)
                 case Frame.BLOCKED, lease, blocker:
@@ -169,6 +169,14 @@ class HostProcess(asyncio.Protocol):
     def _after_exit(self, _: object) -> None:
         _resolve(self.loaded, f"the agent's process exited as it started, with status {self._group.child.returncode}")
         self._connecting.add_done_callback(lambda _: self._transport.close())
+
+
+def _outcome_of(reply: Any) -> Outcome:
+    """Unlike a remote agent, a host may suspend its step until a nested call ends."""
+    match reply:
+        case {"status": "suspend", "wait": {"call": task_id}}:
+            return Outcome(Kind.SUSPENDED, awaited_call=task_id, usage=reply.get("usage"))
+    return outcomes.of_reply(reply)
 
 
 def _resolve(future: "asyncio.Future[Any] | None", value: object) -> None:
