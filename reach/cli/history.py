@@ -176,6 +176,8 @@ def _for_all(
 
     with progress:
         task_ids = list(progress.track(bulk.targets(open_ledger(), action, wanted), description="Finding"))
+    if action == "retry":  # each joins the back of its session's line, so the oldest must go first
+        task_ids.reverse()
     try:
         with progress:
             for task_id, outcome in bulk.each(progress.track(task_ids, description=action.title()), act):
@@ -185,7 +187,7 @@ def _for_all(
                     done.append(outcome)
     finally:
         for task_id, error in left_out.items():
-            print(safe(f"Left out {task_id}: {error.message}"), file=sys.stderr)
+            print(safe(f"Left out {task_id}: {error.message.removeprefix(f'task {task_id} ')}"), file=sys.stderr)
         emit(done, as_json, show)
 
 

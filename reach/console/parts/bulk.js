@@ -62,7 +62,8 @@ async function ask(name, wanted) {
   async function send() {
     const outcome = { done: 0, leftOut: [] };
     const show = () => tell("Stop", h("progress", { max: ids.size, value: outcome.done + outcome.leftOut.length }));
-    const left = ids.values();
+    // A retried task joins the back of its session's line, so retries go one by one, oldest first.
+    const [left, atOnce] = name === "retry" ? [[...ids].reverse().values(), 1] : [ids.values(), AT_ONCE];
     async function work() {
       for (let next; dialog.open && !outcome.outage && !(next = left.next()).done; show()) {
         try {
@@ -75,7 +76,7 @@ async function ask(name, wanted) {
       }
     }
     show();
-    await Promise.all(Array.from({ length: AT_ONCE }, work));
+    await Promise.all(Array.from({ length: atOnce }, work));
     tell("Close", h("p", `${done} ${number(outcome.done)} of ${count(ids.size, "task")}.`), troubles(outcome));
   }
   const button = h(name === "cancel" ? "button.danger" : "button.primary", `${verb} ${count(ids.size, "task")}`);

@@ -109,6 +109,15 @@ def test_a_bulk_retry_takes_filters_and_a_dry_run(rig):
     assert (rig.end(ours)["status"], get_task(theirs)["status"], len(rig.spare.calls)) == ("SUCCEEDED", "FAILED", 1)
 
 
+def test_a_bulk_retry_keeps_the_order_of_a_session(rig):
+    rig.main.answers(REFUSES)
+    ids = [rig.run(capability="do", params={"n": n}, session_id="in order")["task_id"] for n in range(3)]
+    rig.script()
+    reach_json("retry", "--session", "in order")
+    assert {rig.end(each)["status"] for each in ids} == {"SUCCEEDED"}
+    assert [call["params"]["n"] for call in rig.main.calls[-3:]] == [0, 1, 2]
+
+
 class Caller(Agent):
     name = "caller"
     may_call = ["do"]
