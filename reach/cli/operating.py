@@ -165,7 +165,7 @@ def doctor(
     def show(findings: list[dict[str, Any]]) -> None:
         show_table(["", "Of", "Finding"], [[each["level"], each["subject"], each["cause"]] for each in findings], "")
         if fixes := dict.fromkeys(each["fix"] for each in problems or findings if each["fix"]):
-            say("\nNext, run:" if problems else "\nNothing is broken. To do better still:", "bold")
+            say("\nNext, run:" if problems else "\nFor the warnings, run:", "bold")
             for fix in fixes:
                 say(f"  {fix}")
 

@@ -53,7 +53,7 @@ function troubleOf(agent) {
   if (cause) return cause;
   if (isPoor(agent)) return `succeeded in ${percent(agent.success_rate)} of its attempts in the last 15 minutes.`;
   if (agent.pace && agent.queued + agent.backing_off > 0)
-    return `is throttled by 429s, so it gets about ${Number(agent.pace.toPrecision(2))} calls a second.`;
+    return `is throttled by 429s, so it gets at most ${Number(agent.pace.toPrecision(2))} calls a second.`;
   return agent.oldest_wait_ms > LONG_WAIT_MS && "is behind with its queue.";
 }
 

@@ -49,6 +49,14 @@ class AgentState(BaseModel):
         """Newest first."""
         return [Recent(score == "1", int(at), float(ms)) for score, ms, at in map(str.split, self.recent)]
 
+    def limiting_pace(self) -> float | None:
+        """The pace, unless the workers are the tighter limit: steps wait for them, and they do under half of it."""
+        times = [each.agent_ms for each in self.recent_attempts()]
+        if self.pace and self.queued > self.held and self.running and sum(times):
+            calls_a_second = self.running * 1000 * len(times) / sum(times)
+            return self.pace if self.pace <= 2 * calls_a_second else None
+        return self.pace
+
 
 class Versions(BaseModel):
     #: Of those that are live.

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import Literal
 from urllib.parse import urlsplit
 
+from reach_routing.common.durations import duration
 from reach_routing.common.errors import ReachError, StoreUnavailable, ignoring
 from reach_routing.common.payload import Object
 from reach_routing.model.cards import CONTROL, Card
@@ -24,7 +25,7 @@ from reach_tasks.reports.schedules import schedules
 from reach_tasks.settings import settings
 
 _LEVELS = ("ok", "warning", "problem")
-_OVERDUE_MS = 10_000
+_OVERDUE_MS, _LONG_WAIT_MS = 10_000, 30_000
 _CONNECT_S, _PORTS = 2, {"http": 80, "https": 443}
 
 
@@ -123,7 +124,7 @@ def _archive(ledger: Ledger) -> Iterator[Finding]:
     if not ledger.history.attached():
         return
     backlog = ledger.outbox.backlog()
-    waiting = f"{backlog.tasks:,} finished tasks wait in Redis"
+    waiting = f"finished tasks that wait in Redis: {backlog.tasks:,}"
     try:
         ledger.outbox.check()
     except ReachError as error:
@@ -184,9 +185,13 @@ def _agent(card: Card, health: AgentState, catalog: Catalog) -> Iterator[Finding
         yield problem(f"it has no worker, and {health.queued} steps wait", f"reach worker {card.worker_arguments}")
     if (count := _failing_attempts(health)) and (last := health.last_error):
         yield problem(f"{count} failed; its last error was {last.code}: {last.message}", f"reach trace {last.task_id}")
-    if health.pace and health.queued + health.backing_off:
+    if (pace := health.limiting_pace()) and health.queued + health.backing_off:
         who = f"its quota {card.quota}" if card.quota else "it"
-        yield Finding("warning", card.agent_id, f"{who} answers 429, so it gets about {health.pace:.2g} calls a second")
+        rate = f"{pace:,.0f}" if pace >= 10 else f"{pace:.2g}"
+        yield Finding("warning", card.agent_id, f"{who} answers 429, so it gets at most {rate} calls a second")
+    elif health.running and health.queued > health.held and health.oldest_wait_ms > _LONG_WAIT_MS:
+        cause = f"its workers are full: {health.queued:,} queued, the oldest for {duration(health.oldest_wait_ms)}"
+        yield Finding("warning", card.agent_id, cause, f"reach worker {card.worker_arguments}")
     if health.breaker == "half-open":
         yield Finding("warning", card.agent_id, "its breaker was open after failures in a row; one success closes it")
     elif health.breaker == "open":

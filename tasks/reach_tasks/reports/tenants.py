@@ -8,12 +8,14 @@ from reach_routing.model.tenants import Tenant, limits_of
 from reach_routing.model.usage import MICROS, Report, dollars, micros
 from reach_tasks import pricing
 from reach_tasks.ledger import Ledger
+from reach_tasks.ledger.filters import Filter, Moment
 from reach_tasks.ledger.tenants import Spending
 from reach_tasks.reports.findings import Finding
 
 #: From this share of its budget on, `doctor` names a tenant.
 _NEARLY_SPENT = 0.8
 _UNPRICED_FOR_MS = 86_400_000
+_RECENT_MS = 900_000
 _MOST_NAMED = 5
 
 
@@ -49,13 +51,22 @@ def under_budgets(ledger: Ledger) -> list[Object]:
     return [row for row in standings(ledger) if row["budget_usd"] is not None]
 
 
+def _has_run_out(ledger: Ledger, tenant: str) -> bool:
+    """What is left may be less than a step reserves. The latest task to end shows that."""
+    rows, _ = ledger.search.page(Filter(tenant=tenant, is_finished=True, since=Moment(_RECENT_MS)), 1)
+    return any(row["error"] and row["error"]["code"] == "budget_exceeded" for row in rows)
+
+
 def findings(ledger: Ledger) -> Iterator[Finding]:
     catalog, now = ledger.fleet.fresh(), ledger.server.now_ms()
     near = [row for row in under_budgets(ledger) if row["budget_used"] >= _NEARLY_SPENT]
     for row in near[:_MOST_NAMED]:
         spent, most = (dollars(micros(row[name])) for name in ("spent_usd", "budget_usd"))
         cause = f"it has spent {spent} of its budget of {most} for this {row['per']}"
-        cause += ", so its tasks are refused" if row["budget_used"] >= 1 else ""
+        if row["budget_used"] >= 1:
+            cause += ", so its tasks are refused"
+        elif _has_run_out(ledger, row["tenant"]):
+            cause += ", and its tasks fail as budget_exceeded"
         yield Finding("warning", f"tenant {row['tenant']}", cause, "reach usage --by tenant")
     if more := len(near[_MOST_NAMED:]):
         yield Finding("warning", "tenants", f"{more} more have spent most of their budgets", "reach usage --by tenant")

@@ -315,3 +315,12 @@ def test_no_order_of_events_overshoots_leaks_or_leaves_a_step_waiting(play, seed
     endings = Counter(play.ending(each) for each in ids if isinstance(each, str))
     assert endings.keys() <= {"SUCCEEDED", "cancelled", "budget_exceeded", "worker_lost"} and endings["SUCCEEDED"] > 30
     assert not play.leftovers()
+
+
+def test_the_doctor_says_when_what_is_left_of_a_budget_is_too_little(play):
+    play.fleet(costing("a", 0.45), tenants=budget(1))
+    ids = play.submit_many(3, "a", "t")
+    for attempt in play.take_all("a"):
+        play.finish(attempt, cost_usd=0.45)
+    assert not play.take("a") and play.ending(ids[2]) == "budget_exceeded"
+    assert "its tasks fail as budget_exceeded" in next(report.findings(play.ledger)).cause

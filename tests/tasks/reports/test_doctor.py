@@ -5,8 +5,10 @@ import time
 from reach import submit_task
 from reach.local.listening import free_port
 from reach.testing import Answer, eventually
+from reach_routing.model.cards import Card
 from reach_tasks.fleet import pausing, registration
 from reach_tasks.ledger import open_ledger
+from reach_tasks.ledger.agents import AgentState
 from reach_tasks.lifecycle import decisions, handovers
 from reach_tasks.reports import doctor, overview
 from reach_tasks.reports.stats import stats
@@ -87,3 +89,15 @@ def test_a_paused_agents_work_moves_or_waits_and_stats_count_it(stack, cli):
     assert rates == [4, 0.5, 0.5, 0.25]
     assert found["mean_recovery_ms"] >= 150 and found["agents"][0]["suggested_timeout_ms"] >= 150
     assert "First-touch success  50%" in cli("stats").stdout
+
+
+def test_a_backlog_is_blamed_on_429s_only_if_their_pace_is_the_tighter_limit():
+    card = Card.read({"agent_id": "a", "protocol": "python", "capabilities": ["x"]})
+    counts = {"workers": 1, "queued": 25, "held": 0, "running": 4, "backing_off": 0, "oldest_wait_ms": 40_000}
+    tally = {"breaker": "closed", "failures": 0, "succeeded": 9, "failed": 0, "long_streak": 0, "recent": ["1 20.0 0"]}
+
+    def causes(pace):
+        return [each.cause for each in doctor._agent(card, AgentState(**counts, **tally, pace=pace), None)]
+
+    assert causes(130.2) == ["it answers 429, so it gets at most 130 calls a second"]
+    assert causes(1500) == causes(None) == ["its workers are full: 25 queued, the oldest for 40.0 s"]
