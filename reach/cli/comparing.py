@@ -70,6 +70,9 @@ def show_comparison(report: dict[str, Any]) -> None:
         say(f"{report['unjudged']} results differ, which is not counted as worse. A --judge would weigh them.")
     _show_pairs(report)
     say(*_finding(report))
+    if count := report.get("without_session"):
+        cause = f"{count} of the real steps had a session, which their copies lacked"
+        say(f"{cause}. The copies of `reach rollout start --shadow` get it.", "yellow")
 
 
 def _show_pairs(report: dict[str, Any]) -> None:

@@ -32,6 +32,7 @@ def list_handovers(limit: Limit = None, as_json: AsJson = False) -> None:
             [
                 row["handover_id"],
                 row["reason"],
+                row["tenant"],
                 row["step_id"],
                 clock(row["created_at"]),
                 brief(row["params"], 50),
@@ -39,8 +40,8 @@ def list_handovers(limit: Limit = None, as_json: AsJson = False) -> None:
             ]
             for row in rows
         ]
-        headings = ["Handover", "Reason", "Step", "Since", "Params", "Task"]
-        show_table(headings, cells, "Nothing waits for a person.", spare=["Task"])
+        headings = ["Handover", "Reason", "Tenant", "Step", "Since", "Params", "Task"]
+        show_table(headings, cells, "Nothing waits for a person.", spare=["Task", "Tenant"])
         if position:
             say(f"These are the oldest {len(rows)} of {open_ledger().handovers.count()}; --limit shows more.", "dim")
 
@@ -59,6 +60,8 @@ def show(handover_id: str, as_json: AsJson = False) -> None:
             f"{handover['reason']}: step {handover['step_id']} ({handover['capability']}), task {handover['task_id']}",
             "bold",
         )
+        if handover["tenant"] != "default":
+            say(f"For the tenant {handover['tenant']}")
         if handover["note"] and not any(handover["note"] in hop["causes"] for hop in handover["hops"]):
             say(handover["note"])
         for hop in handover["hops"]:

@@ -103,7 +103,8 @@ def _show(report: dict[str, Any]) -> None:
     ]
     if any(side["mean_cost_usd"] for side in sides):
         allowed = f"may be {report['cost_factor']:g} times"
-        rows.append(["Mean cost", *(dollars(side["mean_cost_usd"] or 0) for side in sides), allowed])
+        costs = [dollars(side["mean_cost_usd"] or 0) if side["attempts"] else None for side in sides]
+        rows.append(["Mean cost", *costs, allowed])
     show_table(["", report["candidate"], ", ".join(report["incumbents"]), "Evidence against"], rows, "")
     scale = f"Up to 1 is none, and at {evidence['rolls_back_at']} it is rolled back"
     say(f"\nThe evidence adds up to {evidence['strength']:g}. {scale}.", "dim")

@@ -96,7 +96,7 @@ def _note(event: Object) -> str | None:
             return str(sentence(event))
         case "rescued" | "waiting_for_turn" | "skipped" | "progress" | "planned" | "feedback" | "reopened":
             return str(sentence(event))
-        case "signalled" | "asked":
+        case "signalled" | "asked" | "call_handed_over" | "call_handover_closed":
             return str(sentence(event))
         case "stopped" | "failed" if event.get("outcome") in (None, "success"):
             cause = event["error"]["message"]

@@ -98,6 +98,7 @@ class TaskDocument(TaskSummary):
 class HandoverRow(BaseModel):
     handover_id: str
     task_id: str
+    tenant: str
     step_id: str
     capability: str
     agent_id: str | None
@@ -137,7 +138,7 @@ class AgentRow(BaseModel):
     breaker: str
     oldest_wait_ms: int
     backing_off: int
-    pace: float | None = Field(description="The calls a second that it gets, while 429s slow it.")
+    pace: float | None = Field(description="The calls a second that it may get, while 429s slow it.")
     suspended: int
     success_rate: float | None
     has_recovered: bool

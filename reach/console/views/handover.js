@@ -124,6 +124,7 @@ function summary(found) {
       found.already_happened && labelled("The call went through, with this result", json(found.result)),
       facts({
         Task: taskLink(task_id),
+        Tenant: found.tenant !== "default" && found.tenant,
         Step: h("span.name", step_id),
         Agent: agent_id && agentLink(agent_id),
         "Idempotency key": wasSent && idempotency_key && h("span.id", idempotency_key),

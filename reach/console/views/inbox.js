@@ -21,7 +21,7 @@ export function inbox({ id, query: { cursor }, signal }) {
           href: withQuery(path`#/inbox/${row.handover_id}`, { cursor }),
           "aria-current": row.handover_id === id && "true",
         },
-        h("span.name", row.capability),
+        h("span.name", row.capability, row.tenant !== "default" && ` for ${row.tenant}`),
         badges(row),
         h("small.clipped", glimpse(row.params)),
         h("small", ago(row.created_at)),
@@ -35,7 +35,7 @@ export function inbox({ id, query: { cursor }, signal }) {
         ? h("ul", rows.map(item))
         : empty(
             cursor ? "No newer handovers" : "Nothing waits for a person",
-            "Approvals, agents' questions and unknown outcomes arrive here.",
+            "Approvals, agents' requests for a person and unknown outcomes arrive here.",
           ),
       (cursor || next) && h("footer", cursor && link("Oldest", null), next && link("Newer", next)),
     ],

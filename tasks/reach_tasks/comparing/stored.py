@@ -40,6 +40,7 @@ def compare(
         advice = "run some first, or widen the filters"
         raise ReachError("task_not_found", f"no stored task has a {capability} step by another agent; {advice}")
     ledger.comparisons.save(comparison)
+    without_session = 0
     room, moved_at = min(most_at_once(catalog, candidate) or 1, _MOST_OPEN), time.monotonic()
     try:
         while True:
@@ -48,6 +49,7 @@ def compare(
                 break
             while upcoming and still_open < room:
                 _send(comparison, *upcoming)
+                without_session += upcoming[0].session_id is not None
                 upcoming, still_open = next(steps, None), still_open + 1
             if not (outage := _outage(ledger, comparison)) or comparison.compared > before:
                 moved_at = time.monotonic()
@@ -57,7 +59,7 @@ def compare(
             time.sleep(_POLL_S)
     finally:
         pairs.close(ledger, comparison.id)
-    return pairs.report(ledger, comparison.id)
+    return pairs.report(ledger, comparison.id) | {"without_session": without_session}
 
 
 def _steps(ledger: Ledger, comparison: Comparison, wanted: Filter) -> Iterator[tuple[TaskView, Step, Answer]]:

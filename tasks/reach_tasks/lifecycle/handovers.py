@@ -47,6 +47,7 @@ def row(task: TaskView, step: Step) -> Object:
     return {
         "handover_id": step.handover.id,
         "task_id": task.id,
+        "tenant": task.head.tenant,
         "step_id": step.id,
         "capability": spec.title,
         "agent_id": step.agent,

@@ -139,9 +139,11 @@ def test_a_nested_calls_approval_shows_on_the_top_task_and_ends_a_wait(site, pai
     assert (answered.status_code, shown["step_id"], shown["reason"]) == (200, "pay", "approval")
     assert site.wait(task_id, "WAITING")["nested_handovers"] == [shown]
     assert f"reach handover show {shown['handover_id']}" in " ".join(cli("status", task_id).stdout.split())
+    assert cli.json("handover", "show", shown["handover_id"])["tenant"] == answered.json()["tenant"]
     decisions.resume(site.ledger, shown["handover_id"], {}, "test")
     assert [site.wait(task_id)["result"]] == paid()
     assert not site.ledger.server.client().exists(keys.NESTED_HANDOVERS + task_id)
+    assert "a call below it waits for a person" in cli("trace", task_id).stdout
 
 
 def test_payments_inside_a_replayed_checkpoint_and_after_it_are_each_made_once(site, paid):
@@ -197,3 +199,15 @@ def test_run_tool_needs_no_redis(paid):
         run_tool(Clerk(), "clerk.refund", **given | {"answers": [7]})
     with pytest.raises(ReachError, match="outcome_unknown"):
         run_tool(Clerk(), "clerk.once")
+
+
+@pytest.mark.parametrize("site", ["worker"], indirect=True)
+@pytest.mark.parametrize("wanted", ["turn", "slot"])
+def test_a_caller_that_waits_for_an_approval_gives_way_to_other_work(site, paid, wanted):
+    session = {"session_id": "giving way"} if wanted == "turn" else {}
+    callers = [submit_task.delay("clerk.patient", **session).id for _ in range(1 if session else 2)]
+    approvals = [eventually(lambda each=each: get_task(each).get("nested_handovers"))[0] for each in callers]
+    assert submit_task.delay("clerk.many", **session).get(timeout=30)["status"] == "SUCCEEDED"
+    for approval in approvals:
+        decisions.resume(site.ledger, approval["handover_id"], {}, "test")
+    assert sorted(site.wait(each)["result"] for each in callers) == sorted(paid())

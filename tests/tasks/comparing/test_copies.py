@@ -48,6 +48,7 @@ def test_a_copy_is_confined_through_its_calls_and_erased_with_its_task(stack, tm
     ]
     assert (helper.calls[0]["context"]["shadow"], helper.calls[0]["context"]["session_id"]) == (True, None)
     assert (report["candidate"]["cost_usd"], report["incumbent"]["success_rate"]) == (0.5, 1)
+    assert report["without_session"] == len(deeds)
     assert pay.calls == listener.calls == [] and stack.ledger.agents.waiting_steps("listener") == {}
     assert len(list(stack.ledger.search.all(Filter()))) == len(tasks)
     with pytest.raises(ReachError, match="at_most_once"):
