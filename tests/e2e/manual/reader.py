@@ -83,6 +83,7 @@ class Reader:
         self._samples.append(json.loads(code))
 
     def _do_python(self, code):
+        self._unused_files -= {f"{module}.py" for module in re.findall(r"^from (\w+) import", code, re.M)}
         self._run([sys.executable, "-c", code])
 
     def _do_sql(self, code):

@@ -112,6 +112,21 @@ def test_tutorial(tmp_path):
         eventually(lambda: [agent["workers"] for agent in reach_json("list")] == [2, 1])
 
 
+def test_support_product(tmp_path):
+    with reading_in(tmp_path) as reader:
+        reader.follow(DOCS / "start/support-product.md").shows(
+            "your message 2.\nWhich order\\?\napproval\n",
+            "approval +acme +pay",
+            "your message 2.\nbudget_exceeded\n",
+            "its tasks fail as budget_exceeded",
+            "Retrying 1 task",
+            "Judged better +10 +0",
+            "Rerunning 2 tasks",
+        )
+        [chat] = reach_json("tasks", "--capability", "support.chat", "--metadata", "ticket=T-2")
+        assert submit_task.AsyncResult(chat["task_id"]).get(timeout=60)["result"] == "We have refunded A-17."
+
+
 def test_readme(readme):
     readme.shows("SUCCEEDED by weather-bot", "{'city': '北京', 'temperature': 21} weather-bot")
 
