@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -85,6 +86,13 @@ def _hold_results(task: TaskView, files: Files) -> None:
             StepAccess(task.state.caller, task.state.caller_step, task.head.trace_id).give(file_id)
 
 
+def hold_signal_as_result(task: TaskView, text: str) -> None:
+    """For a `wait_for` step. The signal's references were checked as it was sent, to this task or to a caller of it."""
+    if references.may_be_in(text):
+        with suppress(ReachError):  # routing cannot wait for the file store
+            _hold_results(task, named(json.loads(text), "data", lambda _: True))
+
+
 def sent_in(ledger: Ledger, task_id: str, value: Any, name: str, sender: Caller, *, is_result: bool = False) -> Any:
     """A signal, an answer, or a person's edit or result, with its references checked and its files held by the task."""
     if not references.found_in(value):
@@ -106,18 +114,30 @@ def of_params(task: TaskView, step: Step, params: Object) -> Files:
     return named(params, "params", lambda record: by_task(record) or access.has(record.id))
 
 
-def give(task: TaskView, step: Step, params: Object, besides: Any) -> Files:
+def _is_held_by_a_caller(task: TaskView, file_id: str) -> bool:
+    while task.state.caller:
+        task = task.ledger.history.open(task.state.caller)
+        if Holder.task(task.head.owner, task.id).hold_on(file_id):
+            return True
+    return False
+
+
+def give(task: TaskView, step: Step, params: Object, besides: Any, waits: Object) -> Files:
     """Lets an attempt read its files. Params are checked here, since `inputs` can build a reference out of any text.
 
     `besides` is its context and journal. A file there that has gone, or is not the task's, is skipped and not refused.
+    `waits`, which is part of that journal, may have a signal that was sent to one of the task's callers.
     """
     if step.agent == CONTROL.agent_id or not (found := references.found_in([params, besides])):
         return {}
     access = StepAccess(task.id, step.id, task.head.trace_id)
     files = of_params(task, step, params)
+    by_task, signalled = _of_task(task, through_other_tasks=True), references.found_in(waits)
     for file_id in found.keys() - files:
         record = contents.find(file_id)
-        if record and (access.has(file_id) or _of_task(task, through_other_tasks=True)(record)):
+        if record and (
+            access.has(file_id) or by_task(record) or (file_id in signalled and _is_held_by_a_caller(task, file_id))
+        ):
             files[file_id] = record.reference
     for file_id in files:
         access.give(file_id)

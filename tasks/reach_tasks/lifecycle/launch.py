@@ -17,7 +17,7 @@ from reach_routing.selection.router import HealthReader
 from reach_tasks.fleet import learning
 from reach_tasks.ledger import Ledger
 from reach_tasks.ledger.records import Progress, TaskView
-from reach_tasks.lifecycle import canvas
+from reach_tasks.lifecycle import canvas, file_rights
 from reach_tasks.settings import settings
 
 #: Limits on one script call: its orders, the child steps that they create, and the characters that they carry.
@@ -49,6 +49,8 @@ def orders_for(
             order.message = canvas.message(task.id, task.plan, order, chain, parent_id)
         elif isinstance(order, Expand):
             task.known |= {f"item:{child.id}": child.item for child in order.children if child.item}
+        elif step.woken == "in_time" and isinstance(order, End) and order.result:
+            file_rights.hold_signal_as_result(task, order.result)
         yield order
 
 

@@ -69,7 +69,7 @@ def _build_call(task: TaskView, claim: Claim, catalog: Catalog, version: Version
 def _call_agent(call: Call, pool: Pool) -> Outcome:
     task, step, besides = call.task, call.step, [call.context["upstream"], call.context["state"], call.journal]
     try:
-        call.files = file_rights.give(task, step, call.params, besides)
+        call.files = file_rights.give(task, step, call.params, besides, call.journal.get("waits", {}))
     except StoreUnavailable as error:  # the step waits outside the slot, and the agent's other work goes on
         return Outcome(Kind.UNSERVED, error.code, error.message, did_not_happen=True, is_excused=True)
     except ReachError as error:

@@ -33,7 +33,7 @@ def stack(tmp_path_factory):
         stack.start()
         stack.gateway()
         stack.shop, stack.rival = stack.holder("shop"), stack.holder("rival")
-        token = stack.holder("served", "agent", offers=["*"], may_call=["remote"]).token
+        token = stack.holder("served", "agent", offers=["*"], may_call=["remote", "receive"]).token
         bare = ["env", "-u", "REACH_REDIS_URL", "-u", "REACH_FILES_URL", f"REACH_TOKEN={token}"]
         stack.run([*bare, *reach("serve", "file_agents:Served")], "serve", HERE)
         stack.python_agent("file_agents:Clerk", 1, HERE)

@@ -14,7 +14,7 @@ class Report(BaseModel):
 
 class Clerk(Agent):
     name = "clerk"
-    may_call = ["remote"]
+    may_call = ["remote", "receive"]
 
     @tool
     def shout(self, doc: File) -> File:
@@ -39,6 +39,13 @@ class Clerk(Agent):
     def pass_on(self, doc: File, ctx: Context) -> dict:
         made = File(ctx.call("remote", {"do": "upload", "doc": doc}))
         return {"made": made, "text": made.read().decode()}
+
+    @tool
+    def receive(self, ctx: Context, nested: str = "") -> list:
+        if nested == "tool":
+            return ctx.call("receive", metadata={"via": "clerk"})
+        doc = ctx.call(None, steps=[{"id": "doc", "wait_for": "doc"}]) if nested else ctx.wait_for("doc")
+        return [File(doc).read().decode(), doc]
 
     @tool
     def break_store(self, records: str) -> File:

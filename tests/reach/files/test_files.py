@@ -157,6 +157,14 @@ def test_answers_signals_and_edits_carry_files(stack):
     assert stack.wait(task_id)["result"] == {"doc": theirs} and fetch(shop, theirs).content == b"theirs"
 
 
+@pytest.mark.parametrize("nested", ["tool", "step"])
+def test_a_signals_file_reaches_the_nested_call_that_takes_it_and_those_who_get_its_result(stack, nested):
+    doc, task_id = upload(stack.admin), stack.shop.submit("receive", {"nested": nested}, metadata=CLERK)
+    stack.admin.post(f"/v1/tasks/{task_id}/signals/doc", json={"data": doc}).raise_for_status()
+    assert stack.wait(task_id)["result"] == ["hello", doc]
+    assert [fetch(each, doc).status_code for each in (stack.shop, stack.rival)] == [200, 404]
+
+
 @pytest.mark.parametrize("name", ["../../x.html", 'a"\r\nSet-Cookie: b.svg', "报告\x00.js", "/etc/x.xhtml"])
 def test_a_name_is_data_and_a_download_is_never_a_page(stack, name):
     doc = upload(stack.shop, b"<script>alert(1)</script>", name)
