@@ -54,6 +54,7 @@ class _Server:
         self._toolbox, self._agent = toolbox, toolbox.instantiate()
         card = toolbox.card
         self._schemas = {each.name: Offer(card, each, RetryPolicy()).input_schema for each in card.capabilities}
+        self._at_most_once = {each.name for each in card.capabilities if each.at_most_once}
         self._cache = _ReplyCache()
         self._running: dict[str, Run] = {}
         self._shared = SharedInstance()  # its loop is apart from the server's, which a tool must not block
@@ -84,6 +85,7 @@ class _Server:
         """Runs the tool once for each idempotency key: a repeat joins that run, and gets its chunks and result.
 
         If the joined run fails, the tool runs again. That run may have failed only because its own attempt had ended.
+        It also runs again if it caught such an error and went on, unless it is at-most-once.
         """
         key, has_streamed = call["idempotency_key"], False
         while True:
@@ -101,25 +103,26 @@ class _Server:
 
     def _start(self, key: str, call: Object, traceparent: str) -> Run:
         run = self._running[key] = Run()
-        link, loop = (
-            GatewayLink(self.registration, traceparent, call["reply_to"], run.stream),
-            asyncio.get_running_loop(),
-        )
+        is_once, loop = call["intent"] in self._at_most_once, asyncio.get_running_loop()
+        has_session = bool(call["context"].get("session_id")) and not is_once
+        link = GatewayLink(self.registration, traceparent, call["reply_to"], run.stream, has_session=has_session)
 
         def job(wait: Wait) -> None:
             try:
-                with during_attempt(link.files):
+                with during_attempt(link):
                     reply = tracing.run_under(traceparent, self._toolbox.run, self._agent, call, link, wait)
             except BaseException as error:
                 reply = failure("failed_retryable", f"the tool raised {type(error).__name__}", midway=True)
-            loop.call_soon_threadsafe(self._end, key, reply)
+            if link.unsent_warnings:
+                reply["warnings"] = [*reply.get("warnings", ()), *link.unsent_warnings]
+            loop.call_soon_threadsafe(self._end, key, reply, is_once or not link.was_cut_off)
 
         # In an empty context, so that nothing of this request's reaches the tool.
         contextvars.Context().run(self._shared.start, uuid.uuid4().hex, job, is_async=self._toolbox.is_async(call))
         return run
 
-    def _end(self, key: str, reply: Object) -> None:
-        run, is_success = self._running.pop(key), reply["status"] in ("success", "forward")
+    def _end(self, key: str, reply: Object, may_be_kept: bool) -> None:
+        run, is_success = self._running.pop(key), may_be_kept and reply["status"] in ("success", "forward")
         run.end(Reply(dumps(reply).encode(errors="backslashreplace"), is_success))
         if is_success:
             self._cache.keep(key, run)

@@ -97,6 +97,16 @@ class Served(Agent):
         time.sleep(1.5 * (ctx.attempt == 1))
         return ctx.call("leaf.work", {"late": True})
 
+    @tool(name="served.forgiving", timeout_ms=500)
+    def forgiving(self, ctx: Context, how: str):
+        time.sleep(0.8 * (ctx.attempt == 1))
+        try:
+            if how == "warn":
+                return ctx.warn("late") or ctx.attempt
+            return ctx.call("leaf.work", {"n": 1}) if how == "call" else ctx.checkpoint("it", dict, n=1)
+        except Exception:
+            return "went without"
+
     @tool(name="served.call")
     async def call(self, capability: str, ctx: Context):
         return await ctx.call_async(capability, {"n": 1})

@@ -71,6 +71,13 @@ def test_a_retry_does_not_inherit_the_failure_of_a_run_that_timed_out():
     assert run("served.late")["result"] == {"late": True}
 
 
+def test_a_retry_does_not_take_what_a_late_run_made_of_a_refusal_but_takes_its_warnings(stack):
+    handles = [submit_task.delay("served.forgiving", {"how": how}) for how in ("call", "checkpoint", "warn")]
+    called, kept, warned = (handle.get(timeout=60) for handle in handles)
+    assert called["result"] == kept["result"] == {"n": 1}
+    assert warned["result"] == 1 and "late" in str(warned["warnings"])
+
+
 @pytest.mark.parametrize("capability", ["served.exit", "served.exit_async"])
 def test_a_tool_that_exits_is_tried_again_and_the_server_goes_on(capability):
     assert run(capability)["result"] == 2
