@@ -109,6 +109,13 @@ class Clerk(Agent):
     def delegate(self, ctx: Context) -> list:
         return ctx.call("desk.confirm")
 
+    @tool(name="clerk.count")
+    def count(self, ctx: Context, confirm: bool = False) -> int:
+        ctx.state["count"] = ctx.state.get("count", 0) + 1
+        if confirm:
+            ctx.call("desk.confirm")
+        return ctx.state["count"]
+
     @tool(name="clerk.review")
     def review(self, text: str, ctx: Context) -> str:
         draft = ctx.checkpoint("draft", pay, text)

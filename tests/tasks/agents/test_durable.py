@@ -125,6 +125,19 @@ def test_a_nested_calls_question_and_signals_go_through_the_top_task_whose_calle
     assert site.wait(task_id)["result"] == [True, 1, 2]
 
 
+@pytest.mark.parametrize("comes", ["early", "queue", "reject"])
+def test_a_nested_question_lets_the_sessions_next_task_go_and_no_write_is_lost(site, comes):
+    first = submit_task.delay("clerk.count", {"confirm": True}, session_id=comes)
+    if comes != "early":
+        site.wait(first.id, "NEED_INPUT")
+    second = submit_task.delay("clerk.count", session_id=comes, session_mode=comes.replace("early", "queue"))
+    assert second.get(timeout=20)["result"] == 1
+    site.client.signal(first.id, "code", 1)
+    site.client.signal(first.id, "code", 2)
+    site.client.answer(first.id, True)
+    assert first.get(timeout=20)["result"] == 2
+
+
 def test_a_cancel_closes_a_nested_question(site):
     task_id = submit_task.delay("clerk.delegate").id
     site.wait(task_id, "NEED_INPUT")

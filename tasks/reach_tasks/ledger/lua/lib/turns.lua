@@ -15,8 +15,43 @@ local turns = lazy(function(turns)
     set_turn(task, 'later', AWAY)
   end
 
+  -- Nil unless the task can do nothing until a person decides, or an answer or a signal comes, here or in its calls.
+  -- Else its steps whose attempts wait for such a call, each with the id of one.
+  local function held_up_steps(task)
+    local state, found, count, is_working = task.state, {}, 0, false
+    local counts = state.steps_by_status or {}
+    if counts.ROUTING or counts.DISPATCHED or counts.RETRYING then return end
+    local is_whole = jobs.scan_calls(task, {}, function(nested)
+      local step = not (is_working or FINAL[nested.state.status]) and open_step(task, nested.state.caller_step)
+      if not (step and step.lease and step.attempts == nested.state.caller_attempt) then return end
+      if not held_up_steps(nested) then
+        is_working = true
+      elseif not found[step] then
+        found[step], count = nested.id, count + 1
+      end
+    end)
+    local attempts = state.running + (counts.WAITING or 0) - (state.suspended or 0)
+    local is_held_up = count > 0 or state.handovers > 0 or (state.waiting and state.waiting.kind ~= 'time')
+    return is_whole and not is_working and is_held_up and count == attempts and found or nil
+  end
+
+  local function steps_to_suspend(task)
+    local steps = task.state.call_has_waited and is_going(task) and held_up_steps(task)
+    for step in pairs(steps or {}) do
+      if step.once or step.remote then return end
+    end
+    return steps
+  end
+
+  -- The first two of the tasks that have a turn or wait for one.
+  local function first_in_line(session)
+    return unpack(call('ZRANGE', KEY.TURNS .. session, TAKEN, '+inf', 'BYSCORE', 'LIMIT', 0, 2))
+  end
+
+  -- A lone task that would give up its turn does not count.
   function turns.is_busy(session)
-    return call('ZCOUNT', KEY.TURNS .. session, TAKEN, '+inf') > 0
+    local first, second = first_in_line(session)
+    return second or first and not (open_task(first) and steps_to_suspend(open_task(first)))
   end
 
   local function take_turn(task)
@@ -71,11 +106,13 @@ local turns = lazy(function(turns)
     local key, mode = KEY.TURNS .. state.session, state.session_mode
     if mode ~= 'parallel' then state.session_mode = nil end -- after a wait or a retry it just queues
     if mode == 'interrupt' then interrupt_others(task) end
-    if mode == 'parallel' or not turns.is_busy(state.session) then return take_turn(task) end
-    if mode == 'reject' then return stopping.stop(task, 'FAILED', {code = 'session_busy', message = 'its session had a task under way'}) end
+    local first = mode ~= 'parallel' and first_in_line(state.session)
+    if not first then return take_turn(task) end
+    if mode == 'reject' and turns.is_busy(state.session) then return stopping.stop(task, 'FAILED', {code = 'session_busy', message = 'its session had a task under way'}) end
     local last = tonumber(call('ZRANGE', key, -1, -1, 'WITHSCORES')[2])
     set_turn(task, 'waiting', at_the_front and FRONT or math.max(last, FRONT) + 1)
     emit(task, nil, {type = 'waiting_for_turn', status = 'PENDING'})
+    open_task(first) -- so that `pass_on` looks at it
   end
 
   function turns.take_if_free(task)
@@ -98,9 +135,19 @@ local turns = lazy(function(turns)
       and not (counts.ROUTING or counts.DISPATCHED or counts.RETRYING)
   end
 
+  -- A caller is otherwise suspended only at its timeout. It must start again, to read what the next task writes.
+  local function suspend_for_the_next(task)
+    if not task.state.call_has_waited or call('ZCOUNT', KEY.TURNS .. task.state.session, FRONT, '+inf') == 0 then return end
+    for step, call_id in pairs(steps_to_suspend(task) or {}) do
+      task.answer, step.front = {lease = step.lease, outcome = 'suspended'}, true
+      local event = {attempt = step.attempts, outcome = 'suspended', agent_ms = math.max(now - step.started_at, 0)}
+      waits.suspend(task, step, {waits_for = 'call', call = call_id, name = call_id}, event)
+    end
+  end
+
   local function pass_turn(session)
     while true do
-      local first = call('ZRANGE', KEY.TURNS .. session, TAKEN, '+inf', 'BYSCORE', 'LIMIT', 0, 1)[1]
+      local first = first_in_line(session)
       local task = first and open_task(first)
       if not first or (task and task.state.turn == 'taken') then return end
       if task then return take_turn(task) end
@@ -110,9 +157,10 @@ local turns = lazy(function(turns)
 
   -- Gives up the turns of the tasks that have ended in this run, or now only wait.
   function turns.pass_on()
-    local freed = {}
-    for _, task in pairs(tasks) do
-      local turn = task.state.turn
+    local freed, in_sessions = {}, {}
+    for _, task in pairs(tasks) do in_sessions[task] = task.state.turn end
+    for task, turn in pairs(in_sessions) do
+      if turn == 'taken' then suspend_for_the_next(task) end
       if turn and not is_going(task) then
         turns.leave(task)
       elseif turn == 'taken' and only_waits(task.state) then

@@ -34,6 +34,7 @@ local waiters = lazy(function(waiters)
       wait.listed_in = {}
       for index, each in ipairs(waiters.task_and_callers(task)) do
         wait.listed_in[index] = each.id
+        if each ~= task then each.state.call_has_waited, each.touched = true, true end
         if wait.question_id then
           call('HSET', KEY.QUESTIONS .. each.id, wait.question_id, ref)
         else
@@ -67,6 +68,7 @@ local waiters = lazy(function(waiters)
     for index = 2, #callers do
       local caller = callers[index]
       table.insert(handover.listed_in, caller.id)
+      caller.state.call_has_waited, caller.touched = true, true
       call('HSET', KEY.NESTED_HANDOVERS .. caller.id, handover.id, shown)
       if not FINAL[caller.state.status] then
         emit(caller, nil, {type = 'call_handed_over', call = task.id, reason = handover.reason})
