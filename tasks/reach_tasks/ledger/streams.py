@@ -80,8 +80,7 @@ class Streams:
         start = last_entry if unread else f"({last_entry}"
         reply = self._redis.run("read_stream", {"task": task_id, "from": start, "is_relay": is_relay})
         if "gone" in reply:
-            self._ledger.history.archived(task_id)  # it raises unless the task is there, without its stream
-            return Page([], more=False, ended=True)
+            self._ledger.history.archived(task_id)  # it raises unless the task is there
         events: list[Event] = []
         for entry, *fields in reply.get("entries", ()):
             texts = _chunk_events(*fields) if len(fields) == 2 else fields

@@ -19,6 +19,7 @@ from reach_tasks.lifecycle.reading import checked_id, open_task
 
 _PAST_RETRYING = ("task_not_failed", "task_not_found")
 _ENDED_BY_ITSELF = (Status.SUCCEEDED, Status.FAILED)
+_NEVER_RUNS_AGAIN = (Status.SUCCEEDED, Status.TERMINATED)
 
 
 def cancel(ledger: Ledger, task_id: str, by: str, *, dry_run: bool = False, retries: int | None = None) -> None:
@@ -146,9 +147,23 @@ def delete(ledger: Ledger, task_id: str) -> None:
             raise
 
 
+def _check_is_not_needed(task: TaskView) -> None:
+    """A nested call is the only record that it reached an at-most-once capability, which its caller must not repeat."""
+    caller = task
+    with ignoring("task_not_found"):
+        while task.state.reached_once and caller.state.caller:
+            caller = task.ledger.history.open(caller.state.caller)
+    if caller.state.caller is None and caller is not task and caller.state.status not in _NEVER_RUNS_AGAIN:
+        raise ReachError(
+            "task_unfinished",
+            f"this call reached an at-most-once capability, and task {caller.id} could make it again; delete that task",
+        )
+
+
 def _erase(ledger: Ledger, task_id: str) -> None:
     ledger.outbox.erase_deleted()  # an earlier try may have got halfway
-    if open_task(ledger, task_id).state.is_final:
+    if (task := open_task(ledger, task_id)).state.is_final:
+        _check_is_not_needed(task)
         ledger.outbox.check()
         ledger.history.bring_back(task_id, with_calls=True)
         erase_copies(ledger, task_id)

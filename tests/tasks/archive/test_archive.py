@@ -123,12 +123,26 @@ def test_the_start_of_an_id_finds_an_archived_task_and_never_another(site):
     assert reach_json("delete", named) == {"task_id": named, "deleted": True}
 
 
+def test_a_stream_outlasts_its_tasks_time_in_redis_until_a_delete(site):
+    task_id = site.run_task("buy", {"note": "streamed"})
+    site.copy()
+    site.db.zadd(keys.LEAVING, {task_id: 0})
+    site.ledger.outbox.evict(0)
+    chunk, end = submit_task.AsyncResult(task_id).stream(timeout=10)
+    assert (site.in_redis(task_id), chunk["data"], end["type"]) == (False, "buying", "end")
+    assert 0 < site.db.ttl(keys.STREAM + task_id) <= 3600
+    managing.delete(site.ledger, task_id)
+    assert not site.db.exists(keys.STREAM + task_id)
+
+
 def test_a_retry_brings_back_nested_calls_so_that_none_pays_twice(site):
     site.fakes["flaky"].answers(Answer(status=422))
     note = os.urandom(600).hex()
     task_id = site.run_task("buy", {"note": note})
     site.put_away()
     assert not site.db.keys(keys.TASK + "*") and refusal(reruns.rerun, site.ledger, task_id) == "would_repeat"
+    [payment] = found(site, trace=get_task(task_id)["trace_id"], status="SUCCEEDED")
+    assert refusal(managing.delete, site.ledger, payment) == "task_unfinished"
     site.fakes["flaky"].answers("fine")
     managing.retry(site.ledger, task_id, "me")
     assert task_id not in found(site, status="FAILED")

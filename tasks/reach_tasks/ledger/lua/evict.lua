@@ -29,11 +29,16 @@ local function stays_until(task, archived_until, pinned_until)
   end
 end
 
-local function leave(task, archived_until)
+-- Unless Redis needs the room, a stream stays for the rest of its hour, and never longer than the archive has its task.
+local function leave(task, archived_until, is_due)
   keep_keys(task, archived_until)
   call('ZREM', KEY.INDEX .. task.state.status, task.id)
   call('ZREM', KEY.LEAVING, task.id)
-  call('UNLINK', KEY.STREAM .. task.id, unpack(keys_of(task)))
+  call('UNLINK', unpack(keys_of(task)))
+  if task.state.stream_bytes then
+    local stream_until = is_due and math.min(task.state.ended_at + STREAM_KEPT_MS, archived_until) or now
+    if stream_until > now then call('PEXPIRE', KEY.STREAM .. task.id, stream_until - now) else call('UNLINK', KEY.STREAM .. task.id) end
+  end
   tasks[task.id] = nil
   if task.state.holds then release_holds(task.state.holds) end
 end
@@ -44,7 +49,7 @@ local function try(id, leaves_at)
   if not task or not FINAL[task.state.status] then return call('ZREM', KEY.LEAVING, id) end
   local archived_until, pinned_until = unpack(call('HMGET', task.key, 'archived_until', 'pinned_until'))
   local later = stays_until(task, tonumber(archived_until), tonumber(pinned_until) or 0)
-  if not later then leave(task, tonumber(archived_until)) elseif leaves_at <= now then call('ZADD', KEY.LEAVING, later, id) end
+  if not later then leave(task, tonumber(archived_until), leaves_at <= now) elseif leaves_at <= now then call('ZADD', KEY.LEAVING, later, id) end
   return not later
 end
 

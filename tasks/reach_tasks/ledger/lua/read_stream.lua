@@ -1,16 +1,15 @@
 -- Reads a page of a task's stream.
 -- In:     task, from (as XRANGE takes it), is_relay (a caller's replay, which may come at any time)
--- Out:    entries, each {id, step, lines} or {id, event}; more; ended; or gone
+-- Out:    entries, each {id, step, lines} or {id, event}; more; ended; gone (the task has left Redis)
 
 -- A reader holds about this much for each chunk, besides its text.
 local PAGE_BYTES, CHUNK_BYTES = 262144, 300
 
 local text = call('HGET', KEY.TASK .. args.task, 'state')
-if not text then return {gone = true} end
-local state = decode(text)
-local reply = {ended = FINAL[state.status]}
-if not state.stream_bytes then return reply end
-if reply.ended and now > state.ended_at + STREAM_KEPT_MS and not args.is_relay then return reply end
+local state = text and decode(text)
+local reply = {ended = not state or FINAL[state.status], gone = not state or nil}
+if state and not state.stream_bytes then return reply end
+if state and reply.ended and now > state.ended_at + STREAM_KEPT_MS and not args.is_relay then return reply end
 
 local entries, size, from = {}, 0, args.from
 repeat
