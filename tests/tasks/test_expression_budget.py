@@ -2,12 +2,13 @@
 
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
 
+from reach.testing import eventually
 from reach_routing.common.errors import ReachError
 from reach_routing.common.expression_cost import OverBudget, isolation
 from reach_routing.common.expressions import MissingField, expression, values
@@ -127,9 +128,5 @@ def test_a_fork_has_its_own_child_and_a_child_ends_with_its_parent():
         assert [parent.stdout.readline(), parent.stdout.readline()] == [b"1\n", b"1\n"]
         [child] = [each for each in psutil.Process(parent.pid).children() if "-m" in each.cmdline()]
         parent.kill()  # its fork lives on
-        deadline = time.monotonic() + 20
-        with pytest.raises(psutil.NoSuchProcess):
-            while child.cmdline() and time.monotonic() < deadline:
-                time.sleep(0.05)
-            if child.status() == psutil.STATUS_ZOMBIE:
-                raise psutil.ZombieProcess(child.pid)
+        with suppress(psutil.NoSuchProcess):
+            eventually(lambda: child.status() == psutil.STATUS_ZOMBIE)

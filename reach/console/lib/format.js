@@ -1,6 +1,6 @@
 // Numbers, times and names, as people read them.
 
-const NONE = "–";
+export const NONE = "–";
 let skewMs = 0;
 
 /** Ages are measured on the ledger's clock, whatever this machine's says. */

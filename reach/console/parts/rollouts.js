@@ -2,7 +2,7 @@
 
 import { path, post, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { dollars, duration, number, percent } from "../lib/format.js";
+import { NONE, dollars, duration, number, percent } from "../lib/format.js";
 import { ask } from "./actions.js";
 import { finding, sides } from "./comparisons.js";
 import { agentLink, badge, card, empty, meter, table } from "./widgets.js";
@@ -88,6 +88,7 @@ function comparison({ candidate, incumbents, evidence, cost_factor }) {
     number(side[sign]),
     side[sign] > 0 && h("span.muted", ` (${percent(side[sign] / side.attempts)})`),
   ];
+  const cost = (side) => (side.attempts ? dollars(side.mean_cost_usd ?? 0) : NONE);
   return table(
     "evidence",
     ["", `#${candidate}`, `#${incumbents.join(", ")}`, "#Evidence against"],
@@ -100,7 +101,7 @@ function comparison({ candidate, incumbents, evidence, cost_factor }) {
         evidence.against[sign],
       ]),
       ["slow", "Mean time", ...both.map((side) => duration(side.mean_ms)), evidence.against.slow],
-      ["cost", "Mean cost", ...both.map((side) => dollars(side.mean_cost_usd ?? 0)), `may be ${cost_factor} times`],
+      ["cost", "Mean cost", ...both.map(cost), `may be ${cost_factor} times`],
     ],
   );
 }

@@ -78,7 +78,7 @@ def test_a_bad_task_is_refused_with_its_cause_and_leaves_nothing(stack, name):
         ("POST /agent/register", {"agent_id": "c", "capabilities": ["x.c"]}, 422, "endpoint"),
         ("POST /agent/register", {"agent_id": "c", "protocol": "python", "capabilities": ["x.c"]}, 422, "worker"),
         ("POST /agent/register", {"agent_id": "c", "description": "\ud800"}, 422, "description"),
-        ("POST /agent/heartbeat", {"agent_id": "c"}, 404, "agent"),
+        ("POST /agent/heartbeat", {"agent_id": "c"}, 404, "not in the fleet"),
         ("POST /agent/message", {"message_type": "response"}, 422, "correlation_id"),
         ("POST /agent/message", {"message_type": "heartbeat", "protocol_version": "2"}, 422, "protocol_version"),
         ("POST /v1/tokens", {"name": "c", "role": "producer", "offers": ["*"]}, 422, "offers"),

@@ -172,3 +172,14 @@ def test_an_attempt_that_waits_on_a_call_does_not_count_as_running(play):
     assert not play.take("a")
     play.finish(outer)
     assert len(play.serve("a", 5)) == 1 and not play.leftovers()
+
+
+def test_a_steps_wait_counts_from_when_it_was_held(play):
+    play.fleet({"agent_id": "a", "max_concurrency": 1})
+    play.submit_many(2, "a")
+    first = play.take("a")
+    time.sleep(0.2)
+    play.finish(first)
+    health = play.ledger.agents.states(["a"])["a"]
+    assert (health.queued, health.held) == (1, 0) and health.oldest_wait_ms >= 200
+    play.finish(play.take("a"))

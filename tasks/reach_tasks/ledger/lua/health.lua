@@ -7,9 +7,9 @@ local function oldest_wait_ms(agent)
   local oldest = now
   for _, key in ipairs({KEY.QUEUED .. agent.id, KEY.HELD .. agent.id}) do
     for band = FRONT_TURN_BAND, PARKED_BAND do
-      local first = band * BAND_SPAN
-      local score = call('ZRANGE', key, first, first + BAND_SPAN - 2, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
-      if score then oldest = math.min(oldest, math.floor((score - first) / 1000) + EPOCH_MS) end
+      local ref = first_in_bands(key, band, band)
+      local step = ref and select(2, open_ref(ref))
+      oldest = math.min(oldest, step and step.waiting_since or now)
     end
   end
   return now - oldest
