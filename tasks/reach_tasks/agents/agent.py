@@ -112,7 +112,7 @@ class Context:
         """Another agent's result. Raises `ReachError` if its task fails, or the card's `may_call` lacks it.
 
         With `stream`, its chunks go on to this task's readers. If it waits for a person or the like while other
-        work waits for this attempt, the step is suspended until it ends.
+        steps wait for this slot, the step is suspended until it ends.
         """
         with recordings.pinned(recordings.current()):
             call = self.call_async(capability, params, stream=stream, **options)

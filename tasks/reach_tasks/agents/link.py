@@ -17,7 +17,7 @@ class Link(Protocol):
         """The events of a nested call's stream."""
 
     async def blocking_call(self) -> str | None:
-        """The id of a nested call that waits for a person or the like, while other work waits for this attempt."""
+        """The id of a nested call that waits for a person or the like, while other steps wait for this slot."""
 
     def rejoin(self, keys: list[str]) -> None:
         """The calls with these idempotency keys were made inside a checkpoint that this attempt has replayed."""

@@ -57,6 +57,6 @@ class Journals:
         return Excuse("advanced" in reply, reply.get("call"))
 
     def blocking_call(self, task_id: str, step_id: str) -> str | None:
-        """A running attempt's call that waits for a person or the like, while other work waits for that attempt."""
+        """A running attempt's call that waits for a person or the like, while other steps wait for its slot."""
         reply = self._redis.run("find_excuse", {"task": task_id, "step": step_id, "only_blocking": True})
         return reply.get("call")

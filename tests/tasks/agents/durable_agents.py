@@ -110,10 +110,12 @@ class Clerk(Agent):
         return ctx.call("desk.confirm")
 
     @tool(name="clerk.count")
-    def count(self, ctx: Context, confirm: bool = False) -> int:
+    def count(self, ctx: Context, confirm: bool = False, nap: bool = False) -> int:
         ctx.state["count"] = ctx.state.get("count", 0) + 1
         if confirm:
             ctx.call("desk.confirm")
+        if nap:
+            ctx.call("desk.nap")
         return ctx.state["count"]
 
     @tool(name="clerk.review")
@@ -186,6 +188,11 @@ class Clerk(Agent):
 class Desk(Agent):
     name = "desk"
     attempts_per_process = 50
+
+    @tool(name="desk.nap")
+    def nap(self, ctx: Context) -> bool:
+        ctx.sleep(3600)
+        return True
 
     @tool(name="desk.fresh")
     def fresh(self) -> str:

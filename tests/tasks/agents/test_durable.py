@@ -138,6 +138,12 @@ def test_a_nested_question_lets_the_sessions_next_task_go_and_no_write_is_lost(s
     assert first.get(timeout=20)["result"] == 2
 
 
+def test_a_nested_sleep_lets_the_sessions_next_task_go(site):
+    first = submit_task.delay("clerk.count", {"nap": True}, session_id="nap")
+    assert submit_task.delay("clerk.count", session_id="nap").get(timeout=20)["result"] == 1
+    first.revoke()
+
+
 def test_a_cancel_closes_a_nested_question(site):
     task_id = submit_task.delay("clerk.delegate").id
     site.wait(task_id, "NEED_INPUT")

@@ -1,6 +1,6 @@
 -- What an attempt that gave no answer had done meanwhile.
--- In:     task, step, only_blocking (ask of a running attempt, and only for a call that waits now, while other work waits for
---         the attempt's slot or its turn in a session)
+-- In:     task, step, only_blocking (ask of a running attempt, and only for a call that waits now, while other steps wait for
+--         the attempt's slot)
 -- Out:    advanced (it went beyond the attempt before it); call (one of its own that is unfinished, and has had to wait)
 -- Uses: endings
 
@@ -8,12 +8,7 @@ local task = open_task(args.task)
 local step = task and open_step(task, args.step)
 if not step then return end
 
-if args.only_blocking then
-  if step.once or not step.agent then return {} end
-  local is_slot_wanted = call('ZCARD', KEY.QUEUED .. step.agent) + call('ZCARD', KEY.HELD .. step.agent) > 0
-  local is_turn_wanted = task.state.turn == 'taken' and call('ZCOUNT', KEY.TURNS .. task.state.session, '(0', '+inf') > 0
-  if not (is_slot_wanted or is_turn_wanted) then return {} end
-end
+if args.only_blocking and (step.once or not step.agent or call('EXISTS', KEY.QUEUED .. step.agent, KEY.HELD .. step.agent) == 0) then return end
 
 local function has_waited(nested)
   local state = nested.state

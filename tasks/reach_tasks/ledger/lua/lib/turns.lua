@@ -15,7 +15,7 @@ local turns = lazy(function(turns)
     set_turn(task, 'later', AWAY)
   end
 
-  -- Nil unless the task can do nothing until a person decides, or an answer or a signal comes, here or in its calls.
+  -- Nil unless the task can do nothing until a person decides, or an answer, a signal or a time comes, here or in its calls.
   -- Else its steps whose attempts wait for such a call, each with the id of one.
   local function held_up_steps(task)
     local state, found, count, is_working = task.state, {}, 0, false
@@ -31,7 +31,7 @@ local turns = lazy(function(turns)
       end
     end)
     local attempts = state.running + (counts.WAITING or 0) - (state.suspended or 0)
-    local is_held_up = count > 0 or state.handovers > 0 or (state.waiting and state.waiting.kind ~= 'time')
+    local is_held_up = count > 0 or state.handovers > 0 or state.suspended
     return is_whole and not is_working and is_held_up and count == attempts and found or nil
   end
 

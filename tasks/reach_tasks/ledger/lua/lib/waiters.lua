@@ -30,11 +30,12 @@ local waiters = lazy(function(waiters)
 
   function waiters.add(task, step)
     local wait, ref = step.wait, ref_of(task, step)
+    local line = waiters.task_and_callers(task)
+    for index = 2, #line do line[index].state.call_has_waited, line[index].touched = true, true end
     if wait.kind == 'signal' or wait.kind == 'answer' then
       wait.listed_in = {}
-      for index, each in ipairs(waiters.task_and_callers(task)) do
+      for index, each in ipairs(line) do
         wait.listed_in[index] = each.id
-        if each ~= task then each.state.call_has_waited, each.touched = true, true end
         if wait.question_id then
           call('HSET', KEY.QUESTIONS .. each.id, wait.question_id, ref)
         else
