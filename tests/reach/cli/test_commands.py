@@ -231,7 +231,7 @@ def test_a_narrow_terminal_keeps_an_id_in_one_piece():
     reach("submit", "--workflow", "gated", "--params", json.dumps({"text": "a few words " * 20}))
     [row], _ = handovers.page(open_ledger(), 1)
     terminal = Terminal("handover", "list")
-    terminal.shows(f"{row['handover_id']} +approval +ask")
+    terminal.shows(f"{row['handover_id']} +approval +default +ask")
     assert terminal.process.wait(30) == 0
 
 
