@@ -61,6 +61,8 @@ class AgentState(BaseModel):
 class Versions(BaseModel):
     #: Of those that are live.
     newest: str | None = None
+    #: A newer version has no live worker.
+    newest_is_away: bool = False
     #: Whether any other than the one that asks is live.
     others: bool
     #: The one whose card is stored.

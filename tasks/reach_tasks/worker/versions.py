@@ -1,5 +1,7 @@
 """Two versions of a Python agent may run side by side. The fleet has the card of the newest with a live worker."""
 
+import math
+import time
 from functools import cached_property
 
 from reach_routing.common.errors import Mistake
@@ -9,8 +11,12 @@ from reach_routing.model.catalog import Catalog, Offer
 from reach_routing.model.outcomes import Kind, Outcome
 from reach_tasks.fleet import changing
 from reach_tasks.ledger import Ledger
+from reach_tasks.ledger.constants import LEASE_MS
 from reach_tasks.settings import local_author
 from reach_tasks.telemetry.logs import log
+
+#: A worker announces its version each second. After a gap of this long, other versions may have lapsed along with it.
+_OUTAGE_S = 2
 
 
 class Version:
@@ -20,6 +26,7 @@ class Version:
         self.ledger = ledger
         self.card, self.digest, self.label = card, digest, label
         self._has_card, self._refused_at = False, -1
+        self._announced_at, self._grace_until = math.inf, 0.0
 
     def check(self) -> None:
         """Before the class is loaded. If another version is live, the card is only checked, and is stored later."""
@@ -35,6 +42,12 @@ class Version:
         """Says that this version is live, and stores its card if it has become the newest that is."""
         standing = self.ledger.agents.announce_version(self.card.agent_id, self.digest, is_live=True)
         self._has_card = standing.carded == self.digest
+        now = time.monotonic()
+        if now - self._announced_at > _OUTAGE_S:
+            self._grace_until = now + LEASE_MS / 1000
+        self._announced_at = now
+        if standing.newest_is_away and now < self._grace_until:  # its workers have had no time to come back
+            return
         if (
             standing.newest == self.digest
             and not self._has_card

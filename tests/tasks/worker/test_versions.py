@@ -1,5 +1,7 @@
 """Two versions of a Python agent's class, side by side."""
 
+import time
+
 import httpx
 import pytest
 
@@ -7,8 +9,11 @@ from reach import submit_task
 from reach.local.listening import free_port
 from reach.local.supervisor import reach
 from reach.testing import Answer, eventually
+from reach_routing.model.cards import Card
 from reach_tasks.fleet import changing
 from reach_tasks.ledger import open_ledger
+from reach_tasks.ledger.constants import LEASE_MS
+from reach_tasks.worker.versions import Version
 
 OLD = """
 from reach import Agent, tool
@@ -70,6 +75,17 @@ def test_a_deploy_a_crash_and_a_rollback_never_run_the_wrong_tool(stack, start):
     stack.kill(new)
     assert stack.wait(submit_task.delay("order.status", ORDER).id)["status"] == "FAILED"
     assert served([submit_task.delay("order.refund", ORDER)]) == {("refunded", "1", 1)}
+
+
+def test_an_old_version_that_is_first_back_from_an_outage_leaves_the_card_alone(stack):
+    card = {"agent_id": "orders", "protocol": "python", "capabilities": ["order.refund"]}
+    old, new = (Version(stack.ledger, Card.read(card | {"version": each}), each, each) for each in "12")
+    old.keep_up()
+    new.keep_up()
+    time.sleep(LEASE_MS / 1000 + 0.1)  # neither reaches Redis
+    old.keep_up()
+    assert carded() == "2"
+    eventually(lambda: old.keep_up() or carded() == "1")  # the new one never comes back
 
 
 def test_a_new_version_registers_an_agent_that_was_removed_while_the_old_one_runs(start):
