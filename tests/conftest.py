@@ -20,6 +20,11 @@ def pytest_configure(config):
             compileall.compile_dir(config.rootpath / package, quiet=1)
 
 
+def pytest_collection_modifyitems(config, items):
+    """Routing's many quick tests go last, so that every process has work until the end."""
+    items.sort(key=lambda item: item.path.is_relative_to(config.rootpath / "tests/routing"))
+
+
 @pytest.fixture
 def stack(reach_stack):
     return reach_stack
