@@ -113,8 +113,7 @@ def wait_for_all(
 
 async def wait_for_async(ledger: Ledger, task_id: str, timeout: float | None) -> Object | None:
     """Like `wait_for`. All waiters on one event loop share one subscription, and their reads are batched."""
-    began = time.monotonic()
-    ends = began + (float("inf") if timeout is None else timeout)
+    began, left_s = time.monotonic(), countdown(timeout)
     async with ledger.notices.watching(checked_id(task_id), FINAL) as watch:
         while True:
             try:
@@ -122,10 +121,10 @@ async def wait_for_async(ledger: Ledger, task_id: str, timeout: float | None) ->
                     return document
                 pause = min(1 + (time.monotonic() - began) / 2, LOOK_AGAIN_S)
             except StoreUnavailable:
-                if time.monotonic() >= ends:
+                if left_s() <= 0:
                     raise
                 pause = OUTAGE_PAUSE_S
-            if (left := ends - time.monotonic()) <= 0:
+            if (left := left_s()) <= 0:
                 return None
             await watch.next_change(min(pause, left))
 
